@@ -1,0 +1,1 @@
+"""Benchmarks. Each module has a `run()` that yields rows; `python -m benchmarks [module ...]` prints them."""

@@ -1,0 +1,38 @@
+"""Runs the benchmark modules that are named, or all of them, and prints a table for each."""
+
+import importlib
+import pkgutil
+import sys
+
+from rich.console import Console
+from rich.table import Table
+
+import benchmarks
+import ckw
+
+
+def duration(seconds):
+    if seconds is None:
+        return "missing"
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def main(names):
+    known = [each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name not in ("__main__", "harness")]
+    if unknown := set(names) - set(known):
+        sys.exit(f"no benchmark named {', '.join(unknown)}; there are {', '.join(known)}")
+    console = Console(width=None if sys.stdout.isatty() else 170)
+    context = ckw.context()
+    console.print(f"{context.device.name}, {context.device.platform.version}, path {context.target.path}", markup=False)
+    for name in names or known:
+        table = Table("work", "ckw", "peers", "ratio", "target", "note", title=name)
+        for row in importlib.import_module(f"benchmarks.{name}").run():
+            peers = ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in row.peers.items())
+            ratio = f"{row.ratio:.2f}x" if row.ratio else ""
+            verdict = f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
+            table.add_row(row.work, duration(row.seconds) if row.seconds else "", peers, ratio, verdict, row.note)
+        console.print(table)
+
+
+main(sys.argv[1:])

@@ -1,0 +1,71 @@
+"""The timing method that all benchmarks share."""
+
+import importlib
+import importlib.util
+import statistics
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ckw
+
+# Other libraries' idle threads spin for a while after their last call.
+PAUSE = 0.15
+
+
+@dataclass
+class Row:
+    """`peers` has each peer's seconds, or None if it is not installed. The ratio is against the fastest of `against`."""
+
+    work: str
+    seconds: float
+    peers: dict[str, float | None] = field(default_factory=dict)
+    target: float | None = None
+    against: tuple[str, ...] | None = None
+    note: str = ""
+
+    @property
+    def ratio(self):
+        times = [each for name, each in self.peers.items() if each and name in (self.against or self.peers)]
+        return min(times) / self.seconds if times else None
+
+
+def optional(module):
+    """A peer's module, or None if it is not installed."""
+    return importlib.import_module(module) if importlib.util.find_spec(module) else None
+
+
+def sample(name):
+    path = next(Path(__file__).parent.parent.glob(f"samples/*_{name}.py"))
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def compare(contenders, seconds=0.25, rounds=3, batch=1):
+    """The median wall time of each function, or None for one that is None.
+
+    They take turns for several rounds, so that a slow spell of the machine hits all. Each sample is `batch` calls and
+    ends with ckw's queue finished.
+    """
+    samples = {name: [] for name, function in contenders.items() if function}
+    finish = ckw.context().finish
+    for _ in range(rounds):
+        for name, times in samples.items():
+            function = contenders[name]
+            time.sleep(PAUSE)
+            function()
+            finish()
+            deadline = time.perf_counter() + seconds
+            while (start := time.perf_counter()) < deadline:
+                for _ in range(batch):
+                    function()
+                finish()
+                times.append((time.perf_counter() - start) / batch)
+    return {name: statistics.median(samples[name]) if name in samples else None for name in contenders}
+
+
+def race(work, ours, peers, target=None, against=None, **options):
+    times = compare({"ckw": ours, **peers}, **options)
+    return Row(work, times.pop("ckw"), times, target, against)

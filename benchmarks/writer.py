@@ -1,0 +1,71 @@
+"""Kernels written on the public writer, and the cost of generating and calling them."""
+
+import warnings
+
+import numpy as np
+
+import ckw
+from benchmarks.harness import Row, compare, optional, race, sample
+
+rng = np.random.default_rng(0)
+add_exp, matmul = sample("add_exp").add_exp, sample("matmul").matmul
+
+
+def product(m, k, n):
+    a, b = rng.random((m, k), np.float32), rng.random((k, n), np.float32)
+    out = np.empty((m, n), np.float32)
+    matmul(a, b, out)
+    np.testing.assert_allclose(out, a @ b, rtol=1e-4)
+    peers = {"NumPy": lambda: np.matmul(a, b, out=out)}
+    return race(f"sample matmul {m}x{k}x{n}", lambda: matmul(a, b, out), peers, 0.9, rounds=5)
+
+
+def elementwise():
+    def call(kernel, shape):
+        a, b = rng.random(shape, np.float32), rng.random(shape, np.float32)
+        out = np.empty_like(a)
+        kernel(a, b, out)
+        np.testing.assert_allclose(out, np.exp(a + b), rtol=1e-6)
+        return (lambda: kernel(a, b, out)), (lambda: np.exp(a + b)), (lambda: np.exp(np.add(a, b, out=out), out=out))
+
+    static, plain, in_place = call(add_exp, (4096, 4096))
+    dynamic = call(ckw.kernel(fold=False)(add_exp.__wrapped__), (4093, 4099))[0]
+    times = compare({"static": static, "dynamic": dynamic, "NumPy": plain, "NumPy with out=": in_place}, rounds=5)
+    static_time, dynamic_time = times.pop("static"), times.pop("dynamic")
+    yield Row("exp(a + b), 4096x4096", static_time, times, 3, against=("NumPy",))
+    yield Row("the same, all dynamic, 4093x4099", dynamic_time, {"static": static_time}, 0.9)
+
+
+def warm_call():
+    a, b, out = (ckw.to_device(rng.random((4, 64), np.float32)) for _ in range(3))
+    peers = {"pyopencl.array a + b": lambda: a + b}
+    return race("warm call, device arrays, pipelined", lambda: add_exp(a, b, out), peers, 2, batch=200, rounds=5)
+
+
+def generation():
+    infos = [ckw.TensorInfo(np.float32, shape) for shape in [(1000, 1030), (1030, 990), (1000, 990)]]
+    loopy = optional("loopy")
+
+    def with_loopy():
+        kernel = loopy.make_kernel(
+            "{[i, j, k]: 0 <= i < 1000 and 0 <= j < 990 and 0 <= k < 1030}",
+            "c[i, j] = sum(k, a[i, k] * b[k, j])",
+            lang_version=(2018, 2),
+        )
+        kernel = loopy.add_and_infer_dtypes(kernel, {"a": np.float32, "b": np.float32})
+        kernel = loopy.split_iname(kernel, "i", 6, outer_tag="g.1", inner_tag="ilp")
+        kernel = loopy.split_iname(kernel, "j", 16, outer_tag="g.0", inner_tag="l.0")
+        with loopy.CacheMode(False), warnings.catch_warnings(action="ignore"):
+            return loopy.generate_code_v2(kernel).device_code()
+
+    row = race("trace and render the matmul", lambda: matmul.pin().source(*infos), {"loopy": loopy and with_loopy})
+    row.note = f"25 ms {'met' if row.seconds <= 0.025 else 'MISSED'}"
+    return row
+
+
+def run():
+    yield product(1024, 1024, 1024)
+    yield product(1000, 1030, 990)
+    yield from elementwise()
+    yield warm_call()
+    yield generation()

@@ -1,0 +1,160 @@
+"""The pipeline from a traced program to its source: simplify, lower, render."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckw import templates
+from ckw.cl import resources
+from ckw.cl.code import Line
+from ckw.cl.helpers import Helpers
+from ckw.cl.kernel import Entry, Kernel, Parameter
+from ckw.cl.lower import Lowering
+from ckw.cl.names import Names
+from ckw.cl.narrow import Widths
+from ckw.cl.schedule import Scheduler
+from ckw.cl.split import split_vectors
+from ckw.cl.syntax import type_name
+from ckw.cl.target import Target
+from ckw.ir.dead import remove_dead
+from ckw.ir.edges import split_edges
+from ckw.ir.node import Node, postorder
+from ckw.ir.ops import Op
+from ckw.ir.program import Program, Stage
+from ckw.ir.simplify import simplify
+from ckw.ir.statements import Atomic, Buffer, Raw, operands, reads, walk, writes
+from ckw.ir.types import F64
+
+_COMPONENT_ORDER = ("value", "dim", "stride", "offset")
+
+
+@dataclass(frozen=True)
+class _Lowered:
+    stage: Stage
+    lowering: Lowering
+    lines: list[Line]
+
+    @property
+    def inputs(self) -> list[Buffer | Node]:
+        memory = [buffer for buffer in self.lowering.buffers if buffer.space in ("global", "image")]
+        return [*memory, *self.lowering.values.parameters]
+
+
+def optimise(program: Program, target: Target) -> Program:
+    stages = []
+    for stage in program.stages:
+        stage = simplify(stage, program.requirements)
+        if (body := split_edges(stage.body)) is not stage.body:
+            stage = simplify(replace(stage, body=body), program.requirements)
+        stages.append(replace(stage, body=remove_dead(split_vectors(stage.body, target))))
+    return replace(program, stages=tuple(stages))
+
+
+def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, ...]], wide: bool = False) -> Kernel:
+    """The kernel for an optimised program."""
+    helpers, widths, names = Helpers(target), Widths(wide), Names()
+    lowered = []
+    for stage in program.stages:
+        lowering = Lowering(target, helpers, widths)
+        used = set(postorder(node for statement in walk(stage.body) for node in operands(statement)))
+        lowered.append(_Lowered(stage, lowering, lowering.stage(stage, used)))
+    titles = [names.take("_".join(filter(None, (program.name, stage.name)))) for stage in program.stages]
+    inputs = sorted({source: None for each in lowered for source in each.inputs}, key=_position)
+    named = {source: names.take(_parameter_name(source)) for source in inputs}
+    entries, functions = zip(
+        *(_function(program, each, title, named, names) for each, title in zip(lowered, titles, strict=True)), strict=True
+    )
+
+    types = {pair for each in lowered for pair in each.lowering.values.types}
+    statements = [statement for stage in program.stages for statement in walk(stage.body)]
+    needs = {
+        "float64": any(type is F64 for type, _ in types),
+        "int64_atomics": any(isinstance(each, Atomic) and each.value.type.size == 8 for each in statements),
+        "images": any(isinstance(source, Buffer) and source.space == "image" for source in inputs),
+    }
+    widest = max((type.size * lanes for type, lanes in types), default=0)
+    source = templates.render(
+        "source.cl.j2",
+        **needs,
+        wide_vectors=widest > 16 and "avx512" not in target.x86,
+        helpers=helpers.definitions.values(),
+        functions=functions,
+    )
+    features = frozenset(name for name, needed in needs.items() if needed)
+    widen = functools.partial(generate, program, target, choices, wide=True)
+    return Kernel(program, target, source, entries, features, widths.check, widen, choices)
+
+
+def _components(node: Node) -> list[Node]:
+    return [each for each in postorder([node]) if each.op is Op.PARAM]
+
+
+def _position(source: Buffer | Node) -> tuple[float, ...]:
+    """By argument: its pointer, its own components, then what is computed from them. Scratch comes last."""
+    if isinstance(source, Buffer):
+        return (float("inf") if source.argument is None else source.argument, -1)
+    first = _components(source)[0].arg
+    return first.argument, source.op is not Op.PARAM, _COMPONENT_ORDER.index(first.kind), first.axis
+
+
+def _parameter_name(source: Buffer | Node) -> str:
+    if isinstance(source, Buffer):
+        return f"{source.name}_{'img2d' if source.space == 'image' else 'ptr'}"
+    if source.op in (Op.PARAM, Op.HOISTED):
+        return str(source.arg)
+    inner = source.args[0]
+    if source.op is Op.CAST and inner.op in (Op.PARAM, Op.HOISTED, Op.NAMED):
+        return str(inner.arg)
+    return source.hint or inner.hint or f"from_{'_'.join(str(each.arg) for each in _components(source))}"
+
+
+def _function(
+    program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names
+) -> tuple[Entry, dict[str, Any]]:
+    stage, lowering = lowered.stage, lowered.lowering
+    leaves = {**lowering.buffers, **lowering.values.parameters}
+    read = frozenset(place for each in walk(stage.body) for place in reads(each) if isinstance(place, Buffer))
+    written = frozenset(place for each in walk(stage.body) for place in writes(each) if isinstance(place, Buffer))
+    may_alias = {buffer for pair in program.in_place for buffer in pair}
+    parameters = tuple(Parameter(name, leaves[source].type.dtype, source) for source, name in named.items() if source in leaves)
+    items = tuple(axis.count.arg for axis in stage.items) if stage.groups or stage.items else None
+    with names.scope():
+        for raw in (statement for statement in walk(stage.body) if isinstance(statement, Raw)):
+            names.avoid(" ".join(part for part in raw.parts if isinstance(part, str)))
+        arrays = {buffer: names.take(buffer.name) for buffer in lowering.buffers if buffer not in named}
+        texts = {leaves[source]: name for source, name in (named | arrays).items() if source in leaves}
+        body = Scheduler(names, texts).block(lowered.lines)
+    entry = Entry(
+        title,
+        parameters,
+        tuple(axis.count for axis in stage.grid or stage.groups),
+        items,
+        read,
+        written,
+        resources.array_bytes(arrays, "local"),
+        resources.array_bytes(arrays, "private") + resources.bytes_across_barriers(stage.body),
+        resources.work(stage.body),
+    )
+    function = {
+        "name": title,
+        "items": items if items is None else (*items[::-1], 1, 1, 1)[:3],
+        "parameters": [
+            {
+                "name": each.name,
+                "type": type_name(leaves[each.source].type),
+                "space": each.source.space if isinstance(each.source, Buffer) else None,
+                "written": each.source in written,
+                "restrict": each.source not in may_alias,
+            }
+            for each in parameters
+        ],
+        "arrays": [
+            {"name": name, "type": type_name(each.type), "space": each.space, "size": max(1, each.size.arg if each.size else 1)}
+            for each, name in arrays.items()
+        ],
+        "body": body,
+    }
+    return entry, function

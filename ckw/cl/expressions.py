@@ -1,0 +1,254 @@
+"""Spells each IR operation in OpenCL C, keeping NumPy's meaning where C's differs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ckw.cl.code import ATOM, BITWISE, COMPARISON, CONDITIONAL, PRODUCT, SUM, UNARY, Expr
+from ckw.cl.helpers import Helpers, conversion
+from ckw.cl.split import chunks
+from ckw.cl.syntax import literal, type_name
+from ckw.cl.target import Target
+from ckw.ir.node import Node
+from ckw.ir.ops import ARITHMETIC, COMPARISONS, PLAIN, Op
+from ckw.ir.types import BOOL, F16, F32, I32, INDEX, SIGNED, U32, UNSIGNED, Type
+
+_OPERATORS = {
+    Op.ADD: ("+", SUM), Op.SUB: ("-", SUM), Op.MUL: ("*", PRODUCT), Op.DIV: ("/", PRODUCT),
+    Op.FLOORDIV: ("/", PRODUCT), Op.MOD: ("%", PRODUCT),
+    Op.AND: ("&", BITWISE), Op.OR: ("|", BITWISE), Op.XOR: ("^", BITWISE), Op.SHL: ("<<", BITWISE), Op.SHR: (">>", BITWISE),
+    Op.LT: ("<", COMPARISON), Op.LE: ("<=", COMPARISON), Op.EQ: ("==", COMPARISON), Op.NE: ("!=", COMPARISON),
+}  # fmt: skip
+_MIRRORED = {"<": ">", "<=": ">="}
+_LOGICAL = {Op.AND: "&&", Op.OR: "||", Op.XOR: "!="}
+
+
+def constant(type: Type, value: object) -> Expr:
+    text = literal(type, value)
+    return Expr(type, 1, text, level=UNARY if text[0] in "-(" else ATOM, trivial=True)
+
+
+def call(function: str, type: Type, lanes: int, *args: Expr) -> Expr:
+    return Expr(type, lanes, f"{function}({', '.join(f'{{{number}}}' for number in range(len(args)))})", args)
+
+
+def splat(value: Expr, lanes: int) -> Expr:
+    if value.lanes == lanes:
+        return value
+    return Expr(value.type, lanes, f"({type_name(value.type, lanes)})({{0}})", (value,), UNARY, trivial=True)
+
+
+def bitcast(value: Expr, type: Type, lanes: int | None = None) -> Expr:
+    lanes = lanes or value.lanes
+    if type is value.type:
+        return value
+    if value.form.startswith("as_") and value.args[0].type is type and value.hint is None:
+        return value.args[0]
+    return Expr(type, lanes, f"as_{type_name(type, lanes)}({{0}})", (value,), trivial=True)
+
+
+def infix(operator: str, level: int, type: Type, a: Expr, b: Expr) -> Expr:
+    """Compilers warn about mixed bitwise and logical operators without parentheses, so those always get them."""
+    loosest = {COMPARISON: SUM, BITWISE: COMPARISON if type is BOOL else UNARY}.get(level)
+    left, right = (level, level - 1) if loosest is None else (loosest, loosest)
+    if level == BITWISE and f"}} {operator} {{" in a.form and a.level == BITWISE:
+        left = BITWISE
+    update = (f"{operator}=", "{1}") if level != COMPARISON and type is not BOOL else None
+    return Expr(type, max(a.lanes, b.lanes), f"{{0:{left}}} {operator} {{1:{right}}}", (a, b), level, update=update)
+
+
+def conditional(condition: Expr, a: Expr, b: Expr) -> Expr:
+    return _unpromoted(Expr(a.type, a.lanes, "{0:5} ? {1:5} : {2:5}", (condition, a, b), CONDITIONAL))
+
+
+def _unpromoted(value: Expr) -> Expr:
+    """C computes scalar chars and shorts as ints; this makes the result its own type again."""
+    if value.lanes > 1 or value.type.size >= 4 or value.type is BOOL:
+        return value
+    return Expr(value.type, 1, f"({type_name(value.type)})({value.form})", value.args, UNARY, traps=value.traps)
+
+
+class Speller:
+    def __init__(self, target: Target, helpers: Helpers) -> None:
+        self._target, self._helpers = target, helpers
+        self._converted: dict[tuple[Expr, Type], Expr] = {}
+
+    def convert(self, value: Expr, type: Type) -> Expr:
+        """A numeric conversion, or a change of a mask's width."""
+        if value.type is type:
+            return value
+        if value.trivial and value.lanes == 1 and value.form.lstrip("-").isdigit() and type.size == 8 and type.kind == "i":
+            return constant(type, int(value.form))
+        if (value, type) not in self._converted:
+            form = conversion(self._target, type, value.lanes)
+            scalar = value.lanes == 1
+            self._converted[value, type] = Expr(type, value.lanes, form, (value,), UNARY if scalar else ATOM, trivial=scalar)
+        return self._converted[value, type]
+
+    def mask(self, condition: Expr, type: Type) -> Expr:
+        """A boolean as 0 or -1 in a signed integer as wide as `type`."""
+        signed = SIGNED[type.size]
+        if condition.type is not BOOL:
+            return self.convert(condition, signed)
+        if condition.form in ("true", "false"):
+            return constant(signed, -(condition.form == "true"))
+        return _unpromoted(Expr(signed, 1, "-{0:1}", (self.convert(condition, signed),), UNARY))
+
+    def operation(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
+        """`type` is the C type that `node` must have, unless it is a boolean."""
+        if node.op is Op.CAST:
+            return self._cast(node, type, args[0])
+        if node.op in (Op.BITCAST, Op.REGROUP):
+            source = self.convert(args[0], SIGNED[8]) if node.args[0].type is INDEX else args[0]
+            return bitcast(splat(source, node.arg or node.lanes), type, node.lanes)
+        indices = [arg for arg, operand in zip(args, node.args, strict=True) if operand.type is INDEX]
+        if not indices:
+            return self._same_width(node, type, args)
+        width = max((*(arg.type for arg in indices), type if node.type is INDEX else I32), key=lambda each: each.size)
+        widened = [self.convert(arg, width) if arg in indices else arg for arg in args]
+        if node.type is BOOL:
+            return self._same_width(node, type, widened)
+        return self.convert(self._same_width(node, width, widened), type)
+
+    def _same_width(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
+        op, lanes = node.op, node.lanes
+        if op is Op.SHUFFLE:
+            return self._shuffle(node, args)
+        if op is Op.NAMED:
+            return Expr(args[0].type, lanes, "{0}", (args[0],), args[0].level, hint=node.arg)
+        if op is Op.SELECT:
+            return self._select(node, *args)
+        if op in COMPARISONS:
+            return self._compare(node, args)
+        if node.type is BOOL:
+            return self._logic(op, lanes, args)
+        if op is Op.CALL:
+            return self._call(node, type, args)
+        if op is Op.MULADD:
+            return _multiply_add(*args)
+        if op in (Op.MIN, Op.MAX):
+            return self._extreme(node, *args)
+        if op in (Op.FLOORDIV, Op.MOD):
+            return self._divide(node, type, *args)
+        if op in ARITHMETIC and node.type is not INDEX and type.is_integer and (node.lo, node.hi) == (type.lo, type.hi):
+            if lanes == 1 and type.size < 4:  # The product of two ushorts can overflow an int.
+                args = [self.convert(args[0], U32) if op is Op.MUL else args[0], *args[1:]]
+            elif type.kind == "i":  # Signed overflow is undefined.
+                unsigned = UNSIGNED[type.size]
+                operands = [
+                    constant(unsigned, x.arg % (unsigned.hi + 1)) if x.op is Op.CONST else bitcast(arg, unsigned)
+                    for x, arg in zip(node.args, args, strict=True)
+                ]
+                return bitcast(_arithmetic(op, unsigned, lanes, operands), type)
+        if op is Op.ADD and node.args[1].op is Op.CONST and type.lo < node.args[1].arg < 0:
+            return _arithmetic(Op.SUB, type, lanes, [args[0], constant(type, -node.args[1].arg)])
+        return _arithmetic(op, type, lanes, args)
+
+    def _cast(self, node: Node, type: Type, value: Expr) -> Expr:
+        source, lanes = node.args[0].type, node.lanes
+        if source is F16:
+            return call(self._helpers.use("from_half", F32, lanes), F32, lanes, value)
+        if type is F16:
+            return call(self._helpers.use("to_half", source, lanes), F16, lanes, value)
+        if source is BOOL and lanes > 1:
+            one, zero = (splat(constant(type, type.dtype.type(number).item()), lanes) for number in (1, 0))
+            return conditional(self.mask(value, type), one, zero)
+        return self.convert(value, type)
+
+    def _compare(self, node: Node, args: Sequence[Expr]) -> Expr:
+        a, b = args
+        operator = _OPERATORS[node.op][0]
+        if not node.args[0].flags and operator in _MIRRORED:
+            a, b, operator = b, a, _MIRRORED[operator]
+        return infix(operator, COMPARISON, SIGNED[a.type.size] if node.lanes > 1 else BOOL, a, b)
+
+    def _masks(self, conditions: Sequence[Expr]) -> list[Expr]:
+        widest = next((condition.type for condition in conditions if condition.lanes > 1), I32)
+        return [self.mask(condition, widest) for condition in conditions]
+
+    def _logic(self, op: Op, lanes: int, args: Sequence[Expr]) -> Expr:
+        if op is Op.NOT:
+            return Expr(args[0].type, lanes, "~{0:0}" if lanes > 1 else "!{0:0}", (args[0],), UNARY)
+        if lanes == 1:
+            return infix(_LOGICAL[op], COMPARISON if op is Op.XOR else BITWISE, BOOL, *args)
+        a, b = self._masks(args)
+        return infix(_OPERATORS[op][0], BITWISE, a.type, a, b)
+
+    def _select(self, node: Node, condition: Expr, a: Expr, b: Expr) -> Expr:
+        if node.type is BOOL and node.lanes > 1:
+            a, b = self._masks((a, b))
+        if condition.lanes > 1:
+            condition = self.mask(condition, a.type)
+        return conditional(condition, splat(a, node.lanes), splat(b, node.lanes))
+
+    def _extreme(self, node: Node, a: Expr, b: Expr) -> Expr:
+        type, lanes = a.type, node.lanes
+        name = "min" if node.op is Op.MIN else "max"
+        if type.is_integer and not self._target.clang_vectors:
+            return call(name, type, lanes, splat(a, lanes), splat(b, lanes))
+        limit = node.args[1]
+        if type.is_integer or (limit.op is Op.CONST and limit.arg == limit.arg):  # A NaN in `a` fails the test and stays.
+            test = infix(">" if node.op is Op.MIN else "<", COMPARISON, SIGNED[type.size] if lanes > 1 else BOOL, a, b)
+            return conditional(test, splat(b, lanes), splat(a, lanes))
+        return call(self._helpers.use(f"{name}imum", type, lanes), type, lanes, splat(a, lanes), splat(b, lanes))
+
+    def _divide(self, node: Node, type: Type, a: Expr, b: Expr) -> Expr:
+        dividend, divisor = node.args
+        if node.arg == PLAIN or (dividend.lo >= 0 and divisor.lo > 0):
+            result = _arithmetic(node.op, type, node.lanes, (a, b))
+            result.traps = divisor.lo <= 0
+            return result
+        if divisor.op is Op.CONST and divisor.arg > 0 and divisor.arg.bit_count() == 1:
+            op, operand = (Op.SHR, divisor.arg.bit_length() - 1) if node.op is Op.FLOORDIV else (Op.AND, divisor.arg - 1)
+            return _arithmetic(op, type, node.lanes, (a, constant(type, operand)))
+        function = self._helpers.use("floor_divide" if node.op is Op.FLOORDIV else "remainder_int", type, node.lanes)
+        return call(function, type, node.lanes, splat(a, node.lanes), splat(b, node.lanes))
+
+    def _call(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
+        if node.arg.name == "fma" and "fma" in self._target.x86:  # It always contracts there, and the builtin may be slow.
+            return _multiply_add(*args)
+        function = self._helpers.function(node.arg.name, args[0].type, node.lanes)
+        return call(function, type, node.lanes, *(splat(arg, node.lanes) for arg in args))
+
+    def _shuffle(self, node: Node, args: Sequence[Expr]) -> Expr:
+        if node.type is BOOL:
+            args = self._masks(args)
+        type, lanes = args[0].type, node.lanes
+        runs = [(args[source], [lane for _, lane in run]) for source, run in itertools.groupby(node.arg, lambda pick: pick[0])]
+        if len(runs) == 1:
+            picked = _swizzle(*runs[0])
+            return Expr(BOOL, 1, "{0:3} != 0", (picked,), COMPARISON) if node.type is BOOL and lanes == 1 else picked
+        if self._target.clang_vectors and len(runs) > 2 and len(args) == 2 and args[0].lanes == args[1].lanes > 1:
+            picks = ", ".join(str(source * args[0].lanes + lane) for source, lane in node.arg)
+            return Expr(type, lanes, f"__builtin_shufflevector({{0}}, {{1}}, {picks})", tuple(args))
+        pieces = [_swizzle(source, run[chunk.start : chunk.stop]) for source, run in runs for chunk in chunks(len(run))]
+        if not node.flags:
+            pieces = [args[source] for source, _ in node.arg]
+        result = call(f"({type_name(type, lanes)})", type, lanes, *pieces)
+        result.level = UNARY
+        return result
+
+
+def _swizzle(source: Expr, lanes: list[int]) -> Expr:
+    if source.lanes == 1:
+        return splat(source, len(lanes))
+    whole = list(range(source.lanes))
+    if lanes == whole:
+        return source
+    half = source.lanes // 2
+    named = {"lo": whole[:half], "hi": whole[half:], "even": whole[::2], "odd": whole[1::2]} if half > 1 else {}
+    suffix = next((name for name, picks in named.items() if picks == lanes), "s" + "".join(f"{lane:x}" for lane in lanes))
+    return Expr(source.type, len(lanes), f"{{0:0}}.{suffix}", (source,), trivial=True)
+
+
+def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
+    lanes = max(a.lanes, b.lanes, c.lanes)
+    return Expr(a.type, lanes, "{0:3} + {1:1} * {2:1}", (c, a, b), SUM, update=("+=", "{1:1} * {2:1}"))
+
+
+def _arithmetic(op: Op, type: Type, lanes: int, args: Sequence[Expr]) -> Expr:
+    if len(args) == 1:
+        return _unpromoted(Expr(type, lanes, "-{0:0}" if op is Op.NEG else "~{0:0}", (args[0],), UNARY))
+    operator, level = _OPERATORS[op]
+    return _unpromoted(infix(operator, level, type, splat(args[0], lanes) if op in (Op.SHL, Op.SHR) else args[0], args[1]))

@@ -1,0 +1,67 @@
+"""Helper functions: which ones a kernel needs, rendered from `ckw/templates/helpers`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ckw import templates
+from ckw.cl.syntax import type_name
+from ckw.cl.target import Target
+from ckw.ir.types import BY_DTYPE, SIGNED, UNSIGNED, Type
+
+_TYPES = {type_name(type): type for type in BY_DTYPE.values() if type.name != "float16"}
+
+
+def conversion(target: Target, type: Type, lanes: int) -> str:
+    """The form that converts operand 0 to this type."""
+    name = type_name(type, lanes)
+    if lanes == 1:
+        return f"({name}){{0:1}}"
+    return f"__builtin_convertvector({{0}}, {name})" if target.clang_vectors else f"convert_{name}({{0}})"
+
+
+@functools.lru_cache(maxsize=1024)
+def _render(template: str, type: Type, lanes: int, target: Target, space: str) -> tuple[str, dict[str, str]]:
+    """The helper's name, and the definitions it needs, its own last."""
+    definitions: dict[str, str] = {}
+
+    def use(other: str, element: str | None = None, width: int | None = None) -> str:
+        name, needed = _render(other, _TYPES[element] if element else type, width or lanes, target, space)
+        definitions.update(needed)
+        return name
+
+    def convert(element: str, text: str) -> str:
+        return conversion(target, _TYPES[element], lanes).replace("{0:1}", "({0})").format(text)
+
+    name = "_".join(filter(None, ("ckw", template.rpartition("/")[2], space, type_name(type, lanes))))
+    values: dict[str, Any] = {
+        "name": name, "type": type, "lanes": lanes, "target": target, "space": space, "use": use, "convert": convert,
+        "N": lanes if lanes > 1 else "", "S": type_name(type), "T": type_name(type, lanes),
+        "I": type_name(SIGNED[type.size], lanes), "U": type_name(UNSIGNED[type.size], lanes),
+        "inline": "static inline __attribute__((always_inline))" if target.clang_vectors else "static inline",
+    }  # fmt: skip
+    text = templates.render(f"{template}.cl.j2", **values).strip()
+    return name, {**definitions, name: text}
+
+
+class Helpers:
+    """The helpers of one source file, in an order in which each is defined before its use."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.definitions: dict[str, str] = {}
+
+    def use(self, name: str, type: Type, lanes: int, space: str = "", folder: str = "helpers") -> str:
+        function, needed = _render(f"{folder}/{name}", type, lanes, self._target, space)
+        self.definitions.update(needed)
+        return function
+
+    def function(self, name: str, type: Type, lanes: int) -> str:
+        """A math function: ours if OpenCL lacks it, or on the cpu path if we have a faster one; else the builtin."""
+        if templates.exists(f"helpers/{name}.cl.j2"):
+            return self.use(name, type, lanes)
+        folder = f"math/{type.name}"
+        if self._target.path == "cpu" and templates.exists(f"{folder}/{name}.cl.j2"):
+            return self.use(name, type, lanes, folder=folder)
+        return name

@@ -1,0 +1,71 @@
+"""A generated kernel: its source, and what a launch has to know."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ckw.cl.narrow import Magnitude
+from ckw.cl.target import Target
+from ckw.ir.node import Node
+from ckw.ir.program import Program
+from ckw.ir.statements import Buffer
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of the C function. `source` is the memory it points to, or the number that the host computes."""
+
+    name: str
+    dtype: np.dtype[Any]
+    source: Buffer | Node = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The C function of one stage. `counts` is its grid, or its groups if it has `items`; both are in NumPy order."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    counts: tuple[Node, ...]
+    items: tuple[int, ...] | None
+    reads: frozenset[Buffer]
+    writes: frozenset[Buffer]
+    local_bytes: int
+    private_bytes: int  # What one work-item keeps in arrays, or across a barrier.
+    work: int  # A rough count of one work-item's statements.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """What `KernelWriter.emit` returns. Read `source` and `parameters`, and run it with `ckw.launch`."""
+
+    program: Program
+    target: Target
+    source: str
+    entries: tuple[Entry, ...]
+    features: frozenset[str]  # The `Target` flags that a device must have to run it.
+    size_check: Magnitude
+    widen: Callable[[], Kernel]
+    choices: Mapping[str, tuple[Any, ...]]  # The values of each choice, the default first.
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @functools.cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """Those of all stages, each once."""
+        return tuple({each.name: each for entry in self.entries for each in entry.parameters}.values())
+
+    @functools.cached_property
+    def wide(self) -> Kernel:
+        """The same kernel with 64-bit indices, for launches that fail the size check."""
+        return self.widen()
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}({', '.join(parameter.name for parameter in self.parameters)})>"

@@ -1,0 +1,198 @@
+"""Turns the statements of one stage into C lines."""
+
+from __future__ import annotations
+
+from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
+from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
+from ckw.cl.helpers import Helpers
+from ckw.cl.narrow import Widths
+from ckw.cl.split import split_mask
+from ckw.cl.syntax import comment_lines, format_text
+from ckw.cl.target import Target
+from ckw.cl.values import Values, storage
+from ckw.ir.node import TRUE, ZERO, Node
+from ckw.ir.program import Stage
+from ckw.ir.statements import (
+    Access, Assign, Atomic, Barrier, Block, Buffer, Comment, Forever, If, Jump, Load, Loop, Pointer, Print, Raw, Read,
+    Statement, Store, Value, Variable,
+)  # fmt: skip
+from ckw.ir.types import BOOL, F32, I32, I64, Type
+
+_PRINT_FORMATS = {"f4": "%g", "f8": "%g", "i4": "%d", "u4": "%u", "i8": "%ld", "u8": "%lu"}
+
+
+class Lowering:
+    def __init__(self, target: Target, helpers: Helpers, widths: Widths) -> None:
+        self._target, self._helpers, self._widths = target, helpers, widths
+        self._speller = Speller(target, helpers)
+        self._variables: dict[Variable, Expr] = {}
+        self.values = Values(self._speller, widths)
+        self.buffers: dict[Buffer, Expr] = {}
+
+    def stage(self, stage: Stage, used: set[Node]) -> list[Line]:
+        """`used` has the nodes of the body. A grid's ids are always needed, to turn away the padding."""
+        lines, outside = [], []
+        for function, axes in (("get_global_id", stage.grid), ("get_group_id", stage.groups), ("get_local_id", stage.items)):
+            for number, axis in enumerate(axes):
+                if axes is stage.grid or axis.symbol in used:
+                    count = self.values(axis.count) if axes is stage.grid else None
+                    leaf = self.values.define(axis.symbol, self._widths.work_item(axis.symbol, axis.count))
+                    lines.append(Line("define", {"value": Expr(leaf.type, 1, f"{function}({len(axes) - 1 - number})")}, defines=leaf))
+                    outside += [infix(">=", COMPARISON, BOOL, leaf, count)] if count else []
+        if outside:
+            test = outside[0]
+            for other in outside[1:]:
+                test = infix("||", BITWISE, BOOL, test, other)
+            lines.append(Line("if", {"condition": test}, blocks=([Line("return")], [])))
+        return lines + self._block(stage.body)
+
+    def _block(self, block: Block) -> list[Line]:
+        return [self._statement(statement) for statement in block]
+
+    def _typed(self, node: Node, type: Type, lanes: int) -> Expr:
+        value = self.values(node)
+        if node.type is BOOL and lanes > 1:
+            return splat(self._speller.mask(value, type), lanes)
+        return splat(self._speller.convert(value, type), lanes)
+
+    def _statement(self, statement: Statement) -> Line:
+        values = self.values
+        match statement:
+            case Load(symbol, access, fill):
+                return Line("define", {"value": self._load(access, fill)}, defines=values.define(symbol))
+            case Store(access, value):
+                return self._store(access, value)
+            case Atomic(symbol, kind, access, value):
+                type, space = access.buffer.type, access.buffer.space
+                function = self._helpers.use(f"atomic_{kind}", type, 1, space)
+                old = call(function, type, 1, self._address(access.buffer, access.offset), values(value))
+                if access.mask is not TRUE:
+                    old = _guarded(values(access.mask), old, constant(type, type.dtype.type(0).item()))
+                return Line("effect", {"value": old}, defines=values.define(symbol))
+            case Read(symbol, variable):
+                source = self._variables[variable]
+                return Line("snapshot", {"value": source}, defines=values.define(symbol))
+            case Assign(variable, value, declares):
+                type = storage(variable.type, variable.lanes)
+                operands = {"value": self._typed(value, type, variable.lanes)}
+                if declares:
+                    values.types.add((type, variable.lanes))
+                    self._variables[variable] = Expr(type, variable.lanes, hint=variable.hint, stem="var", trivial=True)
+                    return Line("variable", operands, defines=self._variables[variable])
+                place = self._variables[variable]
+                return Line("assign", {"place": place, **operands}, assigns=frozenset({place}))
+            case If(condition, then, otherwise):
+                return _compound("if", {"condition": values(condition)}, self._block(then), self._block(otherwise))
+            case Loop(symbol, start, stop, step, body, unroll):
+                operands = {"start": values(start), "stop": values(stop), "step": values(step)}
+                counter = values.define(symbol, self._widths.counter(symbol, start, stop, step))
+                line = _compound("for", operands, self._block(body))
+                line.defines, line.details = counter, {"unroll": unroll}
+                return line
+            case Forever(body):
+                return _compound("forever", {}, self._block(body))
+            case Jump(kind):
+                return Line(kind)
+            case Barrier():
+                return Line("barrier")
+            case Comment(text):
+                return Line("comment", details={"lines": comment_lines(text)})
+            case Print(parts):
+                return self._print(parts)
+            case Raw():
+                return self._raw(statement)
+        raise AssertionError(f"{statement} should have been simplified away")
+
+    def _pointer(self, buffer: Buffer) -> Expr:
+        self.values.types.add((buffer.type, 1))
+        return self.buffers.setdefault(buffer, Expr(buffer.type, 1, trivial=True))
+
+    def _address(self, buffer: Buffer, offset: Node) -> Expr:
+        """Trivial, like the other expressions that are not plain values, because it must never become a temporary."""
+        if offset is ZERO:
+            return self._pointer(buffer)
+        return Expr(buffer.type, 1, "{0} + {1:2}", (self._pointer(buffer), self.values(offset)), SUM, trivial=True)
+
+    def _place(self, access: Access, qualifier: str) -> Expr | None:
+        """The accessed memory as an lvalue, if it can be one."""
+        buffer, lanes = access.buffer, access.lanes
+        if lanes == 1:
+            return Expr(buffer.type, 1, "{0}[{1}]", (self._pointer(buffer), self.values(access.offset)), trivial=True)
+        if not self._target.clang_vectors:
+            return None
+        form = f"*({buffer.space} {qualifier}{self._helpers.use('unaligned', buffer.type, lanes)} *){{0:0}}"
+        return Expr(buffer.type, lanes, form, (self._address(buffer, access.offset),), UNARY, trivial=True)
+
+    def _by_lanes(self, verbs: tuple[str, str], access: Access, mask: Node, value: Node) -> Expr:
+        """A call of the helper for a masked vector, or of the one that goes lane by lane."""
+        buffer, lanes = access.buffer, access.lanes
+        function = self._helpers.use(verbs[not access.contiguous], buffer.type, lanes, buffer.space)
+        offset = self.values(access.offset) if access.contiguous else self._typed(access.offset, I64, lanes)
+        operands = (self._typed(mask, buffer.type, lanes), self._typed(value, buffer.type, lanes))
+        return call(function, buffer.type, lanes, self._pointer(buffer), offset, *operands)
+
+    def _load(self, access: Access, fill: Node) -> Expr:
+        buffer, lanes = access.buffer, access.lanes
+        shared, each = split_mask(access.mask)
+        if buffer.space == "image":
+            value = call("read_imagef", F32, 4, self._pointer(buffer), self._typed(access.offset, I32, 2))
+        elif each is not TRUE:
+            value = self._by_lanes(("load_masked", "gather"), access, each, fill)
+        else:
+            value = self._place(access, "const ") or Expr(
+                buffer.type, lanes, f"vload{lanes}(0, {{0}})", (self._address(buffer, access.offset),), ATOM
+            )
+        return value if shared is TRUE else _guarded(self.values(shared), value, self._typed(fill, value.type, lanes))
+
+    def _store(self, access: Access, node: Node) -> Line:
+        buffer, lanes = access.buffer, access.lanes
+        shared, each = split_mask(access.mask)
+        if buffer.space == "image":
+            at = self._typed(access.offset, I32, 2)
+            line = Line("call", {"value": call("write_imagef", F32, 4, self._pointer(buffer), at, self._typed(node, F32, 4))})
+        elif each is not TRUE:
+            line = Line("call", {"value": self._by_lanes(("store_masked", "scatter"), access, each, node)})
+        elif (place := self._place(access, "")) is not None:
+            line = Line("assign", {"place": place, "value": self._typed(node, buffer.type, lanes)})
+        else:
+            operands = (self._typed(node, buffer.type, lanes), self._address(buffer, access.offset))
+            line = Line("call", {"value": Expr(buffer.type, lanes, f"vstore{lanes}({{0}}, 0, {{1}})", operands)})
+        return line if shared is TRUE else _compound("if", {"condition": self.values(shared)}, [line], [])
+
+    def _print(self, parts: tuple[str | Node, ...]) -> Line:
+        text, operands = "", []
+        for part in parts:
+            if isinstance(part, str):
+                text += format_text(part)
+            else:
+                operands.append(self.values(part))
+                text += _PRINT_FORMATS.get(f"{operands[-1].type.kind}{operands[-1].type.size}", "%d")
+        return Line("print", {str(number): value for number, value in enumerate(operands)}, {"format": text})
+
+    def _raw(self, raw: Raw) -> Line:
+        form, operands = "", []
+        for part in raw.parts:
+            match part:
+                case str():
+                    form += part.replace("{", "{{").replace("}", "}}")
+                    continue
+                case Value(node, lanes):
+                    operands.append(self._typed(node, storage(node.type, lanes), lanes))
+                case Pointer(buffer, node):
+                    operands.append(self._address(buffer, node))
+                case Variable():
+                    operands.append(self._variables[part])
+            form += f"{{{len(operands) - 1}:0}}"
+        changed = frozenset(self._variables[part] for part in raw.parts if isinstance(part, Variable))
+        return Line("raw", {"value": Expr(I32, 1, form, tuple(operands), trivial=True)}, assigns=changed)
+
+
+def _guarded(condition: Expr, access: Expr, otherwise: Expr) -> Expr:
+    """A scalar condition evaluates only one side, so the access has to stay inside it."""
+    access.trivial = True
+    return conditional(condition, access, otherwise)
+
+
+def _compound(kind: str, operands: dict[str, Expr], *blocks: list[Line]) -> Line:
+    assigns = frozenset(variable for block in blocks for line in block for variable in line.assigns)
+    return Line(kind, operands, assigns=assigns, blocks=blocks)

@@ -1,0 +1,59 @@
+"""The spelling of types, literals, strings and comments."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ckw.ir.types import BOOL, F16, F32, F64, I32, I64, SIGNED, U32, U64, UNSIGNED, Type
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_NAMES = {
+    BOOL: "bool",
+    F16: "ushort",  # Held as its bits, which needs no extension.
+    F32: "float",
+    F64: "double",
+    **{SIGNED[size]: name for size, name in _INTEGERS.items()},
+    **{UNSIGNED[size]: f"u{name}" for size, name in _INTEGERS.items()},
+}
+_SUFFIXES = {I32: "", U32: "u", I64: "L", U64: "UL"}
+
+
+def type_name(type: Type, lanes: int = 1) -> str:
+    return f"{_NAMES[type]}{lanes}" if lanes > 1 else _NAMES[type]
+
+
+def literal(type: Type, value: Any) -> str:
+    """A scalar of exactly this type and value."""
+    if type is BOOL:
+        return "true" if value else "false"
+    if type is F16:
+        return f"(ushort){np.float16(value).view(np.uint16):#06x}"
+    if type.kind == "f":
+        if math.isfinite(value):
+            return f"{np.float32(value)!s}f" if type is F32 else repr(value)
+        name = f"{'-' if math.copysign(1, value) < 0 else ''}{'NAN' if math.isnan(value) else 'INFINITY'}"
+        return name if type is F32 else f"(double){name}"
+    if type not in _SUFFIXES:
+        return f"({_NAMES[type]}){value}"
+    if value == type.lo < 0:  # C has no literal for it: the minus sign is an operator.
+        return f"({value + 1}{_SUFFIXES[type]} - 1)"
+    return f"{value}{_SUFFIXES[type]}"
+
+
+def format_text(text: str) -> str:
+    """The part of a printf format that prints `text`."""
+    escapes = {ord("%"): "%%", ord('"'): '\\"', ord("\\"): "\\\\", ord("?"): "\\?", ord("\n"): "\\n", 0: "\\\\0"}
+    return "".join(
+        escapes.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}")
+        for byte in text.encode(errors="backslashreplace")
+    )
+
+
+def comment_lines(text: str) -> list[str]:
+    """Lines that are safe after `//`: none ends in a backslash or holds a trigraph, which could join the next line."""
+    lines = ("".join(char if char.isprintable() else " " for char in line).rstrip() for line in text.splitlines())
+    return [re.sub(r"\\$", r"\\.", re.sub(r"\?(?=\?)", "? ", line)) for line in lines]

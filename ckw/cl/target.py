@@ -1,0 +1,44 @@
+"""What generated code may assume of a device and its compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+PATHS = ("portable", "cpu", "gpu", "subgroups", "nvidia")
+MAX_LANES = 16
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device, as the writer sees it. The defaults are portable OpenCL C 1.2.
+
+    >>> Target().path, Target().vector_width("float32")
+    ('portable', 4)
+    """
+
+    paths: tuple[str, ...] = ("portable",)
+    compute_units: int = 1
+    max_items: int = 256
+    local_bytes: int = 32768
+    vector_bytes: int = 16
+    float64: bool = True
+    int64_atomics: bool = True
+    images: bool = True
+
+    # Clang's vector builtins exist. They compile to single instructions, where library functions may stay calls.
+    clang_vectors: bool = False
+    # The x86 extensions that the compiler has turned on, among "avx2", "avx512", "f16c" and "fma".
+    x86: frozenset[str] = frozenset()
+
+    @property
+    def path(self) -> str:
+        """The family of code shapes to write: "cpu", "gpu" or "portable"."""
+        return next((path for path in self.paths if path in ("cpu", "gpu")), "portable")
+
+    def vector_width(self, dtype: DTypeLike) -> int:
+        """How many elements one natural vector holds. float16 counts as the float32 it is computed in."""
+        size = 4 if np.dtype(dtype) == np.float16 else np.dtype(dtype).itemsize
+        return max(1, min(MAX_LANES, self.vector_bytes // size))

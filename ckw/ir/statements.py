@@ -1,0 +1,241 @@
+"""Statements: everything that has an effect or depends on when it runs. Each symbol is defined by one statement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ckw.errors import Location
+from ckw.ir.node import TRUE, Node
+from ckw.ir.types import Type
+
+Space = Literal["global", "local", "private", "image"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory. `argument` is the position of the tensor argument; the others have a `size` in elements."""
+
+    name: str
+    type: Type
+    space: Space
+    argument: int | None = None
+    size: Node | None = None
+
+
+@dataclass(eq=False)
+class Variable:
+    type: Type
+    lanes: int
+    hint: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """The lanes of `offset` (in elements; for an image, the pixel's x and y) for which `mask` holds.
+
+    `interior` is advice: a scalar condition, usually true, under which the access gets simpler. A `contiguous`
+    access has a scalar offset, that of its first lane.
+    """
+
+    buffer: Buffer
+    offset: Node
+    lanes: int
+    mask: Node = TRUE
+    interior: Node = TRUE
+    contiguous: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    symbol: Node
+    access: Access
+    fill: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    access: Access
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic:
+    symbol: Node
+    kind: str
+    access: Access
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A snapshot of a variable."""
+
+    symbol: Node
+    variable: Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    variable: Variable
+    value: Node
+    declares: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Node
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Counts up: `step` is positive wherever `start < stop`."""
+
+    symbol: Node
+    start: Node
+    stop: Node
+    step: Node
+    body: Block
+    unroll: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Forever:
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    kind: Literal["break", "return"]
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
+class Assume:
+    """A fact for the rest of the block. With a `complaint` it must first be proven, or that is the author's error."""
+
+    condition: Node
+    complaint: tuple[str, Location] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Comment:
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Print:
+    """Text and scalars."""
+
+    parts: tuple[str | Node, ...]
+
+    def map(self, change: Callable[[Node], Node]) -> Print:
+        return Print(tuple(change(part) if isinstance(part, Node) else part for part in self.parts))
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of element `node` of a buffer."""
+
+    buffer: Buffer
+    node: Node
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Value:
+    node: Node
+    lanes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """The author's own OpenCL C. It may read and write its variables and whatever its pointers allow."""
+
+    parts: tuple[str | Value | Variable | Pointer, ...]
+
+    def map(self, change: Callable[[Node], Node]) -> Raw:
+        return Raw(tuple(replace(p, node=change(p.node)) if isinstance(p, Value | Pointer) else p for p in self.parts))
+
+
+Statement = (
+    Load | Store | Atomic | Read | Assign | If | Loop | Forever | Jump | Barrier | Assume | Comment | Print | Raw
+)
+Block = tuple[Statement, ...]
+Place = Buffer | Variable
+
+
+def operands(statement: Statement) -> tuple[Node, ...]:
+    """The expressions that the statement itself evaluates."""
+    match statement:
+        case Load(_, access, value) | Store(access, value) | Atomic(_, _, access, value):
+            return access.offset, access.mask, value
+        case Assign(_, value) | If(value) | Assume(value):
+            return (value,)
+        case Loop(_, start, stop, step):
+            return start, stop, step
+        case Print(items):
+            return tuple(item for item in items if isinstance(item, Node))
+        case Raw(parts):
+            return tuple(part.node for part in parts if isinstance(part, Value | Pointer))
+    return ()
+
+
+def blocks(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Loop | Forever) else ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement, nested ones included, in program order."""
+    stack = list(block[::-1])
+    while stack:
+        statement = stack.pop()
+        yield statement
+        for inner in blocks(statement)[::-1]:
+            stack += inner[::-1]
+
+
+def defined(statement: Statement) -> Node | None:
+    return statement.symbol if isinstance(statement, Load | Atomic | Read | Loop) else None
+
+
+def reads(statement: Statement) -> tuple[Place, ...]:
+    match statement:
+        case Load(_, access) | Atomic(_, _, access):
+            return (access.buffer,)
+        case Read(_, variable):
+            return (variable,)
+        case Raw(parts):
+            return tuple(p.buffer if isinstance(p, Pointer) else p for p in parts if isinstance(p, Pointer | Variable))
+    return ()
+
+
+def writes(statement: Statement) -> tuple[Place, ...]:
+    match statement:
+        case Store(access) | Atomic(_, _, access):
+            return (access.buffer,)
+        case Assign(variable):
+            return (variable,)
+        case Raw(parts):
+            buffers = [part.buffer for part in parts if isinstance(part, Pointer) and part.writable]
+            return (*buffers, *(part for part in parts if isinstance(part, Variable)))
+    return ()
+
+
+def breaks(body: Block) -> bool:
+    """Whether a loop with this body can end early by a `break` of its own."""
+    return any(
+        statement.kind == "break"
+        if isinstance(statement, Jump)
+        else isinstance(statement, If) and any(map(breaks, blocks(statement)))
+        for statement in body
+    )

@@ -1,0 +1,164 @@
+"""The values that users pass: what each is, and whether it fits the argument that a kernel declares."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError
+from ckw.ir.arguments import Argument, ScalarArgument, TensorArgument
+from ckw.ir.types import BOOL, BY_DTYPE, F16
+from ckw.runtime import driver
+
+SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+# Offsets are told apart only by their size in these units, which is enough to choose an index width.
+OFFSET_BITS = 24
+
+
+def signature(values: Sequence[Any]) -> tuple[object, ...] | None:
+    """Equal for calls that can share a plan. None if a value must go through `normalise` first."""
+    key: list[object] = []
+    device_array = driver.Array
+    for value in values:
+        kind = type(value)
+        if kind is device_array:
+            key.append((value.dtype, value.shape, value.strides, value.offset >> OFFSET_BITS, None))
+        elif kind is np.ndarray:
+            key.append((value.dtype, value.shape, value.strides, value.flags.num))
+        elif kind is int:
+            key.append(value.bit_length())
+        elif kind in SCALAR_TYPES:
+            key.append(kind)
+        else:
+            return None
+    return tuple(key)
+
+
+def normalise(value: Any, name: str) -> Any:
+    """A plain NumPy array, device array or number that shares the value's memory, if it has any."""
+    kind = type(value)
+    if kind is np.ndarray or kind is int or kind in SCALAR_TYPES:
+        return value
+    if driver.is_device_array(value):
+        if kind is driver.Array:
+            return value
+        place = {"data": value.base_data, "offset": value.offset, "strides": value.strides, "events": value.events}
+        return driver.Array(value.queue or value.context, value.shape, value.dtype, **place)
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError(f"'{name}' is a masked array, whose mask would be ignored; pass its .filled() or .data")
+    try:
+        array = np.from_dlpack(value) if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") else np.asarray(value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise ArgumentError(f"'{name}' cannot be viewed as an array in host memory ({error})") from None
+    if array.dtype.newbyteorder("=") not in BY_DTYPE:
+        raise ArgumentError(f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number")
+    if isinstance(value, list | tuple | range):
+        array.flags.writeable = False  # It is a copy, so results written to it would be lost.
+    return array
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or driver.is_device_array(value)
+
+
+def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class View:
+    """How an array's elements lie in memory, counted in elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(array: Any) -> View | None:
+        """None if a kernel cannot address it as it is. An axis that is never stepped along gets C order's stride."""
+        shape, size = tuple(map(int, array.shape)), array.dtype.itemsize
+        aligned = array.flags.aligned if isinstance(array, np.ndarray) else array.offset % size == 0
+        plain = c_strides(shape)
+        if 0 in shape:
+            return View(shape, plain)
+        if not aligned or not array.dtype.isnative or any(stride % size for stride, count in zip(array.strides, shape, strict=True) if count > 1):
+            return None
+        return View(shape, tuple(int(stride) // size if count > 1 else usual for count, stride, usual in zip(shape, array.strides, plain, strict=True)))
+
+    @property
+    def contiguous(self) -> bool:
+        return self.strides == c_strides(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def lead(self) -> int:
+        """How far the first element is from the lowest one."""
+        return sum((1 - count) * stride for count, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
+
+    @property
+    def span(self) -> int:
+        """From the lowest element to the highest."""
+        return self.size and 1 + sum((count - 1) * abs(stride) for count, stride in zip(self.shape, self.strides, strict=True))
+
+
+def check_count(kernel: str, declared: Sequence[Argument], values: Sequence[Any]) -> None:
+    if len(values) != len(declared):
+        names = ", ".join(argument.name for argument in declared)
+        raise ArgumentError(f"'{kernel}' takes {len(declared)} arguments ({names}) but got {len(values)}")
+
+
+def check_tensor(argument: TensorArgument, value: Any, axes: dict[str, tuple[str, int]]) -> None:
+    """`axes` collects, for each named axis, the first argument that had it and its size there."""
+    name, info = argument.name, argument.info
+    if not is_tensor(value):
+        raise ArgumentError(f"'{name}' must be an array of {info.dtype} with shape {info.shape}, but got {value!r}")
+    if value.dtype.newbyteorder("=") != info.dtype:
+        raise ArgumentError(f"'{name}' must have dtype {info.dtype}, but has {value.dtype}")
+    if len(value.shape) != len(info.shape):
+        raise ArgumentError(f"'{name}' must have {len(info.shape)} axes, as in {info.shape}, but has shape {value.shape}")
+    for axis, (declared, size) in enumerate(zip(info.shape, value.shape, strict=True)):
+        if isinstance(declared, int) and declared != size:
+            raise ArgumentError(f"axis {axis} of '{name}' must have size {declared}, as in {info.shape}, but the shape is {value.shape}")
+        if isinstance(declared, str):
+            first, known = axes.setdefault(declared, (name, size))
+            if known != size:
+                raise ArgumentError(f"axis {axis} of '{name}' is '{declared}', which is {known} in '{first}', but it has size {size}")
+
+
+def scalar_converter(argument: ScalarArgument) -> Callable[[Any], Any]:
+    """Returns the function that checks a value and gives the Python number that the kernel sees."""
+    name, type = argument.name, argument.type
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and not value.shape:
+            value = value.item()
+        if not isinstance(value, numbers.Real):
+            raise ArgumentError(f"'{name}' must be a number ({type.dtype}), but got {value.__class__.__name__}")
+        if type.kind == "f":
+            try:
+                return float(value)
+            except OverflowError:
+                raise ArgumentError(f"'{name}' must fit in {type.dtype}, but got {value}") from None
+        if not type.lo <= value <= type.hi or value != int(value):
+            expected = "True or False" if type is BOOL else f"an integer that fits in {type.dtype}"
+            raise ArgumentError(f"'{name}' must be {expected}, but got {value!r}")
+        return int(value)
+
+    return convert
+
+
+def as_passed(type: Any, value: Any) -> Any:
+    """A host value in the form that pyopencl packs: a float16 goes as its bits."""
+    if type is F16:
+        with np.errstate(over="ignore"):
+            return int(np.float16(value).view(np.uint16))
+    return value

@@ -1,0 +1,66 @@
+"""Builds source on a device."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ckw.errors import BuildError
+from ckw.runtime import driver
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_LOG_POSITION = re.compile(r":(\d+):(\d+)[^:]*:|\bline (\d+)")
+
+
+class Function:
+    """One kernel function. OpenCL keeps its arguments as state, so it is called under `lock`."""
+
+    def __init__(self, program: cl.Program, name: str, types: Sequence[Any], device: cl.Device) -> None:
+        self.kernel = driver.cl.Kernel(program, name)
+        self.kernel.set_arg_types(types)
+        self.max_items: int = self.kernel.get_work_group_info(driver.cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        self.lock = threading.Lock()
+
+
+class Built:
+    def __init__(self, queue: cl.CommandQueue, name: str, source: str, options: Sequence[str] = ()) -> None:
+        cl, self._device = driver.cl, queue.device
+        if folder := os.environ.get("CKW_DUMP"):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            Path(folder, f"{name}-{hashlib.sha256(source.encode()).hexdigest()[:12]}.cl").write_text(source, "utf-8")
+        if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options = ["-cl-fp32-correctly-rounded-divide-sqrt", *options]
+        start = time.perf_counter()
+        try:
+            self._program = cl.Program(queue.context, source).build(list(options), [self._device])
+        except cl.Error as error:
+            raise BuildError(f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source)}") from None
+        self.seconds = time.perf_counter() - start
+        self._functions: dict[str, Function] = {}
+
+    def function(self, name: str, types: Sequence[Any]) -> Function:
+        """`types` has the dtype of each scalar parameter, and None for each memory object."""
+        if name not in self._functions:
+            self._functions.setdefault(name, Function(self._program, name, types, self._device))
+        return self._functions[name]
+
+
+def _annotate(log: str, source: str) -> str:
+    """The driver's log, with the source line under each message that names one."""
+    lines, out = source.split("\n"), []
+    for message in log.splitlines():
+        if message.strip() and not message.startswith(("clBuildProgram", "Build on", "(options:", "(source saved")):
+            out.append(f"  {message}")
+            found = _LOG_POSITION.search(message)
+            if found and 0 < (number := int(found[1] or found[3])) <= len(lines):
+                out.append(f"  {number:6} | {lines[number - 1]}")
+                out += [f"         | {'^':>{found[2]}}"] if found[2] else []
+    return "\n".join(out) or log

@@ -1,0 +1,136 @@
+"""`Context`: a device, its queue, and what has been built for it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import platformdirs
+
+from ckw.errors import ArgumentError, DeviceError
+from ckw.runtime import devices, driver
+from ckw.runtime.build import Built
+from ckw.runtime.caches import Cache
+from ckw.runtime.memory import Pool
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_MAX_PROGRAMS = 512
+
+
+@dataclass
+class Stats:
+    builds: int = 0
+    launches: int = 0
+
+
+class Context:
+    """Where kernels run. `with context:` makes it the current one in this thread.
+
+    `device` is a `pyopencl.Device`; or give an in-order `queue` to work with arrays that you already have. `paths` names
+    the families of code shapes to use, and overrides `CKW_PATHS`.
+    """
+
+    def __init__(
+        self,
+        device: cl.Device | None = None,
+        queue: cl.CommandQueue | None = None,
+        paths: str | Iterable[str] | None = None,
+        tuning: str = "off",
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        _process.check()
+        _process.used = True
+        cl = driver.cl
+        if not isinstance(device, cl.Device | None) or not isinstance(queue, cl.CommandQueue | None):
+            raise ArgumentError("device must be a pyopencl.Device and queue a pyopencl.CommandQueue, or None")
+        if queue is None:
+            device = device or devices.default_device()
+            queue = cl.CommandQueue(devices.open_device(device).context, device)
+        elif device not in (None, queue.device):
+            raise ArgumentError(f"the queue is on {queue.device.name}, not on the device given; pass just one of them")
+        elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ArgumentError("the queue runs commands out of order; pass an in-order one")
+        self.queue = queue
+        self.device = queue.device
+        self.cl_context = queue.context
+        self.target = devices.describe(self.device, paths)
+        self.tuning = tuning
+        self.cache_dir = Path(cache_dir or os.environ.get("CKW_CACHE_DIR") or platformdirs.user_cache_dir("ckw"))
+        self.pool = Pool(queue)
+        self.stats = Stats()
+        self.last_path: str | None = None
+        self.advisories: Sequence[str] = ()
+        self.is_cpu = devices.is_cpu(self.device)
+        self.shares_host_memory = self.is_cpu or bool(self.device.host_unified_memory)
+        # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
+        self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
+        self._programs: Cache[tuple[str, ...], Built] = Cache(_MAX_PROGRAMS)
+        self._building = threading.Lock()
+
+    def build(self, name: str, source: str, options: Sequence[str] = ()) -> Built:
+        key = (source, os.environ.get("PYOPENCL_BUILD_OPTIONS", ""), *options)
+        with self._building:
+            if (built := self._programs.get(key)) is None:
+                built = self._programs.put(key, Built(self.queue, name, source, options))
+                self.stats.builds += 1
+        return built
+
+    def finish(self) -> None:
+        """Waits for everything that has been launched."""
+        self.queue.finish()
+
+    def __enter__(self) -> Context:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    def __repr__(self) -> str:
+        return f"<Context on {self.device.name}, path {self.target.path}>"
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.default: Context | None = None
+        self.lock = threading.Lock()
+        self.used = self.forked = False
+
+    def check(self) -> None:
+        if self.forked:
+            raise DeviceError(
+                "this process was forked from one that had used OpenCL, and drivers do not survive that; "
+                "start it with multiprocessing.get_context('spawn')"
+            )
+
+    def after_fork(self) -> None:
+        self.forked, self.lock = self.used, threading.Lock()
+
+
+_process = _Process()
+_entered: ContextVar[tuple[Context, ...]] = ContextVar("contexts", default=())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process.after_fork)
+
+
+def existing_context() -> Context | None:
+    entered = _entered.get()
+    return entered[-1] if entered else _process.default
+
+
+def context() -> Context:
+    """The current context. The default one is made on first use, on the best device that works."""
+    _process.check()
+    if (found := existing_context()) is not None:
+        return found
+    with _process.lock:
+        if _process.default is None:
+            _process.default = Context()
+        return _process.default

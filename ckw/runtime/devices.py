@@ -1,0 +1,152 @@
+"""Finds a device that really runs kernels, and describes it as a `Target`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ckw import templates
+from ckw.cl.target import PATHS, Target
+from ckw.errors import ArgumentError, DeviceError
+from ckw.runtime import driver
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_X86_MACROS = {"avx2": ("__AVX2__",), "fma": ("__FMA__",), "f16c": ("__F16C__",)}
+_X86_MACROS_512 = ("__AVX512F__", "__AVX512BW__", "__AVX512DQ__", "__AVX512VL__")
+_FEATURES = {"clang": ("__clang__",), **_X86_MACROS, "avx512": _X86_MACROS_512}
+
+_INSTALLERS = {
+    "apt-get": "apt-get install -y pocl-opencl-icd",
+    "dnf": "dnf install -y pocl",
+    "pacman": "pacman -S --noconfirm pocl",
+    "zypper": "zypper install -y pocl",
+    "brew": "brew install pocl",
+}
+
+
+def install_command() -> str:
+    """The command that installs this system's CPU driver."""
+    found = next((command for manager, command in _INSTALLERS.items() if shutil.which(manager)), None)
+    return found or "conda install -c conda-forge pocl"
+
+
+def is_cpu(device: cl.Device) -> bool:
+    # Oclgrind claims to be every type at once.
+    return bool(device.type & driver.cl.device_type.CPU and not device.type & driver.cl.device_type.GPU)
+
+
+def is_pocl(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language"
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A device that has run a kernel."""
+
+    context: cl.Context
+    features: frozenset[str]
+
+
+@functools.cache
+def open_device(device: cl.Device) -> Opened:
+    """All of a device's `ckw.Context`s share the OpenCL context, so that arrays pass between them."""
+    cl = driver.cl
+    if is_pocl(device) and is_cpu(device) and sys.platform == "linux" and not os.path.exists("/usr/bin/ld") and not shutil.which("ld"):
+        raise DeviceError(f"{device.name} needs the system's linker, `ld`, which is missing")  # PoCL would abort.
+    macros = [macro for group in _FEATURES.values() for macro in group]
+    found = np.zeros(len(macros) + 1, np.int32)
+    try:
+        context = cl.Context([device])
+        queue = cl.CommandQueue(context)
+        buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=found)
+        program = cl.Program(context, templates.render("probe.cl.j2", macros=macros)).build()
+        cl.Kernel(program, "ckw_probe")(queue, (1,), (1,), buffer)
+        cl.enqueue_copy(queue, found, buffer)
+    except cl.Error as error:
+        cause = next(iter(re.findall(r"error: .*", str(error))), str(error))
+        raise DeviceError(f"{device.name} cannot run a kernel: {cause}") from None
+    if not found[0]:
+        raise DeviceError(f"{device.name} ran a kernel without effect")
+    defined = {macro for macro, flag in zip(macros, found[1:], strict=True) if flag}
+    return Opened(context, frozenset(name for name, group in _FEATURES.items() if defined.issuperset(group)))
+
+
+def all_devices() -> list[cl.Device]:
+    """Best first: GPUs, discrete before integrated, then the CPU under its newest driver, then simulators."""
+    cl = driver.cl
+    devices = []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:  # A driver whose hardware is absent.
+            continue
+
+    def rank(device: cl.Device) -> tuple[object, ...]:
+        gpu, cpu = (bool(device.type & kind) for kind in (cl.device_type.GPU, cl.device_type.CPU))
+        version = [int(part) for part in re.findall(r"\d+", device.driver_version)[:2]]
+        return gpu != cpu, gpu, not device.host_unified_memory, device.max_compute_units, version
+
+    return sorted(devices, key=rank, reverse=True)
+
+
+def default_device() -> cl.Device:
+    if wish := os.environ.get("PYOPENCL_CTX"):
+        try:
+            return driver.cl.choose_devices(interactive=False)[0]
+        except (driver.cl.Error, RuntimeError, IndexError) as error:
+            names = ", ".join(device.name for device in all_devices()) or "none"
+            raise DeviceError(f"PYOPENCL_CTX={wish} names no device ({error}); the devices are: {names}") from None
+    failures = []
+    for device in all_devices():
+        try:
+            open_device(device)
+        except DeviceError as error:
+            failures.append(f"\n  {error}")
+        else:
+            return device
+    raise DeviceError(
+        f"no OpenCL device can run a kernel.{''.join(failures)}\n"
+        f"Install your GPU's OpenCL driver, or one for the CPU with: {install_command()}"
+    )
+
+
+def _paths(device: cl.Device, wanted: str | Iterable[str] | None) -> tuple[str, ...]:
+    wanted = wanted or os.environ.get("CKW_PATHS") or ("cpu" if is_cpu(device) else "gpu")
+    names = [name.strip() for name in (wanted.split(",") if isinstance(wanted, str) else wanted) if name.strip()]
+    if unknown := [name for name in names if name not in PATHS]:
+        raise ArgumentError(f"{unknown[0]!r} is not a path; the paths are {', '.join(PATHS)}")
+    return tuple(dict.fromkeys([*names, "portable"]))
+
+
+def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
+    chosen = _paths(device, paths)
+    on_cpu_path = Target(chosen).path == "cpu"
+    features = open_device(device).features if on_cpu_path and is_cpu(device) else frozenset()
+    x86 = features - {"clang"} if "clang" in features else frozenset()
+    native_bytes = 64 if "avx512" in x86 else 32 if "avx2" in x86 else max(16, 4 * device.native_vector_width_float)
+    return Target(
+        paths=chosen,
+        compute_units=device.max_compute_units,
+        max_items=device.max_work_group_size,
+        local_bytes=device.local_mem_size,
+        vector_bytes=native_bytes if on_cpu_path else 16,
+        float64="cl_khr_fp64" in device.extensions,
+        int64_atomics="cl_khr_int64_base_atomics" in device.extensions,
+        images=bool(device.image_support),
+        clang_vectors="clang" in features,
+        x86=x86,
+    )

@@ -1,0 +1,83 @@
+"""Which dimensions and strides of a call fold into its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError
+from ckw.ir.arguments import TensorInfo
+from ckw.ir.types import BY_DTYPE
+from ckw.runtime.arguments import View, is_tensor
+
+# A tensor's description, the type of a scalar, or None for an argument that is None.
+Declaration = TensorInfo | type | None
+# (argument position, axis)
+Axes = frozenset[tuple[int, int]]
+
+FOLDED_SHAPES = 8
+# A sparse view of host memory is packed before it is sent to a device, not sent with its gaps.
+_MAX_GAPS = 2
+
+
+def declare(value: Any, name: str, shares_host_memory: bool = True) -> Declaration:
+    """Everything about a value that may fold, which an offset never does."""
+    if value is None or isinstance(value, TensorInfo | type):
+        return value
+    if not is_tensor(value):
+        return type(value)
+    if value.dtype.newbyteorder("=") not in BY_DTYPE:
+        raise ArgumentError(f"'{name}' has dtype {value.dtype}; expected bool, an integer, float16, float32 or float64")
+    view, on_host = View.of(value), isinstance(value, np.ndarray)
+    if view is None or (on_host and not shares_host_memory and view.span > _MAX_GAPS * view.size):
+        return TensorInfo(value.dtype, value.shape)
+    strides = None if view.contiguous else view.strides
+    return TensorInfo(value.dtype, view.shape, strides=strides, dynamic_offset=not on_host or view.lead > 0)
+
+
+def all_axes(declarations: Sequence[Declaration]) -> Axes:
+    infos = [(position, info) for position, info in enumerate(declarations) if isinstance(info, TensorInfo)]
+    return frozenset((position, axis) for position, info in infos for axis in range(len(info.shape)))
+
+
+def loosen(declarations: Sequence[Declaration], dynamic: Axes, strided: frozenset[int]) -> tuple[Declaration, ...]:
+    """Makes some axes dynamic, and the strides of some arguments, except those that say which axis is contiguous."""
+
+    def loosened(position: int, info: TensorInfo) -> TensorInfo:
+        shape = [None if (position, axis) in dynamic else size for axis, size in enumerate(info.shape)]
+        strides = info.strides
+        if strides is not None and position in strided:
+            strides = tuple(stride if stride in (-1, 0, 1) else None for stride in strides)
+        return TensorInfo(info.dtype, shape, strides=strides, dynamic_offset=info.dynamic_offset)
+
+    return tuple(loosened(at, each) if isinstance(each, TensorInfo) else each for at, each in enumerate(declarations))
+
+
+def family(declarations: Sequence[Declaration]) -> tuple[object, ...]:
+    return tuple((each.dtype, len(each.shape)) if isinstance(each, TensorInfo) else each for each in declarations)
+
+
+class History:
+    """The shapes that one family of calls, with the same dtypes, ranks and constants, has had."""
+
+    def __init__(self) -> None:
+        self.needed_static: Axes = frozenset()  # The kernel uses these as Python ints.
+        self._folded: list[tuple[Declaration, ...]] = []
+        self._varied: set[tuple[int, int]] = set()
+        self._strided: set[int] = set()
+
+    def observe(self, declarations: tuple[Declaration, ...]) -> tuple[Axes, frozenset[int]]:
+        """What to leave dynamic for this call."""
+        if not self._folded:
+            self._folded.append(declarations)
+        for position, (first, now) in enumerate(zip(self._folded[0], declarations, strict=True)):
+            if isinstance(first, TensorInfo) and isinstance(now, TensorInfo):
+                self._varied |= {(position, axis) for axis, size in enumerate(now.shape) if size != first.shape[axis]}
+                self._strided |= {position} if now.strides != first.strides else set()
+        if declarations not in self._folded and len(self._folded) < FOLDED_SHAPES:
+            self._folded.append(declarations)
+        if declarations in self._folded:
+            return frozenset(), frozenset()
+        return frozenset(self._varied), frozenset(self._strided)

@@ -1,0 +1,65 @@
+"""Notices when a global or closure cell that a kernel or its helpers name has been rebound."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Iterable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+_UNBOUND = object()
+
+
+@functools.lru_cache(maxsize=1024)
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The globals that a function reads, in its nested functions too."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    nested = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in global_names(constant)]
+    return tuple(dict.fromkeys(names + nested))
+
+
+def contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNBOUND
+
+
+def reachable_functions(roots: Iterable[Any]) -> Iterator[FunctionType]:
+    """The Python functions among `roots`, and those that they name in turn. ckw's own never change, and are left out."""
+    seen: set[int] = set()
+    stack = list(roots)[::-1]
+    while stack:
+        value = stack.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, FunctionType):
+            if str(value.__globals__.get("__name__")).partition(".")[0] != "ckw":
+                yield value
+                stack += [value.__globals__.get(name) for name in global_names(value.__code__)]
+            stack += [*map(contents, value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+        elif isinstance(value, functools.partial):
+            stack += [value.func, value.args, value.keywords]
+        elif isinstance(value, MethodType):
+            stack.append(value.__func__)
+        elif isinstance(value, tuple | list | dict) and len(value) <= 64:
+            stack += value.values() if isinstance(value, dict) else value
+
+
+class Watch:
+    def __init__(self, roots: Iterable[Any]) -> None:
+        functions = list(reachable_functions(roots))
+        names = {(id(each.__globals__), name): each.__globals__ for each in functions for name in global_names(each.__code__)}
+        self._globals = [(space, name, space.get(name, _UNBOUND)) for (_, name), space in names.items()]
+        self._cells = [(cell, contents(cell)) for each in functions for cell in each.__closure__ or ()]
+
+    def changed(self) -> bool:
+        for space, name, value in self._globals:
+            if space.get(name, _UNBOUND) is not value:
+                return True
+        for cell, value in self._cells:  # noqa: SIM110  A generator would double the cost of this, on every call.
+            if contents(cell) is not value:
+                return True
+        return False

@@ -1,0 +1,222 @@
+"""The functions behind a tile's operators, and selection."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.node import FALSE, TRUE, const
+from ckw.ir.ops import Op
+from ckw.ir.types import BOOL, F16, F32, I64, INDEX, U64, UNSIGNED
+from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, elementwise
+from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote
+
+_MAX_UNROLLED_POWER = 8
+
+_fabs, _fmod, _floor = builtin("fabs", np.fabs), builtin("fmod", np.fmod), builtin("floor", np.floor)
+_copysign, _sqrt, _pow = builtin("copysign", np.copysign), builtin("sqrt", np.sqrt), builtin("pow", np.power)
+
+
+def static_value(tile: Tile) -> Any:
+    """The Python value of a constant scalar, else None."""
+    return tile.row(0).arg if not tile.shape and tile.row(0).op is Op.CONST else None
+
+
+def where(condition: TileLike, a: TileLike, b: TileLike) -> Tile:
+    """`numpy.where`. Both sides are computed, so guard a load with its own `where=`."""
+    test, *values = as_tile(condition), as_tile(a), as_tile(b)
+    if not test.weak and all(value.weak for value in values) and any(value.type.kind == "f" for value in values):
+        values = [cast(value, F32) for value in values]
+    return like_operands(elementwise(build.select, cast(test, BOOL), *promote(np.maximum, values)), (test, *values))
+
+
+def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
+    """Integers compare by value whatever their types, as in NumPy, which takes more than a common dtype."""
+    compare = primitive(op)
+
+    def function(first: TileLike, second: TileLike) -> Tile:
+        operands = (as_tile(second), as_tile(first)) if swapped else (as_tile(first), as_tile(second))
+        return like_operands(exact(*operands), operands)
+
+    def exact(a: Tile, b: Tile) -> Tile:
+        if "f" in (a.type.kind, b.type.kind):
+            return compare(*(cast(x, F32) if x.type is F16 else x for x in promote(np.less, (a, b))))
+        for this, other in ((a, b), (b, a)):
+            value = static_value(this) if this.weak else None
+            if value is not None and not other.type.lo <= value <= other.type.hi:
+                outcome = ufunc(*((value > 0, 0.5) if (this is a) != swapped else (0.5, value > 0)))
+                return elementwise(lambda _: TRUE if outcome else FALSE, other)
+            if value is not None and other.type is not BOOL:
+                return compare(cast(a, other.type), cast(b, other.type))
+        if U64 in (a.type, b.type) and "i" in (a.type.kind, b.type.kind):
+            signed = a if b.type is U64 else b
+            if_negative = op is Op.NE or (op is not Op.EQ and signed is a)
+            return where(signed < 0, if_negative, compare(a.astype(np.uint64), b.astype(np.uint64)))
+        if INDEX in (a.type, b.type):
+            return compare(cast(a, INDEX), cast(b, INDEX))
+        return compare(*(x.astype(np.uint8) if x.type is BOOL else x for x in promote(np.less, (a, b))))
+
+    function.__name__ = function.__qualname__ = ufunc.__name__
+    function.__doc__ = f"`numpy.{ufunc.__name__}` on tiles."
+    UFUNCS[ufunc] = function
+    return function
+
+
+def _float_divmod(a: Tile, b: Tile) -> tuple[Tile, Tile]:
+    rest = _fmod(a, b)
+    crosses = (rest != 0) & ((b < 0) != (rest < 0))
+    quotient = (a - rest) / b - crosses
+    whole = _floor(quotient)
+    whole = where(quotient == 0, _copysign(quotient, a / b), whole + (quotient - whole > 0.5))
+    return where(b == 0, a / b, whole), where(crosses, rest + b, where(rest == 0, _copysign(rest, b), rest))
+
+
+def _divmod(a: Tile, b: Tile) -> tuple[Tile, Tile]:
+    return _float_divmod(a, b) if a.type.kind == "f" else (primitive(Op.FLOORDIV)(a, b), primitive(Op.MOD)(a, b))
+
+
+def _truncated_remainder(a: Tile, b: Tile) -> Tile:
+    if a.type.kind == "f":
+        return _fmod(a, b)
+    rest = a % b
+    return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    return np.power(base, exponent) if exponent >= 0 else np.power(base, exponent % 2) * (abs(int(base)) == 1)
+
+
+def _power(base: Tile, exponent: Tile) -> Tile:
+    value = static_value(exponent)
+    if value is not None and value < 0 and base.type.kind != "f":
+        raise TraceError("an integer to a negative power is not defined; convert the base with .astype(np.float32)")
+    if value == 0:
+        return elementwise(lambda _: const(base.type, 1), base)
+    if value in range(1, _MAX_UNROLLED_POWER + 1):
+        half = _power(base, cast(as_tile(int(value) // 2), base.type))
+        return base if value == 1 else half * half * base if value % 2 else half * half
+    if base.type.kind != "f":
+        return builtin("power_int", _integer_power)(base, exponent)
+    return _sqrt(base) if value == 0.5 else 1 / base if value == -1 else _pow(base, exponent)
+
+
+def _shift(op: Op) -> TileFunction:
+    def implementation(value: Tile, count: Tile) -> Tile:
+        bits, amount = 8 * value.type.size, static_value(count)
+        if value.type is INDEX:
+            if amount is not None and 0 <= amount < 32:
+                return value * 2**amount if op is Op.SHL else value // 2**amount
+            return cast(implementation(cast(value, I64), cast(count, I64)), INDEX)
+        within = count.astype(UNSIGNED[value.type.size].dtype) < bits
+        if op is Op.SHR and value.type.kind == "i":
+            return primitive(op)(value, where(within, count, bits - 1))
+        return where(within, primitive(op)(value, count), 0)
+
+    return implementation
+
+
+def _absolute(x: Tile) -> Tile:
+    return _fabs(x) if x.type.kind == "f" else maximum(x, -x) if x.type.kind == "i" else x
+
+
+def _logical(ufunc: np.ufunc, combine: Callable[..., Tile]) -> TileFunction:
+    def function(*values: TileLike) -> Tile:
+        tiles = [as_tile(value) for value in values]
+        return like_operands(combine(*(cast(tile, BOOL) for tile in tiles)), tiles)
+
+    function.__name__ = function.__qualname__ = ufunc.__name__
+    function.__doc__ = f"`numpy.{ufunc.__name__}` on tiles."
+    UFUNCS[ufunc] = function
+    return function
+
+
+add = define(np.add, primitive(Op.ADD, on_bools=Op.OR))
+subtract = define(np.subtract, primitive(Op.SUB))
+multiply = define(np.multiply, primitive(Op.MUL, on_bools=Op.AND))
+divide = true_divide = define(np.divide, primitive(Op.DIV))
+divmod = define(np.divmod, _divmod)
+floor_divide = define(np.floor_divide, lambda a, b: _float_divmod(a, b)[0] if a.type.kind == "f" else primitive(Op.FLOORDIV)(a, b))
+remainder = mod = define(np.remainder, lambda a, b: _float_divmod(a, b)[1] if a.type.kind == "f" else primitive(Op.MOD)(a, b))
+fmod = define(np.fmod, _truncated_remainder)
+power = pow = define(np.power, _power)
+float_power = define(np.float_power, _power)
+negative = define(np.negative, primitive(Op.NEG))
+positive = define(np.positive, lambda x: x)
+absolute = abs = define(np.absolute, _absolute)
+maximum = define(np.maximum, primitive(Op.MAX, on_bools=Op.OR))
+minimum = define(np.minimum, primitive(Op.MIN, on_bools=Op.AND))
+
+bitwise_and = define(np.bitwise_and, primitive(Op.AND))
+bitwise_or = define(np.bitwise_or, primitive(Op.OR))
+bitwise_xor = define(np.bitwise_xor, primitive(Op.XOR))
+invert = bitwise_not = bitwise_invert = define(np.invert, primitive(Op.NOT))
+left_shift = bitwise_left_shift = define(np.left_shift, _shift(Op.SHL))
+right_shift = bitwise_right_shift = define(np.right_shift, _shift(Op.SHR))
+logical_and = _logical(np.logical_and, operator.and_)
+logical_or = _logical(np.logical_or, operator.or_)
+logical_xor = _logical(np.logical_xor, operator.xor)
+logical_not = _logical(np.logical_not, operator.invert)
+
+less = _comparison(np.less, Op.LT)
+less_equal = _comparison(np.less_equal, Op.LE)
+greater = _comparison(np.greater, Op.LT, swapped=True)
+greater_equal = _comparison(np.greater_equal, Op.LE, swapped=True)
+equal = _comparison(np.equal, Op.EQ)
+not_equal = _comparison(np.not_equal, Op.NE)
+
+
+def clip(x: TileLike, min: TileLike = None, max: TileLike = None) -> Tile:
+    """`numpy.clip`. A bound may be None, and NaN passes through."""
+    tile = as_tile(x)
+    if min is not None and not (type(min) is int and min <= tile.type.lo and tile.type.is_integer):
+        tile = maximum(tile, min)
+    if max is not None and not (type(max) is int and max >= tile.type.hi and tile.type.is_integer):
+        tile = minimum(tile, max)
+    return tile
+
+
+def fma(a: TileLike, b: TileLike, c: TileLike) -> Tile:
+    """`a * b + c`, with one rounding if they are floats."""
+    tiles = [as_tile(value) for value in (a, b, c)]
+    plain: Tile = tiles[0] * tiles[1] + tiles[2]
+    if plain.type.kind != "f":
+        return plain
+    working = [cast(cast(tile, plain.type), F32 if plain.type is F16 else plain.type) for tile in tiles]
+    return like_operands(cast(builtin("fma", _fused)(*working), plain.type), tiles)
+
+
+def _fused(a: Any, b: Any, c: Any) -> Any:
+    if not math.isfinite(plain := a * b + c):
+        return plain
+    exact = Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))
+    return float(exact) if exact else plain
+
+
+def cdiv(a: TileLike, b: TileLike) -> Any:
+    """`a / b` rounded up. Python ints give a Python int.
+
+    >>> cdiv(10, 4)
+    3
+    """
+    if not isinstance(a, Tile) and not isinstance(b, Tile):
+        return -(-a // b)
+    a, b = as_tile(a), as_tile(b)
+    if a.type is INDEX and b.type is INDEX and all(row.lo >= 0 for row in b.rows):
+        return (a + (b - 1)) // b
+    return a // b + (a % b != 0)
+
+
+def round_up(value: TileLike, multiple: TileLike) -> Any:
+    """The least multiple of `multiple` that is not below `value`.
+
+    >>> round_up(10, 4)
+    12
+    """
+    return cdiv(value, multiple) * multiple

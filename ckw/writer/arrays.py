@@ -1,0 +1,137 @@
+"""Functions that make, join and multiply tiles."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.arguments import element_type
+from ckw.ir.node import Node
+from ckw.ir.types import F16, F32, F64, INDEX, Type
+from ckw.writer import promotion, rows
+from ckw.writer.tile import UFUNCS, Shape, Tile, TileLike, as_tile, check_shape, rows_as
+from ckw.writer.ufunc import cast
+
+
+def own_type(tile: Tile) -> Type:
+    """The type that a value takes when nothing else decides: float32 for a Python float."""
+    return F32 if tile.weak and tile.type is F64 else tile.type
+
+
+def full(shape: Shape | int, value: TileLike, dtype: DTypeLike | None = None) -> Tile:
+    """A tile of `value`, broadcast to `shape`. A Python float gives float32."""
+    tile, shape = as_tile(value), check_shape(shape)
+    return Tile(rows_as(tile, own_type(tile) if dtype is None else element_type(dtype), shape), shape)
+
+
+def zeros(shape: Shape | int, dtype: DTypeLike = np.float32) -> Tile:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Shape | int, dtype: DTypeLike = np.float32) -> Tile:
+    """A tile of ones."""
+    return full(shape, 1, dtype)
+
+
+def full_like(tile: TileLike, value: TileLike, dtype: DTypeLike | None = None) -> Tile:
+    """A tile of `value` with the shape and dtype of another."""
+    model = as_tile(tile)
+    return full(model.shape, value, own_type(model).dtype if dtype is None else dtype)
+
+
+def zeros_like(tile: TileLike, dtype: DTypeLike | None = None) -> Tile:
+    """Zeros with the shape and dtype of a tile."""
+    return full_like(tile, 0, dtype)
+
+
+def ones_like(tile: TileLike, dtype: DTypeLike | None = None) -> Tile:
+    """Ones with the shape and dtype of a tile."""
+    return full_like(tile, 1, dtype)
+
+
+def broadcast_to(tile: TileLike, shape: Shape | int) -> Tile:
+    """`numpy.broadcast_to`."""
+    return full(shape, tile)
+
+
+def array(values: TileLike, dtype: DTypeLike | None = None) -> Tile:
+    """A tile from nested lists of numbers or tiles, or from a small NumPy array."""
+    if isinstance(values, list | tuple):
+        return stack([array(value, dtype) if dtype or isinstance(value, list | tuple) else value for value in values])
+    return full(as_tile(values).shape, values, dtype)
+
+
+def arange(start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike | None = None) -> Tile:
+    """The indices of a Python `range`. For a traced start, write `start + ckw.arange(n)`."""
+    try:
+        values = range(start) if stop is None else range(start, stop, step)
+    except (TypeError, ValueError) as error:
+        raise TraceError(f"arange takes Python ints and a step that is not 0 ({error}); scale its result for floats") from None
+    shape = check_shape(len(values))
+    tile = Tile([build.constants(INDEX, values)], shape)
+    return tile if dtype is None else tile.astype(dtype)
+
+
+def _common_type(ufunc: np.ufunc, tiles: list[Tile]) -> Type:
+    def meet(a: promotion.Kind, b: promotion.Kind) -> promotion.Kind:
+        return promotion.resolve(ufunc, (a, b))[0], a[1] and b[1]
+
+    type, weak = functools.reduce(meet, [(tile.type, tile.weak) for tile in tiles])
+    return F32 if weak and type is F64 else type
+
+
+def _join(join: Callable[..., Any], values: Iterable[TileLike], axis: int) -> Tile:
+    tiles = [as_tile(value) for value in values]
+    starts = list(itertools.accumulate((tile.size for tile in tiles), initial=0))
+    try:
+        positions = join([tile.positions() + start for tile, start in zip(tiles, starts, strict=False)], axis)
+    except ValueError as error:
+        shapes = ", ".join(str(tile.shape) for tile in tiles)
+        raise TraceError(f"cannot {join.__name__} tiles of shapes [{shapes}] on axis {axis} ({error}); reshape them to agree") from None
+    shape, type = check_shape(positions.shape), _common_type(np.maximum, tiles)
+    lanes = [(row, lane) for tile in tiles for row in rows_as(tile, type, tile.shape) for lane in range(tile.width)]
+    return Tile([build.gather([lanes[at] for at in line]) for line in positions.reshape(-1, shape[-1]).tolist()], shape)
+
+
+def stack(tiles: Iterable[TileLike], axis: int = 0) -> Tile:
+    """`numpy.stack`: scalars into a row, or rows into a matrix."""
+    return _join(np.stack, tiles, axis)
+
+
+def concatenate(tiles: Iterable[TileLike], axis: int = 0) -> Tile:
+    """`numpy.concatenate`."""
+    return _join(np.concatenate, tiles, axis)
+
+
+def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
+    """`a @ b`, or `acc + a @ b` computed in `acc`'s dtype. Use `.T` for a transposed operand."""
+    left, right = as_tile(a), as_tile(b)
+    if not left.shape or not right.shape or left.width != right.shape[0]:
+        raise TraceError(f"cannot multiply tiles of shapes {left.shape} and {right.shape}; make them (h, k) and (k, w), using .T if need be")
+    shape = left.shape[:-1] + right.shape[1:]
+    type = _common_type(np.multiply, [left, right]) if acc is None else own_type(as_tile(acc))
+    working = F32 if type is F16 else type
+    left, right = cast(left, working), cast(right, working)
+    start = None if acc is None else Tile(rows_as(as_tile(acc), working, shape), shape)
+    if right.ndim == 1:
+        product = (left * right).reduce("sum", -1, working.dtype, False)
+        return cast(product if start is None else start + product, type)
+    result, factors = [], right.rows
+    for number, row in enumerate(left.rows):
+        total: Node | None = None if start is None else start.row(number)
+        for lane, factor in enumerate(factors):
+            total = rows.multiply_add(build.take(row, [lane]), factor, total)
+        assert total is not None
+        result.append(total)
+    return cast(Tile(result, shape), type)
+
+
+UFUNCS[np.matmul] = matmul

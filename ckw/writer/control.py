@@ -1,0 +1,153 @@
+"""The writer's statements: variables, loops, conditionals and the rest of a kernel's body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.arguments import element_type
+from ckw.ir.node import ONE, VARYING, ZERO, Node, symbol
+from ckw.ir.ops import Op
+from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Read, Statement
+from ckw.ir.types import BOOL, F16, F32, INDEX
+from ckw.writer.arrays import own_type
+from ckw.writer.raw import raw_statement
+from ckw.writer.recorder import MAX_NESTING, Frame, Recorder
+from ckw.writer.tile import Tile, TileLike, as_index, as_tile, scalar_node
+from ckw.writer.ufunc import cast
+from ckw.writer.variable import Var
+
+
+def _condition(value: TileLike) -> Node:
+    return build.cast(scalar_node(as_tile(value), "a condition"), BOOL)
+
+
+class Statements:
+    def __init__(self) -> None:
+        self._recorder = Recorder()
+        # For each conditional that an elif_ or else_ may still continue, its branches: (preamble, condition, body).
+        self._chains: dict[Statement, list[tuple[Block, Node, Block]]] = {}
+
+    def var(self, tile: TileLike, dtype: DTypeLike | None = None) -> Var:
+        """A variable that starts as `tile`. Change it with `v += t`, `v[r] = t` or `v.set(t)`."""
+        start = as_tile(tile)
+        return Var(self._recorder, start, own_type(start) if dtype is None else element_type(dtype))
+
+    def let(self, name: str, tile: TileLike) -> Tile:
+        """The same value, declared under this name in the source."""
+        value = as_tile(tile)
+        rows = value.rows
+        names = [name] if len(rows) == 1 else [f"{name}{number}" for number in range(len(rows))]
+        named = [build.make(Op.NAMED, row.type, (row,), each) for row, each in zip(rows, names, strict=True)]
+        return Tile(named, value.shape, value.weak)
+
+    @contextmanager
+    def loop(self, start: TileLike, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None) -> Iterator[Tile]:
+        """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all."""
+        start, stop = (0, start) if stop is None else (start, stop)
+        first, end, stride = (scalar_node(as_index(each, "a loop's bound"), "a loop's bound") for each in (start, stop, step))
+        if stride is ZERO:
+            raise TraceError("a loop's step is 0; use a positive or negative step")
+        if not isinstance(unroll, int | None) or (unroll or 0) < 0:
+            raise TraceError(f"unroll={unroll!r} is not a factor; give a positive int, or True")
+        if stride.lo >= 0:
+            bounds = first, build.select(build.less(ZERO, stride), end, first), stride
+        else:  # Only counting up is analysed, so this counts the iterations.
+            bounds = ZERO, build.make(Op.NEG, INDEX, (build.floordiv(build.sub(first, end), stride),)), ONE
+        varying = (first.flags | end.flags | stride.flags) & VARYING
+        counter = symbol(INDEX, "k", within=(bounds[0].lo, max(bounds[0].lo, bounds[1].hi - 1)), flags=varying)
+        if unroll is True:
+            trips = build.ceildiv(build.sub(bounds[1], bounds[0]), bounds[2])
+            unroll = max(trips.arg, 1) if trips.op is Op.CONST else None
+        with self._recorder.block(Frame("loop", bool(varying))) as body:
+            yield Tile([counter if stride.lo >= 0 else build.add(first, build.mul(counter, stride))], ())
+        self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None))
+
+    @contextmanager
+    def while_(self, condition: Callable[[], TileLike]) -> Iterator[None]:
+        """Repeats while the condition holds. It is a function, because it is evaluated inside the loop."""
+        if not callable(condition):
+            raise TraceError("w.while_ has to evaluate its condition again each time; write w.while_(lambda: ...)")
+        frame = Frame("while_")
+        with self._recorder.block(frame) as body:
+            test = _condition(condition())
+            frame.varying = bool(test.flags & VARYING)
+            self._recorder.emit(If(build.invert(test), (Jump("break"),)))
+            yield
+        self._recorder.emit(Forever(tuple(body)))
+
+    def if_(self, condition: TileLike) -> Any:
+        """A block that runs if the scalar condition holds."""
+        return self._branch("if_", _condition(condition))
+
+    def elif_(self, condition: TileLike) -> Any:
+        """Continues the `if_` or `elif_` just before it."""
+        return self._branch("elif_", _condition(condition))
+
+    def else_(self) -> Any:
+        """Ends the `if_` or `elif_` just before it."""
+        return self._branch("else_", None)
+
+    @contextmanager
+    def _branch(self, kind: str, test: Node | None) -> Iterator[None]:
+        statements = self._recorder.frames[-1].statements
+        chain: list[tuple[Block, Node, Block]] = []
+        preamble: list[Statement] = []  # What an elif_ loaded for its condition.
+        if kind != "if_":
+            while statements and isinstance(statements[-1], Load | Read | Comment):
+                preamble.insert(0, statements.pop())
+            if not statements or statements[-1] not in self._chains:
+                raise TraceError(f"w.{kind} has no conditional to continue; put it right after a w.if_ or w.elif_ block")
+            chain = self._chains.pop(statements.pop())
+        if len(chain) >= MAX_NESTING:
+            raise TraceError(f"a conditional has more than {MAX_NESTING} branches; look the values up in a tensor")
+        tests = [each for _, each, _ in chain] + ([test] if test else [])
+        with self._recorder.block(Frame(kind, any(each.flags & VARYING for each in tests))) as body:
+            yield
+        rest: Block = (*preamble, *body)
+        if test is not None:
+            chain, rest = [*chain, (tuple(preamble), test, tuple(body))], ()
+        for before, each, then in chain[::-1]:
+            rest = (*before, If(each, then, rest))
+        self._recorder.emit(*rest)
+        if test is not None:
+            self._chains[rest[-1]] = chain
+
+    def break_(self) -> None:
+        """Leaves the innermost `loop` or `while_`."""
+        if not self._recorder.in_loop:
+            raise TraceError("w.break_() is outside any w.loop or w.while_; use w.return_() to end the work-item")
+        self._recorder.emit(Jump("break"))
+
+    def return_(self) -> None:
+        """Ends this work-item's part in the stage."""
+        self._recorder.emit(Jump("return"))
+
+    def comment(self, text: str) -> None:
+        """A comment in the source."""
+        self._recorder.emit(Comment(str(text)))
+
+    def print(self, text: str, *tiles: TileLike) -> None:
+        """Prints a line from the device: the text as it is, then the tiles."""
+        parts: list[str | Node] = [str(text)]
+        for tile in map(as_tile, tiles):
+            tile = cast(tile, F32 if tile.type is F16 else own_type(tile))
+            parts.append(" " + "[" * tile.ndim)
+            for number, row in enumerate(tile.rows):
+                for lane in range(tile.width):
+                    parts += [", " if lane else "], [" if number else "", build.take(row, [lane])]
+            parts.append("]" * tile.ndim)
+        self._recorder.emit(Print(tuple(parts)))
+
+    def raw(self, template: str, /, **values: Any) -> None:
+        """Your own OpenCL C, as a Jinja template. Nothing in it is checked, bounds included.
+
+        A tile renders as its value and a variable as its name, so it can be assigned. A tensor renders as a pointer to its
+        first element, and counts as read and written; `{{ x | read_only }}` counts as read.
+        """
+        self._recorder.emit(raw_statement(self._recorder, template, values))

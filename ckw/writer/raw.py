@@ -1,0 +1,49 @@
+"""`w.raw`: the author's own OpenCL C, as a Jinja template over tiles and tensors."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from ckw import templates
+from ckw.cl.split import chunks
+from ckw.errors import TraceError
+from ckw.ir.statements import Pointer, Raw, Value, Variable
+from ckw.writer.recorder import Recorder
+from ckw.writer.tensor import Tensor
+from ckw.writer.tile import Tile
+from ckw.writer.variable import Var
+
+_MARK = "\0"
+
+
+def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) -> Raw:
+    operands: list[Value | Variable | Pointer] = []
+
+    def pointer(tensor: Tensor, writable: bool = False) -> Pointer:
+        recorder.footprints.record(tensor.buffer, None, writable)
+        return Pointer(tensor.buffer, tensor.layout.offset, writable)
+
+    def mark(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            value = pointer(value, writable=True)
+        elif isinstance(value, Tile):
+            if value.size != value.width or len(chunks(value.width)) > 1:
+                raise TraceError(f"C has no type for a tile of shape {value.shape}; pass rows of 1, 2, 4, 8 or 16 elements")
+            node = value.row(0)
+            value = value.storage[0] if isinstance(value, Var) else Value(node, value.width)
+        elif not isinstance(value, Pointer):
+            return value
+        operands.append(value)
+        return f"{_MARK}{len(operands) - 1}{_MARK}"
+
+    environment = templates.environment.overlay(finalize=jinja2.pass_context(lambda _, value: mark(value)))
+    environment.filters = {**environment.filters, "read_only": pointer}
+    try:
+        text = environment.from_string(textwrap.dedent(template.replace(_MARK, "")).strip()).render(values)
+    except jinja2.TemplateError as error:
+        raise TraceError(f"the raw template is wrong ({error}); pass each value it names as a keyword argument") from None
+    return Raw(tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))))

@@ -1,0 +1,76 @@
+"""Collects the statements of a kernel as its Python code runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ckw.errors import Location, TraceError, author_frame
+from ckw.ir.node import Node
+from ckw.ir.program import Axis
+from ckw.ir.statements import Statement
+from ckw.writer import scope
+from ckw.writer.aliasing import Footprints
+from ckw.writer.tile import Tile
+
+# Compilers stop at 256 levels of brackets, and splitting edges adds some.
+MAX_NESTING = 64
+_MAX_LOCALS_SEARCHED = 512
+
+
+@dataclass
+class Frame:
+    """An open block. `varying` is true if it is plain already that only some work-items enter it."""
+
+    kind: str
+    varying: bool = False
+    statements: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class StageDraft:
+    name: str
+    frame: Frame = field(default_factory=lambda: Frame("stage"))
+    axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)
+    ids: dict[str, tuple[Node, ...]] = field(default_factory=dict)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.loose = StageDraft("")  # What is written outside any w.stage.
+        self.stage = self.loose
+        self.stages: list[StageDraft] = []
+        self.frames = [self.loose.frame]
+        self.footprints = Footprints()
+
+    def emit(self, *statements: Statement) -> None:
+        self.learn_names()
+        self.frames[-1].statements += statements
+
+    def learn_names(self) -> None:
+        """Gives values the names that the author's Python variables have for them."""
+        variables = author_frame().f_locals
+        if len(variables) <= _MAX_LOCALS_SEARCHED:
+            for name, value in list(variables.items()):
+                if issubclass(type(value), Tile) and not value.named and name.strip("_"):
+                    value.suggest_name(name)
+
+    @property
+    def in_loop(self) -> bool:
+        return any(frame.kind in ("loop", "while_") for frame in self.frames)
+
+    @contextmanager
+    def block(self, frame: Frame) -> Iterator[list[Statement]]:
+        if len(self.frames) > MAX_NESTING:
+            raise TraceError(f"blocks are nested more than {MAX_NESTING} deep; combine conditions with & or use ckw.where")
+        self.learn_names()
+        inner = scope.Scope(frame.kind, Location.here())
+        token = scope.current.set(inner)
+        self.frames.append(frame)
+        try:
+            yield frame.statements
+        finally:
+            self.frames.pop()
+            inner.open = False
+            scope.current.reset(token)

@@ -1,0 +1,76 @@
+"""Algorithms on a tile's rows, each of which is one vector node."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from ckw.cl.split import chunks
+from ckw.cl.target import MAX_LANES
+from ckw.ir import build
+from ckw.ir.node import Node
+from ckw.ir.ops import Op
+from ckw.ir.types import BOOL
+
+Combine = Callable[[Node, Node], Node]
+
+_REDUCTIONS = {"sum": Op.ADD, "prod": Op.MUL, "max": Op.MAX, "min": Op.MIN, "any": Op.OR, "all": Op.AND}
+REDUCTIONS = tuple(_REDUCTIONS)
+
+
+def combiner(kind: str) -> Combine:
+    def combine(a: Node, b: Node) -> Node:
+        op = _REDUCTIONS[kind]
+        if a.type is BOOL:
+            op = Op.OR if op in (Op.ADD, Op.MAX, Op.OR) else Op.AND
+        return build.binary(op, a, b)
+
+    return combine
+
+
+def reduce_rows(rows: Sequence[Node], combine: Combine) -> Node:
+    """Pairwise, which is more accurate than in a line and leaves the steps independent."""
+    while len(rows) > 1:
+        rows = [functools.reduce(combine, rows[at : at + 2]) for at in range(0, len(rows), 2)]
+    return rows[0]
+
+
+def reduce_lanes(row: Node, width: int, combine: Combine) -> Node:
+    """Halves the widest piece until it is as narrow as the next, so that every step is on whole vectors."""
+    pieces: dict[int, list[Node]] = {}
+    for run in chunks(width):
+        pieces.setdefault(len(run), []).append(build.take(row, run))
+    for lanes in (16, 8, 4, 2):
+        if lanes in pieces:
+            total = reduce_rows(pieces[lanes], combine)
+            halves = build.take(total, range(lanes // 2)), build.take(total, range(lanes // 2, lanes))
+            pieces.setdefault(lanes // 2, []).insert(0, combine(*halves))
+    return reduce_rows(pieces[1], combine)
+
+
+def transpose(rows: Sequence[Node], width: int) -> list[Node]:
+    """Square blocks are turned by rounds of interleaving: n log n two-vector shuffles, not n * n single lanes."""
+    side = math.gcd(len(rows), width, MAX_LANES)
+    if side < 4:
+        side = 1
+    columns: list[list[tuple[Node, int]]] = [[] for _ in range(width)]
+    for top in range(0, len(rows), side):
+        for left in range(0, width, side):
+            block = [build.take(row, range(left, left + side)) for row in rows[top : top + side]]
+            for _ in range(side.bit_length() - 1):
+                block = [
+                    build.gather([(source, lane) for lane in range(start, start + side // 2) for source in pair])
+                    for pair in zip(block[: side // 2], block[side // 2 :], strict=True)
+                    for start in (0, side // 2)
+                ]
+            for column, turned in enumerate(block, left):
+                columns[column] += [(turned, lane) for lane in range(side)]
+    return [build.gather(column) for column in columns]
+
+
+def multiply_add(a: Node, b: Node, total: Node | None) -> Node:
+    if total is not None and a.type.kind == "f":
+        return build.make(Op.MULADD, a.type, (a, b, total))
+    product = combiner("prod")(a, b)
+    return product if total is None else combiner("sum")(total, product)

@@ -1,0 +1,183 @@
+"""Tensors: arguments, scratch, and local and private arrays. No access can leave one."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.node import TRUE, Node, symbol
+from ckw.ir.statements import Access, Atomic, Buffer, Load, Statement, Store
+from ckw.ir.types import BOOL, Type
+from ckw.writer.layout import Layout, product
+from ckw.writer.recorder import Recorder
+from ckw.writer.region import Region, Row, region
+from ckw.writer.tile import Shape, Tile, TileLike, as_tile, check_shape, number, rows_as
+
+ATOMICS = ("add", "min", "max", "exchange")
+
+# Turns a product of dimensions into one parameter: (kind, name, product) -> node.
+Hoist = Callable[[str, str, Node], Node]
+
+
+class Tensor:
+    """Memory with a shape. A static component is a Python int; a dynamic one is a traced value that acts like one."""
+
+    def __init__(self, recorder: Recorder, buffer: Buffer, type: Type, layout: Layout, hoist: Hoist | None = None) -> None:
+        self.buffer, self.layout, self._type, self._recorder = buffer, layout, type, recorder
+        self._hoist: Hoist = hoist or (lambda kind, name, node: node)
+        self._declared = layout
+        self._axes = tuple((axis,) for axis in range(len(layout.sizes)))  # The declared axes behind each of this view's.
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._axes)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(number, self.layout.sizes))
+
+    @property
+    def size(self) -> Any:
+        return self.dim(*range(self.ndim))
+
+    @property
+    def offset(self) -> Any:
+        """Where the first element lies in its buffer, in elements."""
+        return number(self.layout.offset)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name}: {self.dtype}{list(self.layout.sizes)}>"
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise TraceError(f"a tensor is not indexed with []; write {self.name}.load(at, shape)")
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise TraceError(f"a tensor is not indexed with []; write {self.name}.store(tile, at)")
+
+    def _axis(self, axis: int) -> int:
+        if not hasattr(axis, "__index__") or not -self.ndim <= axis < self.ndim:
+            raise TraceError(f"'{self.name}' has no axis {axis!r}; it has {self.ndim}, counted from 0, or from -1 at the end")
+        return operator.index(axis) % self.ndim
+
+    def _product(self, axes: Iterable[int]) -> Node:
+        declared = sorted(each for axis in axes for each in self._axes[self._axis(axis)])
+        total = product([self._declared.sizes[axis] for axis in declared])
+        return self._hoist("dim", f"{self.name}_{'x'.join(f'dim{axis}' for axis in declared)}", total) if len(declared) > 1 else total
+
+    def dim(self, *axes: int) -> Any:
+        """The size of an axis, or the product of several, which is one parameter unless they are all static."""
+        return number(self._product(axes))
+
+    def stride(self, axis: int) -> Any:
+        """The distance between neighbours along an axis, in elements."""
+        axis, layout = self._axis(axis), self.layout
+        if layout.locate is not None:
+            raise TraceError(f"this merged view of '{self.name}' has no strides; ask the tensor it was made from")
+        if layout.strides is not None:
+            return number(layout.strides[axis])
+        innermost = self._axes[axis][-1]
+        return number(self._hoist("stride", f"{self.name}_stride{innermost}", product(self._declared.sizes[innermost + 1 :])))
+
+    def merge(self, *axes: int) -> Tensor:
+        """A view in which neighbouring axes are one."""
+        run = [self._axis(axis) for axis in axes]
+        if not run or run != list(range(run[0], run[-1] + 1)):
+            raise TraceError(f"axes {axes} are not neighbours; list consecutive axes in order, as in {self.name}.merge(1, 2)")
+        view = copy.copy(self)
+        view.layout = self.layout.merge(run[0], run[-1], self._product(run))
+        view._axes = (*self._axes[: run[0]], sum((self._axes[axis] for axis in run), ()), *self._axes[run[-1] + 1 :])
+        return view
+
+    def inside(self, at: TileLike, shape: Shape | int = (), *, axes: Any = None, step: Any = 1) -> Tile:
+        """Which elements of such a tile lie inside the tensor."""
+        area = region(self.name, self.layout.sizes, at, check_shape(shape), axes, step)
+        return Tile([row.mask for row in area.rows], area.shape)
+
+    def load(
+        self,
+        at: TileLike,
+        shape: Shape | int = (),
+        *,
+        axes: Any = None,
+        step: Any = 1,
+        where: TileLike = None,
+        edge: str = "fill",
+        fill: TileLike = 0,
+    ) -> Tile:
+        """The tile of `shape` that starts at the coordinates `at` and spans `axes`, by default the last ones.
+
+        `step` dilates it. A coordinate that is itself a tile is used as it is, with no offset added. Outside the tensor,
+        `edge` decides: "fill", "clamp", "reflect" or "wrap". Where `where` is false the result is `fill`.
+        """
+        area = self._region(at, check_shape(shape), axes, step, edge, writes=False)
+        fills = rows_as(as_tile(fill), self._type, area.shape)
+        statements: list[Statement] = []
+        rows = [
+            self._load_row(row, area.width, wanted, filler, statements)
+            for (row, wanted), filler in zip(self._masked(area, where), fills, strict=True)
+        ]
+        self._recorder.emit(*statements)
+        return Tile(rows, area.shape)
+
+    def store(self, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None) -> None:
+        """Writes a tile, cast to the tensor's dtype. Elements outside, or where `where` is false, are dropped."""
+        value = as_tile(tile)
+        area = self._region(at, value.shape, axes, step, "fill", writes=True)
+        values = rows_as(value, self._type, area.shape)
+        pairs = zip(self._masked(area, where), values, strict=True)
+        self._recorder.emit(*[each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)])
+
+    def atomic(self, kind: str, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None) -> Tile:
+        """Applies "add", "min", "max" or "exchange" to each element at once. Returns the old values, 0 where dropped."""
+        if kind not in ATOMICS:
+            raise TraceError(f"{kind!r} is not an atomic operation; use one of {', '.join(map(repr, ATOMICS))}")
+        if self._type.size < 4 or self.buffer.space not in ("global", "local"):
+            raise TraceError(f"'{self.name}' is {self.buffer.space} {self.dtype}; atomics need a global or local tensor of a 32- or 64-bit dtype")
+        value = as_tile(tile)
+        area = self._region(at, value.shape, axes, step, "fill", writes=True)
+        rows = []
+        for (row, wanted), node in zip(self._masked(area, where), rows_as(value, self._type, area.shape), strict=True):
+            whole = self._access(row, area.width, wanted)
+            olds = [symbol(self._type, "old") for _ in range(area.width)]
+            for lane, old in enumerate(olds):
+                offset, mask, operand = (build.take(each, [lane]) for each in (whole.offset, whole.mask, node))
+                self._recorder.emit(Atomic(old, kind, Access(self.buffer, offset, 1, mask), operand))
+            rows.append(build.pack(olds))
+        return Tile(rows, area.shape)
+
+    def _region(self, at: TileLike, shape: Shape, axes: Any, step: Any, edge: str, writes: bool) -> Region:
+        area = region(self.name, self.layout.sizes, at, shape, axes, step, edge)
+        simple = self.layout is self._declared and not self._recorder.in_loop
+        self._recorder.footprints.record(self.buffer, area.box if simple else None, writes)
+        return area
+
+    def _masked(self, area: Region, where: TileLike) -> Iterator[tuple[Row, Node]]:
+        wanted = [TRUE] * len(area.rows) if where is None else rows_as(as_tile(where), BOOL, area.shape)
+        return zip(area.rows, wanted, strict=True)
+
+    def _access(self, row: Row, width: int, wanted: Node) -> Access:
+        return Access(self.buffer, self.layout.address(row.coordinates), width, build.all_of([row.mask, wanted]), row.interior)
+
+    def _load_row(self, row: Row, width: int, wanted: Node, fill: Node, out: list[Statement]) -> Node:
+        access = self._access(row, width, wanted)
+        lanes = max(access.offset.lanes, access.mask.lanes, fill.lanes)
+        value = symbol(self.buffer.type, self.name, lanes)
+        out.append(Load(value, Access(self.buffer, access.offset, lanes, access.mask, access.interior), build.cast(fill, value.type)))
+        return build.cast(value, self._type)
+
+    def _store_row(self, row: Row, width: int, wanted: Node, value: Node) -> list[Statement]:
+        return [Store(self._access(row, width, wanted), build.cast(value, self.buffer.type))]

@@ -1,0 +1,328 @@
+"""Tiles: small immutable values, private to a work-item."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.arguments import Component, element_type
+from ckw.ir.node import DEVICE, Node, const, postorder
+from ckw.ir.ops import CHECKED, Op
+from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
+from ckw.writer import conversion, promotion, scope
+from ckw.writer import rows as row_algorithms
+
+Shape = tuple[int, ...]
+# A tile, a Python or NumPy scalar, or a small constant array or list.
+TileLike = Any
+
+MAX_ELEMENTS = 2**16
+UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
+
+
+class NotStaticError(TraceError):
+    """Python needed the value of a traced number. `components` are those it would take to know it."""
+
+    components: tuple[Component, ...] = ()
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Tile, TileLike], Tile]:
+    def method(self: Tile, other: TileLike) -> Tile:
+        result: Tile = UFUNCS[ufunc](other, self) if reflected else UFUNCS[ufunc](self, other)
+        return result
+
+    return method
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tile], Tile]:
+    return lambda self: UFUNCS[ufunc](self)
+
+
+class Tile:
+    """A value of shape `()`, `(w,)` or `(h, w)` that behaves like a NumPy array of that shape."""
+
+    __slots__ = ("_rows", "_scope", "named", "shape", "type", "weak")
+
+    def __init__(self, rows: Sequence[Node], shape: Shape, weak: bool = False) -> None:
+        self._rows = tuple(rows)
+        self.shape = shape
+        self.type: Type = rows[0].type
+        self.weak = weak  # It stands for a Python scalar, so it adapts to the other operand's dtype.
+        self.named = False
+        self._scope = None if weak else scope.current.get()
+
+    @property
+    def rows(self) -> tuple[Node, ...]:
+        if self._scope is not None:
+            self._scope.check()
+        return self._rows
+
+    def row(self, number: int) -> Node:
+        return self.rows[number]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    def suggest_name(self, name: str) -> None:
+        self.named = True
+        for number, node in enumerate(self._rows):
+            if node.hint is None and node.flags and node.op is not Op.PARAM:
+                node.hint = f"{name}{number}" if len(self._rows) > 1 else name
+
+    def __repr__(self) -> str:
+        return f"<Tile {self.dtype}{list(self.shape)}>"
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
+    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
+    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
+    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__ = _operator(np.equal)  # type: ignore[assignment]
+    __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: TileLike, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc not in UFUNCS:
+            raise TraceError(f"np.{ufunc.__name__} cannot be used on tiles like this; call a ckw function with no options")
+        return UFUNCS[ufunc](*inputs)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TraceError("a tile is not a NumPy array; use the ckw function of the same name, such as ckw.where or ckw.stack")
+
+    def _static(self, use: str, remedy: str) -> Any:
+        node = self.row(0)
+        if self.size == 1 and node.op is Op.CONST:
+            return node.arg
+        error = NotStaticError(f"this value is only known when the kernel runs, so {use}; {remedy}")
+        if not node.flags & DEVICE:
+            error.components = tuple(each.arg for each in postorder([node]) if each.op is Op.PARAM)
+        raise error
+
+    def __bool__(self) -> bool:
+        remedy = "write `with w.if_(...)`, ckw.where, ckw.minimum or ckw.maximum, and &, | and ~ for and, or and not"
+        return bool(self._static("Python cannot branch on it", remedy))
+
+    def __index__(self) -> int:
+        remedy = "write `with w.loop(...)` for a range, use w.private() for an array with traced indices, or make it static"
+        return operator.index(self._static("it cannot be a Python int", remedy))
+
+    def __int__(self) -> int:
+        return int(self._static("it cannot be a Python int", "write .astype(np.int32)"))
+
+    def __float__(self) -> float:
+        return float(self._static("it cannot be a Python float", "use ckw's functions, such as ckw.sqrt, or .astype(np.float32)"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TraceError("this is one value, not a sequence; w.grid, w.groups and w.items give one value for each axis")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tile]:
+        return (self[position] for position in range(len(self)))
+
+    def positions(self) -> NDArray[np.intp]:
+        """The number of each element, in this tile's shape. NumPy rearranges these, and `pick` follows."""
+        return np.arange(self.size).reshape(self.shape)
+
+    def pick(self, positions: NDArray[np.intp]) -> Tile:
+        shape = check_shape(positions.shape)
+        row, width = functools.cache(self.row), self.width
+        lines = positions.reshape(-1, shape[-1] if shape else 1).tolist()
+        return Tile([build.gather([(row(at // width), at % width) for at in line]) for line in lines], shape)
+
+    def locate(self, key: Any) -> NDArray[np.intp]:
+        parts = key if isinstance(key, tuple) else (key,)
+        try:
+            return np.asarray(self.positions()[tuple(operator.index(x) if isinstance(x, Tile) else x for x in parts)])
+        except (IndexError, TypeError) as error:
+            raise TraceError(f"cannot index a tile of shape {self.shape} like this ({error}); use Python ints and slices") from None
+
+    def __getitem__(self, key: Any) -> Tile:
+        return self.pick(self.locate(key))
+
+    def __setitem__(self, key: Any, value: TileLike) -> None:
+        raise TraceError("a tile cannot be changed; declare `v = w.var(tile)` and assign to that")
+
+    def reshape(self, *shape: Any) -> Tile:
+        wanted = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        try:
+            return self.pick(self.positions().reshape([operator.index(size) for size in wanted]))
+        except ValueError:
+            raise TraceError(f"cannot reshape a tile of shape {self.shape} to {tuple(wanted)}; keep its {self.size} elements") from None
+
+    @property
+    def T(self) -> Tile:
+        return Tile(row_algorithms.transpose(self.rows, self.width) if self.ndim == 2 else self.rows, self.shape[::-1])
+
+    def astype(self, dtype: DTypeLike, saturate: bool = False, rounding: str | None = None) -> Tile:
+        """Converts as NumPy does. `saturate` clamps to the dtype's range and turns NaN into an integer 0.
+
+        `rounding` is "rint", "trunc", "floor" or "ceil", or OpenCL's "rte", "rtz", "rtn" or "rtp".
+        """
+        type = element_type(dtype)
+        return Tile([conversion.convert(row, type, saturate, rounding) for row in self.rows], self.shape)
+
+    def view(self, dtype: DTypeLike) -> Tile:
+        """The same bytes as another dtype. If its size differs, so does the last axis."""
+        type = element_type(dtype)
+        width, left = divmod(self.width * self.type.size, type.size)
+        if left or (not self.shape and type.size != self.type.size):
+            raise TraceError(f"cannot view {self.dtype}{list(self.shape)} as {type}; the last axis must hold whole elements")
+        shape = (*self.shape[:-1], width) if self.shape else ()
+        return Tile([conversion.reinterpret(row, self.width, type) for row in self.rows], shape)
+
+    def reduce(self, kind: str, axis: int | Shape | None, dtype: DTypeLike | None, keepdims: bool) -> Tile:
+        try:
+            axes = np.lib.array_utils.normalize_axis_tuple(range(self.ndim) if axis is None else axis, self.ndim)
+        except (ValueError, TypeError):
+            raise TraceError(f"axis={axis} does not fit a tile of shape {self.shape}; give one of its axes, or None") from None
+        type = promotion.accumulator(kind, self.type) if dtype is None else element_type(dtype)
+        combine = row_algorithms.combiner(kind)
+        rows = [build.cast(build.cast(row, type), F32 if type is F16 else type) for row in self.rows]
+        if self.ndim == 2 and 0 in axes:
+            rows = [row_algorithms.reduce_rows(rows, combine)]
+        if self.ndim - 1 in axes:
+            rows = [row_algorithms.reduce_lanes(row, self.width, combine) for row in rows]
+            rows = rows if keepdims else [build.pack(rows)]
+        shape = tuple(1 if at in axes else size for at, size in enumerate(self.shape) if keepdims or at not in axes)
+        return Tile([build.cast(row, type) for row in rows], shape)
+
+    def sum(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
+        return self.reduce("sum", axis, dtype, keepdims)
+
+    def prod(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
+        return self.reduce("prod", axis, dtype, keepdims)
+
+    def max(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
+        return self.reduce("max", axis, dtype, keepdims)
+
+    def min(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
+        return self.reduce("min", axis, dtype, keepdims)
+
+    def any(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
+        return self.reduce("any", axis, None, keepdims).astype(dtype or bool)
+
+    def all(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
+        return self.reduce("all", axis, None, keepdims).astype(dtype or bool)
+
+
+def check_shape(shape: Any) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    except TypeError:
+        raise TraceError(f"{shape!r} is not a tile shape; give Python ints") from None
+    if len(sizes) > 2 or min(sizes, default=1) < 1:
+        raise TraceError(f"a tile cannot have shape {sizes}; use (), (w,) or (h, w) with sizes of 1 or more")
+    if math.prod(sizes) > MAX_ELEMENTS:
+        raise TraceError(f"a tile of shape {sizes} has more than {MAX_ELEMENTS} elements; go over smaller tiles with w.loop")
+    return sizes
+
+
+def as_tile(value: TileLike) -> Tile:
+    if isinstance(value, Tile):
+        return value
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        type = BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else F64
+        return Tile([const(type, value)], (), weak=True)
+    if not isinstance(value, np.ndarray | np.generic | list | tuple | range):
+        remedy = "load from it first" if hasattr(value, "load") else "use a tile, a number or a small array"
+        raise TraceError(f"{value!r} is not a value; {remedy}")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise TraceError("the rows of a constant tile differ in length; make them equal") from None
+    shape, type = check_shape(array.shape), element_type(array.dtype)
+    if not isinstance(value, np.ndarray | np.generic):  # Python's numbers bring no float64, and its ints are indices.
+        type = F32 if type is F64 else INDEX if type.kind == "i" and type.size == 8 else type
+    lines = array.reshape(-1, shape[-1] if shape else 1).tolist()
+    return Tile([build.constants(type, line) for line in lines], shape)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    distinct = {shape for shape in shapes if shape}
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else ()
+    try:
+        return check_shape(np.broadcast_shapes(*distinct))
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise TraceError(f"shapes {listed} do not broadcast; slice, reshape or transpose one of them") from None
+
+
+def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
+    """The rows of a tile broadcast to `shape`, cast as by assignment: a Python int has to fit."""
+    if tile.shape and tile.shape != shape and broadcast_shapes(tile.shape, shape)[-2:] not in (shape, (1, *shape), (1, 1, *shape)):
+        raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
+    rows = tile.rows
+    if tile.type is not type:
+        checked = tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
+        try:
+            rows = tuple(build.cast(row, type, CHECKED if checked else None) for row in rows)
+        except OverflowError as error:
+            raise TraceError(f"{error}; convert the other operand to a wider dtype with .astype()") from None
+    return rows * shape[0] if len(shape) == 2 and len(rows) == 1 else rows
+
+
+def elementwise(function: Callable[..., Node], *tiles: Tile) -> Tile:
+    """Applies a function of nodes to each row."""
+    shape = broadcast_shapes(*(tile.shape for tile in tiles))
+    return Tile(list(map(function, *(rows_as(tile, tile.type, shape) for tile in tiles))), shape)
+
+
+def as_index(value: TileLike, role: str) -> Tile:
+    tile = as_tile(value)
+    if not tile.type.is_integer:
+        raise TraceError(f"{role} must be an integer, not {tile.dtype}; use // to divide, or convert with .astype()")
+    return tile if tile.type is INDEX else Tile([build.cast(row, INDEX) for row in tile.rows], tile.shape)
+
+
+def scalar_node(tile: Tile, role: str) -> Node:
+    if tile.size != 1:
+        raise TraceError(f"{role} must be one value, not a tile of shape {tile.shape}; reduce it, as with .any() or .max()")
+    return tile.row(0)
+
+
+def host_index(value: TileLike, role: str) -> Node:
+    """An integer that the host can compute before the launch."""
+    node = scalar_node(as_index(value, role), role)
+    if node.flags & DEVICE:
+        raise TraceError(f"{role} must be known before the launch; build it from dimensions, scalars and constants")
+    return node
+
+
+def number(node: Node) -> Any:
+    """A component as the author sees it: a Python int if it is static."""
+    return node.arg if node.op is Op.CONST else Tile([node], (), weak=True)

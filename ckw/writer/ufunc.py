@@ -1,0 +1,92 @@
+"""How an elementwise function is defined: NumPy's dtypes around an implementation on tiles of those dtypes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.node import DEVICE
+from ckw.ir.ops import Function, Op
+from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, Type
+from ckw.writer import promotion
+from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, elementwise, rows_as
+
+TileFunction = Callable[..., Tile]
+
+
+def cast(tile: Tile, type: Type) -> Tile:
+    """A strongly typed tile."""
+    return tile if tile.type is type and not tile.weak else Tile(rows_as(tile, type, tile.shape), tile.shape)
+
+
+def promote(like: np.ufunc, tiles: Sequence[Tile]) -> list[Tile]:
+    types = promotion.resolve(like, tuple([(tile.type, tile.weak) for tile in tiles]))
+    return [cast(tile, type) for tile, type in zip(tiles, types, strict=True)]
+
+
+def like_operands(result: Tile, operands: Sequence[Tile]) -> Tile:
+    """Python scalars give a Python scalar."""
+    if all(tile.weak for tile in operands) and result.type in (BOOL, INDEX, F64) and not result.row(0).flags & DEVICE:
+        return Tile(result.rows, (), weak=True)
+    return result
+
+
+def define(
+    ufunc: np.ufunc, implementation: Callable[..., Any], name: str | None = None, in_float32: bool = True
+) -> Callable[..., Any]:
+    """The public function for `ufunc`, or with a `name`, for a function that NumPy lacks and that has the same dtypes.
+
+    The implementation gets float16 as float32, and its result is rounded back, as NumPy's is.
+    """
+
+    def function(*values: TileLike) -> Any:
+        if len(values) != ufunc.nin:
+            raise TraceError(f"{function.__name__} takes {ufunc.nin} values, not {len(values)}; there is no `out` on tiles")
+        operands = [as_tile(value) for value in values]
+        tiles = promote(ufunc, operands)
+        half = in_float32 and tiles[0].type is F16
+        results = implementation(*(cast(tile, F32) if half and tile.type is F16 else tile for tile in tiles))
+        finished = tuple(
+            like_operands(cast(result, F16) if half and result.type is F32 else result, operands)
+            for result in (results if ufunc.nout > 1 else (results,))
+        )
+        return finished if ufunc.nout > 1 else finished[0]
+
+    function.__name__ = function.__qualname__ = name or ufunc.__name__
+    function.__doc__ = f"`{name}` of each element." if name else f"`numpy.{ufunc.__name__}` on tiles."
+    if name is None:
+        UFUNCS[ufunc] = function
+    return function
+
+
+def primitive(op: Op, on_bools: Op | None = None) -> TileFunction:
+    def implementation(*tiles: Tile) -> Tile:
+        chosen = on_bools if on_bools is not None and tiles[0].type is BOOL else op
+        if len(tiles) == 2:
+            return elementwise(functools.partial(build.binary, chosen), *tiles)
+        return elementwise(lambda node: build.make(chosen, node.type, (node,)), *tiles)
+
+    return implementation
+
+
+def builtin(name: str, evaluate: Callable[..., Any]) -> TileFunction:
+    """A call of OpenCL's function `name`, or of the template of that name."""
+    function = Function(name, evaluate)
+
+    def implementation(*tiles: Tile) -> Tile:
+        if tiles[0].type is INDEX:
+            return cast(implementation(*(cast(tile, I64) for tile in tiles)), INDEX)
+        return elementwise(lambda *nodes: build.make(Op.CALL, nodes[0].type, nodes, function), *tiles)
+
+    return implementation
+
+
+def native(ufunc: np.ufunc, name: str | None = None) -> TileFunction:
+    """A float function that OpenCL has, under NumPy's name unless another is given. Integer loops are the identity."""
+    call = builtin(name or ufunc.__name__, ufunc)
+    return define(ufunc, lambda *tiles: call(*tiles) if tiles[0].type.kind == "f" else tiles[0])

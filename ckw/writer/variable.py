@@ -1,0 +1,83 @@
+"""Variables: the only values that change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.node import Node, symbol
+from ckw.ir.statements import Assign, Read, Variable
+from ckw.ir.types import Type
+from ckw.writer.recorder import Recorder
+from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, check_shape, rows_as
+
+
+def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
+    def method(self: Var, other: TileLike) -> Var:
+        result = UFUNCS[ufunc](self, other)
+        if result.type.kind == "f" and self.type.kind != "f":
+            raise TraceError(f"this would put {result.dtype} into a variable of {self.dtype}; start it as a float, as in w.var(0.0)")
+        self.set(result)
+        return self
+
+    return method
+
+
+class Var(Tile):
+    """Made by `w.var`. It reads like a tile, each read being a snapshot; its shape and dtype never change."""
+
+    __slots__ = ("_recorder", "storage")
+
+    def __init__(self, recorder: Recorder, start: Tile, type: Type) -> None:
+        values = rows_as(start, type, start.shape)
+        super().__init__(values, start.shape)
+        self._recorder = recorder
+        self.storage = [Variable(type, self.width) for _ in values]
+        recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
+
+    def suggest_name(self, name: str) -> None:
+        self.named = True
+        for number, variable in enumerate(self.storage):
+            variable.hint = f"{name}{number}" if len(self.storage) > 1 else name
+
+    def _variable(self, number: int) -> Variable:
+        if self._scope is not None:
+            self._scope.check()
+        return self.storage[number]
+
+    def row(self, number: int) -> Node:
+        snapshot = symbol(self.type, "value", self.width)
+        self._recorder.frames[-1].statements.append(Read(snapshot, self._variable(number)))
+        return snapshot
+
+    @property
+    def rows(self) -> tuple[Node, ...]:
+        return tuple(map(self.row, range(len(self.storage))))
+
+    def set(self, value: TileLike) -> None:
+        """Like `v[...] = value` in NumPy."""
+        rows = rows_as(as_tile(value), self.type, self.shape)
+        self._recorder.emit(*(Assign(self._variable(number), row) for number, row in enumerate(rows)))
+
+    def __setitem__(self, key: Any, value: TileLike) -> None:
+        positions = self.locate(key)
+        shape = check_shape(positions.shape)
+        lanes = [(row, lane) for row in rows_as(as_tile(value), self.type, shape) for lane in range(shape[-1] if shape else 1)]
+        changes: dict[int, dict[int, tuple[Node, int]]] = {}
+        for position, source in zip(positions.ravel().tolist(), lanes, strict=True):
+            changes.setdefault(position // self.width, {})[position % self.width] = source
+        for number, new in changes.items():
+            if len(new) < self.width:
+                old = self.row(number)
+                new = {lane: (old, lane) for lane in range(self.width)} | new
+            self._recorder.emit(Assign(self._variable(number), build.gather([new[lane] for lane in range(self.width)])))
+
+    __iadd__, __isub__, __imul__ = _update(np.add), _update(np.subtract), _update(np.multiply)
+    __itruediv__, __ifloordiv__, __imod__ = _update(np.divide), _update(np.floor_divide), _update(np.remainder)
+    __iand__, __ior__, __ixor__ = _update(np.bitwise_and), _update(np.bitwise_or), _update(np.bitwise_xor)
+    __ilshift__, __irshift__ = _update(np.left_shift), _update(np.right_shift)
+    __ipow__, __imatmul__ = _update(np.power), _update(np.matmul)

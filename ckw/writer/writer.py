@@ -1,0 +1,187 @@
+"""`KernelWriter`: declares a kernel's arguments, choices and stages, and emits it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from numpy.typing import DTypeLike
+
+from ckw.cl.compile import generate, optimise
+from ckw.cl.kernel import Kernel
+from ckw.cl.target import Target
+from ckw.errors import Location, RequirementError, TraceError
+from ckw.ir import build
+from ckw.ir.arguments import MAX_EXTENT, Argument, Component, ScalarArgument, TensorArgument, TensorInfo, element_type
+from ckw.ir.node import DEVICE, FALSE, TRUE, ZERO, Node, index, leaf
+from ckw.ir.ops import Op
+from ckw.ir.program import Program, Requirement, Stage
+from ckw.ir.statements import Buffer, Comment
+from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
+from ckw.ir.validate import validate
+from ckw.writer.image import PIXEL, Image
+from ckw.writer.layout import Layout, product
+from ckw.writer.recorder import StageDraft
+from ckw.writer.tensor import Tensor
+from ckw.writer.tile import Tile, TileLike, as_tile, host_index, number, scalar_node
+from ckw.writer.workitems import WorkItems, stored_as
+
+T = TypeVar("T")
+
+_PYTHON_TYPES: dict[object, Type] = {bool: BOOL, int: INDEX, float: F64}
+
+
+class KernelWriter(WorkItems):
+    """Writes one kernel. It needs no device: the default target is portable OpenCL C 1.2.
+
+    `choices` sets the values that `choice` returns.
+
+    >>> w = KernelWriter("double")
+    >>> x = w.tensor("x", TensorInfo("float32", ("n",)))
+    >>> i = w.grid(x.dim(0))
+    >>> x.store(x.load(i) * 2, i)
+    >>> w.emit()
+    <Kernel double(x_ptr, x_dim0)>
+    """
+
+    def __init__(self, name: str, target: Target | None = None, choices: Mapping[str, Any] | None = None) -> None:
+        super().__init__(target or Target())
+        self.name = name
+        self.choices: dict[str, tuple[Any, ...]] = {}  # The values of each choice declared so far, the default first.
+        self._chosen = dict(choices or {})
+        self._arguments: dict[str, Argument] = {}
+        self._parameters: set[Node] = set()
+        self._shared: dict[object, Node] = {}  # Named axes and products, so that asking twice gives the same.
+        self._requirements: list[Requirement] = []
+
+    def _declare(self, argument: Argument) -> None:
+        if argument.name in self._arguments:
+            raise TraceError(f"there is already an argument named {argument.name!r}; give each its own name")
+        self._arguments[argument.name] = argument
+
+    def _parameter(self, component: Component, type: Type = INDEX, within: tuple[int, int] | None = None) -> Node:
+        node = leaf(Op.PARAM, type, component, 0, within=within)
+        self._parameters.add(node)
+        return node
+
+    def _hoist(self, kind: str, name: str, node: Node) -> Node:
+        if not node.flags:
+            return node
+        key = (kind, frozenset(node.poly.items()))
+        if key not in self._shared:
+            self._shared[key] = build.make(Op.HOISTED, INDEX, (node,), name)
+        return self._shared[key]
+
+    def tensor(self, name: str, info: TensorInfo, *, fold: bool = True, storage: str = "buffer") -> Tensor:
+        """The next argument, a tensor. With `fold=False` every component is a parameter, static or not."""
+        if not isinstance(info, TensorInfo):
+            raise TraceError(f"{type(info).__name__} does not describe a tensor; write ckw.TensorInfo(dtype, shape)")
+        if storage not in ("buffer", "image2d"):
+            raise TraceError(f"storage={storage!r} is not known; use 'buffer' or 'image2d'")
+        type, position, image = element_type(info.dtype), len(self._arguments), storage == "image2d"
+        if image and (type not in (F16, F32) or not info.shape):
+            raise TraceError(f"image '{name}' cannot be {type}{list(info.shape)}; use float32 or float16, and at least one axis")
+        if image or not fold:
+            info = TensorInfo(info.dtype, info.shape, strided=not image)
+        buffer = Buffer(name, stored_as(type), "image" if image else "global", position)
+        self._declare(TensorArgument(name, info, buffer))
+
+        def size(axis: int, declared: int | str | None) -> Node:
+            if isinstance(declared, int) and fold:
+                return index(declared)
+            key = declared if isinstance(declared, str) else (position, axis)
+            if key not in self._shared:
+                self._shared[key] = self._parameter(Component(f"{name}_dim{axis}", position, "dim", axis), within=(0, MAX_EXTENT))
+            return self._shared[key]
+
+        def place(declared: int | None, component: Component) -> Node:
+            return self._parameter(component, within=(-MAX_EXTENT, MAX_EXTENT)) if declared is None else index(declared)
+
+        sizes = tuple(size(*pair) for pair in enumerate(info.shape))
+        strides = info.strides and tuple(
+            place(declared, Component(f"{name}_stride{axis}", position, "stride", axis)) for axis, declared in enumerate(info.strides)
+        )
+        offset = place(None if info.dynamic_offset else 0, Component(f"{name}_offset_first_element", position, "offset"))
+        layout = Layout(sizes, strides or None, offset)
+        if image:
+            self._require(build.equal(build.mod(sizes[-1], PIXEL), ZERO), f"the last axis of image '{name}' must be a multiple of 4")
+        return (Image if image else Tensor)(self._recorder, buffer, type, layout, self._hoist)
+
+    def scalar(self, name: str, dtype: DTypeLike) -> Tile:
+        """The next argument, a number. Python's own `int`, `float` or `bool` as its dtype makes it weakly typed."""
+        weak = isinstance(dtype, type) and dtype in _PYTHON_TYPES
+        own = _PYTHON_TYPES[dtype] if weak else element_type(dtype)
+        component = Component(name, len(self._arguments), "value")
+        self._declare(ScalarArgument(name, own))
+        return Tile([self._parameter(component, own)], (), weak)
+
+    def scratch(self, dtype: DTypeLike, shape: Sequence[TileLike] | TileLike, name: str = "scratch") -> Tensor:
+        """A global temporary that carries data from one stage to later ones. It is undefined until written."""
+        type = element_type(dtype)
+        sizes = [host_index(size, "a scratch tensor's size") for size in (shape if isinstance(shape, tuple | list) else (shape,))]
+        for size in sizes:
+            self._require(build.less_equal(ZERO, size), f"the sizes of scratch tensor '{name}' must not be negative")
+        return Tensor(self._recorder, Buffer(name, stored_as(type), "global", size=product(sizes)), type, Layout(tuple(sizes)))
+
+    def choice(self, name: str, default: T, *others: T) -> T:
+        """A constant that the tuner may vary. Declaring a name again returns the same value."""
+        values = self.choices.setdefault(name, tuple(dict.fromkeys((default, *others))))
+        chosen: T = self._chosen.get(name, values[0])
+        return chosen
+
+    def require(self, condition: TileLike, message: str = "a requirement of the kernel does not hold") -> None:
+        """Checked on the host before anything runs, and then a fact that the simplifier uses."""
+        node = build.cast(scalar_node(as_tile(condition), "a requirement"), BOOL)
+        if node.flags & DEVICE:
+            raise TraceError("a requirement is checked before the launch; build it from dimensions, scalars and choices, or use w.if_")
+        self._require(node, message)
+
+    def _require(self, condition: Node, message: str) -> None:
+        if condition is FALSE:
+            raise RequirementError(message)
+        if condition is not TRUE:
+            self._requirements.append(Requirement(condition, message, Location.here()))
+
+    def same_shape(self, *tensors: Tensor) -> tuple[Any, ...]:
+        """Requires the tensors to have one shape, and returns it. An axis is static if it is so in any of them."""
+        if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+            raise TraceError("w.same_shape takes tensors; pass one or more, and no tiles or scalars")
+        first, shape = tensors[0], list(tensors[0].layout.sizes)
+        for tensor in tensors[1:]:
+            tests = [build.equal(*pair) for pair in zip(shape, tensor.layout.sizes, strict=False)]
+            if tensor.ndim != first.ndim or FALSE in tests:
+                raise TraceError(f"'{tensor.name}' must have the shape of '{first.name}', {tuple(shape)}, but has {tensor.layout.sizes}")
+            self._require(build.all_of(tests), f"'{tensor.name}' must have the shape of '{first.name}'")
+            shape = [known if new.flags else new for known, new in zip(shape, tensor.layout.sizes, strict=True)]
+        return tuple(map(number, shape))
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """One launch, with its own grid. Stages run in order."""
+        recorder = self._recorder
+        if len(recorder.frames) > 1:
+            raise TraceError("w.stage is inside another block; stages follow each other at the top level")
+        recorder.stage = StageDraft(name)
+        try:
+            with recorder.block(recorder.stage.frame):
+                yield
+            recorder.stages.append(recorder.stage)
+        finally:
+            recorder.stage = recorder.loose
+
+    def emit(self) -> Kernel:
+        """Simplifies and renders what has been written."""
+        recorder = self._recorder
+        if len(recorder.frames) > 1:
+            raise TraceError("w.emit() is inside a block; call it after the last one has ended")
+        loose = recorder.loose
+        if recorder.stages and (loose.axes or not all(isinstance(each, Comment) for each in loose.frame.statements)):
+            raise TraceError("some statements are outside every w.stage; in a kernel with stages, put each inside one")
+        stages = tuple(Stage(draft.name, tuple(draft.frame.statements), **draft.axes) for draft in recorder.stages or [loose])
+        for stage in stages:
+            validate(stage, self._parameters)
+        pointwise = not recorder.stages and "grid" in loose.ids
+        in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
+        program = Program(self.name, tuple(self._arguments.values()), stages, tuple(self._requirements), in_place)
+        return generate(optimise(program, self.target), self.target, dict(self.choices))
