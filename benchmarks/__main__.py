@@ -19,7 +19,9 @@ def duration(seconds):
 
 
 def main(names):
-    known = [each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name not in ("__main__", "harness")]
+    known = [
+        each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name not in ("__main__", "harness")
+    ]
     if unknown := set(names) - set(known):
         sys.exit(f"no benchmark named {', '.join(unknown)}; there are {', '.join(known)}")
     console = Console(width=None if sys.stdout.isatty() else 170)
@@ -30,7 +32,9 @@ def main(names):
         for row in importlib.import_module(f"benchmarks.{name}").run():
             peers = ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in row.peers.items())
             ratio = f"{row.ratio:.2f}x" if row.ratio else ""
-            verdict = f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
+            verdict = (
+                f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
+            )
             table.add_row(row.work, duration(row.seconds) if row.seconds else "", peers, ratio, verdict, row.note)
         console.print(table)
 

@@ -65,7 +65,8 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     inputs = sorted({source: None for each in lowered for source in each.inputs}, key=_position)
     named = {source: names.take(_parameter_name(source)) for source in inputs}
     entries, functions = zip(
-        *(_function(program, each, title, named, names) for each, title in zip(lowered, titles, strict=True)), strict=True
+        *(_function(program, each, title, named, names) for each, title in zip(lowered, titles, strict=True)),
+        strict=True,
     )
 
     types = {pair for each in lowered for pair in each.lowering.values.types}
@@ -119,7 +120,9 @@ def _function(
     read = frozenset(place for each in walk(stage.body) for place in reads(each) if isinstance(place, Buffer))
     written = frozenset(place for each in walk(stage.body) for place in writes(each) if isinstance(place, Buffer))
     may_alias = {buffer for pair in program.in_place for buffer in pair}
-    parameters = tuple(Parameter(name, leaves[source].type.dtype, source) for source, name in named.items() if source in leaves)
+    parameters = tuple(
+        Parameter(name, leaves[source].type.dtype, source) for source, name in named.items() if source in leaves
+    )
     items = tuple(axis.count.arg for axis in stage.items) if stage.groups or stage.items else None
     with names.scope():
         for raw in (statement for statement in walk(stage.body) if isinstance(statement, Raw)):
@@ -152,7 +155,12 @@ def _function(
             for each in parameters
         ],
         "arrays": [
-            {"name": name, "type": type_name(each.type), "space": each.space, "size": max(1, each.size.arg if each.size else 1)}
+            {
+                "name": name,
+                "type": type_name(each.type),
+                "space": each.space,
+                "size": max(1, each.size.arg if each.size else 1),
+            }
             for each, name in arrays.items()
         ],
         "body": body,

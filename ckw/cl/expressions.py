@@ -78,12 +78,20 @@ class Speller:
         """A numeric conversion, or a change of a mask's width."""
         if value.type is type:
             return value
-        if value.trivial and value.lanes == 1 and value.form.lstrip("-").isdigit() and type.size == 8 and type.kind == "i":
+        if (
+            value.trivial
+            and value.lanes == 1
+            and value.form.lstrip("-").isdigit()
+            and type.size == 8
+            and type.kind == "i"
+        ):
             return constant(type, int(value.form))
         if (value, type) not in self._converted:
             form = conversion(self._target, type, value.lanes)
             scalar = value.lanes == 1
-            self._converted[value, type] = Expr(type, value.lanes, form, (value,), UNARY if scalar else ATOM, trivial=scalar)
+            self._converted[value, type] = Expr(
+                type, value.lanes, form, (value,), UNARY if scalar else ATOM, trivial=scalar
+            )
         return self._converted[value, type]
 
     def mask(self, condition: Expr, type: Type) -> Expr:
@@ -188,7 +196,9 @@ class Speller:
         if type.is_integer and not self._target.clang_vectors:
             return call(name, type, lanes, splat(a, lanes), splat(b, lanes))
         limit = node.args[1]
-        if type.is_integer or (limit.op is Op.CONST and limit.arg == limit.arg):  # A NaN in `a` fails the test and stays.
+        if type.is_integer or (
+            limit.op is Op.CONST and limit.arg == limit.arg
+        ):  # A NaN in `a` fails the test and stays.
             test = infix(">" if node.op is Op.MIN else "<", COMPARISON, SIGNED[type.size] if lanes > 1 else BOOL, a, b)
             return conditional(test, splat(b, lanes), splat(a, lanes))
         return call(self._helpers.use(f"{name}imum", type, lanes), type, lanes, splat(a, lanes), splat(b, lanes))
@@ -200,13 +210,17 @@ class Speller:
             result.traps = divisor.lo <= 0
             return result
         if divisor.op is Op.CONST and divisor.arg > 0 and divisor.arg.bit_count() == 1:
-            op, operand = (Op.SHR, divisor.arg.bit_length() - 1) if node.op is Op.FLOORDIV else (Op.AND, divisor.arg - 1)
+            op, operand = (
+                (Op.SHR, divisor.arg.bit_length() - 1) if node.op is Op.FLOORDIV else (Op.AND, divisor.arg - 1)
+            )
             return _arithmetic(op, type, node.lanes, (a, constant(type, operand)))
         function = self._helpers.use("floor_divide" if node.op is Op.FLOORDIV else "remainder_int", type, node.lanes)
         return call(function, type, node.lanes, splat(a, node.lanes), splat(b, node.lanes))
 
     def _call(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
-        if node.arg.name == "fma" and "fma" in self._target.x86:  # It always contracts there, and the builtin may be slow.
+        if (
+            node.arg.name == "fma" and "fma" in self._target.x86
+        ):  # It always contracts there, and the builtin may be slow.
             return _multiply_add(*args)
         function = self._helpers.function(node.arg.name, args[0].type, node.lanes)
         return call(function, type, node.lanes, *(splat(arg, node.lanes) for arg in args))
@@ -215,7 +229,10 @@ class Speller:
         if node.type is BOOL:
             args = self._masks(args)
         type, lanes = args[0].type, node.lanes
-        runs = [(args[source], [lane for _, lane in run]) for source, run in itertools.groupby(node.arg, lambda pick: pick[0])]
+        runs = [
+            (args[source], [lane for _, lane in run])
+            for source, run in itertools.groupby(node.arg, lambda pick: pick[0])
+        ]
         if len(runs) == 1:
             picked = _swizzle(*runs[0])
             return Expr(BOOL, 1, "{0:3} != 0", (picked,), COMPARISON) if node.type is BOOL and lanes == 1 else picked
@@ -238,7 +255,9 @@ def _swizzle(source: Expr, lanes: list[int]) -> Expr:
         return source
     half = source.lanes // 2
     named = {"lo": whole[:half], "hi": whole[half:], "even": whole[::2], "odd": whole[1::2]} if half > 1 else {}
-    suffix = next((name for name, picks in named.items() if picks == lanes), "s" + "".join(f"{lane:x}" for lane in lanes))
+    suffix = next(
+        (name for name, picks in named.items() if picks == lanes), "s" + "".join(f"{lane:x}" for lane in lanes)
+    )
     return Expr(source.type, len(lanes), f"{{0:0}}.{suffix}", (source,), trivial=True)
 
 
@@ -251,4 +270,6 @@ def _arithmetic(op: Op, type: Type, lanes: int, args: Sequence[Expr]) -> Expr:
     if len(args) == 1:
         return _unpromoted(Expr(type, lanes, "-{0:0}" if op is Op.NEG else "~{0:0}", (args[0],), UNARY))
     operator, level = _OPERATORS[op]
-    return _unpromoted(infix(operator, level, type, splat(args[0], lanes) if op in (Op.SHL, Op.SHR) else args[0], args[1]))
+    return _unpromoted(
+        infix(operator, level, type, splat(args[0], lanes) if op in (Op.SHL, Op.SHR) else args[0], args[1])
+    )

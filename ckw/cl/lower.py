@@ -13,8 +13,26 @@ from ckw.cl.values import Values, storage
 from ckw.ir.node import TRUE, ZERO, Node
 from ckw.ir.program import Stage
 from ckw.ir.statements import (
-    Access, Assign, Atomic, Barrier, Block, Buffer, Comment, Forever, If, Jump, Load, Loop, Pointer, Print, Raw, Read,
-    Statement, Store, Value, Variable,
+    Access,
+    Assign,
+    Atomic,
+    Barrier,
+    Block,
+    Buffer,
+    Comment,
+    Forever,
+    If,
+    Jump,
+    Load,
+    Loop,
+    Pointer,
+    Print,
+    Raw,
+    Read,
+    Statement,
+    Store,
+    Value,
+    Variable,
 )  # fmt: skip
 from ckw.ir.types import BOOL, F32, I32, I64, Type
 
@@ -32,12 +50,22 @@ class Lowering:
     def stage(self, stage: Stage, used: set[Node]) -> list[Line]:
         """`used` has the nodes of the body. A grid's ids are always needed, to turn away the padding."""
         lines, outside = [], []
-        for function, axes in (("get_global_id", stage.grid), ("get_group_id", stage.groups), ("get_local_id", stage.items)):
+        for function, axes in (
+            ("get_global_id", stage.grid),
+            ("get_group_id", stage.groups),
+            ("get_local_id", stage.items),
+        ):
             for number, axis in enumerate(axes):
                 if axes is stage.grid or axis.symbol in used:
                     count = self.values(axis.count) if axes is stage.grid else None
                     leaf = self.values.define(axis.symbol, self._widths.work_item(axis.symbol, axis.count))
-                    lines.append(Line("define", {"value": Expr(leaf.type, 1, f"{function}({len(axes) - 1 - number})")}, defines=leaf))
+                    lines.append(
+                        Line(
+                            "define",
+                            {"value": Expr(leaf.type, 1, f"{function}({len(axes) - 1 - number})")},
+                            defines=leaf,
+                        )
+                    )
                     outside += [infix(">=", COMPARISON, BOOL, leaf, count)] if count else []
         if outside:
             test = outside[0]
@@ -149,7 +177,9 @@ class Lowering:
         shared, each = split_mask(access.mask)
         if buffer.space == "image":
             at = self._typed(access.offset, I32, 2)
-            line = Line("call", {"value": call("write_imagef", F32, 4, self._pointer(buffer), at, self._typed(node, F32, 4))})
+            line = Line(
+                "call", {"value": call("write_imagef", F32, 4, self._pointer(buffer), at, self._typed(node, F32, 4))}
+            )
         elif each is not TRUE:
             line = Line("call", {"value": self._by_lanes(("store_masked", "scatter"), access, each, node)})
         elif (place := self._place(access, "")) is not None:

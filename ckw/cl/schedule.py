@@ -61,7 +61,9 @@ class Scheduler:
                     at = bisect.bisect(changes, number)
                     change = changes[at] if at < len(changes) else len(lines)
                     if change > last or (change == last and lines[last].kind == "assign"):
-                        self._bound[line.defines] = self._bound[variable]  # It still has the value whenever that is used.
+                        self._bound[line.defines] = self._bound[
+                            variable
+                        ]  # It still has the value whenever that is used.
                         continue
                     line.defines.stem = f"{self._bound[variable].text}_before"
                 self._line(line, shared, line.defines in last_use, out)

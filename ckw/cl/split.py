@@ -16,8 +16,24 @@ from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import FALSE, TRUE, Node, const, index, iota, postorder, twin
 from ckw.ir.ops import Op
 from ckw.ir.statements import (
-    Access, Assign, Atomic, Block, Buffer, Forever, If, Load, Loop, Place, Print, Raw, Read, Statement, Store,
-    Variable, walk, writes,
+    Access,
+    Assign,
+    Atomic,
+    Block,
+    Buffer,
+    Forever,
+    If,
+    Load,
+    Loop,
+    Place,
+    Print,
+    Raw,
+    Read,
+    Statement,
+    Store,
+    Variable,
+    walk,
+    writes,
 )  # fmt: skip
 
 # Up to this stride, loading the gaps too and shuffling beats loading lane by lane.
@@ -125,7 +141,9 @@ class _Splitter:
                 self._parts[symbol] = tuple(read.symbol for read in reads)
                 yield from reads
             case Assign(variable, value, declares):
-                for piece_of, part_value in zip(self._split_variable(variable), self.parts(value, variable.lanes), strict=True):
+                for piece_of, part_value in zip(
+                    self._split_variable(variable), self.parts(value, variable.lanes), strict=True
+                ):
                     yield Assign(piece_of, part_value, declares)
             case If(condition, then, otherwise):
                 yield If(scalar(condition), self.block(then), self.block(otherwise))
@@ -158,7 +176,9 @@ class _Splitter:
                 load(Access(access.buffer, build.add(first, index(start)), access.lanes, contiguous=True), fill)
                 for start in starts
             ]
-            return build.gather([(vectors[at // access.lanes], at - starts[at // access.lanes]) for at in range(0, span, stride)])
+            return build.gather(
+                [(vectors[at // access.lanes], at - starts[at // access.lanes]) for at in range(0, span, stride)]
+            )
         result = [(fill, lane) for lane in range(access.lanes)]
         for piece, lanes in _pieces(access):
             loaded = load(piece, const(fill.type, 0) if piece.mask is TRUE else build.take(fill, lanes))

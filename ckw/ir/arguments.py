@@ -65,9 +65,14 @@ class TensorInfo:
         if strided:
             strides, dynamic_offset = (None,) * len(axes), True
         if strides is not None and len(strides) != len(axes):
-            raise TraceError(f"shape {axes} has {len(axes)} axes but strides {strides} has {len(strides)}; give one each")
+            raise TraceError(
+                f"shape {axes} has {len(axes)} axes but strides {strides} has {len(strides)}; give one each"
+            )
         self.__dict__.update(
-            dtype=element_type(dtype).dtype, shape=axes, strides=None if strides is None else tuple(strides), dynamic_offset=dynamic_offset
+            dtype=element_type(dtype).dtype,
+            shape=axes,
+            strides=None if strides is None else tuple(strides),
+            dynamic_offset=dynamic_offset,
         )
 
 

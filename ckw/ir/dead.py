@@ -8,8 +8,23 @@ from dataclasses import replace
 from ckw.ir import build
 from ckw.ir.node import Node, postorder
 from ckw.ir.statements import (
-    Assign, Atomic, Barrier, Block, Comment, Forever, If, Jump, Loop, Print, Raw, Statement, Store, blocks, defined,
-    operands, reads,
+    Assign,
+    Atomic,
+    Barrier,
+    Block,
+    Comment,
+    Forever,
+    If,
+    Jump,
+    Loop,
+    Print,
+    Raw,
+    Statement,
+    Store,
+    blocks,
+    defined,
+    operands,
+    reads,
 )  # fmt: skip
 
 
@@ -60,7 +75,9 @@ def _sweep(block: Block, live: set[Statement]) -> Block:
             continue
         if isinstance(statement, If):
             then, otherwise = _sweep(statement.then, live), _sweep(statement.otherwise, live)
-            statement = If(statement.condition, then, otherwise) if then else If(build.invert(statement.condition), otherwise)
+            statement = (
+                If(statement.condition, then, otherwise) if then else If(build.invert(statement.condition), otherwise)
+            )
         elif isinstance(statement, Loop | Forever):
             statement = replace(statement, body=_sweep(statement.body, live))
         kept.append(statement)

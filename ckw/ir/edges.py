@@ -16,7 +16,19 @@ from ckw.ir.node import ZERO, Node, index, postorder
 from ckw.ir.ops import Op
 from ckw.ir.poly import Poly
 from ckw.ir.statements import (
-    Assume, Barrier, Block, Forever, If, Load, Loop, Raw, Statement, Store, breaks, defined, walk,
+    Assume,
+    Barrier,
+    Block,
+    Forever,
+    If,
+    Load,
+    Loop,
+    Raw,
+    Statement,
+    Store,
+    breaks,
+    defined,
+    walk,
 )  # fmt: skip
 
 # A loop this short, such as one over a filter's taps, is tested once from outside and not cut.

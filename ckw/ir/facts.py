@@ -80,7 +80,9 @@ class Facts:
     def _assume_congruent(self, value: Node, modulus: int, remainder: Node) -> None:
         if value.poly == {(value,): 1} and value not in self._definitions:
             lo, hi = self.ranges.get(value) or (value.lo, value.hi)
-            self.assume_steps(value, remainder, modulus, ((lo - remainder.arg) // modulus, (hi - remainder.arg) // modulus))
+            self.assume_steps(
+                value, remainder, modulus, ((lo - remainder.arg) // modulus, (hi - remainder.arg) // modulus)
+            )
 
     def assume_steps(self, atom: Node, start: Node, step: int, count: Interval) -> None:
         """`atom` is `start` plus a whole number of steps, that number lying in `count`."""

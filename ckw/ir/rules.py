@@ -245,7 +245,10 @@ def lanes_of_constants(node: Node) -> Node | None:
 @rule(Op.SHUFFLE)
 def shuffles_compose(node: Node) -> Node | None:
     """Unless that needs more sources: a machine shuffles two vectors at a time, as the steps of a transpose do."""
-    if not any(operand.op is Op.SHUFFLE and operand.lanes > 1 for operand in node.args) or node.depth > 4 * _MAX_PUSH_DEPTH:
+    if (
+        not any(operand.op is Op.SHUFFLE and operand.lanes > 1 for operand in node.args)
+        or node.depth > 4 * _MAX_PUSH_DEPTH
+    ):
         return None
     composed = [
         (source.args[source.arg[lane][0]], source.arg[lane][1])

@@ -13,8 +13,26 @@ from ckw.ir.node import FALSE, ONE, TRUE, UNDECIDED, ZERO, Node, const, index, t
 from ckw.ir.ops import COMPARISONS, DECIDABLE, PLAIN, Op
 from ckw.ir.program import Requirement, Stage
 from ckw.ir.statements import (
-    Access, Assign, Assume, Atomic, Barrier, Block, Forever, If, Jump, Load, Loop, Place, Print, Raw, Read,
-    Statement, Store, breaks, walk, writes,
+    Access,
+    Assign,
+    Assume,
+    Atomic,
+    Barrier,
+    Block,
+    Forever,
+    If,
+    Jump,
+    Load,
+    Loop,
+    Place,
+    Print,
+    Raw,
+    Read,
+    Statement,
+    Store,
+    breaks,
+    walk,
+    writes,
 )  # fmt: skip
 from ckw.ir.types import BOOL, INDEX
 

@@ -7,7 +7,21 @@ from ckw.ir.node import VARYING, Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.program import Stage
 from ckw.ir.statements import (
-    Atomic, Barrier, Block, Buffer, Forever, Jump, Loop, Raw, Statement, blocks, defined, operands, reads, walk, writes,
+    Atomic,
+    Barrier,
+    Block,
+    Buffer,
+    Forever,
+    Jump,
+    Loop,
+    Raw,
+    Statement,
+    blocks,
+    defined,
+    operands,
+    reads,
+    walk,
+    writes,
 )  # fmt: skip
 
 DIVERGENT_BARRIER = (

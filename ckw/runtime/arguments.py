@@ -54,11 +54,17 @@ def normalise(value: Any, name: str) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' is a masked array, whose mask would be ignored; pass its .filled() or .data")
     try:
-        array = np.from_dlpack(value) if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") else np.asarray(value)
+        array = (
+            np.from_dlpack(value)
+            if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+            else np.asarray(value)
+        )
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise ArgumentError(f"'{name}' cannot be viewed as an array in host memory ({error})") from None
     if array.dtype.newbyteorder("=") not in BY_DTYPE:
-        raise ArgumentError(f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number")
+        raise ArgumentError(
+            f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number"
+        )
     if isinstance(value, list | tuple | range):
         array.flags.writeable = False  # It is a copy, so results written to it would be lost.
     return array
@@ -87,9 +93,19 @@ class View:
         plain = c_strides(shape)
         if 0 in shape:
             return View(shape, plain)
-        if not aligned or not array.dtype.isnative or any(stride % size for stride, count in zip(array.strides, shape, strict=True) if count > 1):
+        if (
+            not aligned
+            or not array.dtype.isnative
+            or any(stride % size for stride, count in zip(array.strides, shape, strict=True) if count > 1)
+        ):
             return None
-        return View(shape, tuple(int(stride) // size if count > 1 else usual for count, stride, usual in zip(shape, array.strides, plain, strict=True)))
+        return View(
+            shape,
+            tuple(
+                int(stride) // size if count > 1 else usual
+                for count, stride, usual in zip(shape, array.strides, plain, strict=True)
+            ),
+        )
 
     @property
     def contiguous(self) -> bool:
@@ -107,7 +123,9 @@ class View:
     @property
     def span(self) -> int:
         """From the lowest element to the highest."""
-        return self.size and 1 + sum((count - 1) * abs(stride) for count, stride in zip(self.shape, self.strides, strict=True))
+        return self.size and 1 + sum(
+            (count - 1) * abs(stride) for count, stride in zip(self.shape, self.strides, strict=True)
+        )
 
 
 def check_count(kernel: str, declared: Sequence[Argument], values: Sequence[Any]) -> None:
@@ -124,14 +142,20 @@ def check_tensor(argument: TensorArgument, value: Any, axes: dict[str, tuple[str
     if value.dtype.newbyteorder("=") != info.dtype:
         raise ArgumentError(f"'{name}' must have dtype {info.dtype}, but has {value.dtype}")
     if len(value.shape) != len(info.shape):
-        raise ArgumentError(f"'{name}' must have {len(info.shape)} axes, as in {info.shape}, but has shape {value.shape}")
+        raise ArgumentError(
+            f"'{name}' must have {len(info.shape)} axes, as in {info.shape}, but has shape {value.shape}"
+        )
     for axis, (declared, size) in enumerate(zip(info.shape, value.shape, strict=True)):
         if isinstance(declared, int) and declared != size:
-            raise ArgumentError(f"axis {axis} of '{name}' must have size {declared}, as in {info.shape}, but the shape is {value.shape}")
+            raise ArgumentError(
+                f"axis {axis} of '{name}' must have size {declared}, as in {info.shape}, but the shape is {value.shape}"
+            )
         if isinstance(declared, str):
             first, known = axes.setdefault(declared, (name, size))
             if known != size:
-                raise ArgumentError(f"axis {axis} of '{name}' is '{declared}', which is {known} in '{first}', but it has size {size}")
+                raise ArgumentError(
+                    f"axis {axis} of '{name}' is '{declared}', which is {known} in '{first}', but it has size {size}"
+                )
 
 
 def scalar_converter(argument: ScalarArgument) -> Callable[[Any], Any]:

@@ -42,7 +42,9 @@ class Built:
         try:
             self._program = cl.Program(queue.context, source).build(list(options), [self._device])
         except cl.Error as error:
-            raise BuildError(f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source)}") from None
+            raise BuildError(
+                f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source)}"
+            ) from None
         self.seconds = time.perf_counter() - start
         self._functions: dict[str, Function] = {}
 

@@ -42,7 +42,9 @@ class Command:
 
 
 def scratch_buffers(kernel: Kernel) -> list[Buffer]:
-    return [each.source for each in kernel.parameters if isinstance(each.source, Buffer) and each.source.argument is None]
+    return [
+        each.source for each in kernel.parameters if isinstance(each.source, Buffer) and each.source.argument is None
+    ]
 
 
 def steering(kernel: Kernel) -> list[Node]:
@@ -61,20 +63,28 @@ def compute(nodes: Sequence[Node], values: dict[Node, Any]) -> None:
         try:
             evaluate([node], values)
         except OverflowError as error:
-            raise ArgumentError(f"with {_spell([node], values)}, the integer {error}, the dtype it is combined with") from None
+            raise ArgumentError(
+                f"with {_spell([node], values)}, the integer {error}, the dtype it is combined with"
+            ) from None
 
 
 def check(context: Context, kernel: Kernel, values: dict[Node, Any]) -> None:
     """Everything that can be refused without a build."""
-    if missing := [words for name, words in _FEATURES.items() if name in kernel.features and not getattr(context.target, name)]:
+    if missing := [
+        words for name, words in _FEATURES.items() if name in kernel.features and not getattr(context.target, name)
+    ]:
         raise LimitError(f"'{kernel.name}' uses {missing[0]}, which {context.device.name} does not have")
     for requirement in kernel.program.requirements:
         compute([requirement.condition], values)
         if not values[requirement.condition]:
-            raise RequirementError(f"{requirement.message} (got {_spell([requirement.condition], values)})", requirement.location)
+            raise RequirementError(
+                f"{requirement.message} (got {_spell([requirement.condition], values)})", requirement.location
+            )
     compute(steering(kernel), values)
     for buffer in scratch_buffers(kernel):
-        context.pool.check(values[buffer.size] * buffer.type.size if buffer.size else 0, f"scratch tensor '{buffer.name}'")
+        context.pool.check(
+            values[buffer.size] * buffer.type.size if buffer.size else 0, f"scratch tensor '{buffer.name}'"
+        )
     for entry in kernel.entries:
         geometry.limits(context, entry, context.target.max_items)
         counts = [max(values[count], 0) for count in entry.counts]
@@ -82,7 +92,9 @@ def check(context: Context, kernel: Kernel, values: dict[Node, Any]) -> None:
             raise LimitError(f"'{entry.name}' would have a grid of {tuple(counts)}, more than {_MAX_ITEMS} work-items")
         size = sum(8 if isinstance(each.source, Buffer) else each.dtype.itemsize for each in entry.parameters)
         if size > context.device.max_parameter_size and not context.uses_host_memory:
-            raise LimitError(f"'{entry.name}' has {size} bytes of parameters; the device allows {context.device.max_parameter_size}")
+            raise LimitError(
+                f"'{entry.name}' has {size} bytes of parameters; the device allows {context.device.max_parameter_size}"
+            )
 
 
 def narrowest(kernel: Kernel, values: dict[Node, Any], largest: Mapping[Node, int]) -> Kernel:

@@ -71,6 +71,8 @@ class Context:
         self.shares_host_memory = self.is_cpu or bool(self.device.host_unified_memory)
         # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
         self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
+        # Recent events of this queue, by id. The queue is in order, so naming them in a wait list only costs time.
+        self.own_events: dict[int, cl.Event] = {}
         self._programs: Cache[tuple[str, ...], Built] = Cache(_MAX_PROGRAMS)
         self._building = threading.Lock()
 
@@ -127,9 +129,10 @@ def existing_context() -> Context | None:
 
 def context() -> Context:
     """The current context. The default one is made on first use, on the best device that works."""
-    _process.check()
-    if (found := existing_context()) is not None:
+    entered = _entered.get()
+    if (found := entered[-1] if entered else _process.default) is not None and not _process.forked:
         return found
+    _process.check()
     with _process.lock:
         if _process.default is None:
             _process.default = Context()

@@ -61,7 +61,13 @@ class Opened:
 def open_device(device: cl.Device) -> Opened:
     """All of a device's `ckw.Context`s share the OpenCL context, so that arrays pass between them."""
     cl = driver.cl
-    if is_pocl(device) and is_cpu(device) and sys.platform == "linux" and not os.path.exists("/usr/bin/ld") and not shutil.which("ld"):
+    if (
+        is_pocl(device)
+        and is_cpu(device)
+        and sys.platform == "linux"
+        and not os.path.exists("/usr/bin/ld")
+        and not shutil.which("ld")
+    ):
         raise DeviceError(f"{device.name} needs the system's linker, `ld`, which is missing")  # PoCL would abort.
     macros = [macro for group in _FEATURES.values() for macro in group]
     found = np.zeros(len(macros) + 1, np.int32)

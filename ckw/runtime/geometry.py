@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 
 # A CPU driver keeps a whole group's private memory on one thread's stack, which may be as small as 2 MiB.
 _PRIVATE_BYTES = 2**20
-# On a CPU: enough statements in a group to hide the cost of starting it, and enough groups to balance the cores.
+# On a CPU: enough statements in a group to hide the cost of starting it.
 _CPU_GROUP_WORK = 1024
-_CPU_GROUPS_PER_CORE = 8
 _GPU_ITEMS = 256
 
 
@@ -33,7 +32,9 @@ class Limits:
 def limits(context: Context, entry: Entry, max_items: int) -> Limits:
     """What a work-group may be. `max_items` is the built kernel's limit, or before the build, the device's."""
     if entry.local_bytes > context.target.local_bytes:
-        raise LimitError(f"'{entry.name}' needs {entry.local_bytes} bytes of local memory; the device has {context.target.local_bytes}")
+        raise LimitError(
+            f"'{entry.name}' needs {entry.local_bytes} bytes of local memory; the device has {context.target.local_bytes}"
+        )
     items = math.prod(entry.items or ())
     if entry.private_bytes * (items if context.is_cpu else 1) > _PRIVATE_BYTES:
         raise LimitError(
@@ -44,7 +45,9 @@ def limits(context: Context, entry: Entry, max_items: int) -> Limits:
         max_items = min(max_items, _PRIVATE_BYTES // max(entry.private_bytes, 1))
     allowed = Limits(max_items, tuple(context.device.max_work_item_sizes[:3][::-1]))
     if entry.items and not allowed.allow(entry.items):
-        raise LimitError(f"'{entry.name}' has work-groups of {entry.items}; the device allows {allowed.items} items, and {allowed.per_axis} along the axes")
+        raise LimitError(
+            f"'{entry.name}' has work-groups of {entry.items}; the device allows {allowed.items} items, and {allowed.per_axis} along the axes"
+        )
     return allowed
 
 
@@ -55,7 +58,7 @@ def _power_of_two_below(value: float) -> int:
 def default_group(context: Context, entry: Entry, counts: Sequence[int], allowed: Limits) -> tuple[int, ...]:
     total, cores = math.prod(counts), context.target.compute_units
     if context.is_cpu:
-        wanted = min(_CPU_GROUP_WORK / max(entry.work, 1), total / (_CPU_GROUPS_PER_CORE * cores))
+        wanted = _CPU_GROUP_WORK / max(entry.work, 1)
         # PoCL compiles again for every group size, so there are only a few to choose from.
         left = min(8 ** int(math.log(max(wanted, 1), 8) + 0.01), _power_of_two_below(allowed.items))
     else:
@@ -73,9 +76,13 @@ def default_group(context: Context, entry: Entry, counts: Sequence[int], allowed
 def checked_group(entry: Entry, wanted: int | Sequence[int], allowed: Limits) -> tuple[int, ...]:
     sizes = tuple(wanted) if isinstance(wanted, tuple | list) else (*[1] * (len(entry.counts) - 1), wanted)
     if len(sizes) != len(entry.counts) or not all(isinstance(size, int) and size > 0 for size in sizes):
-        raise ArgumentError(f"work_group={wanted!r} does not fit '{entry.name}'; give {len(entry.counts)} positive ints, one for each axis of its grid")
+        raise ArgumentError(
+            f"work_group={wanted!r} does not fit '{entry.name}'; give {len(entry.counts)} positive ints, one for each axis of its grid"
+        )
     if not allowed.allow(sizes):
-        raise LimitError(f"work_group={wanted!r} is too large; '{entry.name}' may have {allowed.items} items, and {allowed.per_axis} along the axes")
+        raise LimitError(
+            f"work_group={wanted!r} is too large; '{entry.name}' may have {allowed.items} items, and {allowed.per_axis} along the axes"
+        )
     return sizes
 
 

@@ -69,14 +69,19 @@ class KernelFunction:
 
     def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
         names, values, options = self.definition.bind(args, keywords)
-        values = [each if isinstance(each, TensorInfo | type) else normalise(each, name) for name, each in zip(names, values, strict=True)]
+        values = [
+            each if isinstance(each, TensorInfo | type) else normalise(each, name)
+            for name, each in zip(names, values, strict=True)
+        ]
         return names, values, options
 
     def _call(self, current: Context, args: Sequence[Any], keywords: dict[str, Any], replan: bool = False) -> None:
         names, values, options = self._bind(args, keywords)
         key = (current, signature(values), _keywords_key(options) if options else None)
         if key[1] is None:
-            raise ArgumentError(f"'{self.definition.name}' runs on arrays and numbers; a TensorInfo or type is only for .source()")
+            raise ArgumentError(
+                f"'{self.definition.name}' runs on arrays and numbers; a TensorInfo or type is only for .source()"
+            )
         builds = current.stats.builds
         with self._lock:
             ready = self._ready.get(key)
@@ -97,7 +102,9 @@ class KernelFunction:
         return None
 
     def _prepare(self, current: Context, names: list[str], values: list[Any], pinned: Config, fold: bool) -> _Ready:
-        folded = tuple(declare(value, name, current.shares_host_memory) for name, value in zip(names, values, strict=True))
+        folded = tuple(
+            declare(value, name, current.shares_host_memory) for name, value in zip(names, values, strict=True)
+        )
 
         def attempt(config: Config, space: Space) -> _Ready:
             constants = {name: value for name, value in config.items() if name != "work_group"}
@@ -110,7 +117,13 @@ class KernelFunction:
         return first_valid(attempt, pinned)
 
     def _specialise(
-        self, target: Target, names: list[str], folded: tuple[Declaration, ...], config: Config, space: Space, fold: bool
+        self,
+        target: Target,
+        names: list[str],
+        folded: tuple[Declaration, ...],
+        config: Config,
+        space: Space,
+        fold: bool,
     ) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
         key = (target, family(folded), _keywords_key(config))
         history = self._histories.get(key) or self._histories.put(key, History())
@@ -132,7 +145,9 @@ class KernelFunction:
                 history.needed_static |= axes
         return *self._trace(target, names, folded, config, space), folded
 
-    def _trace(self, target: Target, names: list[str], declarations: tuple[Declaration, ...], config: Config, space: Space) -> tuple[Kernel, Watch]:
+    def _trace(
+        self, target: Target, names: list[str], declarations: tuple[Declaration, ...], config: Config, space: Space
+    ) -> tuple[Kernel, Watch]:
         key = (target, declarations, _keywords_key(config))
         found = self._kernels.get(key)
         if found is None or found[1].changed():
@@ -178,8 +193,12 @@ def _keywords_key(keywords: Config) -> object:
 @overload
 def kernel(function: Callable[..., Any], /) -> KernelFunction: ...
 @overload
-def kernel(*, fold: bool | None = None, images: Collection[str] = ()) -> Callable[[Callable[..., Any]], KernelFunction]: ...
-def kernel(function: Callable[..., Any] | None = None, /, *, fold: bool | None = None, images: Collection[str] = ()) -> Any:
+def kernel(
+    *, fold: bool | None = None, images: Collection[str] = ()
+) -> Callable[[Callable[..., Any]], KernelFunction]: ...
+def kernel(
+    function: Callable[..., Any] | None = None, /, *, fold: bool | None = None, images: Collection[str] = ()
+) -> Any:
     """Makes a kernel of a function that takes a writer and then the kernel's arguments.
 
     Each new shape is folded into the source until eight have been seen, and then the axes that varied turn dynamic.

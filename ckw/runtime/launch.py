@@ -32,7 +32,9 @@ def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> Non
     values: Sequence[Any] = arguments
     if (shapes := signature(values)) is None:
         check_count(kernel.name, kernel.program.arguments, values)
-        values = [normalise(value, declared.name) for value, declared in zip(values, kernel.program.arguments, strict=True)]
+        values = [
+            normalise(value, declared.name) for value, declared in zip(values, kernel.program.arguments, strict=True)
+        ]
         shapes = signature(values)
     key = (kernel, current, shapes, work_group and value_key(work_group))
     if (plan := _plans.get(key)) is not None:

@@ -18,7 +18,12 @@ def _addresses(value: Any) -> Any:
     """A NumPy array at the value's addresses. For a device array they are made up, and it must never be read."""
     if isinstance(value, np.ndarray):
         return value
-    interface = {"data": (2**50 + value.offset, True), "shape": value.shape, "strides": value.strides, "typestr": value.dtype.str}
+    interface = {
+        "data": (2**50 + value.offset, True),
+        "shape": value.shape,
+        "strides": value.strides,
+        "typestr": value.dtype.str,
+    }
     return np.asarray(type("Addresses", (), {"__array_interface__": {**interface, "version": 3}})())
 
 
@@ -57,7 +62,9 @@ def separate(
                 continue
             if first.written and overlap(a, b):
                 if other.written:
-                    raise ArgumentError(f"'{first.name}' and '{other.name}' are both written and overlap; pass separate arrays")
+                    raise ArgumentError(
+                        f"'{first.name}' and '{other.name}' are both written and overlap; pass separate arrays"
+                    )
                 direct = not any(each.is_image or each.repacked for each in (first, other))
                 if direct and (other.argument.buffer, first.argument.buffer) in in_place and identical(a, b):
                     same[other.position] = first.position

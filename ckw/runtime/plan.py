@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -25,7 +24,7 @@ from ckw.writer.writer import KernelWriter
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
 
-_counting = threading.Lock()
+_OWN_EVENTS = 64
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,15 @@ class Plan:
                 tensors[position] = bind(context, position, argument, value, argument.buffer in written)
         self.bindings = [binding for binding in tensors.values() if binding.argument.buffer in used]
         self._positions = [binding.position for binding in self.bindings]
-        self._written = [binding.position for binding in self.bindings if binding.written]
-        self._on_device = [binding for binding in self.bindings if not binding.on_host]
+        on_device = [binding for binding in self.bindings if not binding.on_host]
+        self._on_device = [binding.position for binding in on_device]
+        outputs = [at for at, binding in enumerate(on_device) if binding.written]
+        self._pairs = [(output, other) for output in outputs for other in range(len(on_device)) if other != output]
         self._resident = not any(each.on_host or each.repacked or each.is_image for each in self.bindings)
         # An offset is not part of a call's signature, so one that the kernel cannot take is noticed call by call.
-        self._unshifted = [each.position for each in self._on_device if not each.argument.info.dynamic_offset and not each.repacked]
+        self._unshifted = [
+            each.position for each in on_device if not each.argument.info.dynamic_offset and not each.repacked
+        ]
         self._advisories = tuple(advisories.about_arguments(context, self.bindings))
         self._path = kernel.target.path
         self._sort_numbers(tensors, values)
@@ -104,7 +107,9 @@ class Plan:
         self._steering = [at for at, node in enumerate(self._live) if node in steers]
 
     def _steered_by(self, numbers: list[Any]) -> object:
-        return [number if number else repr(number) for number in map(numbers.__getitem__, self._steering)]  # -0.0 is not 0.0
+        return [
+            number if number else repr(number) for number in map(numbers.__getitem__, self._steering)
+        ]  # -0.0 is not 0.0
 
     def _prepare(self, numbers: list[Any]) -> _Prepared:
         values = self._known | {
@@ -136,37 +141,42 @@ class Plan:
         )
 
     def run(self, values: Sequence[Any]) -> None:
-        """`values` must have the signature of those that the plan was made for."""
+        """`values` must have the signature of those that the plan was made for. This is the hot path of every call."""
         context = self.context
         context.advisories, context.last_path = self._advisories, self._path
         for position in self._unshifted:
             if values[position].offset:
                 return Plan(context, self.kernel, values, self._work_group).run(values)
-        foreign = [each for each in self._on_device if values[each.position].queue is not context.queue]
-        for binding in foreign:
-            self._check_foreign(binding, values[binding.position])
-        memory = [values[position].base_data for position in self._positions] if self._resident else []
-        if self._resident and len(set(map(id, memory))) == len(memory):
-            event = self._enqueue(values, memory)
+        memory: list[Any] = []
+        queue, apart, foreign = context.queue, self._resident, False
+        for position in self._on_device:
+            array = values[position]
+            if array.queue is not queue:
+                foreign = self._admit(position, array)
+            memory.append(array.base_data)
+        for output, other in self._pairs:
+            if memory[output] is memory[other]:
+                apart = False
+        if apart:
+            self._enqueue(values, memory)
         else:
-            event = self._run_staged(values)
-        if foreign and event is not None:  # Another queue must not overwrite an input while it is still being read.
-            context.queue.flush()
-            for binding in foreign:
-                if not binding.written:
-                    values[binding.position].events[:] = [event]
+            self._run_staged(values)
+        if foreign:  # A queue may wait only for events that have been flushed.
+            queue.flush()
         return None
 
-    def _check_foreign(self, binding: Binding, array: Any) -> None:
+    def _admit(self, position: int, array: Any) -> bool:
+        """Takes an array that belongs to another queue."""
         if array.context != self.context.cl_context:
             raise ArgumentError(
-                f"'{binding.name}' belongs to another OpenCL context; make it with ckw.to_device, or call the kernel inside "
-                "`with ckw.Context(queue=your_queue):`"
+                f"'{self.kernel.program.arguments[position].name}' belongs to another OpenCL context; make it with "
+                "ckw.to_device, or call the kernel inside `with ckw.Context(queue=your_queue):`"
             )
         if array.events and array.queue is not None:
             array.queue.flush()
+        return True
 
-    def _run_staged(self, values: Sequence[Any]) -> Any:
+    def _run_staged(self, values: Sequence[Any]) -> None:
         context = self.context
         snapshots, same = overlap.separate(context, self.bindings, values, self.kernel.program.in_place)
         staging = Staging(context, functools.partial(copy_on_device, context))
@@ -174,45 +184,54 @@ class Plan:
         try:
             for binding in self.bindings:
                 if binding.position not in same:
-                    placed[binding.position] = staging.stage(binding, values[binding.position], binding.position in snapshots)
+                    placed[binding.position] = staging.stage(
+                        binding, values[binding.position], binding.position in snapshots
+                    )
             for position, output in same.items():
                 placed[position] = placed[output]
-            event = self._enqueue(placed, [placed[position].base_data for position in self._positions])
+            self._enqueue(placed, [placed[position].base_data for position in self._positions])
         except BaseException:
             staging.wait()
             raise
         staging.finish()
-        copied = [advisories.about_overlap(each.name) for each in self.bindings if each.position in snapshots] if snapshots else ()
+        copied = (
+            [advisories.about_overlap(each.name) for each in self.bindings if each.position in snapshots]
+            if snapshots
+            else ()
+        )
         context.advisories, context.last_path = (*self._advisories, *copied), self._path
-        return event
 
-    def _enqueue(self, arrays: Sequence[Any], slots: list[Any]) -> Any:
+    def _enqueue(self, arrays: Sequence[Any], slots: list[Any]) -> None:
         context, prepared = self.context, self._prepared
-        numbers = [read(arrays[position]) for read, position in self._readers]
-        if self._steering and self._steered_by(numbers) != prepared.steered_by:
+        for read, position in self._readers:
+            slots.append(read(arrays[position]))
+        if self._steering and self._steered_by(numbers := slots[len(self._positions) :]) != prepared.steered_by:
             prepared = self._prepared = self._prepare(numbers)
-        slots += numbers
         slots += prepared.fixed
         for size in prepared.scratch_bytes:
             slots.append(context.pool.allocate(size))
         waits: list[Any] = []
+        own, event = context.own_events, None
         for position in self._positions:
-            waits += arrays[position].events
-        event = None
+            for earlier in arrays[position].events:
+                if id(earlier) not in own:
+                    waits.append(earlier)
         try:
             for command, pick in prepared.commands:
                 function = command.function
                 with function.lock:
-                    event = function.kernel(context.queue, command.global_size, command.local_size, *pick(slots), wait_for=waits)
-                waits = []
+                    event = function.kernel(
+                        context.queue, command.global_size, command.local_size, *pick(slots), wait_for=waits or None
+                    )
+                context.stats.launches += 1
         except driver.cl.Error as error:
             raise DeviceError(f"{context.device.name} could not launch '{self.kernel.name}': {error}") from None
-        with _counting:
-            context.stats.launches += len(prepared.commands)
         if event is not None:
-            for position in self._written:
-                arrays[position].events[:] = (event,)  # It comes after all the earlier ones.
-        return event
+            if len(own) > _OWN_EVENTS:
+                own.clear()
+            own[id(event)] = event
+            for position in self._positions:  # Inputs too: another queue must not overwrite one that is being read.
+                arrays[position].events[:] = (event,)
 
     @functools.cached_property
     def estimated_seconds(self) -> float:
@@ -222,10 +241,12 @@ class Plan:
 
 
 def _offset(itemsize: int, array: Any) -> int:
-    elements, rest = divmod(array.offset, itemsize)
-    if rest:
-        raise ArgumentError(f"a device array starts {array.offset} bytes into its buffer, which is not a whole number of elements")
-    return int(elements)
+    offset: int = array.offset
+    if offset % itemsize:
+        raise ArgumentError(
+            f"a device array starts {offset} bytes into its buffer, which is not a whole number of elements"
+        )
+    return offset // itemsize
 
 
 def _direct(node: Node) -> Node | None:
@@ -242,7 +263,10 @@ def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
 @functools.lru_cache(maxsize=64)
 def _copy_kernel(dtype: Any, rank: int) -> Kernel:
     w = KernelWriter("copy")
-    source, target = (w.tensor(name, TensorInfo(dtype, [f"axis{axis}" for axis in range(rank)], strided=True)) for name in ("source", "target"))
+    source, target = (
+        w.tensor(name, TensorInfo(dtype, [f"axis{axis}" for axis in range(rank)], strided=True))
+        for name in ("source", "target")
+    )
     at = w.grid(*source.shape)
     target.store(source.load(at), at)
     return w.emit()

@@ -57,11 +57,17 @@ def bind(context: Context, position: int, argument: TensorArgument, value: Any, 
     name, info, on_host = argument.name, argument.info, isinstance(value, np.ndarray)
     view = View.of(value)
     if view is None and not on_host:
-        raise ArgumentError(f"'{name}' is a device array that is byte-swapped or not aligned to its elements; pass an aligned one")
+        raise ArgumentError(
+            f"'{name}' is a device array that is byte-swapped or not aligned to its elements; pass an aligned one"
+        )
     if written and on_host and not value.flags.writeable:
-        raise ArgumentError(f"'{name}' is written by the kernel, but is read-only or not an array; pass a writable array")
+        raise ArgumentError(
+            f"'{name}' is written by the kernel, but is read-only or not an array; pass a writable array"
+        )
     if written and view is not None and view.size and (view.span < view.size or 0 in view.strides):
-        raise ArgumentError(f"'{name}' is written by the kernel, but its elements overlap, as a broadcast's do; pass a copy")
+        raise ArgumentError(
+            f"'{name}' is written by the kernel, but its elements overlap, as a broadcast's do; pass a copy"
+        )
 
     def accepts(layout: View) -> bool:
         declared = info.strides or c_strides(layout.shape)
@@ -151,7 +157,12 @@ class Staging:
         lead, size = (count * array.dtype.itemsize for count in (binding.view.lead, binding.view.span))
         buffer = self._context.pool.allocate(size)
         event = driver.cl.enqueue_copy(
-            self._context.queue, buffer, array.base_data, byte_count=size, src_offset=array.offset - lead, wait_for=array.events
+            self._context.queue,
+            buffer,
+            array.base_data,
+            byte_count=size,
+            src_offset=array.offset - lead,
+            wait_for=array.events,
         )
         return Resident(buffer, lead, [event])
 
@@ -162,12 +173,16 @@ class Staging:
         if any(map(int.__gt__, size, largest)):
             raise LimitError(f"image '{binding.name}' is {size} pixels, and the device allows {largest}")
         channel = cl.channel_type.FLOAT if binding.argument.info.dtype == np.float32 else cl.channel_type.HALF_FLOAT
-        image = cl.create_image(context.cl_context, cl.mem_flags.READ_WRITE, cl.ImageFormat(cl.channel_order.RGBA, channel), size)
+        image = cl.create_image(
+            context.cl_context, cl.mem_flags.READ_WRITE, cl.ImageFormat(cl.channel_order.RGBA, channel), size
+        )
         if binding.view.size:
             area = {"offset": placed.offset, "origin": (0, 0), "region": size}
             cl.enqueue_copy(context.queue, image, placed.base_data, wait_for=placed.events, **area)
             if binding.written:
-                self._afterwards.append(lambda: placed.events.append(cl.enqueue_copy(context.queue, placed.base_data, image, **area)))
+                self._afterwards.append(
+                    lambda: placed.events.append(cl.enqueue_copy(context.queue, placed.base_data, image, **area))
+                )
         return Resident(image)
 
     def wait(self) -> None:

@@ -43,7 +43,9 @@ class Definition:
         try:
             bound = self._positional.bind(*args, **{name: keywords[name] for name in keywords if name in declared})
         except TypeError as error:
-            raise ArgumentError(f"'{self.name}' takes {self._positional}, but got {len(args)} positional arguments: {error}") from None
+            raise ArgumentError(
+                f"'{self.name}' takes {self._positional}, but got {len(args)} positional arguments: {error}"
+            ) from None
         bound.apply_defaults()
         names = []
         for name, value in bound.arguments.items():
@@ -51,7 +53,9 @@ class Definition:
             names += [f"{name}{number}" for number in range(len(value))] if starred else [name]
         return names, list(bound.args), rest
 
-    def trace(self, target: Target, names: Sequence[str], declarations: Sequence[Declaration], config: Config, space: Space) -> Kernel:
+    def trace(
+        self, target: Target, names: Sequence[str], declarations: Sequence[Declaration], config: Config, space: Space
+    ) -> Kernel:
         """`config` has constants and the values of choices. `space` gets the choices met, even if tracing fails."""
         w = KernelWriter(self.name, target, config)
         w.choices = space
@@ -62,7 +66,9 @@ class Definition:
         ]  # fmt: skip
         keywords = dict(config) if self._takes_any_keyword else {}
         for name, default in self._keywords.items():
-            keywords[name] = w.choice(name, *default.values) if isinstance(default, Choice) else config.get(name, default)
+            keywords[name] = (
+                w.choice(name, *default.values) if isinstance(default, Choice) else config.get(name, default)
+            )
             if keywords[name] is _Parameter.empty:
                 raise ArgumentError(f"'{self.name}' needs the keyword argument '{name}'")
         if self.function(w, *arguments, **keywords) is not None:
@@ -72,4 +78,6 @@ class Definition:
     def check_keywords(self, given: Config, space: Space) -> None:
         known = [*dict.fromkeys([*self._keywords, *space]), "work_group"]
         if not self._takes_any_keyword and (unknown := [name for name in given if name not in known]):
-            raise ArgumentError(f"'{self.name}' has no constant or choice named '{unknown[0]}'; it has {', '.join(known)}")
+            raise ArgumentError(
+                f"'{self.name}' has no constant or choice named '{unknown[0]}'; it has {', '.join(known)}"
+            )

@@ -51,7 +51,9 @@ def reachable_functions(roots: Iterable[Any]) -> Iterator[FunctionType]:
 class Watch:
     def __init__(self, roots: Iterable[Any]) -> None:
         functions = list(reachable_functions(roots))
-        names = {(id(each.__globals__), name): each.__globals__ for each in functions for name in global_names(each.__code__)}
+        names = {
+            (id(each.__globals__), name): each.__globals__ for each in functions for name in global_names(each.__code__)
+        }
         self._globals = [(space, name, space.get(name, _UNBOUND)) for (_, name), space in names.items()]
         self._cells = [(cell, contents(cell)) for each in functions for cell in each.__closure__ or ()]
 

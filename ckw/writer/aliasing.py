@@ -37,7 +37,9 @@ class Footprints:
 
     def in_place(self, ids: Sequence[Node]) -> frozenset[tuple[Buffer, Buffer]]:
         """Each work-item must touch one box, which no other does, and read it before writing it."""
-        own = {buffer: use for buffer, use in self._uses.items() if buffer.argument is not None and _is_own(use.box, ids)}
+        own = {
+            buffer: use for buffer, use in self._uses.items() if buffer.argument is not None and _is_own(use.box, ids)
+        }
         return frozenset(
             (source, target)
             for target, written in own.items()

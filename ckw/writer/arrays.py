@@ -74,7 +74,9 @@ def arange(start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike 
     try:
         values = range(start) if stop is None else range(start, stop, step)
     except (TypeError, ValueError) as error:
-        raise TraceError(f"arange takes Python ints and a step that is not 0 ({error}); scale its result for floats") from None
+        raise TraceError(
+            f"arange takes Python ints and a step that is not 0 ({error}); scale its result for floats"
+        ) from None
     shape = check_shape(len(values))
     tile = Tile([build.constants(INDEX, values)], shape)
     return tile if dtype is None else tile.astype(dtype)
@@ -95,7 +97,9 @@ def _join(join: Callable[..., Any], values: Iterable[TileLike], axis: int) -> Ti
         positions = join([tile.positions() + start for tile, start in zip(tiles, starts, strict=False)], axis)
     except ValueError as error:
         shapes = ", ".join(str(tile.shape) for tile in tiles)
-        raise TraceError(f"cannot {join.__name__} tiles of shapes [{shapes}] on axis {axis} ({error}); reshape them to agree") from None
+        raise TraceError(
+            f"cannot {join.__name__} tiles of shapes [{shapes}] on axis {axis} ({error}); reshape them to agree"
+        ) from None
     shape, type = check_shape(positions.shape), _common_type(np.maximum, tiles)
     lanes = [(row, lane) for tile in tiles for row in rows_as(tile, type, tile.shape) for lane in range(tile.width)]
     return Tile([build.gather([lanes[at] for at in line]) for line in positions.reshape(-1, shape[-1]).tolist()], shape)
@@ -115,7 +119,9 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
     """`a @ b`, or `acc + a @ b` computed in `acc`'s dtype. Use `.T` for a transposed operand."""
     left, right = as_tile(a), as_tile(b)
     if not left.shape or not right.shape or left.width != right.shape[0]:
-        raise TraceError(f"cannot multiply tiles of shapes {left.shape} and {right.shape}; make them (h, k) and (k, w), using .T if need be")
+        raise TraceError(
+            f"cannot multiply tiles of shapes {left.shape} and {right.shape}; make them (h, k) and (k, w), using .T if need be"
+        )
     shape = left.shape[:-1] + right.shape[1:]
     type = _common_type(np.multiply, [left, right]) if acc is None else own_type(as_tile(acc))
     working = F32 if type is F16 else type

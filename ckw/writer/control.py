@@ -47,10 +47,14 @@ class Statements:
         return Tile(named, value.shape, value.weak)
 
     @contextmanager
-    def loop(self, start: TileLike, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None) -> Iterator[Tile]:
+    def loop(
+        self, start: TileLike, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
+    ) -> Iterator[Tile]:
         """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all."""
         start, stop = (0, start) if stop is None else (start, stop)
-        first, end, stride = (scalar_node(as_index(each, "a loop's bound"), "a loop's bound") for each in (start, stop, step))
+        first, end, stride = (
+            scalar_node(as_index(each, "a loop's bound"), "a loop's bound") for each in (start, stop, step)
+        )
         if stride is ZERO:
             raise TraceError("a loop's step is 0; use a positive or negative step")
         if not isinstance(unroll, int | None) or (unroll or 0) < 0:
@@ -102,7 +106,9 @@ class Statements:
             while statements and isinstance(statements[-1], Load | Read | Comment):
                 preamble.insert(0, statements.pop())
             if not statements or statements[-1] not in self._chains:
-                raise TraceError(f"w.{kind} has no conditional to continue; put it right after a w.if_ or w.elif_ block")
+                raise TraceError(
+                    f"w.{kind} has no conditional to continue; put it right after a w.if_ or w.elif_ block"
+                )
             chain = self._chains.pop(statements.pop())
         if len(chain) >= MAX_NESTING:
             raise TraceError(f"a conditional has more than {MAX_NESTING} branches; look the values up in a tensor")

@@ -32,7 +32,9 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
             value = pointer(value, writable=True)
         elif isinstance(value, Tile):
             if value.size != value.width or len(chunks(value.width)) > 1:
-                raise TraceError(f"C has no type for a tile of shape {value.shape}; pass rows of 1, 2, 4, 8 or 16 elements")
+                raise TraceError(
+                    f"C has no type for a tile of shape {value.shape}; pass rows of 1, 2, 4, 8 or 16 elements"
+                )
             node = value.row(0)
             value = value.storage[0] if isinstance(value, Var) else Value(node, value.width)
         elif not isinstance(value, Pointer):
@@ -45,5 +47,7 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
     try:
         text = environment.from_string(textwrap.dedent(template.replace(_MARK, "")).strip()).render(values)
     except jinja2.TemplateError as error:
-        raise TraceError(f"the raw template is wrong ({error}); pass each value it names as a keyword argument") from None
+        raise TraceError(
+            f"the raw template is wrong ({error}); pass each value it names as a keyword argument"
+        ) from None
     return Raw(tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))))

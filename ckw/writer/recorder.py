@@ -63,7 +63,9 @@ class Recorder:
     @contextmanager
     def block(self, frame: Frame) -> Iterator[list[Statement]]:
         if len(self.frames) > MAX_NESTING:
-            raise TraceError(f"blocks are nested more than {MAX_NESTING} deep; combine conditions with & or use ckw.where")
+            raise TraceError(
+                f"blocks are nested more than {MAX_NESTING} deep; combine conditions with & or use ckw.where"
+            )
         self.learn_names()
         inner = scope.Scope(frame.kind, Location.here())
         token = scope.current.set(inner)

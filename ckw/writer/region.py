@@ -65,16 +65,22 @@ def _spanned(name: str, rank: int, shape: Shape, axes: Any) -> list[int | None]:
     except (ValueError, TypeError):
         spanned = None
     if spanned is None or len(spanned) != len(shape):
-        raise TraceError(f"axes={axes} does not fit; name one distinct axis of '{name}', which has {rank}, for each axis of the {shape} tile")
+        raise TraceError(
+            f"axes={axes} does not fit; name one distinct axis of '{name}', which has {rank}, for each axis of the {shape} tile"
+        )
     return list(spanned)
 
 
-def region(name: str, sizes: Sequence[Node], at: TileLike, shape: Shape, axes: Any, step: Any, edge: str = "fill") -> Region:
+def region(
+    name: str, sizes: Sequence[Node], at: TileLike, shape: Shape, axes: Any, step: Any, edge: str = "fill"
+) -> Region:
     if edge not in _EDGES:
         raise TraceError(f"edge={edge!r} is not known; use one of {', '.join(map(repr, _EDGES))}")
     starts = [as_index(each, "a coordinate") for each in (at if isinstance(at, tuple | list) else (at,))]
     if len(starts) != len(sizes):
-        raise TraceError(f"'{name}' has {len(sizes)} axes but got {len(starts)} coordinates; give a tuple with one for each")
+        raise TraceError(
+            f"'{name}' has {len(sizes)} axes but got {len(starts)} coordinates; give a tuple with one for each"
+        )
     inferred = not shape
     shape = shape or broadcast_shapes(*(start.shape for start in starts))
     spanned = _spanned(name, len(sizes), shape, axes)
@@ -84,8 +90,12 @@ def region(name: str, sizes: Sequence[Node], at: TileLike, shape: Shape, axes: A
     strides = [scalar_node(as_index(each, "a step"), "a step") for each in steps]
     ramps = {axis: position for position, axis in enumerate(spanned) if axis is not None and not starts[axis].shape}
     if inferred and axes is None and any(shape[position] > 1 for position in ramps.values()):
-        raise TraceError(f"it is unclear which axes of '{name}' these coordinate tiles span; say so with axes=, or give the tile's shape")
-    if any(axis is None and size > 1 for axis, size in zip(spanned, shape, strict=True)) and not any(x.shape for x in starts):
+        raise TraceError(
+            f"it is unclear which axes of '{name}' these coordinate tiles span; say so with axes=, or give the tile's shape"
+        )
+    if any(axis is None and size > 1 for axis, size in zip(spanned, shape, strict=True)) and not any(
+        x.shape for x in starts
+    ):
         raise TraceError(f"a tile of shape {shape} has more axes than '{name}'; reshape the tile")
 
     width = shape[-1] if shape else 1
@@ -97,13 +107,17 @@ def region(name: str, sizes: Sequence[Node], at: TileLike, shape: Shape, axes: A
         elif axis in ramps:
             column = tuple(add(row, mul(strides[0], index(number))) for number, row in enumerate(column))
         columns.append(column)
-    rows = [_row(coordinates, sizes, _EDGES[edge]) for coordinates in zip(*columns, strict=True)] or [Row([], TRUE, TRUE)]
+    rows = [_row(coordinates, sizes, _EDGES[edge]) for coordinates in zip(*columns, strict=True)] or [
+        Row([], TRUE, TRUE)
+    ]
     dense = edge == "fill" and all(stride is ONE for stride in strides) and not any(start.shape for start in starts)
     return Region(shape, rows, _box(columns, ramps, shape) if dense else None)
 
 
 def _box(columns: list[tuple[Node, ...]], ramps: dict[int, int], shape: Shape) -> Box:
-    return tuple((build.take(column[0], [0]), shape[ramps[axis]] if axis in ramps else 1) for axis, column in enumerate(columns))
+    return tuple(
+        (build.take(column[0], [0]), shape[ramps[axis]] if axis in ramps else 1) for axis, column in enumerate(columns)
+    )
 
 
 def _row(coordinates: Sequence[Node], sizes: Sequence[Node], bring_inside: Callable[[Node, Node], Node] | None) -> Row:

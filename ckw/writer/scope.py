@@ -21,7 +21,9 @@ class Scope:
                 if self.kind == "stage"
                 else "declare `v = w.var(...)` before the block and update it inside with `v += ...` or `v.set(...)`"
             )
-            raise TraceError(f"this value is used outside the w.{self.kind} block of line {self.location.line} that made it; {remedy}")
+            raise TraceError(
+                f"this value is used outside the w.{self.kind} block of line {self.location.line} that made it; {remedy}"
+            )
 
 
 current: ContextVar[Scope | None] = ContextVar("scope", default=None)

@@ -28,11 +28,15 @@ Hoist = Callable[[str, str, Node], Node]
 class Tensor:
     """Memory with a shape. A static component is a Python int; a dynamic one is a traced value that acts like one."""
 
-    def __init__(self, recorder: Recorder, buffer: Buffer, type: Type, layout: Layout, hoist: Hoist | None = None) -> None:
+    def __init__(
+        self, recorder: Recorder, buffer: Buffer, type: Type, layout: Layout, hoist: Hoist | None = None
+    ) -> None:
         self.buffer, self.layout, self._type, self._recorder = buffer, layout, type, recorder
         self._hoist: Hoist = hoist or (lambda kind, name, node: node)
         self._declared = layout
-        self._axes = tuple((axis,) for axis in range(len(layout.sizes)))  # The declared axes behind each of this view's.
+        self._axes = tuple(
+            (axis,) for axis in range(len(layout.sizes))
+        )  # The declared axes behind each of this view's.
 
     @property
     def name(self) -> str:
@@ -70,13 +74,19 @@ class Tensor:
 
     def _axis(self, axis: int) -> int:
         if not hasattr(axis, "__index__") or not -self.ndim <= axis < self.ndim:
-            raise TraceError(f"'{self.name}' has no axis {axis!r}; it has {self.ndim}, counted from 0, or from -1 at the end")
+            raise TraceError(
+                f"'{self.name}' has no axis {axis!r}; it has {self.ndim}, counted from 0, or from -1 at the end"
+            )
         return operator.index(axis) % self.ndim
 
     def _product(self, axes: Iterable[int]) -> Node:
         declared = sorted(each for axis in axes for each in self._axes[self._axis(axis)])
         total = product([self._declared.sizes[axis] for axis in declared])
-        return self._hoist("dim", f"{self.name}_{'x'.join(f'dim{axis}' for axis in declared)}", total) if len(declared) > 1 else total
+        return (
+            self._hoist("dim", f"{self.name}_{'x'.join(f'dim{axis}' for axis in declared)}", total)
+            if len(declared) > 1
+            else total
+        )
 
     def dim(self, *axes: int) -> Any:
         """The size of an axis, or the product of several, which is one parameter unless they are all static."""
@@ -90,13 +100,17 @@ class Tensor:
         if layout.strides is not None:
             return number(layout.strides[axis])
         innermost = self._axes[axis][-1]
-        return number(self._hoist("stride", f"{self.name}_stride{innermost}", product(self._declared.sizes[innermost + 1 :])))
+        return number(
+            self._hoist("stride", f"{self.name}_stride{innermost}", product(self._declared.sizes[innermost + 1 :]))
+        )
 
     def merge(self, *axes: int) -> Tensor:
         """A view in which neighbouring axes are one."""
         run = [self._axis(axis) for axis in axes]
         if not run or run != list(range(run[0], run[-1] + 1)):
-            raise TraceError(f"axes {axes} are not neighbours; list consecutive axes in order, as in {self.name}.merge(1, 2)")
+            raise TraceError(
+                f"axes {axes} are not neighbours; list consecutive axes in order, as in {self.name}.merge(1, 2)"
+            )
         view = copy.copy(self)
         view.layout = self.layout.merge(run[0], run[-1], self._product(run))
         view._axes = (*self._axes[: run[0]], sum((self._axes[axis] for axis in run), ()), *self._axes[run[-1] + 1 :])
@@ -139,14 +153,20 @@ class Tensor:
         area = self._region(at, value.shape, axes, step, "fill", writes=True)
         values = rows_as(value, self._type, area.shape)
         pairs = zip(self._masked(area, where), values, strict=True)
-        self._recorder.emit(*[each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)])
+        self._recorder.emit(
+            *[each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)]
+        )
 
-    def atomic(self, kind: str, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None) -> Tile:
+    def atomic(
+        self, kind: str, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None
+    ) -> Tile:
         """Applies "add", "min", "max" or "exchange" to each element at once. Returns the old values, 0 where dropped."""
         if kind not in ATOMICS:
             raise TraceError(f"{kind!r} is not an atomic operation; use one of {', '.join(map(repr, ATOMICS))}")
         if self._type.size < 4 or self.buffer.space not in ("global", "local"):
-            raise TraceError(f"'{self.name}' is {self.buffer.space} {self.dtype}; atomics need a global or local tensor of a 32- or 64-bit dtype")
+            raise TraceError(
+                f"'{self.name}' is {self.buffer.space} {self.dtype}; atomics need a global or local tensor of a 32- or 64-bit dtype"
+            )
         value = as_tile(tile)
         area = self._region(at, value.shape, axes, step, "fill", writes=True)
         rows = []
@@ -170,13 +190,21 @@ class Tensor:
         return zip(area.rows, wanted, strict=True)
 
     def _access(self, row: Row, width: int, wanted: Node) -> Access:
-        return Access(self.buffer, self.layout.address(row.coordinates), width, build.all_of([row.mask, wanted]), row.interior)
+        return Access(
+            self.buffer, self.layout.address(row.coordinates), width, build.all_of([row.mask, wanted]), row.interior
+        )
 
     def _load_row(self, row: Row, width: int, wanted: Node, fill: Node, out: list[Statement]) -> Node:
         access = self._access(row, width, wanted)
         lanes = max(access.offset.lanes, access.mask.lanes, fill.lanes)
         value = symbol(self.buffer.type, self.name, lanes)
-        out.append(Load(value, Access(self.buffer, access.offset, lanes, access.mask, access.interior), build.cast(fill, value.type)))
+        out.append(
+            Load(
+                value,
+                Access(self.buffer, access.offset, lanes, access.mask, access.interior),
+                build.cast(fill, value.type),
+            )
+        )
         return build.cast(value, self._type)
 
     def _store_row(self, row: Row, width: int, wanted: Node, value: Node) -> list[Statement]:

@@ -116,11 +116,15 @@ class Tile:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: TileLike, **options: Any) -> Any:
         if method != "__call__" or options or ufunc not in UFUNCS:
-            raise TraceError(f"np.{ufunc.__name__} cannot be used on tiles like this; call a ckw function with no options")
+            raise TraceError(
+                f"np.{ufunc.__name__} cannot be used on tiles like this; call a ckw function with no options"
+            )
         return UFUNCS[ufunc](*inputs)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        raise TraceError("a tile is not a NumPy array; use the ckw function of the same name, such as ckw.where or ckw.stack")
+        raise TraceError(
+            "a tile is not a NumPy array; use the ckw function of the same name, such as ckw.where or ckw.stack"
+        )
 
     def _static(self, use: str, remedy: str) -> Any:
         node = self.row(0)
@@ -136,18 +140,24 @@ class Tile:
         return bool(self._static("Python cannot branch on it", remedy))
 
     def __index__(self) -> int:
-        remedy = "write `with w.loop(...)` for a range, use w.private() for an array with traced indices, or make it static"
+        remedy = (
+            "write `with w.loop(...)` for a range, use w.private() for an array with traced indices, or make it static"
+        )
         return operator.index(self._static("it cannot be a Python int", remedy))
 
     def __int__(self) -> int:
         return int(self._static("it cannot be a Python int", "write .astype(np.int32)"))
 
     def __float__(self) -> float:
-        return float(self._static("it cannot be a Python float", "use ckw's functions, such as ckw.sqrt, or .astype(np.float32)"))
+        return float(
+            self._static("it cannot be a Python float", "use ckw's functions, such as ckw.sqrt, or .astype(np.float32)")
+        )
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TraceError("this is one value, not a sequence; w.grid, w.groups and w.items give one value for each axis")
+            raise TraceError(
+                "this is one value, not a sequence; w.grid, w.groups and w.items give one value for each axis"
+            )
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tile]:
@@ -168,7 +178,9 @@ class Tile:
         try:
             return np.asarray(self.positions()[tuple(operator.index(x) if isinstance(x, Tile) else x for x in parts)])
         except (IndexError, TypeError) as error:
-            raise TraceError(f"cannot index a tile of shape {self.shape} like this ({error}); use Python ints and slices") from None
+            raise TraceError(
+                f"cannot index a tile of shape {self.shape} like this ({error}); use Python ints and slices"
+            ) from None
 
     def __getitem__(self, key: Any) -> Tile:
         return self.pick(self.locate(key))
@@ -181,7 +193,9 @@ class Tile:
         try:
             return self.pick(self.positions().reshape([operator.index(size) for size in wanted]))
         except ValueError:
-            raise TraceError(f"cannot reshape a tile of shape {self.shape} to {tuple(wanted)}; keep its {self.size} elements") from None
+            raise TraceError(
+                f"cannot reshape a tile of shape {self.shape} to {tuple(wanted)}; keep its {self.size} elements"
+            ) from None
 
     @property
     def T(self) -> Tile:
@@ -200,7 +214,9 @@ class Tile:
         type = element_type(dtype)
         width, left = divmod(self.width * self.type.size, type.size)
         if left or (not self.shape and type.size != self.type.size):
-            raise TraceError(f"cannot view {self.dtype}{list(self.shape)} as {type}; the last axis must hold whole elements")
+            raise TraceError(
+                f"cannot view {self.dtype}{list(self.shape)} as {type}; the last axis must hold whole elements"
+            )
         shape = (*self.shape[:-1], width) if self.shape else ()
         return Tile([conversion.reinterpret(row, self.width, type) for row in self.rows], shape)
 
@@ -208,7 +224,9 @@ class Tile:
         try:
             axes = np.lib.array_utils.normalize_axis_tuple(range(self.ndim) if axis is None else axis, self.ndim)
         except (ValueError, TypeError):
-            raise TraceError(f"axis={axis} does not fit a tile of shape {self.shape}; give one of its axes, or None") from None
+            raise TraceError(
+                f"axis={axis} does not fit a tile of shape {self.shape}; give one of its axes, or None"
+            ) from None
         type = promotion.accumulator(kind, self.type) if dtype is None else element_type(dtype)
         combine = row_algorithms.combiner(kind)
         rows = [build.cast(build.cast(row, type), F32 if type is F16 else type) for row in self.rows]
@@ -247,7 +265,9 @@ def check_shape(shape: Any) -> Shape:
     if len(sizes) > 2 or min(sizes, default=1) < 1:
         raise TraceError(f"a tile cannot have shape {sizes}; use (), (w,) or (h, w) with sizes of 1 or more")
     if math.prod(sizes) > MAX_ELEMENTS:
-        raise TraceError(f"a tile of shape {sizes} has more than {MAX_ELEMENTS} elements; go over smaller tiles with w.loop")
+        raise TraceError(
+            f"a tile of shape {sizes} has more than {MAX_ELEMENTS} elements; go over smaller tiles with w.loop"
+        )
     return sizes
 
 
@@ -284,11 +304,17 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
     """The rows of a tile broadcast to `shape`, cast as by assignment: a Python int has to fit."""
-    if tile.shape and tile.shape != shape and broadcast_shapes(tile.shape, shape)[-2:] not in (shape, (1, *shape), (1, 1, *shape)):
+    if (
+        tile.shape
+        and tile.shape != shape
+        and broadcast_shapes(tile.shape, shape)[-2:] not in (shape, (1, *shape), (1, 1, *shape))
+    ):
         raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
     rows = tile.rows
     if tile.type is not type:
-        checked = tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
+        checked = (
+            tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
+        )
         try:
             rows = tuple(build.cast(row, type, CHECKED if checked else None) for row in rows)
         except OverflowError as error:
@@ -311,7 +337,9 @@ def as_index(value: TileLike, role: str) -> Tile:
 
 def scalar_node(tile: Tile, role: str) -> Node:
     if tile.size != 1:
-        raise TraceError(f"{role} must be one value, not a tile of shape {tile.shape}; reduce it, as with .any() or .max()")
+        raise TraceError(
+            f"{role} must be one value, not a tile of shape {tile.shape}; reduce it, as with .any() or .max()"
+        )
     return tile.row(0)
 
 

@@ -46,7 +46,9 @@ def define(
 
     def function(*values: TileLike) -> Any:
         if len(values) != ufunc.nin:
-            raise TraceError(f"{function.__name__} takes {ufunc.nin} values, not {len(values)}; there is no `out` on tiles")
+            raise TraceError(
+                f"{function.__name__} takes {ufunc.nin} values, not {len(values)}; there is no `out` on tiles"
+            )
         operands = [as_tile(value) for value in values]
         tiles = promote(ufunc, operands)
         half = in_float32 and tiles[0].type is F16

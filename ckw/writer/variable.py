@@ -20,7 +20,9 @@ def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
     def method(self: Var, other: TileLike) -> Var:
         result = UFUNCS[ufunc](self, other)
         if result.type.kind == "f" and self.type.kind != "f":
-            raise TraceError(f"this would put {result.dtype} into a variable of {self.dtype}; start it as a float, as in w.var(0.0)")
+            raise TraceError(
+                f"this would put {result.dtype} into a variable of {self.dtype}; start it as a float, as in w.var(0.0)"
+            )
         self.set(result)
         return self
 
@@ -66,7 +68,11 @@ class Var(Tile):
     def __setitem__(self, key: Any, value: TileLike) -> None:
         positions = self.locate(key)
         shape = check_shape(positions.shape)
-        lanes = [(row, lane) for row in rows_as(as_tile(value), self.type, shape) for lane in range(shape[-1] if shape else 1)]
+        lanes = [
+            (row, lane)
+            for row in rows_as(as_tile(value), self.type, shape)
+            for lane in range(shape[-1] if shape else 1)
+        ]
         changes: dict[int, dict[int, tuple[Node, int]]] = {}
         for position, source in zip(positions.ravel().tolist(), lanes, strict=True):
             changes.setdefault(position // self.width, {})[position % self.width] = source

@@ -56,7 +56,9 @@ class WorkItems(Statements):
     def _ids(self, kind: str, counts: list[Node]) -> Any:
         stage = self._recorder.stage
         if kind in stage.axes or ("grid" in {kind, *stage.axes} and stage.axes):
-            raise TraceError("a stage has one w.grid, or one w.groups and one w.items; start another with `with w.stage(name)`")
+            raise TraceError(
+                "a stage has one w.grid, or one w.groups and one w.items; start another with `with w.stage(name)`"
+            )
         if self._recorder.frames[-1].kind != "stage":
             raise TraceError(f"w.{kind} is inside a loop or conditional; call it before them")
         if any(not count.flags and count.arg < 0 for count in counts):
@@ -64,13 +66,20 @@ class WorkItems(Statements):
         counts = [build.maximum(count, ZERO) for count in counts] if len(counts) > 3 else counts
         merged = counts[:-2] if len(counts) > 3 else []  # OpenCL has three axes, so the leading ones share one.
         axes = tuple(
-            Axis(symbol(INDEX, f"{_DEFAULT_NAMES[kind]}{number}", 1, (0, max(count.hi - 1, 0)), VARYING * (kind != "groups")), count)
+            Axis(
+                symbol(
+                    INDEX, f"{_DEFAULT_NAMES[kind]}{number}", 1, (0, max(count.hi - 1, 0)), VARYING * (kind != "groups")
+                ),
+                count,
+            )
             for number, count in enumerate([product(merged), *counts[-2:]] if merged else counts)
         )
         ids = [axis.symbol for axis in axes]
         if merged:
             ids[:1] = unflatten(ids[0], merged)
-            self._recorder.emit(Assume(build.all_of(test for pair in zip(ids, merged, strict=False) for test in within(*pair))))
+            self._recorder.emit(
+                Assume(build.all_of(test for pair in zip(ids, merged, strict=False) for test in within(*pair)))
+            )
         stage.axes[kind], stage.ids[kind] = axes, tuple(ids)
         tiles = tuple(Tile([each], ()) for each in ids)
         return tiles[0] if len(tiles) == 1 else tiles
@@ -86,7 +95,9 @@ class WorkItems(Statements):
 
     def _array(self, space: Space, name: str, type: Type, shape: Sequence[int] | int) -> Tensor:
         sizes = _static_sizes(shape if isinstance(shape, tuple | list) else (shape,), 0, f"a {space} tensor")
-        return Tensor(self._recorder, Buffer(name, stored_as(type), space, size=product(sizes)), type, Layout(tuple(sizes)))
+        return Tensor(
+            self._recorder, Buffer(name, stored_as(type), space, size=product(sizes)), type, Layout(tuple(sizes))
+        )
 
     def _needs_groups(self, what: str) -> None:
         if "grid" in self._recorder.stage.axes:

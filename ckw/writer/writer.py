@@ -81,7 +81,9 @@ class KernelWriter(WorkItems):
             raise TraceError(f"storage={storage!r} is not known; use 'buffer' or 'image2d'")
         type, position, image = element_type(info.dtype), len(self._arguments), storage == "image2d"
         if image and (type not in (F16, F32) or not info.shape):
-            raise TraceError(f"image '{name}' cannot be {type}{list(info.shape)}; use float32 or float16, and at least one axis")
+            raise TraceError(
+                f"image '{name}' cannot be {type}{list(info.shape)}; use float32 or float16, and at least one axis"
+            )
         if image or not fold:
             info = TensorInfo(info.dtype, info.shape, strided=not image)
         buffer = Buffer(name, stored_as(type), "image" if image else "global", position)
@@ -92,7 +94,9 @@ class KernelWriter(WorkItems):
                 return index(declared)
             key = declared if isinstance(declared, str) else (position, axis)
             if key not in self._shared:
-                self._shared[key] = self._parameter(Component(f"{name}_dim{axis}", position, "dim", axis), within=(0, MAX_EXTENT))
+                self._shared[key] = self._parameter(
+                    Component(f"{name}_dim{axis}", position, "dim", axis), within=(0, MAX_EXTENT)
+                )
             return self._shared[key]
 
         def place(declared: int | None, component: Component) -> Node:
@@ -100,12 +104,18 @@ class KernelWriter(WorkItems):
 
         sizes = tuple(size(*pair) for pair in enumerate(info.shape))
         strides = info.strides and tuple(
-            place(declared, Component(f"{name}_stride{axis}", position, "stride", axis)) for axis, declared in enumerate(info.strides)
+            place(declared, Component(f"{name}_stride{axis}", position, "stride", axis))
+            for axis, declared in enumerate(info.strides)
         )
-        offset = place(None if info.dynamic_offset else 0, Component(f"{name}_offset_first_element", position, "offset"))
+        offset = place(
+            None if info.dynamic_offset else 0, Component(f"{name}_offset_first_element", position, "offset")
+        )
         layout = Layout(sizes, strides or None, offset)
         if image:
-            self._require(build.equal(build.mod(sizes[-1], PIXEL), ZERO), f"the last axis of image '{name}' must be a multiple of 4")
+            self._require(
+                build.equal(build.mod(sizes[-1], PIXEL), ZERO),
+                f"the last axis of image '{name}' must be a multiple of 4",
+            )
         return (Image if image else Tensor)(self._recorder, buffer, type, layout, self._hoist)
 
     def scalar(self, name: str, dtype: DTypeLike) -> Tile:
@@ -119,10 +129,15 @@ class KernelWriter(WorkItems):
     def scratch(self, dtype: DTypeLike, shape: Sequence[TileLike] | TileLike, name: str = "scratch") -> Tensor:
         """A global temporary that carries data from one stage to later ones. It is undefined until written."""
         type = element_type(dtype)
-        sizes = [host_index(size, "a scratch tensor's size") for size in (shape if isinstance(shape, tuple | list) else (shape,))]
+        sizes = [
+            host_index(size, "a scratch tensor's size")
+            for size in (shape if isinstance(shape, tuple | list) else (shape,))
+        ]
         for size in sizes:
             self._require(build.less_equal(ZERO, size), f"the sizes of scratch tensor '{name}' must not be negative")
-        return Tensor(self._recorder, Buffer(name, stored_as(type), "global", size=product(sizes)), type, Layout(tuple(sizes)))
+        return Tensor(
+            self._recorder, Buffer(name, stored_as(type), "global", size=product(sizes)), type, Layout(tuple(sizes))
+        )
 
     def choice(self, name: str, default: T, *others: T) -> T:
         """A constant that the tuner may vary. Declaring a name again returns the same value."""
@@ -134,7 +149,9 @@ class KernelWriter(WorkItems):
         """Checked on the host before anything runs, and then a fact that the simplifier uses."""
         node = build.cast(scalar_node(as_tile(condition), "a requirement"), BOOL)
         if node.flags & DEVICE:
-            raise TraceError("a requirement is checked before the launch; build it from dimensions, scalars and choices, or use w.if_")
+            raise TraceError(
+                "a requirement is checked before the launch; build it from dimensions, scalars and choices, or use w.if_"
+            )
         self._require(node, message)
 
     def _require(self, condition: Node, message: str) -> None:
@@ -151,7 +168,9 @@ class KernelWriter(WorkItems):
         for tensor in tensors[1:]:
             tests = [build.equal(*pair) for pair in zip(shape, tensor.layout.sizes, strict=False)]
             if tensor.ndim != first.ndim or FALSE in tests:
-                raise TraceError(f"'{tensor.name}' must have the shape of '{first.name}', {tuple(shape)}, but has {tensor.layout.sizes}")
+                raise TraceError(
+                    f"'{tensor.name}' must have the shape of '{first.name}', {tuple(shape)}, but has {tensor.layout.sizes}"
+                )
             self._require(build.all_of(tests), f"'{tensor.name}' must have the shape of '{first.name}'")
             shape = [known if new.flags else new for known, new in zip(shape, tensor.layout.sizes, strict=True)]
         return tuple(map(number, shape))
@@ -178,7 +197,9 @@ class KernelWriter(WorkItems):
         loose = recorder.loose
         if recorder.stages and (loose.axes or not all(isinstance(each, Comment) for each in loose.frame.statements)):
             raise TraceError("some statements are outside every w.stage; in a kernel with stages, put each inside one")
-        stages = tuple(Stage(draft.name, tuple(draft.frame.statements), **draft.axes) for draft in recorder.stages or [loose])
+        stages = tuple(
+            Stage(draft.name, tuple(draft.frame.statements), **draft.axes) for draft in recorder.stages or [loose]
+        )
         for stage in stages:
             validate(stage, self._parameters)
         pointwise = not recorder.stages and "grid" in loose.ids

@@ -1,0 +1,1 @@
+"""From NumPy functions to kernels, and the registry of operators."""

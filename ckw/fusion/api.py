@@ -1,0 +1,3 @@
+"""Fusion's part of the `ckw` namespace."""
+
+__all__: list[str] = []

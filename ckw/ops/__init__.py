@@ -1,0 +1,1 @@
+"""Operators, written on the public writer."""
