@@ -15,7 +15,7 @@ PAUSE = 0.15
 
 @dataclass
 class Row:
-    """`peers` has each peer's seconds, or None if it is not installed. The ratio is against the fastest of `against`."""
+    """`peers` has each peer's seconds, or None if it is missing. The ratio is against the fastest of `against`."""
 
     work: str
     seconds: float

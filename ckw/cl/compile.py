@@ -116,7 +116,7 @@ def _function(
     program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names
 ) -> tuple[Entry, dict[str, Any]]:
     stage, lowering = lowered.stage, lowered.lowering
-    leaves = {**lowering.buffers, **lowering.values.parameters}
+    leaves = lowering.buffers | lowering.values.parameters
     read = frozenset(place for each in walk(stage.body) for place in reads(each) if isinstance(place, Buffer))
     written = frozenset(place for each in walk(stage.body) for place in writes(each) if isinstance(place, Buffer))
     may_alias = {buffer for pair in program.in_place for buffer in pair}

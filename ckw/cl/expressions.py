@@ -17,7 +17,8 @@ from ckw.ir.types import BOOL, F16, F32, I32, INDEX, SIGNED, U32, UNSIGNED, Type
 _OPERATORS = {
     Op.ADD: ("+", SUM), Op.SUB: ("-", SUM), Op.MUL: ("*", PRODUCT), Op.DIV: ("/", PRODUCT),
     Op.FLOORDIV: ("/", PRODUCT), Op.MOD: ("%", PRODUCT),
-    Op.AND: ("&", BITWISE), Op.OR: ("|", BITWISE), Op.XOR: ("^", BITWISE), Op.SHL: ("<<", BITWISE), Op.SHR: (">>", BITWISE),
+    Op.AND: ("&", BITWISE), Op.OR: ("|", BITWISE), Op.XOR: ("^", BITWISE),
+    Op.SHL: ("<<", BITWISE), Op.SHR: (">>", BITWISE),
     Op.LT: ("<", COMPARISON), Op.LE: ("<=", COMPARISON), Op.EQ: ("==", COMPARISON), Op.NE: ("!=", COMPARISON),
 }  # fmt: skip
 _MIRRORED = {"<": ">", "<=": ">="}

@@ -1,7 +1,7 @@
 """Separates the interior from the edges, so that most accesses need no bounds check.
 
 A block is duplicated under the condition that all its accesses are inside, and a loop is cut where they start and stop
-being inside. Edge copies are not divided again, so the code grows by a small factor. The simplifier must run afterwards:
+being inside. Edge copies are not divided again, so the code grows by a small factor. The simplifier must follow:
 it removes the checks from the interior copies and gives each copy its own symbols.
 """
 

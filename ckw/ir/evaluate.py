@@ -33,7 +33,8 @@ _EXACT: dict[Op, Callable[..., Any]] = {
     Op.NE: operator.ne,
     Op.SELECT: lambda condition, a, b: a if condition else b,
 }
-_ROUNDED = _EXACT | {
+_ROUNDED: dict[Op, Callable[..., Any]] = {
+    **_EXACT,
     Op.MULADD: lambda a, b, c: a * b + c,
     Op.DIV: operator.truediv,
     Op.MIN: np.minimum,

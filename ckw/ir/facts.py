@@ -1,7 +1,7 @@
 """What is known at one place in a program, and proofs from it.
 
-A fact is a polynomial that is >= 0. A proof assumes the opposite of its goal and eliminates one atom at a time, youngest
-first, until the numbers contradict each other (Fourier-Motzkin, with integer rounding and a small budget).
+A fact is a polynomial that is >= 0. A proof assumes the opposite of its goal and eliminates one atom at a time,
+youngest first, until the numbers contradict each other (Fourier-Motzkin, with integer rounding and a small budget).
 """
 
 from __future__ import annotations
@@ -169,7 +169,7 @@ class Facts:
     def _facts_about(self, atom: Node, sign: int) -> Iterator[Poly]:
         """Facts that may bound `atom` from above (sign 1) or below (sign -1)."""
         yield from self._inequalities.get(atom, ())
-        itself = {(atom,): 1}
+        itself: Poly = {(atom,): 1}
         if atom.op in (Op.MIN, Op.MAX):
             for operand in atom.args:
                 yield poly.scale(poly.combine(operand.poly, itself, -1), 1 if atom.op is Op.MIN else -1)

@@ -17,13 +17,21 @@ def about_arguments(context: Context, bindings: Sequence[Binding]) -> Iterator[s
     for binding in bindings:
         name, view = binding.name, binding.view
         if binding.repacked:
-            yield f"'{name}' was copied into the layout that the kernel declares; pass an aligned array in that layout, or declare it with strided=True"
+            yield (
+                f"'{name}' was copied into the layout that the kernel declares; "
+                "pass an aligned array in that layout, or declare it with strided=True"
+            )
         elif binding.on_host and not context.shares_host_memory:
             yield f"'{name}' was copied between host and device; keep it on the device with ckw.to_device"
         if view.shape and view.shape[-1] > 1 and abs(view.strides[-1]) > 1:
-            yield f"'{name}' has a strided inner axis, so its elements are accessed one by one; pass a C-contiguous array"
+            yield (
+                f"'{name}' has a strided inner axis, so its elements are accessed one by one; pass a C-contiguous array"
+            )
         if binding.argument.info.dtype == np.float16:
-            yield f"'{name}' is float16, which is emulated: each operation converts to float32 and back; cast tiles to float32 once, after loading"
+            yield (
+                f"'{name}' is float16, which is emulated: each operation converts to float32 and back; "
+                "cast tiles to float32 once, after loading"
+            )
 
 
 def about_overlap(name: str) -> str:
@@ -31,4 +39,7 @@ def about_overlap(name: str) -> str:
 
 
 def about_rebuild(name: str) -> str:
-    return f"'{name}' was built for these arguments; if shapes or constants keep changing, use dynamic dimensions and run-time scalars"
+    return (
+        f"'{name}' was built for these arguments; "
+        "if shapes or constants keep changing, use dynamic dimensions and run-time scalars"
+    )

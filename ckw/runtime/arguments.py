@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -165,7 +164,7 @@ def scalar_converter(argument: ScalarArgument) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic) and not value.shape:
             value = value.item()
-        if not isinstance(value, numbers.Real):
+        if not isinstance(value, int | float):
             raise ArgumentError(f"'{name}' must be a number ({type.dtype}), but got {value.__class__.__name__}")
         if type.kind == "f":
             try:

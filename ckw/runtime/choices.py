@@ -30,7 +30,7 @@ def first_valid(attempt: Callable[[Config, Space], T], pinned: Config) -> T:
     """Tries the defaults, then combinations ever further from them. `attempt` fills in the choices that it meets."""
     waiting: deque[dict[str, Any]] = deque([{}])
     seen: list[dict[str, Any]] = []
-    failures = []
+    failures: list[Exception] = []
     while waiting and len(failures) < _MAX_ATTEMPTS:
         changes, space = waiting.popleft(), Space()
         try:

@@ -33,8 +33,8 @@ class Stats:
 class Context:
     """Where kernels run. `with context:` makes it the current one in this thread.
 
-    `device` is a `pyopencl.Device`; or give an in-order `queue` to work with arrays that you already have. `paths` names
-    the families of code shapes to use, and overrides `CKW_PATHS`.
+    `device` is a `pyopencl.Device`; or give an in-order `queue` to work with arrays that you already have. `paths`
+    names the families of code shapes to use, and overrides `CKW_PATHS`.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Context:
         # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
         self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
         # Recent events of this queue, by id. The queue is in order, so naming them in a wait list only costs time.
-        self.own_events: dict[int, cl.Event] = {}
+        self.own_events: dict[int, object] = {}
         self._programs: Cache[tuple[str, ...], Built] = Cache(_MAX_PROGRAMS)
         self._building = threading.Lock()
 

@@ -9,7 +9,7 @@ import shutil
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def is_cpu(device: cl.Device) -> bool:
 
 
 def is_pocl(device: cl.Device) -> bool:
-    return device.platform.name == "Portable Computing Language"
+    return bool(device.platform.name == "Portable Computing Language")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def open_device(device: cl.Device) -> Opened:
 def all_devices() -> list[cl.Device]:
     """Best first: GPUs, discrete before integrated, then the CPU under its newest driver, then simulators."""
     cl = driver.cl
-    devices = []
+    devices: list[Any] = []
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -101,7 +101,7 @@ def all_devices() -> list[cl.Device]:
         except cl.Error:  # A driver whose hardware is absent.
             continue
 
-    def rank(device: cl.Device) -> tuple[object, ...]:
+    def rank(device: Any) -> tuple[object, ...]:
         gpu, cpu = (bool(device.type & kind) for kind in (cl.device_type.GPU, cl.device_type.CPU))
         version = [int(part) for part in re.findall(r"\d+", device.driver_version)[:2]]
         return gpu != cpu, gpu, not device.host_unified_memory, device.max_compute_units, version

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ckw.cl.kernel import Entry
 from ckw.errors import ArgumentError, LimitError
@@ -33,12 +33,14 @@ def limits(context: Context, entry: Entry, max_items: int) -> Limits:
     """What a work-group may be. `max_items` is the built kernel's limit, or before the build, the device's."""
     if entry.local_bytes > context.target.local_bytes:
         raise LimitError(
-            f"'{entry.name}' needs {entry.local_bytes} bytes of local memory; the device has {context.target.local_bytes}"
+            f"'{entry.name}' needs {entry.local_bytes} bytes of local memory; "
+            f"the device has {context.target.local_bytes}"
         )
     items = math.prod(entry.items or ())
     if entry.private_bytes * (items if context.is_cpu else 1) > _PRIVATE_BYTES:
         raise LimitError(
-            f"'{entry.name}' keeps {entry.private_bytes} private bytes in each of {items} work-items, and a group may have "
+            f"'{entry.name}' keeps {entry.private_bytes} private bytes in each of {items} work-items, and a group may "
+            "have "
             f"{_PRIVATE_BYTES}; use fewer items, or w.scratch"
         )
     if context.is_cpu:
@@ -46,7 +48,8 @@ def limits(context: Context, entry: Entry, max_items: int) -> Limits:
     allowed = Limits(max_items, tuple(context.device.max_work_item_sizes[:3][::-1]))
     if entry.items and not allowed.allow(entry.items):
         raise LimitError(
-            f"'{entry.name}' has work-groups of {entry.items}; the device allows {allowed.items} items, and {allowed.per_axis} along the axes"
+            f"'{entry.name}' has work-groups of {entry.items}; "
+            f"the device allows {allowed.items} items, and {allowed.per_axis} along the axes"
         )
     return allowed
 
@@ -73,15 +76,17 @@ def default_group(context: Context, entry: Entry, counts: Sequence[int], allowed
     return tuple(sizes)
 
 
-def checked_group(entry: Entry, wanted: int | Sequence[int], allowed: Limits) -> tuple[int, ...]:
+def checked_group(entry: Entry, wanted: Any, allowed: Limits) -> tuple[int, ...]:
     sizes = tuple(wanted) if isinstance(wanted, tuple | list) else (*[1] * (len(entry.counts) - 1), wanted)
     if len(sizes) != len(entry.counts) or not all(isinstance(size, int) and size > 0 for size in sizes):
         raise ArgumentError(
-            f"work_group={wanted!r} does not fit '{entry.name}'; give {len(entry.counts)} positive ints, one for each axis of its grid"
+            f"work_group={wanted!r} does not fit '{entry.name}'; "
+            f"give {len(entry.counts)} positive ints, one for each axis of its grid"
         )
     if not allowed.allow(sizes):
         raise LimitError(
-            f"work_group={wanted!r} is too large; '{entry.name}' may have {allowed.items} items, and {allowed.per_axis} along the axes"
+            f"work_group={wanted!r} is too large; "
+            f"'{entry.name}' may have {allowed.items} items, and {allowed.per_axis} along the axes"
         )
     return sizes
 

@@ -11,7 +11,7 @@ import numpy as np
 from ckw.errors import ArgumentError
 
 
-def value_key(value: Any) -> Hashable:
+def value_key(value: Any) -> object:
     """Equal only for values that no kernel could tell apart: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     kind = type(value)
     if kind is int or kind is str or value is None:

@@ -36,7 +36,7 @@ def near(a: Any, b: Any) -> bool:
 
 def overlap(a: Any, b: Any) -> bool:
     try:
-        return bool(np.shares_memory(_addresses(a), _addresses(b), max_work=10_000))
+        return bool(np.shares_memory(_addresses(a), _addresses(b), max_work=10_000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

@@ -119,7 +119,8 @@ class Plan:
         kernel = commands.narrowest(self.kernel, values, self._largest)
         slots: dict[object, int] = {binding.argument.buffer: at for at, binding in enumerate(self.bindings)}
         slots |= {node: at for at, node in enumerate(self._live, len(slots))}
-        first_fixed, fixed = len(slots), []
+        first_fixed = len(slots)
+        fixed: list[Any] = []
         for node in (each.source for each in kernel.parameters if isinstance(each.source, Node)):
             if _direct(node) in self._live:
                 slots[node] = slots[_direct(node)]

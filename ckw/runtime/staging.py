@@ -143,7 +143,7 @@ class Staging:
     def _map(self, buffer: Any, span: NDArray[Any]) -> None:
         cl, queue = driver.cl, self._context.queue
         mapped, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, (span.nbytes,), np.uint8)
-        mapped.base.release(queue).wait()  # type: ignore[union-attr]
+        mapped.base.release(queue).wait()
 
     def _download(self, buffer: Any, array: NDArray[Any], view: View) -> None:
         """The gaps in a view may be another output's, so they are left alone."""

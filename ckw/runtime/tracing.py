@@ -60,10 +60,11 @@ class Definition:
         w = KernelWriter(self.name, target, config)
         w.choices = space
         arguments = [
-            w.tensor(name, each, storage="image2d" if name in self._images else "buffer") if isinstance(each, TensorInfo)
+            w.tensor(name, each, storage="image2d" if name in self._images else "buffer")
+            if isinstance(each, TensorInfo)
             else each and w.scalar(name, each)
             for name, each in zip(names, declarations, strict=True)
-        ]  # fmt: skip
+        ]
         keywords = dict(config) if self._takes_any_keyword else {}
         for name, default in self._keywords.items():
             keywords[name] = (

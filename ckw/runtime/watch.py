@@ -27,7 +27,7 @@ def contents(cell: CellType) -> Any:
 
 
 def reachable_functions(roots: Iterable[Any]) -> Iterator[FunctionType]:
-    """The Python functions among `roots`, and those that they name in turn. ckw's own never change, and are left out."""
+    """The Python functions among `roots`, and those that they name in turn. ckw's own are left out."""
     seen: set[int] = set()
     stack = list(roots)[::-1]
     while stack:

@@ -12,10 +12,10 @@ import numpy as np
 
 from ckw.errors import TraceError
 from ckw.ir import build
-from ckw.ir.node import FALSE, TRUE, const
 from ckw.ir.ops import Op
 from ckw.ir.types import BOOL, F16, F32, I64, INDEX, U64, UNSIGNED
-from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, elementwise
+from ckw.writer.arrays import full
+from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, elementwise, rows_as
 from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote
 
 _MAX_UNROLLED_POWER = 8
@@ -52,7 +52,7 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
             value = static_value(this) if this.weak else None
             if value is not None and not other.type.lo <= value <= other.type.hi:
                 outcome = ufunc(*((value > 0, 0.5) if (this is a) != swapped else (0.5, value > 0)))
-                return elementwise(lambda _: TRUE if outcome else FALSE, other)
+                return full(other.shape, bool(outcome))
             if value is not None and other.type is not BOOL:
                 return compare(cast(a, other.type), cast(b, other.type))
         if U64 in (a.type, b.type) and "i" in (a.type.kind, b.type.kind):
@@ -93,12 +93,12 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return np.power(base, exponent) if exponent >= 0 else np.power(base, exponent % 2) * (abs(int(base)) == 1)
 
 
-def _power(base: Tile, exponent: Tile) -> Tile:
+def _power(base: Tile, exponent: Tile) -> Any:
     value = static_value(exponent)
     if value is not None and value < 0 and base.type.kind != "f":
         raise TraceError("an integer to a negative power is not defined; convert the base with .astype(np.float32)")
     if value == 0:
-        return elementwise(lambda _: const(base.type, 1), base)
+        return Tile(rows_as(as_tile(1), base.type, base.shape), base.shape)
     if value in range(1, _MAX_UNROLLED_POWER + 1):
         half = _power(base, cast(as_tile(int(value) // 2), base.type))
         return base if value == 1 else half * half * base if value % 2 else half * half
@@ -122,7 +122,7 @@ def _shift(op: Op) -> TileFunction:
     return implementation
 
 
-def _absolute(x: Tile) -> Tile:
+def _absolute(x: Tile) -> Any:
     return _fabs(x) if x.type.kind == "f" else maximum(x, -x) if x.type.kind == "i" else x
 
 

@@ -120,7 +120,8 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
     left, right = as_tile(a), as_tile(b)
     if not left.shape or not right.shape or left.width != right.shape[0]:
         raise TraceError(
-            f"cannot multiply tiles of shapes {left.shape} and {right.shape}; make them (h, k) and (k, w), using .T if need be"
+            f"cannot multiply tiles of shapes {left.shape} and {right.shape}; "
+            "make them (h, k) and (k, w), using .T if need be"
         )
     shape = left.shape[:-1] + right.shape[1:]
     type = _common_type(np.multiply, [left, right]) if acc is None else own_type(as_tile(acc))

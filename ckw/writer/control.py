@@ -153,7 +153,7 @@ class Statements:
     def raw(self, template: str, /, **values: Any) -> None:
         """Your own OpenCL C, as a Jinja template. Nothing in it is checked, bounds included.
 
-        A tile renders as its value and a variable as its name, so it can be assigned. A tensor renders as a pointer to its
-        first element, and counts as read and written; `{{ x | read_only }}` counts as read.
+        A tile renders as its value and a variable as its name, so it can be assigned. A tensor renders as a pointer
+        to its first element, and counts as read and written; `{{ x | read_only }}` counts as read.
         """
         self._recorder.emit(raw_statement(self._recorder, template, values))

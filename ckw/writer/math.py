@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def _bits(x: Tile) -> Tile:
     return x.view(SIGNED[x.type.size].dtype)
 
 
-def _magnitude(x: Tile) -> Tile:
+def _magnitude(x: Tile) -> Any:
     """As an unsigned integer, which holds that of the least signed one."""
     return absolute(x).astype(UNSIGNED[x.type.size].dtype)
 
@@ -34,7 +35,7 @@ def _lcm(a: Tile, b: Tile) -> Tile:
 
 
 def _log_add_exp(base: float) -> TileFunction:
-    def implementation(a: Tile, b: Tile) -> Tile:
+    def implementation(a: Tile, b: Tile) -> Any:
         gap = where(a == b, 0, -absolute(a - b))  # Equal infinities have no difference.
         return maximum(a, b) + log1p(exp(gap) if base == math.e else exp2(gap)) * (1 / math.log(base))
 

@@ -66,7 +66,8 @@ def _spanned(name: str, rank: int, shape: Shape, axes: Any) -> list[int | None]:
         spanned = None
     if spanned is None or len(spanned) != len(shape):
         raise TraceError(
-            f"axes={axes} does not fit; name one distinct axis of '{name}', which has {rank}, for each axis of the {shape} tile"
+            f"axes={axes} does not fit; "
+            f"name one distinct axis of '{name}', which has {rank}, for each axis of the {shape} tile"
         )
     return list(spanned)
 
@@ -91,7 +92,8 @@ def region(
     ramps = {axis: position for position, axis in enumerate(spanned) if axis is not None and not starts[axis].shape}
     if inferred and axes is None and any(shape[position] > 1 for position in ramps.values()):
         raise TraceError(
-            f"it is unclear which axes of '{name}' these coordinate tiles span; say so with axes=, or give the tile's shape"
+            f"it is unclear which axes of '{name}' these coordinate tiles span; "
+            "say so with axes=, or give the tile's shape"
         )
     if any(axis is None and size > 1 for axis, size in zip(spanned, shape, strict=True)) and not any(
         x.shape for x in starts

@@ -22,7 +22,8 @@ class Scope:
                 else "declare `v = w.var(...)` before the block and update it inside with `v += ...` or `v.set(...)`"
             )
             raise TraceError(
-                f"this value is used outside the w.{self.kind} block of line {self.location.line} that made it; {remedy}"
+                f"this value is used outside the w.{self.kind} block of line {self.location.line} that made it; "
+                f"{remedy}"
             )
 
 

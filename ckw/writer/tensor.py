@@ -34,7 +34,7 @@ class Tensor:
         self.buffer, self.layout, self._type, self._recorder = buffer, layout, type, recorder
         self._hoist: Hoist = hoist or (lambda kind, name, node: node)
         self._declared = layout
-        self._axes = tuple(
+        self._axes: tuple[tuple[int, ...], ...] = tuple(
             (axis,) for axis in range(len(layout.sizes))
         )  # The declared axes behind each of this view's.
 
@@ -134,8 +134,8 @@ class Tensor:
     ) -> Tile:
         """The tile of `shape` that starts at the coordinates `at` and spans `axes`, by default the last ones.
 
-        `step` dilates it. A coordinate that is itself a tile is used as it is, with no offset added. Outside the tensor,
-        `edge` decides: "fill", "clamp", "reflect" or "wrap". Where `where` is false the result is `fill`.
+        `step` dilates it. A coordinate that is itself a tile is used as it is, with no offset added. Outside the
+        tensor, `edge` decides: "fill", "clamp", "reflect" or "wrap". Where `where` is false the result is `fill`.
         """
         area = self._region(at, check_shape(shape), axes, step, edge, writes=False)
         fills = rows_as(as_tile(fill), self._type, area.shape)
@@ -160,12 +160,13 @@ class Tensor:
     def atomic(
         self, kind: str, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None
     ) -> Tile:
-        """Applies "add", "min", "max" or "exchange" to each element at once. Returns the old values, 0 where dropped."""
+        """Applies "add", "min", "max" or "exchange" to each element. Returns the old values, 0 where dropped."""
         if kind not in ATOMICS:
             raise TraceError(f"{kind!r} is not an atomic operation; use one of {', '.join(map(repr, ATOMICS))}")
         if self._type.size < 4 or self.buffer.space not in ("global", "local"):
             raise TraceError(
-                f"'{self.name}' is {self.buffer.space} {self.dtype}; atomics need a global or local tensor of a 32- or 64-bit dtype"
+                f"'{self.name}' is {self.buffer.space} {self.dtype}; "
+                "atomics need a global or local tensor of a 32- or 64-bit dtype"
             )
         value = as_tile(tile)
         area = self._region(at, value.shape, axes, step, "fill", writes=True)

@@ -76,7 +76,9 @@ class KernelWriter(WorkItems):
     def tensor(self, name: str, info: TensorInfo, *, fold: bool = True, storage: str = "buffer") -> Tensor:
         """The next argument, a tensor. With `fold=False` every component is a parameter, static or not."""
         if not isinstance(info, TensorInfo):
-            raise TraceError(f"{type(info).__name__} does not describe a tensor; write ckw.TensorInfo(dtype, shape)")
+            raise TraceError(
+                f"{info.__class__.__name__} does not describe a tensor; write ckw.TensorInfo(dtype, shape)"
+            )
         if storage not in ("buffer", "image2d"):
             raise TraceError(f"storage={storage!r} is not known; use 'buffer' or 'image2d'")
         type, position, image = element_type(info.dtype), len(self._arguments), storage == "image2d"
@@ -103,9 +105,9 @@ class KernelWriter(WorkItems):
             return self._parameter(component, within=(-MAX_EXTENT, MAX_EXTENT)) if declared is None else index(declared)
 
         sizes = tuple(size(*pair) for pair in enumerate(info.shape))
-        strides = info.strides and tuple(
+        strides = tuple(
             place(declared, Component(f"{name}_stride{axis}", position, "stride", axis))
-            for axis, declared in enumerate(info.strides)
+            for axis, declared in enumerate(info.strides or ())
         )
         offset = place(
             None if info.dynamic_offset else 0, Component(f"{name}_offset_first_element", position, "offset")
@@ -150,7 +152,8 @@ class KernelWriter(WorkItems):
         node = build.cast(scalar_node(as_tile(condition), "a requirement"), BOOL)
         if node.flags & DEVICE:
             raise TraceError(
-                "a requirement is checked before the launch; build it from dimensions, scalars and choices, or use w.if_"
+                "a requirement is checked before the launch; "
+                "build it from dimensions, scalars and choices, or use w.if_"
             )
         self._require(node, message)
 
@@ -169,7 +172,8 @@ class KernelWriter(WorkItems):
             tests = [build.equal(*pair) for pair in zip(shape, tensor.layout.sizes, strict=False)]
             if tensor.ndim != first.ndim or FALSE in tests:
                 raise TraceError(
-                    f"'{tensor.name}' must have the shape of '{first.name}', {tuple(shape)}, but has {tensor.layout.sizes}"
+                    f"'{tensor.name}' must have the shape of '{first.name}', {tuple(shape)}, but has "
+                    f"{tensor.layout.sizes}"
                 )
             self._require(build.all_of(tests), f"'{tensor.name}' must have the shape of '{first.name}'")
             shape = [known if new.flags else new for known, new in zip(shape, tensor.layout.sizes, strict=True)]
