@@ -26,6 +26,7 @@ from ckw.ir.statements import (
     Load,
     Loop,
     Pointer,
+    Prefetch,
     Print,
     Raw,
     Read,
@@ -88,8 +89,11 @@ class Lowering:
         match statement:
             case Load(symbol, access, fill):
                 return Line("define", {"value": self._load(access, fill)}, defines=values.define(symbol))
-            case Store(access, value):
-                return self._store(access, value)
+            case Store(access, value, stream):
+                return self._store(access, value, stream)
+            case Prefetch(buffer, offset):
+                form = "__builtin_prefetch((const void *)(size_t){0:0})"
+                return Line("call", {"value": Expr(buffer.type, 1, form, (self._address(buffer, offset),))})
             case Atomic(symbol, kind, access, value):
                 type, space = access.buffer.type, access.buffer.space
                 function = self._helpers.use(f"atomic_{kind}", type, 1, space)
@@ -172,7 +176,7 @@ class Lowering:
             )
         return value if shared is TRUE else _guarded(self.values(shared), value, self._typed(fill, value.type, lanes))
 
-    def _store(self, access: Access, node: Node) -> Line:
+    def _store(self, access: Access, node: Node, stream: bool) -> Line:
         buffer, lanes = access.buffer, access.lanes
         shared, each = split_mask(access.mask)
         if buffer.space == "image":
@@ -182,6 +186,10 @@ class Lowering:
             )
         elif each is not TRUE:
             line = Line("call", {"value": self._by_lanes(("store_masked", "scatter"), access, each, node)})
+        elif stream and self._target.x86 and buffer.space == "global" and lanes * buffer.type.size >= 16:
+            operands = (self._address(buffer, access.offset), self._typed(node, buffer.type, lanes))
+            function = self._helpers.use("stream", buffer.type, lanes)
+            line = Line("call", {"value": call(function, buffer.type, lanes, *operands)})
         elif (place := self._place(access, "")) is not None:
             line = Line("assign", {"place": place, "value": self._typed(node, buffer.type, lanes)})
         else:

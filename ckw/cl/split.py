@@ -26,6 +26,7 @@ from ckw.ir.statements import (
     Load,
     Loop,
     Place,
+    Prefetch,
     Print,
     Raw,
     Read,
@@ -130,10 +131,10 @@ class _Splitter:
                     values.append(self._load(symbol, part, part_fill, loads))
                     yield from loads
                 self._parts[symbol] = tuple(values)
-            case Store(access, value):
+            case Store(access, value, stream):
                 for part, part_value in zip(self._accesses(access), self.parts(value, access.lanes), strict=True):
                     for piece, lanes in _pieces(part):
-                        yield Store(piece, build.take(part_value, lanes))
+                        yield Store(piece, build.take(part_value, lanes), stream)
             case Atomic(symbol, kind, access, value):
                 yield Atomic(symbol, kind, self._accesses(access)[0], scalar(value))
             case Read(symbol, variable):
@@ -151,7 +152,7 @@ class _Splitter:
                 yield Loop(symbol, scalar(start), scalar(stop), scalar(step), self.block(body), unroll)
             case Forever(body):
                 yield Forever(self.block(body))
-            case Print() | Raw():
+            case Prefetch() | Print() | Raw():
                 yield statement.map(scalar)
             case _:
                 yield statement

@@ -17,6 +17,7 @@ from ckw.ir.statements import (
     If,
     Jump,
     Loop,
+    Prefetch,
     Print,
     Raw,
     Statement,
@@ -47,7 +48,7 @@ def remove_dead(body: Block) -> Block:
                     suppliers[access.buffer].append(statement)
                 case Jump("break"):
                     suppliers[loop].append(statement)
-                case Store() | Atomic() | Print() | Raw() | Barrier() | Jump():
+                case Store() | Prefetch() | Atomic() | Print() | Raw() | Barrier() | Jump():
                     pending.append(statement)
             for inner in blocks(statement):
                 survey(inner, statement, statement if isinstance(statement, Loop | Forever) else loop)

@@ -25,6 +25,7 @@ from ckw.ir.statements import (
     Load,
     Loop,
     Place,
+    Prefetch,
     Print,
     Raw,
     Read,
@@ -222,10 +223,10 @@ class _Simplifier:
                     return ()
                 self.assume(condition)
                 return (Assume(condition),)
-            case Store(access, value):
+            case Store(access, value, stream):
                 if (access := self._access(access)).mask is FALSE:
                     return ()
-                statement = Store(access, simple(value))
+                statement = Store(access, simple(value), stream)
             case Atomic(symbol, kind, access, value):
                 if (access := self._access(access)).mask is FALSE:
                     self._define(symbol, const(symbol.type, 0))
@@ -236,7 +237,7 @@ class _Simplifier:
                 if not declares and self._loaded.get((variable, self._versions[variable], ()), (None,))[0] is value:
                     return ()
                 statement = Assign(variable, value, declares)
-            case Print() | Raw():
+            case Prefetch() | Print() | Raw():
                 statement = statement.map(simple)
         self._changes(statement)
         return (statement,)

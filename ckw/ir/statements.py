@@ -58,6 +58,16 @@ class Load:
 class Store:
     access: Access
     value: Node
+    stream: bool = False  # Advice to bypass the caches.
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    buffer: Buffer
+    offset: Node
+
+    def map(self, change: Callable[[Node], Node]) -> Prefetch:
+        return Prefetch(self.buffer, change(self.offset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +176,21 @@ class Raw:
 
 
 Statement = (
-    Load | Store | Atomic | Read | Assign | If | Loop | Forever | Jump | Barrier | Assume | Comment | Print | Raw
+    Load
+    | Store
+    | Prefetch
+    | Atomic
+    | Read
+    | Assign
+    | If
+    | Loop
+    | Forever
+    | Jump
+    | Barrier
+    | Assume
+    | Comment
+    | Print
+    | Raw
 )
 Block = tuple[Statement, ...]
 Place = Buffer | Variable
@@ -177,7 +201,7 @@ def operands(statement: Statement) -> tuple[Node, ...]:
     match statement:
         case Load(_, access, value) | Store(access, value) | Atomic(_, _, access, value):
             return access.offset, access.mask, value
-        case Assign(_, value) | If(value) | Assume(value):
+        case Assign(_, value) | If(value) | Assume(value) | Prefetch(_, value):
             return (value,)
         case Loop(_, start, stop, step):
             return start, stop, step

@@ -108,7 +108,7 @@ def _power(base: Tile, exponent: Tile) -> Any:
 
 
 def _shift(op: Op) -> TileFunction:
-    def implementation(value: Tile, count: Tile) -> Tile:
+    def implementation(value: Tile, count: Tile) -> Any:
         bits, amount = 8 * value.type.size, static_value(count)
         if value.type is INDEX:
             if amount is not None and 0 <= amount < 32:

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from ckw.cl.target import Target
 from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import element_type
@@ -28,8 +29,9 @@ def _condition(value: TileLike) -> Node:
 
 
 class Statements:
-    def __init__(self) -> None:
-        self._recorder = Recorder()
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._recorder = Recorder(target)
         # For each conditional that an elif_ or else_ may still continue, its branches: (preamble, condition, body).
         self._chains: dict[Statement, list[tuple[Block, Node, Block]]] = {}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ckw.cl.target import Target
 from ckw.errors import Location, TraceError, author_frame
 from ckw.ir.node import Node
 from ckw.ir.program import Axis
@@ -37,7 +38,8 @@ class StageDraft:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.loose = StageDraft("")  # What is written outside any w.stage.
         self.stage = self.loose
         self.stages: list[StageDraft] = []

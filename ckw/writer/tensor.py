@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.node import TRUE, Node, symbol
-from ckw.ir.statements import Access, Atomic, Buffer, Load, Statement, Store
+from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
 from ckw.writer.recorder import Recorder
@@ -147,15 +148,32 @@ class Tensor:
         self._recorder.emit(*statements)
         return Tile(rows, area.shape)
 
-    def store(self, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None) -> None:
-        """Writes a tile, cast to the tensor's dtype. Elements outside, or where `where` is false, are dropped."""
+    def store(
+        self,
+        tile: TileLike,
+        at: TileLike,
+        *,
+        axes: Any = None,
+        step: Any = 1,
+        where: TileLike = None,
+        stream: bool = False,
+    ) -> None:
+        """Writes a tile, cast to the tensor's dtype. Elements outside, or where `where` is false, are dropped.
+
+        `stream=True` is advice to bypass the caches. It pays when an output larger than they are is written in order.
+        """
         value = as_tile(tile)
         area = self._region(at, value.shape, axes, step, "fill", writes=True)
         values = rows_as(value, self._type, area.shape)
         pairs = zip(self._masked(area, where), values, strict=True)
-        self._recorder.emit(
-            *[each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)]
-        )
+        statements = [each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)]
+        self._recorder.emit(*(replace(x, stream=True) if stream and isinstance(x, Store) else x for x in statements))
+
+    def prefetch(self, at: TileLike) -> None:
+        """Advice to bring the cache line of this element close, ahead of its use. It may lie outside the tensor."""
+        (row, *_) = region(self.name, self.layout.sizes, at, (), None, 1).rows
+        if self._recorder.target.clang_vectors and self.buffer.space == "global":
+            self._recorder.emit(Prefetch(self.buffer, build.take(self.layout.address(row.coordinates), [0])))
 
     def atomic(
         self, kind: str, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None

@@ -37,8 +37,7 @@ def stored_as(type: Type) -> Type:
 
 class WorkItems(Statements):
     def __init__(self, target: Target) -> None:
-        super().__init__()
-        self.target = target
+        super().__init__(target)
         self._exchanges: dict[tuple[Type, int, int], Tensor] = {}
 
     def grid(self, *counts: TileLike) -> Any:
