@@ -87,6 +87,7 @@ class Facts:
     def assume_steps(self, atom: Node, start: Node, step: int, count: Interval) -> None:
         """`atom` is `start` plus a whole number of steps, that number lying in `count`."""
         steps = symbol(INDEX, "steps", within=count)
+        steps.serial = atom.serial  # It takes the atom's turn in proofs.
         self._definitions[atom] = poly.combine(self._resolve(start.poly), {(steps,): step})
         known = self._inequalities.pop(atom, ())
         if atom in self.ranges:

@@ -209,6 +209,8 @@ class _Simplifier:
             case Read(symbol, variable):
                 new = self._fetch(symbol, variable, ())
                 return (Read(new, variable),) if new else ()
+            case Jump(kind):
+                return (Jump(kind),)  # Later passes tell statements apart by identity.
             case If():
                 return self._if(statement)
             case Loop():

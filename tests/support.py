@@ -1,0 +1,77 @@
+"""Runs tile code on the device, so that it can be compared with the same code run by NumPy."""
+
+import numpy as np
+
+import ckw
+
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+FLOATS = [np.float16, np.float32, np.float64]
+DTYPES = [np.bool_, *INTEGERS, *FLOATS]
+
+
+def info(array, **options):
+    return ckw.TensorInfo(array.dtype, array.shape, **options)
+
+
+def writer(name="test"):
+    return ckw.KernelWriter(name, ckw.context().target)
+
+
+def compute(function, *arrays):
+    """The tiles that `function(w, *tiles)` returns, as arrays. One work-item loads each array whole."""
+    w = writer()
+    tensors = [w.tensor(f"in{number}", info(array)) for number, array in enumerate(arrays)]
+    tiles = list(function(w, *(tensor.load((0,) * tensor.ndim, tensor.shape) for tensor in tensors)))
+    # Results share one buffer for each dtype, to stay under the limit on parameters.
+    pools = {
+        dtype: np.zeros(sum(t.size for t in tiles if t.dtype == dtype), dtype) for dtype in {t.dtype: 0 for t in tiles}
+    }
+    outputs = {dtype: w.tensor(f"out_{dtype}", info(pool)) for dtype, pool in pools.items()}
+    used, results = dict.fromkeys(pools, 0), []
+    for tile in tiles:
+        start = used[tile.dtype]
+        used[tile.dtype] += tile.size
+        outputs[tile.dtype].store(tile.reshape(-1), start)
+        results.append(pools[tile.dtype][start : start + tile.size].reshape(tile.shape))
+    ckw.launch(w.emit(), *arrays, *pools.values())
+    return results
+
+
+def same_as_numpy(function, *arrays, rtol=0):
+    """`function(xp, *values)` yields results, `xp` being ckw or NumPy. Their dtypes, shapes and values must agree."""
+    got = compute(lambda w, *tiles: function(ckw, *tiles), *arrays)
+    with np.errstate(all="ignore"):
+        expected = [np.asarray(each) for each in function(np, *arrays)]
+    assert len(got) == len(expected) > 0
+    for number, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
+        if rtol and theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol, strict=True, err_msg=f"result {number}")
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True, err_msg=f"result {number}")
+
+
+def awkward(dtype, shape, rng):
+    """Random values, a third of them from the corners of the dtype."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind == "f":
+        corners = [0.0, -0.0, 1, -1, 0.5, 2.5, np.inf, -np.inf, np.nan, np.finfo(dtype).max, np.finfo(dtype).tiny]
+        plain = (rng.standard_normal(shape) * 10).astype(dtype)
+    else:
+        limits = np.iinfo(dtype)
+        corners = [
+            0,
+            1,
+            2,
+            7,
+            limits.max,
+            limits.max - 1,
+            limits.min,
+            limits.min + 1,
+            *([-1, -7] if limits.min else []),
+        ]
+        plain = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True) >> rng.integers(
+            0, limits.bits, shape, dtype
+        )
+    return np.where(rng.random(shape) < 1 / 3, rng.choice(np.array(corners, dtype), shape), plain)
