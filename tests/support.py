@@ -7,6 +7,7 @@ import ckw
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
 DTYPES = [np.bool_, *INTEGERS, *FLOATS]
+PAD_MODES = {"fill": "constant", "clamp": "edge", "reflect": "reflect", "wrap": "wrap"}
 
 
 def info(array, **options):

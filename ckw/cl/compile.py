@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ckw import templates
 from ckw.cl import resources
 from ckw.cl.code import Line
@@ -26,7 +28,7 @@ from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.simplify import simplify
 from ckw.ir.statements import Atomic, Buffer, Raw, operands, reads, walk, writes
-from ckw.ir.types import F64
+from ckw.ir.types import F16, F64, U16, Type
 
 _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
 
@@ -81,6 +83,7 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
         "source.cl.j2",
         **needs,
         wide_vectors=widest > 16 and "avx512" not in target.x86,
+        alignment=max(16, target.vector_bytes),
         helpers=helpers.definitions.values(),
         functions=functions,
     )
@@ -112,6 +115,10 @@ def _parameter_name(source: Buffer | Node) -> str:
     return source.hint or inner.hint or f"from_{'_'.join(str(each.arg) for each in _components(source))}"
 
 
+def _passed_as(type: Type) -> np.dtype[Any]:
+    return (U16 if type is F16 else type).dtype
+
+
 def _function(
     program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names
 ) -> tuple[Entry, dict[str, Any]]:
@@ -121,7 +128,7 @@ def _function(
     written = frozenset(place for each in walk(stage.body) for place in writes(each) if isinstance(place, Buffer))
     may_alias = {buffer for pair in program.in_place for buffer in pair}
     parameters = tuple(
-        Parameter(name, leaves[source].type.dtype, source) for source, name in named.items() if source in leaves
+        Parameter(name, _passed_as(leaves[source].type), source) for source, name in named.items() if source in leaves
     )
     items = tuple(axis.count.arg for axis in stage.items) if stage.groups or stage.items else None
     with names.scope():

@@ -61,7 +61,6 @@ class Helpers:
         """A math function: ours if OpenCL lacks it, or on the cpu path if we have a faster one; else the builtin."""
         if templates.exists(f"helpers/{name}.cl.j2"):
             return self.use(name, type, lanes)
-        folder = f"math/{type.name}"
-        if self._target.path == "cpu" and templates.exists(f"{folder}/{name}.cl.j2"):
-            return self.use(name, type, lanes, folder=folder)
+        if self._target.path == "cpu" and templates.exists(f"math/{name}.cl.j2"):
+            return self.use(name, type, lanes, folder="math")
         return name

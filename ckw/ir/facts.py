@@ -37,6 +37,11 @@ def _tighten(fact: Poly) -> Poly:
     return fact if factor <= 1 else {term: value // factor for term, value in fact.items() if value // factor}
 
 
+def _turn(atom: Node) -> float:
+    """Lane numbers go first, so that what is left can be rounded."""
+    return atom.serial or math.inf
+
+
 class Facts:
     def __init__(self, outer: Facts | None = None) -> None:
         self.truths: dict[Node, bool] = dict(outer.truths) if outer else {}
@@ -148,7 +153,7 @@ class Facts:
         self._steps_left -= 1
         if hi < 0 or lo >= 0 or self._steps_left < 0:
             return hi < 0
-        atom = max(poly.atoms(claim), key=poly.age)
+        atom = max(poly.atoms(claim), key=_turn)
         factor, rest = poly.divide(claim, (atom,))
         sign = self._sign(factor)
         if not sign or any(atom in term for term in factor):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ckw.errors import TraceError
 from ckw.ir import build, poly
 from ckw.ir.facts import Facts
 from ckw.ir.node import FALSE, ONE, TRUE, UNDECIDED, ZERO, Node, const, index, twin
 from ckw.ir.ops import COMPARISONS, DECIDABLE, PLAIN, Op
-from ckw.ir.program import Requirement, Stage
+from ckw.ir.program import Axis, Requirement, Stage
 from ckw.ir.statements import (
     Access,
     Assign,
@@ -52,10 +52,13 @@ def simplify(stage: Stage, requirements: Iterable[Requirement]) -> Stage:
     simplifier = _Simplifier()
     for requirement in requirements:
         simplifier.require(requirement.condition)
-    for axis in stage.axes:
-        count = simplifier.expression(axis.count)
-        simplifier.assume(build.all_of([build.less(ZERO, count), build.less(axis.symbol, count)]))
-    return replace(stage, body=simplifier.block(stage.body))
+    grid, groups = (
+        tuple(Axis(axis.symbol, simplifier.expression(axis.count)) for axis in axes)
+        for axes in (stage.grid, stage.groups)
+    )
+    tests = [test for x in grid + groups for test in (build.less(ZERO, x.count), build.less(x.symbol, x.count))]
+    simplifier.assume(build.all_of(tests))
+    return Stage(stage.name, simplifier.block(stage.body), grid, groups, stage.items)
 
 
 class _Simplifier:

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import ckw
-from tests.support import DTYPES, awkward, info, writer
+from tests.support import DTYPES, PAD_MODES, awkward, info, writer
 
 pytestmark = pytest.mark.memory
 either_folding = pytest.mark.parametrize("fold", [True, False])
-PAD_MODES = {"fill": "constant", "clamp": "edge", "reflect": "reflect", "wrap": "wrap"}
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 16, 21])

@@ -1,0 +1,126 @@
+"""Random tile programs match NumPy, over dtypes, widths, static and dynamic shapes, and strides."""
+
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ckw
+from tests.support import DTYPES, PAD_MODES, awkward
+
+# Each is exact. Products are left out of sums of floats, where they may fuse.
+STEPS = [
+    lambda xp, a, b: a + b, lambda xp, a, b: a - b, lambda xp, a, b: -a, lambda xp, a, b: abs(a), lambda xp, a, b: a + 3,
+    lambda xp, a, b: a * b if "f" not in a.dtype.kind + b.dtype.kind else a, lambda xp, a, b: a // b,
+    lambda xp, a, b: a % b, lambda xp, a, b: a // 8, lambda xp, a, b: a % 5, lambda xp, a, b: a & b, lambda xp, a, b: a | b,
+    lambda xp, a, b: a ^ b, lambda xp, a, b: ~a, lambda xp, a, b: a << b, lambda xp, a, b: a >> (b & 7),
+    lambda xp, a, b: a < b, lambda xp, a, b: a >= b, lambda xp, a, b: a == b, lambda xp, a, b: a > 1,
+    lambda xp, a, b: xp.maximum(a, b), lambda xp, a, b: xp.minimum(a, 9), lambda xp, a, b: xp.where(a, b, a),
+    lambda xp, a, b: xp.where(a > b, 1, b), lambda xp, a, b: xp.logical_or(a, b),
+    *(lambda xp, a, b, to=to: a.astype(to) if a.dtype.kind != "f" or np.dtype(to).kind in "bf" else a for to in DTYPES),
+]  # fmt: skip
+LAYOUTS = {
+    "C": lambda x: x,
+    "F": np.asfortranarray,
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "sliced": lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+}
+MARGIN = 4000
+
+
+@pytest.mark.slow
+@settings(max_examples=30)
+@given(st.integers(0, 2**32))
+def test_elementwise_programs(seed):
+    rng = np.random.default_rng(seed)
+    shape, tile = (rng.integers(1, 7), rng.integers(1, 45)), (rng.integers(1, 3), rng.choice([1, 2, 3, 4, 7, 16, 20]))
+    inputs = [LAYOUTS[rng.choice(list(LAYOUTS))](awkward(rng.choice(DTYPES), shape, rng)) for _ in range(3)]
+    values, program = list(inputs), []
+    while len(program) < 30:
+        step, (a, b) = STEPS[rng.integers(len(STEPS))], rng.integers(len(values), size=2)
+        promoted = np.result_type(values[a], values[b])
+        if promoted == np.float64 and np.float64 not in (values[a].dtype, values[b].dtype):
+            continue  # The writer gives float32 here.
+        try:
+            with np.errstate(all="ignore"):
+                values.append(step(np, values[a], values[b]))
+        except TypeError:
+            continue
+        program.append((step, a, b))
+    outputs = [
+        LAYOUTS[rng.choice(["C", "C", "C", "reversed"])](np.zeros_like(value, order="C")) for value in values[3:]
+    ]
+
+    @ckw.kernel(fold=bool(rng.integers(2)))
+    def random_program(w, *tensors):
+        i, j = w.grid(*map(ckw.cdiv, w.same_shape(*tensors), tile))
+        at = (i * int(tile[0]), j * int(tile[1]))
+        tiles = [tensor.load(at, tile) for tensor in tensors[:3]]
+        for (step, a, b), out in zip(program, tensors[3:], strict=True):
+            tiles.append(step(ckw, tiles[a], tiles[b]))
+            assert tiles[-1].dtype == out.dtype
+            out.store(tiles[-1], at)
+
+    with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))):
+        random_program(*inputs, *outputs)
+    for number, (ours, theirs) in enumerate(zip(outputs, values[3:], strict=True)):
+        np.testing.assert_array_equal(ours, theirs, err_msg=f"step {number}")
+
+
+@pytest.mark.slow
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_loop_nests_over_edges(seed):
+    """Sums tiles at random affine places, which takes every way of hoisting tests and cutting loops."""
+    rng = np.random.default_rng(seed)
+    pick = lambda *options: options[rng.integers(len(options))]  # noqa: E731
+    x = LAYOUTS[pick(*LAYOUTS)](rng.integers(1, 1000, (rng.integers(1, 12), rng.integers(1, 70)), np.int32))
+    tile, counts = (pick(1, 2), pick(1, 4, 5, 16)), (pick(1, 3), pick(2, 5))
+    loops = [(pick(0, -3, 2), pick(0, 1, 3, 20, None), pick(1, 1, 2, 4, -2)) for _ in range(2)]
+    loads = [
+        ([[pick(0, 0, 1, 1, 2, -1, tile[axis]) for _ in range(4)] for axis in (0, 1)], (pick(0, -1, 2), pick(0, -2, 5)), pick(1, 1, 2, -1), pick("fill", "fill", "clamp", "reflect", "wrap"))
+        for _ in range(3)
+    ]  # fmt: skip
+
+    def bounds(loop, cols):
+        start, stop, step = loop
+        stop = cols if stop is None else stop
+        return (start, stop, step) if step > 0 else (stop, start, step)
+
+    def place(load, ids):
+        return tuple(sum(map(operator.mul, factors, ids)) + offset for factors, offset in zip(*load[:2], strict=True))
+
+    @ckw.kernel(fold=pick(True, False))
+    def nest(w, x, out):
+        i, j = w.grid(*out.shape[:2])
+        total = w.var(x.load(place(loads[0], (i, j, 0, 0)), tile, step=loads[0][2], edge=loads[0][3]))
+        with w.loop(*bounds(loops[0], x.dim(1))) as k:
+            total += x.load(place(loads[1], (i, j, k, 0)), tile, step=loads[1][2], edge=loads[1][3])
+            with w.loop(*bounds(loops[1], x.dim(1))) as m:
+                total.set(total * 3 + x.load(place(loads[2], (i, j, k, m)), tile, step=loads[2][2], edge=loads[2][3]))
+        out.store(total, (i, j, 0, 0))
+
+    # For each edge mode and axis: the 1-based element at each coordinate, or 0 for the fill.
+    elements = {
+        edge: [np.pad(np.arange(1, size + 1), MARGIN, mode) for size in x.shape] for edge, mode in PAD_MODES.items()
+    }
+    filled = np.pad(x, (1, 0))
+
+    def reference(load, ids):
+        axes = zip(elements[load[3]], place(load, ids), tile, strict=True)
+        return filled[np.ix_(*(table[MARGIN + start + load[2] * np.arange(size)] for table, start, size in axes))]
+
+    expected = np.zeros((*counts, *tile), np.int32)
+    for i, j in np.ndindex(counts):
+        total = reference(loads[0], (i, j, 0, 0))
+        for k in range(*bounds(loops[0], x.shape[1])):
+            total = total + reference(loads[1], (i, j, k, 0))
+            for m in range(*bounds(loops[1], x.shape[1])):
+                total = total * 3 + reference(loads[2], (i, j, k, m))
+        expected[i, j] = total
+    out = np.zeros_like(expected)
+    with ckw.Context(paths=pick("cpu", "gpu")):
+        nest(x, out)
+    np.testing.assert_array_equal(out, expected)
