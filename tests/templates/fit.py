@@ -59,9 +59,9 @@ def polynomials(dtype):
         """`function(x)` is x + x^3 P(x^2)."""
         return series(terms, 0, reach**2, lambda z: function(mp.sqrt(z)) / mp.sqrt(z), lambda z: 1, lambda z: z)
 
-    def erfc_ratio(s):
-        x = 2 * s / (1 - s)
-        return mp.erfc(x) * mp.exp(x * x) / (1 - s)
+    def erfc_ratio(u):
+        x = 2 * (0.5 + u) / (0.5 - u)
+        return mp.erfc(x) * mp.exp(x * x) / (0.5 - u)
 
     def log_series(z):
         return 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z)
@@ -85,7 +85,7 @@ def polynomials(dtype):
         (8, 22), 0, erf_end, lambda x: mp.log(mp.erfc(x), 2), factor=lambda x: x,
         scale=lambda x: mp.erf(x) / mp.erfc(x) / LN2,
     )  # fmt: skip
-    yield "erfc", series((9, 23), 0, erfc_end / (erfc_end + mp.mpf(2)), erfc_ratio, lambda s: 1, lambda s: s)
+    yield "erfc", series((9, 23), -0.5, erfc_end / (erfc_end + 2) - 0.5, erfc_ratio, lambda u: 1, lambda u: u + 0.5)
 
 
 def pieces(value, *bits):
