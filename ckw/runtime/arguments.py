@@ -13,6 +13,7 @@ from ckw.errors import ArgumentError
 from ckw.ir.arguments import Argument, ScalarArgument, TensorArgument
 from ckw.ir.types import BOOL, BY_DTYPE, F16
 from ckw.runtime import driver
+from ckw.runtime.constants import Constant
 
 SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 # Offsets are told apart only by their size in these units, which is enough to choose an index width.
@@ -33,15 +34,17 @@ def signature(values: Sequence[Any]) -> tuple[object, ...] | None:
             key.append(value.bit_length())
         elif kind in SCALAR_TYPES:
             key.append(kind)
+        elif kind is Constant:
+            key.append((value.dtype, value.shape))
         else:
             return None
     return tuple(key)
 
 
 def normalise(value: Any, name: str) -> Any:
-    """A plain NumPy array, device array or number that shares the value's memory, if it has any."""
+    """A plain NumPy array, device array, constant or number that shares the value's memory, if it has any."""
     kind = type(value)
-    if kind is np.ndarray or kind is int or kind in SCALAR_TYPES:
+    if kind is np.ndarray or kind is int or kind is Constant or kind in SCALAR_TYPES:
         return value
     if driver.is_device_array(value):
         if kind is driver.Array:
@@ -70,7 +73,7 @@ def normalise(value: Any, name: str) -> Any:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or driver.is_device_array(value)
+    return isinstance(value, np.ndarray | Constant) or driver.is_device_array(value)
 
 
 def c_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,14 +18,23 @@ if TYPE_CHECKING:
 _LOG_POSITION = re.compile(r":(\d+):(\d+)[^:]*:|\bline (\d+)")
 
 
+def file_name(name: str) -> str:
+    """A kernel's name, made safe as part of a path on any system."""
+    return re.sub(r"\W", "_", name, flags=re.ASCII)[:64] or "_"
+
+
 class Function:
-    """One kernel function. OpenCL keeps its arguments as state, so it is called under `lock`."""
+    """One kernel function. OpenCL keeps its arguments as state, so it is called under `Context.launching`."""
 
     def __init__(self, program: cl.Program, name: str, types: Sequence[Any], device: cl.Device) -> None:
-        self.kernel = driver.cl.Kernel(program, name)
+        try:
+            self.kernel = driver.cl.Kernel(program, name)
+        except driver.cl.Error:
+            raise BuildError(f"the source has no kernel '{name}'; it has: {program.kernel_names}") from None
+        if self.kernel.num_args != len(types):
+            raise BuildError(f"'{name}' has {self.kernel.num_args} parameters, but {len(types)} are declared for it")
         self.kernel.set_arg_types(types)
         self.max_items: int = self.kernel.get_work_group_info(driver.cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        self.lock = threading.Lock()
 
 
 class Built:
@@ -35,17 +42,16 @@ class Built:
         cl, self._device = driver.cl, queue.device
         if folder := os.environ.get("CKW_DUMP"):
             Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, f"{name}-{hashlib.sha256(source.encode()).hexdigest()[:12]}.cl").write_text(source, "utf-8")
+            digest = hashlib.sha256(source.encode()).hexdigest()[:12]
+            Path(folder, f"{file_name(name)}-{digest}.cl").write_text(source, "utf-8")
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options = ["-cl-fp32-correctly-rounded-divide-sqrt", *options]
-        start = time.perf_counter()
         try:
             self._program = cl.Program(queue.context, source).build(list(options), [self._device])
         except cl.Error as error:
             raise BuildError(
                 f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source)}"
             ) from None
-        self.seconds = time.perf_counter() - start
         self._functions: dict[str, Function] = {}
 
     def function(self, name: str, types: Sequence[Any]) -> Function:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import threading
 from collections.abc import Iterable, Sequence
@@ -21,6 +22,7 @@ from ckw.runtime.memory import Pool
 if TYPE_CHECKING:
     import pyopencl as cl
 
+MODES = ("rapid", "normal", "exhaustive")
 _MAX_PROGRAMS = 512
 
 
@@ -30,11 +32,29 @@ class Stats:
     launches: int = 0
 
 
+def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    folder = given or os.environ.get("CKW_CACHE_DIR") or platformdirs.user_cache_dir("ckw")
+    return Path(folder).expanduser().absolute()
+
+
+def _tuning_mode(given: str | None) -> str:
+    mode = given or os.environ.get("CKW_TUNE") or "off"
+    mode = {"0": "off", "1": "normal"}.get(mode, mode)
+    if mode != "off" and mode not in MODES:
+        raise ArgumentError(f"{mode!r} is not a tuning mode; the modes are off, {', '.join(MODES)}")
+    return mode
+
+
 class Context:
     """Where kernels run. `with context:` makes it the current one in this thread.
 
     `device` is a `pyopencl.Device`; or give an in-order `queue` to work with arrays that you already have. `paths`
-    names the families of code shapes to use, and overrides `CKW_PATHS`.
+    names the families of code shapes to use, and overrides `CKW_PATHS`. `tuning` is a mode to tune in on each
+    first call, and overrides `CKW_TUNE`; with neither it is "off". `cache_dir` overrides `CKW_CACHE_DIR`.
+
+    >>> with Context(paths="gpu") as made:
+    ...     context() is made, made.target.path
+    (True, 'gpu')
     """
 
     def __init__(
@@ -42,7 +62,7 @@ class Context:
         device: cl.Device | None = None,
         queue: cl.CommandQueue | None = None,
         paths: str | Iterable[str] | None = None,
-        tuning: str = "off",
+        tuning: str | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         _process.check()
@@ -61,8 +81,8 @@ class Context:
         self.device = queue.device
         self.cl_context = queue.context
         self.target = devices.describe(self.device, paths)
-        self.tuning = tuning
-        self.cache_dir = Path(cache_dir or os.environ.get("CKW_CACHE_DIR") or platformdirs.user_cache_dir("ckw"))
+        self.tuning = _tuning_mode(tuning)
+        self.cache_dir = cache_folder(cache_dir)
         self.pool = Pool(queue)
         self.stats = Stats()
         self.last_path: str | None = None
@@ -71,8 +91,8 @@ class Context:
         self.shares_host_memory = self.is_cpu or bool(self.device.host_unified_memory)
         # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
         self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
-        # Recent events of this queue, by id. The queue is in order, so naming them in a wait list only costs time.
-        self.own_events: dict[int, object] = {}
+        self.launching = threading.Lock()
+        self._held: collections.deque[tuple[Any, object]] = collections.deque()
         self._programs: Cache[tuple[str, ...], Built] = Cache(_MAX_PROGRAMS)
         self._building = threading.Lock()
 
@@ -87,6 +107,18 @@ class Context:
     def finish(self) -> None:
         """Waits for everything that has been launched."""
         self.queue.finish()
+        self._let_go()
+
+    def hold(self, arrays: object) -> None:
+        """Keeps another queue's arrays until what has been launched is done, or their pool could lend them again."""
+        self._let_go()
+        self._held.append((driver.cl.enqueue_marker(self.queue), arrays))
+        self.queue.flush()
+
+    def _let_go(self) -> None:
+        with self.launching:
+            while self._held and self._held[0][0].command_execution_status <= 0:  # Complete, or failed.
+                self._held.popleft()
 
     def __enter__(self) -> Context:
         _entered.set((*_entered.get(), self))

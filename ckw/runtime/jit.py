@@ -194,10 +194,15 @@ def _keywords_key(keywords: Config) -> object:
 def kernel(function: Callable[..., Any], /) -> KernelFunction: ...
 @overload
 def kernel(
-    *, fold: bool | None = None, images: Collection[str] = ()
+    *, fold: bool | None = None, images: Collection[str] = (), identity: str | None = None
 ) -> Callable[[Callable[..., Any]], KernelFunction]: ...
 def kernel(
-    function: Callable[..., Any] | None = None, /, *, fold: bool | None = None, images: Collection[str] = ()
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    fold: bool | None = None,
+    images: Collection[str] = (),
+    identity: str | None = None,
 ) -> Any:
     """Makes a kernel of a function that takes a writer and then the kernel's arguments.
 
@@ -215,5 +220,5 @@ def kernel(
     array([0, 2, 4])
     """
     if function is None:
-        return lambda later: KernelFunction(Definition(later, images), fold, {})
-    return KernelFunction(Definition(function, images), fold, {})
+        return lambda later: KernelFunction(Definition(later, images, identity), fold, {})
+    return KernelFunction(Definition(function, images, identity), fold, {})

@@ -1,4 +1,4 @@
-"""Running an emitted kernel, and making device arrays."""
+"""Running an emitted kernel, and making device arrays and constants."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
+from ckw.ir.types import BY_DTYPE
 from ckw.runtime import advisories, driver
 from ckw.runtime.arguments import check_count, normalise, signature
 from ckw.runtime.caches import Cache
-from ckw.runtime.commands import WorkGroup
+from ckw.runtime.constants import Constant
 from ckw.runtime.context import context
 from ckw.runtime.keys import value_key
-from ckw.runtime.plan import Plan
+from ckw.runtime.plan import Plan, copy_on_device
+from ckw.runtime.recipe import WorkGroup
 
 _plans: Cache[object, Plan] = Cache(2048)
 
@@ -47,13 +50,49 @@ def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> Non
 
 
 def to_device(array: Any) -> Any:
-    """A copy of the array on the current context's device, as a C-contiguous `pyopencl.array.Array`."""
+    """A copy of the array on the current context's device, as a C-contiguous `pyopencl.array.Array`.
+
+    A device array is returned as it is.
+
+    >>> to_device([1, 2]).get()
+    array([1, 2])
+    """
     current = context()
     value = normalise(array, "array")
     if driver.is_device_array(value):
         return value
     host = np.asarray(value)
-    host = np.asarray(host, host.dtype.newbyteorder("="), order="C")
-    result = current.pool.empty_device(host.shape, host.dtype)
-    result.set(host)
+    result = current.pool.empty_device(host.shape, host.dtype.newbyteorder("="))
+    result.set(np.asarray(host, result.dtype, order="C"))
     return result
+
+
+def to_host(value: Any) -> NDArray[Any]:
+    """A C-contiguous copy of any array, in native byte order."""
+    if not driver.is_device_array(value):
+        return np.array(value, np.asarray(value).dtype.newbyteorder("="), order="C")
+    current = context()
+    packed = current.pool.empty_device(value.shape, value.dtype)
+    copy_on_device(current, value, packed)
+    host: NDArray[Any] = packed.get()
+    return host
+
+
+def constant(array: Any) -> Constant:
+    """An immutable snapshot of an array, accepted wherever an array is read.
+
+    What a stage computes from constants alone, such as packed weights, is kept in `ckw.constant_cache`.
+
+    >>> weights = np.ones(2)
+    >>> fixed = constant(weights)
+    >>> weights[0] = 5
+    >>> np.asarray(fixed)
+    array([1., 1.])
+    """
+    value = normalise(array, "array")
+    if isinstance(value, Constant):
+        return value
+    snapshot = to_host(value)
+    if snapshot.dtype not in BY_DTYPE:
+        raise ArgumentError(f"a constant holds real numbers, but this array has dtype {snapshot.dtype}")
+    return Constant(snapshot, not driver.is_device_array(value))

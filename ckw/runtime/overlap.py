@@ -2,48 +2,68 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ckw.errors import ArgumentError
+from ckw.runtime import driver
+from ckw.runtime.arguments import is_tensor
+from ckw.runtime.constants import Constant
 from ckw.runtime.staging import Binding
 
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
 
 
-def _addresses(value: Any) -> Any:
-    """A NumPy array at the value's addresses. For a device array they are made up, and it must never be read."""
+def root(memory: Any) -> tuple[int, int]:
+    """The allocation that device memory is part of, or 0 for the host's address space, and where in it it starts."""
+    if not isinstance(memory, driver.cl.MemoryObjectHolder):
+        return 0, 0 if memory is None else memory.svm_ptr
+    parent = memory.associated_memobject
+    if memory.flags & driver.cl.mem_flags.USE_HOST_PTR:
+        return 0, memory.get_host_array((1,), np.uint8).ctypes.data
+    return (memory.int_ptr, 0) if parent is None else (parent.int_ptr, memory.offset)
+
+
+def _addresses(value: Any) -> tuple[int, Any]:
+    """An address space, and a NumPy array at the value's addresses in it. A device array's must never be read."""
     if isinstance(value, np.ndarray):
-        return value
+        return 0, value
+    space, start = root(value.base_data)
     interface = {
-        "data": (2**50 + value.offset, True),
+        "data": ((2**50 if space or not start else 0) + start + value.offset, True),
         "shape": value.shape,
         "strides": value.strides,
         "typestr": value.dtype.str,
+        "version": 3,
     }
-    return np.asarray(type("Addresses", (), {"__array_interface__": {**interface, "version": 3}})())
+    return space, np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def near(a: Any, b: Any) -> bool:
-    """Whether two arrays lie in the same memory. They may still interleave."""
-    if isinstance(a, np.ndarray):
-        return isinstance(b, np.ndarray) and np.may_share_memory(a, b)
-    return not isinstance(b, np.ndarray) and a.base_data is b.base_data
-
-
-def overlap(a: Any, b: Any) -> bool:
+def _overlap(a: Any, b: Any) -> bool:
     try:
-        return bool(np.shares_memory(_addresses(a), _addresses(b), max_work=10_000))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
 
-def identical(a: Any, b: Any) -> bool:
-    return bool(_addresses(a).__array_interface__["data"][0] == _addresses(b).__array_interface__["data"][0]) and (
-        (a.shape, a.strides, a.dtype) == (b.shape, b.strides, b.dtype)
+def _identical(a: Any, b: Any) -> bool:
+    return bool((a.ctypes.data, a.shape, a.strides, a.dtype) == (b.ctypes.data, b.shape, b.strides, b.dtype))
+
+
+def aliasing(values: Sequence[Any]) -> tuple[tuple[int, int, int], ...]:
+    """For each pair of arrays that overlap: their positions, and how many bytes after the first the second starts."""
+    arrays = [
+        (at, *_addresses(each)) for at, each in enumerate(values) if is_tensor(each) and type(each) is not Constant
+    ]
+    return tuple(
+        (first, second, b.ctypes.data - a.ctypes.data)
+        for (first, space, a), (second, other, b) in itertools.combinations(arrays, 2)
+        if space == other and _overlap(a, b)
     )
 
 
@@ -55,18 +75,23 @@ def separate(
     same: dict[int, int] = {}
     # OpenCL leaves overlapping host buffers undefined, even if they are only read.
     wary = context.shares_host_memory and not context.uses_host_memory
+    addresses = {each.position: _addresses(values[each.position]) for each in bindings}
     for first in bindings:
         for other in bindings if first.written or (wary and first.on_host) else ():
-            a, b = values[first.position], values[other.position]
-            if other is first or not near(a, b):
+            (space, a), (other_space, b) = addresses[first.position], addresses[other.position]
+            if other is first or space != other_space or not np.may_share_memory(a, b):
                 continue
-            if first.written and overlap(a, b):
+            if first.written and _overlap(a, b):
                 if other.written:
                     raise ArgumentError(
                         f"'{first.name}' and '{other.name}' are both written and overlap; pass separate arrays"
                     )
                 direct = not any(each.is_image or each.repacked for each in (first, other))
-                if direct and (other.argument.buffer, first.argument.buffer) in in_place and identical(a, b):
+                # The input will be given the output's memory, so its offset has to mean the same there.
+                direct &= getattr(values[first.position], "offset", None) == getattr(
+                    values[other.position], "offset", None
+                )
+                if direct and (other.argument.buffer, first.argument.buffer) in in_place and _identical(a, b):
                     same[other.position] = first.position
                 else:
                     snapshots.add(other.position)

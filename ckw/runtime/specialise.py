@@ -11,6 +11,7 @@ from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
 from ckw.ir.types import BY_DTYPE
 from ckw.runtime.arguments import View, is_tensor
+from ckw.runtime.constants import Constant
 
 # A tensor's description, the type of a scalar, or None for an argument that is None.
 Declaration = TensorInfo | type | None
@@ -30,6 +31,8 @@ def declare(value: Any, name: str, shares_host_memory: bool = True) -> Declarati
         return type(value)
     if value.dtype.newbyteorder("=") not in BY_DTYPE:
         raise ArgumentError(f"'{name}' has dtype {value.dtype}; expected bool, an integer, float16, float32 or float64")
+    if isinstance(value, Constant):
+        return TensorInfo(value.dtype, value.shape)
     view, on_host = View.of(value), isinstance(value, np.ndarray)
     if view is None or (on_host and not shares_host_memory and view.span > _MAX_GAPS * view.size):
         return TensorInfo(value.dtype, value.shape)

@@ -16,6 +16,7 @@ from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import TensorArgument
 from ckw.runtime import driver
 from ckw.runtime.arguments import View, c_strides
+from ckw.runtime.constants import Constant
 
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
@@ -60,7 +61,7 @@ def bind(context: Context, position: int, argument: TensorArgument, value: Any, 
         raise ArgumentError(
             f"'{name}' is a device array that is byte-swapped or not aligned to its elements; pass an aligned one"
         )
-    if written and on_host and not value.flags.writeable:
+    if written and (isinstance(value, Constant) or (on_host and not value.flags.writeable)):
         raise ArgumentError(
             f"'{name}' is written by the kernel, but is read-only or not an array; pass a writable array"
         )
@@ -92,8 +93,29 @@ def _span_of(array: NDArray[Any], view: View) -> NDArray[Any]:
     return as_strided(lowest, (view.span,), (array.itemsize,))
 
 
-def _laid_out(flat: NDArray[Any], view: View) -> NDArray[Any]:
+def laid_out(flat: NDArray[Any], view: View) -> NDArray[Any]:
     return as_strided(flat.reshape(-1)[view.lead :], view.shape, [stride * flat.itemsize for stride in view.strides])
+
+
+def as_image(context: Context, name: str, dtype: Any, view: View, placed: Any) -> tuple[Any, Callable[[], None]]:
+    """A copy of device memory as an image, and the function that copies it back."""
+    cl, shape = driver.cl, view.shape
+    size = (max(shape[-1] // 4, 1), max(math.prod(shape[:-1]), 1))
+    largest = (context.device.image2d_max_width, context.device.image2d_max_height)
+    if any(map(int.__gt__, size, largest)):
+        raise LimitError(f"image '{name}' is {size} pixels, and the device allows {largest}")
+    channel = cl.channel_type.FLOAT if dtype == np.float32 else cl.channel_type.HALF_FLOAT
+    image = cl.create_image(
+        context.cl_context, cl.mem_flags.READ_WRITE, cl.ImageFormat(cl.channel_order.RGBA, channel), size
+    )
+
+    def copy(target: Any, source: Any) -> None:
+        if view.size:
+            area = {"offset": placed.offset, "origin": (0, 0), "region": size}
+            placed.events[:] = [cl.enqueue_copy(context.queue, target, source, wait_for=placed.events, **area)]
+
+    copy(image, placed.base_data)
+    return image, lambda: copy(placed.base_data, image)
 
 
 class Staging:
@@ -151,7 +173,7 @@ class Staging:
         flat = _span_of(array, view) if dense else np.empty(view.span, array.dtype)
         driver.cl.enqueue_copy(self._context.queue, flat, buffer)
         if not dense:
-            array[...] = _laid_out(flat, view)
+            array[...] = laid_out(flat, view)
 
     def _duplicate(self, binding: Binding, array: Any) -> Resident:
         lead, size = (count * array.dtype.itemsize for count in (binding.view.lead, binding.view.span))
@@ -167,22 +189,9 @@ class Staging:
         return Resident(buffer, lead, [event])
 
     def _as_image(self, binding: Binding, placed: Any) -> Resident:
-        cl, context, shape = driver.cl, self._context, binding.view.shape
-        size = (max(shape[-1] // 4, 1), max(math.prod(shape[:-1]), 1))
-        largest = (context.device.image2d_max_width, context.device.image2d_max_height)
-        if any(map(int.__gt__, size, largest)):
-            raise LimitError(f"image '{binding.name}' is {size} pixels, and the device allows {largest}")
-        channel = cl.channel_type.FLOAT if binding.argument.info.dtype == np.float32 else cl.channel_type.HALF_FLOAT
-        image = cl.create_image(
-            context.cl_context, cl.mem_flags.READ_WRITE, cl.ImageFormat(cl.channel_order.RGBA, channel), size
-        )
-        if binding.view.size:
-            area = {"offset": placed.offset, "origin": (0, 0), "region": size}
-            cl.enqueue_copy(context.queue, image, placed.base_data, wait_for=placed.events, **area)
-            if binding.written:
-                self._afterwards.append(
-                    lambda: placed.events.append(cl.enqueue_copy(context.queue, placed.base_data, image, **area))
-                )
+        image, write_back = as_image(self._context, binding.name, binding.argument.info.dtype, binding.view, placed)
+        if binding.written:
+            self._afterwards.append(write_back)
         return Resident(image)
 
     def wait(self) -> None:

@@ -20,8 +20,9 @@ _Parameter = inspect.Parameter
 class Definition:
     """A kernel function: the writer, then run-time arguments, then keyword-only constants and choices."""
 
-    def __init__(self, function: Callable[..., Any], images: Collection[str] = ()) -> None:
+    def __init__(self, function: Callable[..., Any], images: Collection[str] = (), identity: str | None = None) -> None:
         self.function, self.name = function, getattr(function, "__name__", "kernel")
+        self._identity = identity
         self._images = (images,) if isinstance(images, str) else tuple(images)
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or parameters[0].kind not in (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD):

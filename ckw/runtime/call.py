@@ -1,0 +1,226 @@
+"""What follows from a kernel and one call's arguments without building anything: checks, layouts and a recipe."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ckw.cl.kernel import Kernel
+from ckw.cl.narrow import fits
+from ckw.errors import ArgumentError, LimitError, RequirementError
+from ckw.ir.arguments import ScalarArgument
+from ckw.ir.evaluate import evaluate
+from ckw.ir.node import Node, const, postorder
+from ckw.ir.ops import Op
+from ckw.ir.statements import Buffer
+from ckw.ir.types import F16, F32, F64, INDEX
+from ckw.runtime import geometry
+from ckw.runtime.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
+from ckw.runtime.constants import Constant, cached_stages
+from ckw.runtime.recipe import Handwritten, Recipe, Step, WorkGroup
+from ckw.runtime.staging import Binding, bind
+
+if TYPE_CHECKING:
+    from ckw.runtime.context import Context
+
+_FEATURES = {"float64": "float64", "int64_atomics": "64-bit atomics", "images": "images"}
+_MAX_ITEMS = 2**62
+
+
+class Call:
+    """Dimensions and strides are fixed. Scalars and offsets, the `numbers`, are read on each call, and a few steer."""
+
+    def __init__(self, context: Context, kernel: Kernel, values: Sequence[Any]) -> None:
+        self.context, self.kernel = context, kernel
+        declared = kernel.program.arguments
+        check_count(kernel.name, declared, values)
+        written = {buffer for entry in kernel.entries for buffer in entry.writes}
+        axes: dict[str, tuple[str, int]] = {}
+        tensors: dict[int, Binding] = {}
+        converters = {}
+        for position, (argument, value) in enumerate(zip(declared, values, strict=True)):
+            if isinstance(argument, ScalarArgument):
+                converters[position] = scalar_converter(argument)
+                converters[position](value)
+            else:
+                check_tensor(argument, value, axes)
+                tensors[position] = bind(context, position, argument, value, argument.buffer in written)
+        used = {each.source for each in kernel.parameters}
+        self.bindings = [binding for binding in tensors.values() if binding.argument.buffer in used]
+        constants = [each.argument.buffer for each in self.bindings if type(values[each.position]) is Constant]
+        self._cached = cached_stages(kernel.entries, constants) if constants else set()
+
+        passed = [each.source for each in kernel.parameters if isinstance(each.source, Node)]
+        steering = [*_steering(kernel), *(node for node in passed if _direct(node) is None)]
+        self._known: dict[Node, Any] = {}
+        self._largest: dict[Node, int] = {}  # Bounds on the numbers that may change without another look.
+        self.live: list[Node] = []
+        self._readers: list[tuple[Callable[[Any], Any], int]] = []
+        for node in postorder([*steering, *passed]):
+            if node.op is not Op.PARAM:
+                continue
+            position, value = node.arg.argument, values[node.arg.argument]
+            if node.arg.kind in ("dim", "stride"):
+                view = tensors[position].view
+                self._known[node] = (view.shape if node.arg.kind == "dim" else view.strides)[node.arg.axis]
+            elif node.arg.kind == "value":
+                self.live.append(node)
+                self._readers.append((converters[position], position))
+                self._largest[node] = 2 ** value.bit_length() if type(value) is int else INDEX.hi
+            elif tensors[position].on_host or tensors[position].repacked or type(value) is Constant:
+                self._known[node] = tensors[position].view.lead
+            else:
+                size = value.dtype.itemsize
+                self.live.append(node)
+                self._readers.append((functools.partial(_offset, size), position))
+                self._largest[node] = ((value.offset >> OFFSET_BITS) + 1 << OFFSET_BITS) // size
+        steers = set(postorder(steering))
+        self.steering = [at for at, node in enumerate(self.live) if node in steers]
+
+    def numbers(self, values: Sequence[Any]) -> list[Any]:
+        return [read(values[position]) for read, position in self._readers]
+
+    def reader(self, at: int) -> Callable[[Any], Any]:
+        return self._readers[at][0]
+
+    def recipe(self, numbers: Sequence[Any], work_group: WorkGroup = None) -> Recipe:
+        """Stages with nothing to do are left out."""
+        values = self._known | {
+            node: const(node.type, number).arg for node, number in zip(self.live, numbers, strict=True)
+        }
+        _check(self.context, self.kernel, values)
+        _compute([atom for term in self.kernel.size_check for atom in term], values)
+        kernel = self.kernel if fits(self.kernel.size_check, values | self._largest) else self.kernel.wide
+        slots: dict[object, int] = {binding.argument.buffer: at for at, binding in enumerate(self.bindings)}
+        slots |= {node: at for at, node in enumerate(self.live, len(slots))}
+        first_fixed = len(slots)
+        fixed: list[Any] = []
+        for node in (each.source for each in kernel.parameters if isinstance(each.source, Node)):
+            if (direct := _direct(node)) is not None and direct not in self._known:
+                slots[node] = slots[direct]
+            else:
+                _compute([node], values)
+                slots[node] = first_fixed + len(fixed)
+                fixed.append(as_passed(node.type, values[node]))
+        kept = {buffer for at in self._cached for buffer in kernel.entries[at].writes}
+        scratch = sorted(_scratch(kernel), key=lambda buffer: buffer not in kept)
+        slots |= {buffer: at for at, buffer in enumerate(scratch, first_fixed + len(fixed))}
+        wishes = _wishes(kernel, work_group)
+        steps = [
+            Step(
+                stage.name,
+                entry.name,
+                tuple(None if isinstance(each.source, Buffer) else each.dtype for each in entry.parameters),
+                tuple(slots[each.source] for each in entry.parameters),
+                tuple(values[count] for count in entry.counts),
+                entry.items,
+                wishes.get(stage.name),
+                entry.work,
+                entry.private_bytes,
+                entry.local_bytes,
+                cached=at in self._cached,
+                padded=not isinstance(kernel, Handwritten) or kernel.padded,
+            )
+            for at, (stage, entry) in enumerate(zip(kernel.program.stages, kernel.entries, strict=True))
+        ]
+        for step in steps:
+            _check_step(self.context, step)
+        return Recipe(
+            kernel.name,
+            kernel.source,
+            kernel.options if isinstance(kernel, Handwritten) else (),
+            tuple(step for step in steps if min(step.counts, default=1) > 0),
+            tuple(fixed),
+            tuple(max(1, _bytes(buffer, values)) for buffer in scratch),
+            sum(buffer in kept for buffer in scratch),
+        )
+
+
+def _offset(itemsize: int, array: Any) -> int:
+    offset: int = array.offset
+    if offset % itemsize:
+        raise ArgumentError(
+            f"a device array starts {offset} bytes into its buffer, which is not a whole number of elements"
+        )
+    return offset // itemsize
+
+
+def _direct(node: Node) -> Node | None:
+    """The argument whose Python value can be passed for this parameter as it is, if there is one."""
+    if node.op is Op.CAST and node.type is F32 and node.args[0].type is F64:
+        node = node.args[0]
+    return node if node.op is Op.PARAM and node.type is not F16 else None
+
+
+def _scratch(kernel: Kernel) -> list[Buffer]:
+    sources = (each.source for each in kernel.parameters)
+    return [source for source in sources if isinstance(source, Buffer) and source.argument is None]
+
+
+def _bytes(scratch: Buffer, values: Mapping[Node, Any]) -> int:
+    return 0 if scratch.size is None else int(values[scratch.size] * scratch.type.size)
+
+
+def _steering(kernel: Kernel) -> list[Node]:
+    """The host's expressions that decide whether and how the kernel is launched."""
+    sizes = [buffer.size for buffer in _scratch(kernel) if buffer.size is not None]
+    counts = [count for entry in kernel.entries for count in entry.counts]
+    return [*(each.condition for each in kernel.program.requirements), *counts, *sizes]
+
+
+def _spell(root: Node, values: Mapping[Node, Any]) -> str:
+    return ", ".join(f"{node.arg} = {values[node]}" for node in postorder([root]) if node.op is Op.PARAM)
+
+
+def _compute(nodes: Sequence[Node], values: dict[Node, Any]) -> None:
+    for node in nodes:
+        try:
+            evaluate([node], values)
+        except OverflowError as error:
+            raise ArgumentError(
+                f"with {_spell(node, values)}, the integer {error}, the dtype it is combined with"
+            ) from None
+
+
+def _check(context: Context, kernel: Kernel, values: dict[Node, Any]) -> None:
+    for name, words in _FEATURES.items():
+        if name in kernel.features and not getattr(context.target, name):
+            raise LimitError(f"'{kernel.name}' uses {words}, which {context.device.name} does not have")
+    for requirement in kernel.program.requirements:
+        _compute([requirement.condition], values)
+        if not values[requirement.condition]:
+            raise RequirementError(
+                f"{requirement.message} (got {_spell(requirement.condition, values)})", requirement.location
+            )
+    _compute(_steering(kernel), values)
+    for buffer in _scratch(kernel):
+        context.pool.check(_bytes(buffer, values), f"scratch tensor '{buffer.name}'")
+
+
+def _check_step(context: Context, step: Step) -> None:
+    allowed = geometry.limits(context, step, context.target.max_items)
+    if step.group is not None:
+        geometry.checked_group(step, allowed)
+    if math.prod(max(count, 0) for count in step.counts) > _MAX_ITEMS:
+        raise LimitError(f"'{step.name}' would have a grid of {step.counts}, more than {_MAX_ITEMS} work-items")
+    size = sum(8 if dtype is None else dtype.itemsize for dtype in step.types)
+    if size > context.device.max_parameter_size and not context.uses_host_memory:
+        raise LimitError(
+            f"'{step.name}' has {size} bytes of parameters; the device allows {context.device.max_parameter_size}"
+        )
+
+
+def gridded_stages(kernel: Kernel) -> list[str]:
+    """Those whose work-group size is free."""
+    pairs = zip(kernel.program.stages, kernel.entries, strict=True)
+    return [stage.name for stage, entry in pairs if entry.items is None and entry.counts]
+
+
+def _wishes(kernel: Kernel, work_group: WorkGroup) -> Mapping[str, Any]:
+    free = gridded_stages(kernel)
+    wishes = work_group if isinstance(work_group, Mapping) else dict.fromkeys(free, work_group)
+    if not set(wishes) <= set(free) or (not free and not isinstance(work_group, Mapping | None)):
+        raise ArgumentError(f"work_group applies to stages with a w.grid, and those of '{kernel.name}' are {free}")
+    return wishes

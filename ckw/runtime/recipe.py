@@ -1,0 +1,105 @@
+"""A call reduced to source text and plain numbers, which another process can build and run as well as this one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ckw.cl.kernel import Kernel
+from ckw.errors import DeviceError
+from ckw.runtime import driver, geometry
+from ckw.runtime.build import Function
+
+if TYPE_CHECKING:
+    from ckw.runtime.context import Context
+
+# One size for every stage with a grid, or a size (or None, for the default) for each stage by name.
+WorkGroup = int | Sequence[int] | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Handwritten(Kernel):
+    """A kernel whose source is the user's own. Unless `padded`, it does not expect work-items beyond its grid."""
+
+    options: tuple[str, ...] = ()
+    padded: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage. `counts` is its grid, or its groups if it has `items`; `group` is the size asked for, if any."""
+
+    stage: str
+    name: str
+    types: tuple[np.dtype[Any] | None, ...]  # None for memory.
+    slots: tuple[int, ...]
+    counts: tuple[int, ...]
+    items: tuple[int, ...] | None
+    group: Any
+    work: int
+    private_bytes: int
+    local_bytes: int
+    cached: bool  # Its results follow from constants, so it need not run again.
+    padded: bool
+
+
+@dataclass(frozen=True)
+class Command:
+    """A step that has been built. `group` is in NumPy order, and the two sizes are in OpenCL's."""
+
+    step: Step
+    function: Function
+    group: tuple[int, ...]
+    limits: geometry.Limits
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Steps pick their parameters from one list of slots: the tensors' memory, the numbers, `fixed`, the scratch."""
+
+    name: str
+    source: str
+    options: tuple[str, ...]
+    steps: tuple[Step, ...]
+    fixed: tuple[Any, ...]
+    scratch_bytes: tuple[int, ...]
+    kept: int  # The first so many scratch buffers hold the results of cached steps.
+
+    def build(self, context: Context) -> list[Command]:
+        commands = []
+        for step in self.steps:
+            function = context.build(self.name, self.source, self.options).function(step.name, step.types)
+            allowed = geometry.limits(context, step, function.max_items)
+            if step.items is not None:
+                group = step.items
+            elif step.group is None:
+                group = geometry.default_group(context, step, allowed)
+            else:
+                group = geometry.checked_group(step, allowed)
+            commands.append(Command(step, function, group, allowed, *geometry.nd_range(step, group)))
+        return commands
+
+
+def enqueue(context: Context, commands: Iterable[Command], slots: Sequence[Any], waits: Sequence[Any] = ()) -> Any:
+    """Returns the last command's event, if there is one."""
+    event = None
+    with context.launching:
+        for command in commands:
+            parameters = [slots[slot] for slot in command.step.slots]
+            try:
+                event = command.function.kernel(
+                    context.queue, command.global_size, command.local_size, *parameters, wait_for=waits or None
+                )
+            except driver.cl.Error as error:
+                raise launch_error(context, command.step.name, error) from None
+            context.stats.launches += 1
+    return event
+
+
+def launch_error(context: Context, name: str, error: Exception) -> DeviceError:
+    return DeviceError(f"{context.device.name} could not launch '{name}': {error}")
