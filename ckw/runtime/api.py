@@ -6,8 +6,10 @@ from ckw.runtime.constants import Constant, constant_cache
 from ckw.runtime.context import Context, context
 from ckw.runtime.jit import KernelFunction, kernel
 from ckw.runtime.launch import constant, launch, to_device
+from ckw.runtime.tuning.store import clear_tuning, export_tuning, import_tuning, tuning_results
+from ckw.runtime.tuning.trial import TuningWarning
 
 __all__ = [
-    "Constant", "Context", "KernelFunction", "choice", "clear_caches", "constant", "constant_cache", "context",
-    "kernel", "launch", "to_device",
+    "Constant", "Context", "KernelFunction", "TuningWarning", "choice", "clear_caches", "clear_tuning", "constant",
+    "constant_cache", "context", "export_tuning", "import_tuning", "kernel", "launch", "to_device", "tuning_results",
 ]  # fmt: skip

@@ -88,6 +88,10 @@ class View:
     strides: tuple[int, ...]
 
     @staticmethod
+    def packed(shape: Sequence[int]) -> View:
+        return View(tuple(map(int, shape)), c_strides(shape))
+
+    @staticmethod
     def of(array: Any) -> View | None:
         """None if a kernel cannot address it as it is. An axis that is never stepped along gets C order's stride."""
         shape, size = tuple(map(int, array.shape)), array.dtype.itemsize

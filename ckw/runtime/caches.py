@@ -10,15 +10,19 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _all: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_plans: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Cache(dict[K, V]):
     """A plain dict to read, which keeps a hit as cheap as can be. `put` drops the oldest entry when it is full."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, *, clearable: bool = True, holds_plans: bool = False) -> None:
         self._capacity = capacity
         self._lock = threading.Lock()
-        register(self)
+        if clearable:
+            register(self)
+        if holds_plans:
+            _plans[id(self)] = self
 
     def put(self, key: K, value: V) -> V:
         with self._lock:
@@ -35,6 +39,12 @@ class Cache(dict[K, V]):
 def register(cache: Any) -> None:
     """Has `clear_caches` call this object's `clear`."""
     _all[id(cache)] = cache
+
+
+def forget_plans() -> None:
+    """Has every kernel's next call look for a stored tuning result again. Traces and builds are kept."""
+    for cache in list(_plans.values()):
+        cache.clear()
 
 
 def clear_caches() -> None:

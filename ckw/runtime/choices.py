@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ckw.errors import LimitError, RequirementError
+from ckw.runtime.identity import text
 
 T = TypeVar("T")
 Config = Mapping[str, Any]
 Space = dict[str, tuple[Any, ...]]
+# Choices' names, each with the `text` of a value. Unlike values, texts can be stored.
+Wishes = tuple[tuple[str, str], ...]
 
 _MAX_ATTEMPTS = 512
 
@@ -24,6 +27,11 @@ class Choice:
 def choice(default: T, *others: T) -> T:
     """As the default of a kernel's keyword-only argument, makes it tunable. The first value is used until tuned."""
     return Choice((default, *others))  # type: ignore[return-value]
+
+
+def granted(values: tuple[T, ...], wish: str | None) -> T:
+    """The value that is wished for, or the default if it is not among them."""
+    return values[0] if wish is None else next((value for value in values if text(value) == wish), values[0])
 
 
 def first_valid(attempt: Callable[[Config, Space], T], pinned: Config) -> T:

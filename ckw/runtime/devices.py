@@ -49,6 +49,16 @@ def is_pocl(device: cl.Device) -> bool:
     return bool(device.platform.name == "Portable Computing Language")
 
 
+def identify(device: cl.Device) -> dict[str, Any]:
+    """Equal for devices, in any process or machine, on which a kernel is equally fast."""
+    return {
+        "name": device.name.strip(),
+        "platform": device.platform.name,
+        "driver": device.driver_version,
+        "compute_units": device.max_compute_units,
+    }
+
+
 @dataclass(frozen=True)
 class Opened:
     """A device that has run a kernel."""

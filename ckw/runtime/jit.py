@@ -1,29 +1,40 @@
-"""`@ckw.kernel`: declares a kernel's arguments from the call, specialises it, and caches it."""
+"""`@ckw.kernel`: declares a kernel's arguments from the call, and caches a plan for each kind of call."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
-from ckw.errors import ArgumentError, DeviceError, LimitError, RequirementError
+from ckw.errors import ArgumentError, DeviceError, Error, RequirementError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime import advisories
+from ckw.runtime import advisories, overlap
 from ckw.runtime.arguments import is_tensor, normalise, signature
 from ckw.runtime.caches import Cache
-from ckw.runtime.choices import Config, Space, first_valid
+from ckw.runtime.call import Call
+from ckw.runtime.choices import Config, Space, Wishes, first_valid
 from ckw.runtime.context import Context, context, existing_context
-from ckw.runtime.keys import value_key
+from ckw.runtime.identity import text
+from ckw.runtime.keys import keywords_key
 from ckw.runtime.plan import Plan
-from ckw.runtime.specialise import Declaration, History, all_axes, declare, family, loosen
-from ckw.runtime.tracing import Definition
+from ckw.runtime.specialise import Specialiser, declare
+from ckw.runtime.tracing import Declaration, Definition
+from ckw.runtime.tuning.key import tuning_key
+from ckw.runtime.tuning.store import Store
+from ckw.runtime.tuning.trial import Point, work_group
 from ckw.runtime.watch import Watch
-from ckw.writer.tile import NotStaticError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from ckw.runtime.tuning.report import Report
+    from ckw.runtime.tuning.verification import Check
 
 # About what a build takes. A shape whose calls have cost more has earned a kernel of its own.
 _BUILD_SECONDS = 0.3
@@ -33,8 +44,34 @@ _BUILD_SECONDS = 0.3
 class _Ready:
     plan: Plan
     watch: Watch
-    credit: float | None  # The seconds left until this shape is folded, if it is not yet.
-    complete: bool  # No argument is None. One that is does not reach the kernel.
+    credit: float | None = None  # The seconds left until this shape is folded, if it is not yet.
+    by_aliasing: bool = False  # Which stored result applies depends on how the arguments overlap.
+
+
+@dataclass(frozen=True)
+class _Request:
+    """One call, bound. `values` has every argument, while `present` leaves out those that are None."""
+
+    names: list[str]
+    values: list[Any]
+    pinned: Config
+
+    @property
+    def present(self) -> list[Any]:
+        return [value for value in self.values if value is not None]
+
+    @property
+    def constants(self) -> Config:
+        return _without_group(self.pinned)
+
+    def declarations(self, shares_host_memory: bool) -> tuple[Declaration, ...]:
+        return tuple(
+            declare(value, name, shares_host_memory) for name, value in zip(self.names, self.values, strict=True)
+        )
+
+
+def _without_group(config: Config) -> Config:
+    return {name: value for name, value in config.items() if name != "work_group"}
 
 
 class KernelFunction:
@@ -43,9 +80,8 @@ class KernelFunction:
     def __init__(self, definition: Definition, fold: bool | None, pinned: Config) -> None:
         functools.update_wrapper(self, definition.function)
         self.definition, self._fold, self._pinned = definition, fold, pinned
-        self._ready: Cache[object, _Ready] = Cache(2048)
-        self._kernels: Cache[object, tuple[Kernel, Watch]] = Cache(128)
-        self._histories: Cache[object, History] = Cache(128)
+        self._specialiser = Specialiser(definition, fold)
+        self._ready: Cache[object, _Ready] = Cache(2048, holds_plans=True)
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -57,137 +93,200 @@ class KernelFunction:
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
         current = context()
-        if keywords and not self.definition.argument_names.isdisjoint(keywords):
+        ready = None
+        if not keywords or self.definition.argument_names.isdisjoint(keywords):
+            ready = self._ready.get((current, signature(args), keywords_key(keywords) if keywords else None))
+        if ready is None or ready.by_aliasing or (ready.credit or 0) < 0 or ready.watch.changed():
             return self._call(current, args, keywords)
-        ready = self._ready.get((current, signature(args), _keywords_key(keywords) if keywords else None))
-        if ready is not None and ready.credit is None and not ready.watch.changed():
-            try:
-                return ready.plan.run(args if ready.complete else [each for each in args if each is not None])
-            except RequirementError:  # Nothing has run, and another choice may suit these scalars.
-                return self._call(current, args, keywords, replan=True)
-        return self._call(current, args, keywords)
+        try:
+            return _run(ready, [each for each in args if each is not None])
+        except RequirementError:  # Nothing has run, and another choice may suit these scalars.
+            return self._call(current, args, keywords, replan=True)
 
-    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
+    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[_Request, object]:
         names, values, options = self.definition.bind(args, keywords)
         values = [
             each if isinstance(each, TensorInfo | type) else normalise(each, name)
             for name, each in zip(names, values, strict=True)
         ]
-        return names, values, options
+        return _Request(names, values, {**self._pinned, **options}), keywords_key(options) if options else None
 
-    def _call(self, current: Context, args: Sequence[Any], keywords: dict[str, Any], replan: bool = False) -> None:
-        names, values, options = self._bind(args, keywords)
-        key = (current, signature(values), _keywords_key(options) if options else None)
-        if key[1] is None:
+    def _signature(self, request: _Request) -> object:
+        if (found := signature(request.values)) is None:
             raise ArgumentError(
                 f"'{self.definition.name}' runs on arrays and numbers; a TensorInfo or type is only for .source()"
             )
+        return found
+
+    def _call(self, current: Context, args: Sequence[Any], keywords: dict[str, Any], replan: bool = False) -> None:
+        request, options = self._bind(args, keywords)
+        key: object = (current, self._signature(request), options)
         builds = current.stats.builds
         with self._lock:
             ready = self._ready.get(key)
-            earned = ready is not None and ready.credit is not None and ready.credit < 0
+            if ready is not None and ready.by_aliasing:
+                key = key, overlap.aliasing(request.values)
+                ready = self._ready.get(key)
+            earned = ready is not None and (ready.credit or 0) < 0
             if ready is None or replan or earned or ready.watch.changed():
-                ready = self._ready.put(key, self._prepare(current, names, values, {**self._pinned, **options}, earned))
-        start = time.perf_counter()
+                ready = self._ready.put(key, self._prepare(current, request, earned))
         try:
-            ready.plan.run([value for value in values if value is not None])
+            _run(ready, request.present)
         except RequirementError:
             if replan:
                 raise
             return self._call(current, args, keywords, replan=True)
-        if ready.credit is not None:
-            ready.credit -= max(time.perf_counter() - start, ready.plan.estimated_seconds)
         if current.stats.builds != builds:
             current.advisories = (*current.advisories, advisories.about_rebuild(self.definition.name))
         return None
 
-    def _prepare(self, current: Context, names: list[str], values: list[Any], pinned: Config, fold: bool) -> _Ready:
-        folded = tuple(
-            declare(value, name, current.shares_host_memory) for name, value in zip(names, values, strict=True)
-        )
+    def _prepare(self, current: Context, request: _Request, fold: bool) -> _Ready:
+        folded = request.declarations(current.shares_host_memory)
+        best, by_aliasing = self._stored(current, request)
+        if best is None and current.tuning != "off":
+            self._tune(current, request, mode=current.tuning)
+            best, by_aliasing = self._stored(current, request)
+        if best is not None and (tuned := self._tuned(current, request, best)) is not None:
+            group = work_group(tuned[0], request.pinned.get("work_group"), best)
+            with _giving_way():
+                return _Ready(Plan(current, tuned[0], request.present, group), tuned[1], None, by_aliasing)
 
         def attempt(config: Config, space: Space) -> _Ready:
-            constants = {name: value for name, value in config.items() if name != "work_group"}
-            kernel, watch, declarations = self._specialise(current.target, names, folded, constants, space, fold)
-            self.definition.check_keywords(pinned, space)
-            plan = Plan(current, kernel, [value for value in values if value is not None], config.get("work_group"))
+            kernel, watch, declarations = self._specialiser.specialise(
+                current.target, request.names, folded, _without_group(config), space, fold
+            )
+            self.definition.check_keywords(request.pinned, space)
+            plan = Plan(current, kernel, request.present, config.get("work_group"))
             credit = _BUILD_SECONDS if declarations != folded and self._fold is None else None
-            return _Ready(plan, watch, credit, None not in folded)
+            return _Ready(plan, watch, credit, by_aliasing)
 
-        return first_valid(attempt, pinned)
+        return first_valid(attempt, request.pinned)
 
-    def _specialise(
+    def _stored(self, current: Context, request: _Request) -> tuple[Point | None, bool]:
+        """Arguments that overlap, and have no result of their own, take that of the same call without the overlap."""
+        self.definition.fingerprint()  # Taken before any tracing, which may change what the function refers to.
+        store = Store(current.cache_dir)
+        if not store.knows(self.definition.name):
+            return None, False
+        key = tuning_key(current, self.definition, request.values, request.pinned)
+        found = [store.load(each) for each in ([key, {**key, "aliasing": []}] if key["aliasing"] else [key])]
+        return next((each.best for each in found if each and each.best), None), store.has_aliased(key)
+
+    def _trace(self, current: Context, request: _Request, wishes: Wishes, space: Space) -> tuple[Kernel, Watch]:
+        folded = request.declarations(current.shares_host_memory)
+        return self._specialiser.specialise(
+            current.target, request.names, folded, request.constants, space, True, wishes
+        )[:2]
+
+    def _tuned(self, current: Context, request: _Request, best: Point) -> tuple[Kernel, Watch] | None:
+        """None if the kernel no longer offers the stored configuration."""
+        space = Space()
+        with _giving_way():
+            traced = self._trace(current, request, best.choices, space)
+            if all(wish in map(text, space.get(name, ())) for name, wish in best.choices):
+                return traced
+        return None
+
+    def tune(
         self,
-        target: Target,
-        names: list[str],
-        folded: tuple[Declaration, ...],
-        config: Config,
-        space: Space,
-        fold: bool,
-    ) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
-        key = (target, family(folded), _keywords_key(config))
-        history = self._histories.get(key) or self._histories.put(key, History())
-        if self._fold is False:
-            dynamic, strided = all_axes(folded), frozenset(range(len(folded)))
-        else:
-            dynamic, strided = (frozenset(), frozenset()) if fold or self._fold else history.observe(folded)
-        while (declarations := loosen(folded, dynamic - history.needed_static, strided)) != folded:
-            try:
-                return *self._trace(target, names, declarations, config, space), declarations
-            except (RequirementError, LimitError):
-                raise
-            except Exception as error:  # Whatever else fails here gets its say again with everything folded.
-                needs = error.components if isinstance(error, NotStaticError) else ()
-                positions = [at for at, each in enumerate(folded) if each is not None]
-                axes = {(positions[each.argument], each.axis) for each in needs if each.kind == "dim"}
-                if axes <= history.needed_static:
-                    break
-                history.needed_static |= axes
-        return *self._trace(target, names, folded, config, space), folded
+        *args: Any,
+        mode: str = "normal",
+        budget: float | None = None,
+        reference: Any = None,
+        check: Check | None = None,
+        executor: Executor | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        timeout: float | None = None,
+        **keywords: Any,
+    ) -> Report:
+        """Finds the fastest choices and work-group sizes for this call, and stores them. The arguments are only read.
 
-    def _trace(
-        self, target: Target, names: list[str], declarations: tuple[Declaration, ...], config: Config, space: Space
-    ) -> tuple[Kernel, Watch]:
-        key = (target, declarations, _keywords_key(config))
-        found = self._kernels.get(key)
-        if found is None or found[1].changed():
-            kernel = self.definition.trace(target, names, declarations, config, space)
-            found = self._kernels.put(key, (kernel, Watch([self.definition.function, *config.values()])))
-        space.update(found[0].choices)
-        return found
+        `mode` is "rapid", "normal" or "exhaustive", and `budget` limits the seconds spent. Every candidate's outputs
+        must match the default configuration's, or `reference`: the right outputs, or a function that takes NumPy
+        copies of the arguments and writes or returns them. `check(got, expected)` replaces the comparison of each
+        output. `executor` spreads the work over other machines, `progress(done, total)` hears of it, and `timeout`
+        is the seconds after which one candidate is taken to hang.
+
+        >>> import numpy as np, ckw
+        >>> @kernel
+        ... def increment(w, x, *, VEC=ckw.choice(4, 16)):
+        ...     i = w.grid(ckw.cdiv(x.dim(0), VEC)) * VEC
+        ...     x.store(x.load(i, VEC) + 1, i)
+        >>> x = np.zeros(64)
+        >>> report = increment.tune(x, mode="rapid", work_group=1)
+        >>> sorted(trial["VEC"] for trial in report.trials), x.any().item()
+        ([4, 16], False)
+        """
+        request = self._bind(args, keywords)[0]
+        self._signature(request)
+        options = {"reference": reference, "check": check, "executor": executor, "progress": progress}
+        return self._tune(context(), request, mode=mode, budget=budget, timeout=timeout, **options)
+
+    def _tune(self, current: Context, request: _Request, **options: Any) -> Report:
+        from ckw.runtime.tuning import lab, search  # Most processes never tune, and need not import all that.
+
+        checked = search.Options(**options)
+        key = tuning_key(current, self.definition, request.values, request.pinned)
+
+        def trace(wishes: Wishes, space: Space) -> Kernel:
+            with self._lock:
+                return self._trace(current, request, wishes, space)[0]
+
+        def attempt(config: Config, space: Space) -> Wishes:
+            wishes = tuple((name, text(value)) for name, value in config.items() if name not in request.pinned)
+            call = Call(current, trace(wishes, space), request.present)
+            self.definition.check_keywords(request.pinned, space)
+            call.recipe(call.numbers(request.present), config.get("work_group"))
+            return wishes
+
+        candidates = lab.Candidates(current, trace, request.present, request.pinned)
+        default = Point(candidates.survey(first_valid(attempt, request.pinned)).choices)
+        candidates.job(default)  # Raises whatever is wrong with the arguments themselves.
+        return search.tune(current, key, candidates, default, request.values, checked)
 
     def emit(self, *args: Any, **keywords: Any) -> Kernel:
         """The kernel for these arguments, which may be `TensorInfo`s and scalar types as well as arrays and numbers.
 
         It is written for the current context. If there is none yet, arrays make one where a driver exists, and
-        otherwise the kernel is portable.
+        otherwise the kernel is portable. With arrays, a stored tuning result applies as it does to a call.
         """
-        names, values, options = self._bind(args, keywords)
+        request = self._bind(args, keywords)[0]
         current = existing_context()
-        if current is None and any(map(is_tensor, values)):
-            try:
+        if current is None and any(map(is_tensor, request.values)):
+            with contextlib.suppress(DeviceError):
                 current = context()
-            except DeviceError:
-                current = None
         target, shares = (current.target, current.shares_host_memory) if current else (Target(), True)
-        folded = tuple(declare(value, name, shares) for name, value in zip(names, values, strict=True))
-        pinned = {name: value for name, value in {**self._pinned, **options}.items() if name != "work_group"}
+        folded = request.declarations(shares)
 
         def attempt(config: Config, space: Space) -> Kernel:
-            kernel = self._specialise(target, names, folded, config, space, fold=True)[0]
-            self.definition.check_keywords(pinned, space)
+            kernel = self._specialiser.specialise(target, request.names, folded, config, space, True)[0]
+            self.definition.check_keywords(request.constants, space)
             return kernel
 
         with self._lock:
-            return first_valid(attempt, pinned)
+            if current is not None and signature(request.values) is not None:
+                best = self._stored(current, request)[0]
+                if best is not None and (tuned := self._tuned(current, request, best)) is not None:
+                    return tuned[0]
+            return first_valid(attempt, request.constants)
 
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""
         return self.emit(*args, **keywords).source
 
 
-def _keywords_key(keywords: Config) -> object:
-    return tuple([(name, value_key(value)) for name, value in keywords.items()])
+def _run(ready: _Ready, values: Sequence[Any]) -> None:
+    if ready.credit is None:
+        return ready.plan.run(values)
+    start = time.perf_counter()
+    ready.plan.run(values)
+    ready.credit -= max(time.perf_counter() - start, ready.plan.estimated_seconds)
+    return None
+
+
+def _giving_way() -> contextlib.suppress:
+    """A stored configuration that these scalars, or a new version of the kernel, do not allow yields to the default."""
+    return contextlib.suppress(Error)
 
 
 @overload
@@ -208,6 +307,7 @@ def kernel(
 
     Each new shape is folded into the source until eight have been seen, and then the axes that varied turn dynamic.
     `fold=True` always folds and `fold=False` never does. `images` names the arguments to store as 2-D images.
+    `identity` is a text that stands for the function's code in the keys of its tuning results.
 
     >>> import numpy as np
     >>> @kernel
@@ -219,6 +319,8 @@ def kernel(
     >>> x
     array([0, 2, 4])
     """
-    if function is None:
-        return lambda later: KernelFunction(Definition(later, images, identity), fold, {})
-    return KernelFunction(Definition(function, images, identity), fold, {})
+
+    def decorate(function: Callable[..., Any]) -> KernelFunction:
+        return KernelFunction(Definition(function, images, identity), fold, {})
+
+    return decorate if function is None else decorate(function)

@@ -11,6 +11,10 @@ import numpy as np
 from ckw.errors import ArgumentError
 
 
+def keywords_key(keywords: Mapping[str, Any]) -> object:
+    return tuple([(name, value_key(value)) for name, value in keywords.items()])
+
+
 def value_key(value: Any) -> object:
     """Equal only for values that no kernel could tell apart: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     kind = type(value)

@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ckw.errors import ArgumentError
+from ckw.cl.kernel import Kernel
+from ckw.cl.target import Target
+from ckw.errors import ArgumentError, LimitError, RequirementError
 from ckw.ir.arguments import TensorInfo
 from ckw.ir.types import BY_DTYPE
 from ckw.runtime.arguments import View, is_tensor
+from ckw.runtime.caches import Cache
+from ckw.runtime.choices import Config, Space, Wishes
 from ckw.runtime.constants import Constant
+from ckw.runtime.keys import keywords_key
+from ckw.runtime.tracing import Declaration, Definition
+from ckw.runtime.watch import Watch
+from ckw.writer.tile import NotStaticError
 
-# A tensor's description, the type of a scalar, or None for an argument that is None.
-Declaration = TensorInfo | type | None
 # (argument position, axis)
 Axes = frozenset[tuple[int, int]]
 
@@ -84,3 +90,55 @@ class History:
         if declarations in self._folded:
             return frozenset(), frozenset()
         return frozenset(self._varied), frozenset(self._strided)
+
+
+class Specialiser:
+    """The kernels of one definition. `fold` is True or False to overrule the history of its calls."""
+
+    def __init__(self, definition: Definition, fold: bool | None) -> None:
+        self._definition, self._fold = definition, fold
+        self._kernels: Cache[object, tuple[Kernel, Watch]] = Cache(128)
+        self._histories: Cache[object, History] = Cache(128)
+
+    def specialise(
+        self,
+        target: Target,
+        names: list[str],
+        folded: tuple[Declaration, ...],
+        config: Config,
+        space: Space,
+        fold: bool,
+        wishes: Wishes = (),
+    ) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
+        """The kernel for a call, what it depends on, and the declarations that it was traced with."""
+
+        def trace(declarations: tuple[Declaration, ...]) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
+            key = (target, declarations, constants, wishes)
+            found = self._kernels.get(key)
+            space.clear()
+            if found is None or found[1].changed():
+                kernel = self._definition.trace(target, names, declarations, config, space, wishes)
+                found = self._kernels.put(key, (kernel, Watch([self._definition.function, *config.values()])))
+            space.update(found[0].choices)
+            return *found, declarations
+
+        constants = keywords_key(config)
+        key = (target, family(folded), constants, wishes)
+        if self._fold or (fold and self._fold is None):
+            return trace(folded)
+        history = self._histories.get(key) or self._histories.put(key, History())
+        everything = all_axes(folded), frozenset(range(len(folded)))
+        dynamic, strided = everything if self._fold is False else history.observe(folded)
+        while (declarations := loosen(folded, dynamic - history.needed_static, strided)) != folded:
+            try:
+                return trace(declarations)
+            except (RequirementError, LimitError):
+                raise
+            except Exception as error:  # Whatever else fails here gets its say again with everything folded.
+                needs = error.components if isinstance(error, NotStaticError) else ()
+                positions = [at for at, each in enumerate(folded) if each is not None]
+                axes = {(positions[each.argument], each.axis) for each in needs if each.kind == "dim"}
+                if axes <= history.needed_static:
+                    break
+                history.needed_static |= axes
+        return trace(folded)

@@ -75,7 +75,7 @@ def bind(context: Context, position: int, argument: TensorArgument, value: Any, 
         triples = zip(declared, layout.strides, layout.shape, strict=True)
         return not layout.size or all(want in (None, have) or count == 1 for want, have, count in triples)
 
-    packed = View(tuple(value.shape), c_strides(value.shape))
+    packed = View.packed(value.shape)
     shifted = view is not None and not info.dynamic_offset and (view.lead > 0 or (not on_host and value.offset != 0))
     repacked = view is None or shifted or not accepts(view)
     if repacked and not accepts(packed):

@@ -4,17 +4,34 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, TraceError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime.choices import Choice, Config, Space
-from ckw.runtime.specialise import Declaration
+from ckw.runtime.choices import Choice, Config, Space, Wishes, granted
+from ckw.runtime.identity import digest, spell
+from ckw.runtime.watch import Watch
 from ckw.writer.writer import KernelWriter
 
+T = TypeVar("T")
+# A tensor's description, the type of a scalar, or None for an argument that is None.
+Declaration = TensorInfo | type | None
+
 _Parameter = inspect.Parameter
+
+
+class Writer(KernelWriter):
+    """Grants wishes as their choices are declared, which is when their values become known."""
+
+    def __init__(self, name: str, target: Target, config: Config, space: Space, wishes: Wishes) -> None:
+        super().__init__(name, target, config)
+        self.choices, self._wishes = space, dict(wishes)
+
+    def choice(self, name: str, default: T, *others: T) -> T:
+        chosen = super().choice(name, default, *others)
+        return granted(self.choices[name], self._wishes[name]) if name in self._wishes else chosen
 
 
 class Definition:
@@ -23,6 +40,7 @@ class Definition:
     def __init__(self, function: Callable[..., Any], images: Collection[str] = (), identity: str | None = None) -> None:
         self.function, self.name = function, getattr(function, "__name__", "kernel")
         self._identity = identity
+        self._fingerprint: tuple[str, Watch] | None = None
         self._images = (images,) if isinstance(images, str) else tuple(images)
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or parameters[0].kind not in (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD):
@@ -36,6 +54,14 @@ class Definition:
         self.argument_names = frozenset(self._positional.parameters)
         self._keywords = {each.name: each.default for each in parameters if each.kind is _Parameter.KEYWORD_ONLY}
         self._takes_any_keyword = parameters[-1].kind is _Parameter.VAR_KEYWORD
+
+    def fingerprint(self) -> str:
+        """Stands for the function, its helpers and the values that they name."""
+        if self._identity is not None:
+            return digest([self._identity, self._images])
+        if self._fingerprint is None or self._fingerprint[1].changed():
+            self._fingerprint = digest(spell([self.function, self._images])), Watch([self.function])
+        return self._fingerprint[0]
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
         """The names and values of the run-time arguments, and the remaining keywords."""
@@ -55,11 +81,16 @@ class Definition:
         return names, list(bound.args), rest
 
     def trace(
-        self, target: Target, names: Sequence[str], declarations: Sequence[Declaration], config: Config, space: Space
+        self,
+        target: Target,
+        names: Sequence[str],
+        declarations: Sequence[Declaration],
+        config: Config,
+        space: Space,
+        wishes: Wishes,
     ) -> Kernel:
         """`config` has constants and the values of choices. `space` gets the choices met, even if tracing fails."""
-        w = KernelWriter(self.name, target, config)
-        w.choices = space
+        w = Writer(self.name, target, config, space, wishes)
         arguments = [
             w.tensor(name, each, storage="image2d" if name in self._images else "buffer")
             if isinstance(each, TensorInfo)

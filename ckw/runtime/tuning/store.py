@@ -1,0 +1,244 @@
+"""Tuning results on disk: one JSON file for each key, replaced whole, so that no reader or writer needs a lock."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import uuid
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from ckw.errors import ArgumentError
+from ckw.runtime.build import file_name
+from ckw.runtime.caches import Cache, forget_plans
+from ckw.runtime.context import cache_folder, existing_context
+from ckw.runtime.identity import digest
+from ckw.runtime.tuning.trial import Point, Result, Status, TuningWarning
+
+FORMAT, VERSION = "ckw-tuning", 1
+Folder = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """What is known for one key. `best` is None until a search ends. `judge` names what verified the trials."""
+
+    key: dict[str, Any]
+    judge: str = "default"
+    best: Point | None = None
+    seconds: float | None = None
+    default_seconds: float | None = None
+    trials: dict[Point, Result] = field(default_factory=dict, repr=False)
+
+    @property
+    def kernel(self) -> str:
+        return str(self.key["kernel"])
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        """The best configuration, as it is stored."""
+        return _point_data(self.best) if self.best else None
+
+
+def _point_data(point: Point) -> dict[str, Any]:
+    return {"choices": {name: json.loads(text) for name, text in point.choices}, "work_group": dict(point.groups)}
+
+
+def _point(data: dict[str, Any]) -> Point:
+    groups = sorted((stage, tuple(sizes)) for stage, sizes in data["work_group"].items())
+    if not all(type(size) is int and size > 0 for _, sizes in groups for size in sizes):
+        raise ValueError("a work-group size is not a positive integer")
+    choices = [(name, json.dumps(value, sort_keys=True)) for name, value in data["choices"].items()]
+    return Point(tuple(choices), tuple(groups))
+
+
+def _seconds(value: Any) -> float:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{value} is not a time")
+    return float(value)
+
+
+def _trial(data: dict[str, Any]) -> tuple[Point, Result]:
+    if data["status"] not in get_args(Status):
+        raise ValueError(f"{data['status']!r} is not a status")
+    seconds = _seconds(data["seconds"]) if data["status"] == "ok" else None
+    shares = tuple((stage, float(share)) for stage, share in data["shares"].items())
+    return _point(data), Result(data["status"], seconds, str(data["reason"]), shares)
+
+
+def _encode(results: Iterable[StoredResult]) -> str:
+    entries = [
+        {
+            "key": each.key,
+            "best": each.best and {**_point_data(each.best), "seconds": each.seconds},
+            "default_seconds": each.default_seconds,
+            "judge": each.judge,
+            "trials": [
+                {**_point_data(point), **vars(result), "shares": dict(result.shares)}
+                for point, result in each.trials.items()
+            ],
+        }
+        for each in results
+    ]
+    return json.dumps({"format": FORMAT, "version": VERSION, "results": entries}, indent=1) + "\n"
+
+
+def _read(path: Path) -> list[StoredResult]:
+    try:
+        data = json.loads(path.read_bytes())
+        if data["format"] != FORMAT:
+            raise ValueError(f"its format is {data['format']!r}")
+        if data["version"] <= VERSION:
+            return [
+                StoredResult(
+                    {**each["key"], "kernel": str(each["key"]["kernel"]), "aliasing": each["key"]["aliasing"]},
+                    str(each["judge"]),
+                    _point(each["best"]) if each["best"] else None,
+                    _seconds(each["best"]["seconds"]) if each["best"] else None,
+                    _seconds(each["default_seconds"]) if each["default_seconds"] else None,
+                    dict(map(_trial, each["trials"])),
+                )
+                for each in data["results"]
+            ]
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be read ({error.strerror})") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise ArgumentError(f"{path} is damaged, or is not a file of tuning results ({error!r})") from None
+    raise ArgumentError(f"{path} has format version {data['version']}, from a newer ckw; this one reads {VERSION}")
+
+
+def _write(path: Path, results: Iterable[StoredResult]) -> None:
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("w", encoding="utf-8") as file:
+            file.write(_encode(results))
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def _read_or_report(path: Path) -> list[StoredResult]:
+    try:
+        return _read(path)
+    except ArgumentError as error:
+        warnings.warn(f"{error}; it is ignored and left as it is", TuningWarning, stacklevel=2)
+        return []
+
+
+# What could not be written, so that it still serves this process.
+_unwritten: Cache[Path, StoredResult] = Cache(4096, clearable=False)
+
+
+class Store:
+    def __init__(self, cache_dir: Folder = None) -> None:
+        current = existing_context()
+        self.root = (current.cache_dir if current and not cache_dir else cache_folder(cache_dir)) / "tuning"
+
+    def knows(self, kernel: str) -> bool:
+        """False if there is surely nothing for a kernel of this name. It spares most calls the work of a key."""
+        return bool(_unwritten) or os.path.isdir(self.root / file_name(kernel))
+
+    def _stem(self, key: dict[str, Any]) -> Path:
+        name = digest({**key, "aliasing": []}) + (f"-{digest(key['aliasing'])}" if key["aliasing"] else "")
+        return self.root / file_name(key["kernel"]) / name
+
+    def has_aliased(self, key: dict[str, Any]) -> bool:
+        """Whether there is a result for the same call with arguments that overlap."""
+        stem = self._stem({**key, "aliasing": []})
+        pattern = f"{stem.name}-*.json"
+        return any(stem.parent.glob(pattern)) or any(path.match(pattern) for path in list(_unwritten))
+
+    def _find(self, key: dict[str, Any]) -> tuple[Path, StoredResult | None]:
+        """A file that cannot be read keeps its name, and the result takes the next one."""
+        for number in itertools.count():
+            path = Path(f"{self._stem(key)}{f'.{number}' if number else ''}.json")
+            if path in _unwritten or not os.path.exists(path):
+                break
+            if found := [each for each in _read_or_report(path) if digest(each.key) == digest(key)]:
+                return path, found[0]
+        return path, _unwritten.get(path)
+
+    def load(self, key: dict[str, Any]) -> StoredResult | None:
+        return self._find(key)[1]
+
+    def save(self, new: StoredResult, *, final: bool = False) -> Path | None:
+        """Adds to what is stored. A `final` result's best stands; otherwise the faster one does."""
+        path, old = self._find(new.key)
+        if old is not None:
+            trials = {**old.trials, **new.trials} if old.judge == new.judge else new.trials
+            winner = new if final or (new.seconds or math.inf) <= (old.seconds or math.inf) else old
+            new = replace(winner, judge=new.judge, trials=trials)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _write(path, [new])
+        except OSError as error:
+            if path not in _unwritten:
+                message = f"tuning results cannot be stored in {self.root} ({error.strerror}) and end with this process"
+                warnings.warn(f"{message}; set CKW_CACHE_DIR to a folder that can be written", TuningWarning, 2)
+            _unwritten.put(path, new)
+            return None
+        _unwritten.pop(path, None)
+        return path
+
+    def files(self, kernel: str | None) -> Iterator[tuple[Path, list[StoredResult]]]:
+        """Those that can be read and hold this kernel's results, or any kernel's."""
+        unwritten = {path: each for path, each in list(_unwritten.items()) if path.is_relative_to(self.root)}
+        for path in sorted({*self.root.glob("*/*.json"), *unwritten}):
+            if kernel is None or path.parent.name == file_name(kernel):
+                results = [unwritten[path]] if path in unwritten else _read_or_report(path)
+                if results and all(kernel in (None, each.kernel) for each in results):
+                    yield path, results
+
+
+def tuning_results(kernel: str | None = None, *, cache_dir: Folder = None) -> list[StoredResult]:
+    """The stored results of all kernels, or of the one with this name. It needs no device.
+
+    >>> tuning_results("never_tuned")
+    []
+    """
+    return [each for _, results in Store(cache_dir).files(kernel) for each in results]
+
+
+def export_tuning(path: str | os.PathLike[str], kernel: str | None = None, *, cache_dir: Folder = None) -> int:
+    """Writes stored results to one file, for `import_tuning` elsewhere, and returns how many."""
+    results = tuning_results(kernel, cache_dir=cache_dir)
+    try:
+        _write(Path(path), results)
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be written ({error.strerror})") from None
+    return len(results)
+
+
+def import_tuning(*paths: str | os.PathLike[str], cache_dir: Folder = None) -> int:
+    """Merges exported files into the store, and returns how many results they had. Of two for a key, the faster stays.
+
+    If any file is damaged or from a newer version, nothing is imported.
+    """
+    results, store = [each for path in paths for each in _read(Path(path))], Store(cache_dir)
+    for each in results:
+        store.save(each)
+    forget_plans()
+    return len(results)
+
+
+def clear_tuning(kernel: str | None = None, *, cache_dir: Folder = None) -> int:
+    """Deletes stored results, and returns how many. Files that cannot be read are reported and left."""
+    found = list(Store(cache_dir).files(kernel))
+    try:
+        for path, _ in found:
+            if _unwritten.pop(path, None) is None:
+                path.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"{error.filename} cannot be deleted ({error.strerror})") from None
+    finally:
+        forget_plans()
+    return sum(len(results) for _, results in found)

@@ -1,0 +1,108 @@
+"""Whether a candidate's output is right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Check = Callable[[NDArray[Any], NDArray[Any]], object]
+UNWRITTEN = "unwritten"
+
+# By the size of the coarsest float among the arguments. They leave room for reordered sums of many thousand terms.
+_TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-11}
+# NaNs that no arithmetic produces, so that an element left alone differs even from a NaN that was computed.
+_NANS = {2: 0x7FA5, 4: 0x7FE5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
+_CHUNK = 2**18
+
+
+def bits(array: NDArray[Any]) -> NDArray[Any]:
+    return array.view(f"u{array.itemsize}")
+
+
+def poison(dtype: np.dtype[Any]) -> int:
+    """The bits that fill an output before a candidate runs."""
+    return _NANS[dtype.itemsize] if dtype.kind == "f" else int.from_bytes(b"\xa5" * dtype.itemsize)
+
+
+def tolerance(dtypes: Iterable[np.dtype[Any]]) -> float:
+    return _TOLERANCES[min((dtype.itemsize for dtype in dtypes if dtype.kind == "f"), default=8)]
+
+
+def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: float) -> NDArray[np.bool_]:
+    differs: NDArray[np.bool_] = bits(got) != bits(want)
+    if got.dtype.kind != "f" or not differs.any():
+        return differs
+    wide = np.promote_types(got.dtype, np.float32)
+    with np.errstate(all="ignore"):
+        allowed = relative * np.abs(want, dtype=wide) + (relative * typical + np.finfo(got.dtype).smallest_normal)
+        close = np.isfinite(want) & (np.abs(np.subtract(got, want, dtype=wide)) <= allowed)
+    marked = (bits(got) == poison(got.dtype)) | (bits(want) == poison(got.dtype))
+    differs &= marked | ~(close | (np.isnan(got) & np.isnan(want)))
+    return differs
+
+
+def difference(name: str, got: NDArray[Any], want: NDArray[Any], relative: float) -> str:
+    """How two arrays differ, or "". A float may be off by `relative` times its own size plus a typical element's."""
+    flat_got, flat_want, typical = got.reshape(-1), want.reshape(-1), 0.0
+    if want.dtype.kind == "f":
+        sample = np.abs(flat_want[:: want.size // 4096 | 1]).astype(np.float64)
+        sample = sample[np.isfinite(sample) & (sample > 0)]
+        typical = float(np.median(sample)) if sample.size else 0.0  # A mean would let one huge element excuse the rest.
+    count, first = 0, 0
+    for start in range(0, want.size, _CHUNK):
+        wrong = _wrong(flat_got[start : start + _CHUNK], flat_want[start : start + _CHUNK], relative, typical)
+        first = first if count else start + int(wrong.argmax())
+        count += int(np.count_nonzero(wrong))
+    if not count:
+        return ""
+    place = f"{name}[{', '.join(map(str, np.unravel_index(first, want.shape))) or '()'}]"
+    extent = f"({count} of {want.size} elements differ)"
+    if bits(flat_got)[first] == poison(got.dtype):
+        return f"{place} was left {UNWRITTEN} {extent}"
+    if bits(flat_want)[first] == poison(got.dtype):
+        return f"{place} was written, and should have been left alone {extent}"
+    got_text, want_text = (
+        f"{each[first]:.5g}" if got.dtype.kind == "f" else each[first] for each in (flat_got, flat_want)
+    )
+    return f"{place} is {got_text} and should be {want_text} {extent}"
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The right contents of the written arguments, by position. Any other argument must stay as it was."""
+
+    outputs: Mapping[int, NDArray[Any]]
+    relative: float
+
+    def judge(
+        self,
+        got: Mapping[int, NDArray[Any]],
+        before: Mapping[int, NDArray[Any]],
+        names: Mapping[int, str],
+        check: Check | None = None,
+    ) -> str:
+        """The reason to reject a candidate that wrote `got`, or ""."""
+        for position in sorted({*self.outputs, *got}):
+            name, actual = names[position], got.get(position, before[position])
+            if position not in self.outputs:
+                reason = difference(name, actual, before[position], 0.0)
+            elif check is None:
+                reason = difference(name, actual, self.outputs[position], self.relative)
+            else:
+                reason = _checked(check, name, actual, self.outputs[position])
+            if reason:
+                return reason
+        return ""
+
+
+def _checked(check: Check, name: str, got: NDArray[Any], want: NDArray[Any]) -> str:
+    """The function gets copies, since it may well sort them in place."""
+    try:
+        verdict = check(got.copy(), want.copy())
+    except AssertionError as error:
+        return f"check= refused '{name}': {' '.join(str(error).split())[:200]}"
+    return "" if verdict is None or np.all(verdict) else f"check= refused '{name}'"  # type: ignore[call-overload]

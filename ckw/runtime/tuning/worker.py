@@ -1,0 +1,201 @@
+"""What runs in a worker process: it builds, verifies and times jobs, and may die at any point."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckw.errors import BuildError, DeviceError, LimitError
+from ckw.runtime import devices, driver
+from ckw.runtime.arguments import View
+from ckw.runtime.context import Context
+from ckw.runtime.recipe import Command, enqueue
+from ckw.runtime.staging import Resident, as_image
+from ckw.runtime.tuning.problem import Copy, Job, Problem, Use
+from ckw.runtime.tuning.trial import Result
+from ckw.runtime.tuning.verification import Expected, bits
+
+# A sample runs for about this long, so that the clock's grain and the cost of waking threads vanish in it.
+_SAMPLE_SECONDS = 1e-3
+_MAX_LAUNCHES = 64
+
+
+class OtherDeviceError(DeviceError):
+    """This machine does not have the device that is being tuned for."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`outputs` is there if the worker was not told what to expect. `samples` has the seconds of each round."""
+
+    result: Result
+    outputs: dict[int, NDArray[Any]] | None = None
+    samples: tuple[float, ...] = ()
+
+
+@dataclass
+class _Ready:
+    commands: list[Command]
+    slots: list[Any]
+    restore: list[Use]
+    seconds: float
+
+
+class Bench:
+    def __init__(self, problem: Problem, index: int) -> None:
+        """`index` tells apart several devices of one kind."""
+        present = devices.all_devices()
+        if not (alike := [each for each in present if devices.identify(each) == problem.device]):
+            found = "; ".join(", ".join(map(str, devices.identify(each).values())) for each in present)
+            raise OtherDeviceError(found or "no device")
+        self._context, self._problem = Context(alike[index % len(alike)], tuning="off"), problem
+        self._memory: dict[tuple[int, View], tuple[Copy, Any]] = {}
+        self._written: set[int] = set()  # By any job so far.
+        self._scratch: list[Any] = []
+        self._ready: dict[int, _Ready] = {}
+        self._expected: Expected | None = None
+
+    def expect(self, expected: Expected) -> None:
+        self._expected = expected
+
+    def release(self) -> None:
+        self._ready.clear()
+
+    def _place(self, use: Use, fresh: bool = False) -> tuple[Copy, Any]:
+        """The argument's first contents, and the buffer that candidates work on."""
+        if (use.position, use.view) not in self._memory:
+            copy, fresh = self._problem.copies[use.position], True
+            copy = copy if copy.view == use.view else Copy.of(copy.array, use.view, copy.flat.dtype)
+            self._memory[use.position, use.view] = copy, self._context.pool.allocate(copy.flat.nbytes)
+        copy, buffer = self._memory[use.position, use.view]
+        if fresh:
+            driver.cl.enqueue_copy(self._context.queue, buffer, copy.flat)
+        return copy, buffer
+
+    def _scratch_for(self, job: Job) -> list[Any]:
+        """Filled with NaN, or a stage that skips work would find an earlier candidate's results there."""
+        pool, sizes, kept = self._context.pool, job.recipe.scratch_bytes, job.recipe.kept
+        for at, size in enumerate(sizes[kept:]):
+            if at == len(self._scratch) or self._scratch[at].size < size:
+                self._scratch[at : at + 1] = [pool.allocate(size)]
+        buffers = [*map(pool.allocate, sizes[:kept]), *self._scratch][: len(sizes)]
+        for buffer, size in zip(buffers, sizes, strict=True):
+            driver.cl.enqueue_copy(self._context.queue, buffer, np.full(size, 0xFF, np.uint8))
+        return buffers
+
+    def prepare(self, ticket: int, job: Job) -> Outcome:
+        """Builds a job, runs it once on fresh copies, which is also its warm-up, and examines what it wrote."""
+        try:
+            return self._prepare(ticket, job)
+        except BuildError as error:
+            lines = [line.strip() for line in str(error).splitlines()]
+            return Outcome(Result("build", reason=next((line for line in lines if "error" in line), lines[-1])))
+        except LimitError as error:
+            return Outcome(Result("invalid", reason=str(error)))
+
+    def _prepare(self, ticket: int, job: Job) -> Outcome:
+        context, commands = self._context, job.recipe.build(self._context)
+        memory, write_backs = [], []
+        for use in job.uses:
+            copy, buffer = self._place(use, fresh=use.written or use.position in self._written)
+            if use.is_image:
+                buffer, write_back = as_image(context, "", copy.flat.dtype, use.view, Resident(buffer))
+                write_backs += [write_back] if use.written else []
+            memory.append(buffer)
+        self._written |= {use.position for use in job.uses if use.written}
+        slots = [*memory, *job.numbers, *job.recipe.fixed, *self._scratch_for(job)]
+        enqueue(context, commands, slots)
+        for write_back in write_backs:
+            write_back()
+        outputs, reason = self._examine(job)
+        if not reason and self._expected is not None:
+            reason = self._expected.judge(outputs, self._problem.arrays, self._problem.names)
+        if reason:
+            self._written |= set(() if job.trusted else self._problem.copies)
+            return Outcome(Result("wrong", reason=reason))
+        restore = [use for use in job.uses if use.written and use.read and not use.is_image]
+        ready = self._ready[ticket] = _Ready([each for each in commands if not each.step.cached], slots, restore, 0.0)
+        times = {each.step.stage: self._time(replace(ready, commands=[each]), 1) for each in ready.commands}
+        ready.seconds = sum(times.values()) or _SAMPLE_SECONDS
+        shares = tuple((stage, round(seconds / ready.seconds, 2)) for stage, seconds in times.items())
+        return Outcome(Result("ok", shares=shares), outputs if self._expected is None else None)
+
+    def _examine(self, job: Job) -> tuple[dict[int, NDArray[Any]], str]:
+        """The written arguments, and a complaint if anything else has changed."""
+        outputs, written = {}, {use.position for use in job.uses if use.written}
+        for use in job.uses:
+            if use.written or not (job.trusted or use.position in written):
+                (before, buffer), name = self._place(use), self._problem.names[use.position]
+                after = Copy(np.empty_like(before.flat), use.view)
+                driver.cl.enqueue_copy(self._context.queue, after.flat, buffer)
+                start = 0
+                if use.written and use.view.span == use.view.size:
+                    outputs[use.position], start = after.array, use.view.span
+                elif use.written:
+                    outputs[use.position] = after.array.copy()
+                    after.array[...] = before.array
+                if not np.array_equal(bits(after.flat[start:]), bits(before.flat[start:])):
+                    return {}, f"it wrote outside '{name}'" if use.written else f"it changed the input '{name}'"
+        return outputs, ""
+
+    def _time(self, ready: _Ready, launches: int) -> float:
+        """By the wall clock: some drivers' event timers read zero, or many times too little."""
+        context, total = self._context, 0.0
+        for together in [1] * launches if ready.restore else [launches]:
+            for use in ready.restore:
+                self._place(use, fresh=True)
+            context.finish()
+            start = time.perf_counter()
+            enqueue(context, ready.commands * together, ready.slots)
+            context.finish()
+            total += time.perf_counter() - start
+        return total / launches
+
+    def sample(self, ticket: int) -> float:
+        ready = self._ready[ticket]
+        if ready.seconds < 4 * _SAMPLE_SECONDS:  # Another worker's turn has left the processor's caches cold.
+            ready.seconds = self._time(ready, 1)
+        ready.seconds = self._time(ready, min(_MAX_LAUNCHES, int(_SAMPLE_SECONDS / ready.seconds) + 1))
+        return ready.seconds
+
+
+def main() -> None:
+    """Answers pickled (method, arguments) on standard input until it closes. The first makes the `Bench`."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Kernels may print.
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are expected here.
+    requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
+
+    def listen() -> None:
+        """On a thread, so that a worker stuck in a kernel still ends with its parent."""
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    bench = None
+    while True:
+        method, arguments = requests.get()
+        try:
+            if bench is None:
+                bench, reply = Bench(*arguments), None
+            else:
+                reply = getattr(bench, method)(*arguments)
+        except (DeviceError, driver.cl.Error) as error:
+            reply = error if isinstance(error, DeviceError) else DeviceError(str(error))
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
