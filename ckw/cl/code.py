@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ckw.errors import Location
 from ckw.ir.types import Type
 
 # How loosely an expression binds. In a form, "{0:2}" puts operand 0 in parentheses if it is looser than PRODUCT.
@@ -41,3 +42,4 @@ class Line:
     defines: Expr | None = None
     assigns: frozenset[Expr] = frozenset()
     blocks: tuple[list[Line], ...] = ()
+    origin: Location | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ from ckw.cl.kernel import Entry, Kernel, Parameter
 from ckw.cl.lower import Lowering
 from ckw.cl.names import Names
 from ckw.cl.narrow import Widths
+from ckw.cl.origins import Origins
 from ckw.cl.schedule import Scheduler
 from ckw.cl.split import split_vectors
 from ckw.cl.syntax import type_name
@@ -57,7 +59,7 @@ def optimise(program: Program, target: Target) -> Program:
 
 def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, ...]], wide: bool = False) -> Kernel:
     """The kernel for an optimised program."""
-    helpers, widths, names = Helpers(target), Widths(wide), Names()
+    helpers, widths, names, origins = Helpers(target), Widths(wide), Names(), Origins()
     lowered = []
     for stage in program.stages:
         lowering = Lowering(target, helpers, widths)
@@ -67,7 +69,7 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     inputs = sorted({source: None for each in lowered for source in each.inputs}, key=_position)
     named = {source: names.take(_parameter_name(source)) for source in inputs}
     entries, functions = zip(
-        *(_function(program, each, title, named, names) for each, title in zip(lowered, titles, strict=True)),
+        *(_function(program, each, title, named, names, origins) for each, title in zip(lowered, titles, strict=True)),
         strict=True,
     )
 
@@ -89,7 +91,9 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     )
     features = frozenset(name for name, needed in needs.items() if needed)
     widen = functools.partial(generate, program, target, choices, wide=True)
-    return Kernel(program, target, source, entries, features, widths.check, widen, choices)
+    kernel = Kernel(program, target, *origins.extract(source), entries, features, widths.check, widen, choices)
+    sys.audit("ckw.kernel", kernel)  # `ckw check` listens, to find the kernels of a script.
+    return kernel
 
 
 def _components(node: Node) -> list[Node]:
@@ -120,7 +124,7 @@ def _passed_as(type: Type) -> np.dtype[Any]:
 
 
 def _function(
-    program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names
+    program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names, origins: Origins
 ) -> tuple[Entry, dict[str, Any]]:
     stage, lowering = lowered.stage, lowered.lowering
     leaves = lowering.buffers | lowering.values.parameters
@@ -136,7 +140,7 @@ def _function(
             names.avoid(" ".join(part for part in raw.parts if isinstance(part, str)))
         arrays = {buffer: names.take(buffer.name) for buffer in lowering.buffers if buffer not in named}
         texts = {leaves[source]: name for source, name in (named | arrays).items() if source in leaves}
-        body = Scheduler(names, texts).block(lowered.lines)
+        body = Scheduler(names, texts, origins).block(lowered.lines)
     entry = Entry(
         title,
         parameters,

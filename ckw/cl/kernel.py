@@ -11,6 +11,7 @@ import numpy as np
 
 from ckw.cl.narrow import Magnitude
 from ckw.cl.target import Target
+from ckw.errors import Location
 from ckw.ir.node import Node
 from ckw.ir.program import Program
 from ckw.ir.statements import Buffer
@@ -47,6 +48,7 @@ class Kernel:
     program: Program
     target: Target
     source: str
+    origins: Mapping[int, Location]  # For each line of the source that accesses memory, the author's line.
     entries: tuple[Entry, ...]
     features: frozenset[str]  # The `Target` flags that a device must have to run it.
     size_check: Magnitude
@@ -66,6 +68,12 @@ class Kernel:
     def wide(self) -> Kernel:
         """The same kernel with 64-bit indices, for launches that fail the size check."""
         return self.widen()
+
+    def _repr_html_(self) -> str:
+        """Notebooks show the source, highlighted."""
+        from pygments import formatters, highlight, lexers
+
+        return str(highlight(self.source, lexers.CLexer(), formatters.HtmlFormatter(noclasses=True)))
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(parameter.name for parameter in self.parameters)})>"

@@ -76,7 +76,13 @@ class Lowering:
         return lines + self._block(stage.body)
 
     def _block(self, block: Block) -> list[Line]:
-        return [self._statement(statement) for statement in block]
+        lines = [self._statement(statement) for statement in block]
+        for line, statement in zip(lines, block, strict=True):
+            if isinstance(statement, Load | Store | Atomic):  # A store may be inside its guard.
+                (line.blocks[0][0] if line.blocks else line).origin = statement.access.location
+            elif isinstance(statement, Raw):
+                line.origin = statement.location
+        return lines
 
     def _typed(self, node: Node, type: Type, lanes: int) -> Expr:
         value = self.values(node)
@@ -155,6 +161,9 @@ class Lowering:
         form = f"*({buffer.space} {qualifier}{self._helpers.use('unaligned', buffer.type, lanes)} *){{0:0}}"
         return Expr(buffer.type, lanes, form, (self._address(buffer, access.offset),), UNARY, trivial=True)
 
+    def _tests_alignment(self, access: Access) -> bool:
+        return self._target.path == "gpu" and access.lanes > 1 and access.buffer.space != "private"
+
     def _by_lanes(self, verbs: tuple[str, str], access: Access, mask: Node, value: Node) -> Expr:
         """A call of the helper for a masked vector, or of the one that goes lane by lane."""
         buffer, lanes = access.buffer, access.lanes
@@ -170,6 +179,9 @@ class Lowering:
             value = call("read_imagef", F32, 4, self._pointer(buffer), self._typed(access.offset, I32, 2))
         elif each is not TRUE:
             value = self._by_lanes(("load_masked", "gather"), access, each, fill)
+        elif self._tests_alignment(access):
+            function = self._helpers.use("load", buffer.type, lanes, buffer.space)
+            value = call(function, buffer.type, lanes, self._address(buffer, access.offset))
         else:
             value = self._place(access, "const ") or Expr(
                 buffer.type, lanes, f"vload{lanes}(0, {{0}})", (self._address(buffer, access.offset),), ATOM
@@ -179,6 +191,7 @@ class Lowering:
     def _store(self, access: Access, node: Node, stream: bool) -> Line:
         buffer, lanes = access.buffer, access.lanes
         shared, each = split_mask(access.mask)
+        streams = stream and self._target.x86 and buffer.space == "global" and lanes * buffer.type.size >= 16
         if buffer.space == "image":
             at = self._typed(access.offset, I32, 2)
             line = Line(
@@ -186,9 +199,9 @@ class Lowering:
             )
         elif each is not TRUE:
             line = Line("call", {"value": self._by_lanes(("store_masked", "scatter"), access, each, node)})
-        elif stream and self._target.x86 and buffer.space == "global" and lanes * buffer.type.size >= 16:
+        elif streams or self._tests_alignment(access):
             operands = (self._address(buffer, access.offset), self._typed(node, buffer.type, lanes))
-            function = self._helpers.use("stream", buffer.type, lanes)
+            function = self._helpers.use("stream" if streams else "store", buffer.type, lanes, buffer.space)
             line = Line("call", {"value": call(function, buffer.type, lanes, *operands)})
         elif (place := self._place(access, "")) is not None:
             line = Line("assign", {"place": place, "value": self._typed(node, buffer.type, lanes)})

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ckw.cl.code import ATOM, Expr, Line
 from ckw.cl.names import Names
+from ckw.cl.origins import Origins
 from ckw.cl.syntax import type_name
 
 _LONG = 64
@@ -38,8 +39,8 @@ def _operands(line: Line) -> Iterator[Expr]:
 
 
 class Scheduler:
-    def __init__(self, names: Names, named: dict[Expr, str]) -> None:
-        self._names = names
+    def __init__(self, names: Names, named: dict[Expr, str], origins: Origins) -> None:
+        self._names, self._origins = names, origins
         self._bound = {leaf: _Text(name, ATOM) for leaf, name in named.items()}
 
     def block(self, lines: list[Line]) -> list[Item]:
@@ -121,6 +122,9 @@ class Scheduler:
                     item["operator"] = value.update[0]
                     operands["value"] = Expr(value.type, value.lanes, value.update[1], value.args)
         item["operands"] = {role: self._text(expr, shared, out, whole=True) for role, expr in operands.items()}
+        if line.origin is not None:
+            value = item["operands"]["value"]
+            item["operands"]["value"] = value._replace(text=self._origins.mark(value.text, line.origin))
         if line.kind == "for" and line.defines is not None:
             with self._names.scope():
                 item |= self._declare(line.defines) | {"blocks": [self.block(block) for block in line.blocks]}

@@ -160,7 +160,7 @@ class _Splitter:
     def _accesses(self, access: Access) -> list[Access]:
         offsets, masks = self.parts(access.offset, access.lanes), self.parts(access.mask, access.lanes)
         return [
-            Access(access.buffer, offset, len(run), mask)
+            replace(access, offset=offset, lanes=len(run), mask=mask)
             for offset, mask, run in zip(offsets, masks, chunks(access.lanes), strict=True)
         ]
 
@@ -174,8 +174,7 @@ class _Splitter:
             span, first = (access.lanes - 1) * stride + 1, build.take(access.offset, [0])
             starts = [min(start, span - access.lanes) for start in range(0, span, access.lanes)]
             vectors = [
-                load(Access(access.buffer, build.add(first, index(start)), access.lanes, contiguous=True), fill)
-                for start in starts
+                load(replace(access, offset=build.add(first, index(start)), contiguous=True), fill) for start in starts
             ]
             return build.gather(
                 [(vectors[at // access.lanes], at - starts[at // access.lanes]) for at in range(0, span, stride)]
@@ -221,4 +220,7 @@ def _pieces(access: Access) -> Iterator[tuple[Access, Sequence[int]]]:
         runs = chunks(len(lanes)) if stride in (1, -1) else [range(at, at + 1) for at in range(len(lanes))]
         for run in runs if wanted else ():
             first = build.take(access.offset, [lanes[run.start]])
-            yield Access(access.buffer, first, len(run), shared, contiguous=True), lanes[run.start : run.stop]
+            yield (
+                replace(access, offset=first, lanes=len(run), mask=shared, contiguous=True),
+                lanes[run.start : run.stop],
+            )

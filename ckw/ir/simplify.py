@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckw.errors import TraceError
 from ckw.ir import build, poly
@@ -249,7 +249,7 @@ class _Simplifier:
 
     def _access(self, access: Access) -> Access:
         offset, mask, interior = map(self.expression, (access.offset, access.mask, access.interior))
-        return Access(access.buffer, offset, access.lanes, mask, TRUE if interior is FALSE else interior)
+        return replace(access, offset=offset, mask=mask, interior=TRUE if interior is FALSE else interior)
 
     def _fetch(self, symbol: Node, place: Place, details: object) -> Node | None:
         """A new symbol for this read, or None if an earlier one still has the value."""

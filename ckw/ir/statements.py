@@ -45,6 +45,7 @@ class Access:
     mask: Node = TRUE
     interior: Node = TRUE
     contiguous: bool = False
+    location: Location | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,9 +171,11 @@ class Raw:
     """The author's own OpenCL C. It may read and write its variables and whatever its pointers allow."""
 
     parts: tuple[str | Value | Variable | Pointer, ...]
+    location: Location
 
     def map(self, change: Callable[[Node], Node]) -> Raw:
-        return Raw(tuple(replace(p, node=change(p.node)) if isinstance(p, Value | Pointer) else p for p in self.parts))
+        parts = (replace(p, node=change(p.node)) if isinstance(p, Value | Pointer) else p for p in self.parts)
+        return Raw(tuple(parts), self.location)
 
 
 Statement = (

@@ -18,7 +18,7 @@ from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Pri
 from ckw.ir.types import BOOL, F16, F32, INDEX
 from ckw.writer.arrays import own_type
 from ckw.writer.raw import raw_statement
-from ckw.writer.recorder import MAX_NESTING, Frame, Recorder
+from ckw.writer.recorder import MAX_NESTING, Frame, Opening, Recorder
 from ckw.writer.tile import Tile, TileLike, as_index, as_tile, scalar_node
 from ckw.writer.ufunc import cast
 from ckw.writer.variable import Var
@@ -48,12 +48,15 @@ class Statements:
         named = [build.make(Op.NAMED, row.type, (row,), each) for row, each in zip(rows, names, strict=True)]
         return Tile(named, value.shape, value.weak)
 
-    @contextmanager
     def loop(
         self, start: TileLike, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
-    ) -> Iterator[Tile]:
+    ) -> Opening[Tile]:
         """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all."""
         start, stop = (0, start) if stop is None else (start, stop)
+        return Opening(self._recorder, "loop", self._loop(start, stop, step, unroll))
+
+    @contextmanager
+    def _loop(self, start: TileLike, stop: TileLike, step: TileLike, unroll: int | bool | None) -> Iterator[Tile]:
         first, end, stride = (
             scalar_node(as_index(each, "a loop's bound"), "a loop's bound") for each in (start, stop, step)
         )
@@ -74,11 +77,14 @@ class Statements:
             yield Tile([counter if stride.lo >= 0 else build.add(first, build.mul(counter, stride))], ())
         self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None))
 
-    @contextmanager
-    def while_(self, condition: Callable[[], TileLike]) -> Iterator[None]:
+    def while_(self, condition: Callable[[], TileLike]) -> Opening[None]:
         """Repeats while the condition holds. It is a function, because it is evaluated inside the loop."""
         if not callable(condition):
             raise TraceError("w.while_ has to evaluate its condition again each time; write w.while_(lambda: ...)")
+        return Opening(self._recorder, "while_", self._while(condition))
+
+    @contextmanager
+    def _while(self, condition: Callable[[], TileLike]) -> Iterator[None]:
         frame = Frame("while_")
         with self._recorder.block(frame) as body:
             test = _condition(condition())
@@ -87,17 +93,17 @@ class Statements:
             yield
         self._recorder.emit(Forever(tuple(body)))
 
-    def if_(self, condition: TileLike) -> Any:
+    def if_(self, condition: TileLike) -> Opening[None]:
         """A block that runs if the scalar condition holds."""
-        return self._branch("if_", _condition(condition))
+        return Opening(self._recorder, "if_", self._branch("if_", _condition(condition)))
 
-    def elif_(self, condition: TileLike) -> Any:
+    def elif_(self, condition: TileLike) -> Opening[None]:
         """Continues the `if_` or `elif_` just before it."""
-        return self._branch("elif_", _condition(condition))
+        return Opening(self._recorder, "elif_", self._branch("elif_", _condition(condition)))
 
-    def else_(self) -> Any:
+    def else_(self) -> Opening[None]:
         """Ends the `if_` or `elif_` just before it."""
-        return self._branch("else_", None)
+        return Opening(self._recorder, "else_", self._branch("else_", None))
 
     @contextmanager
     def _branch(self, kind: str, test: Node | None) -> Iterator[None]:

@@ -29,7 +29,9 @@ class Image(Tensor):
         tests = [test for pair in zip(at[:-1], self.layout.sizes, strict=False) for test in within(*pair)]
         tests += within(build.floordiv(at[-1], PIXEL), build.floordiv(self.layout.sizes[-1], PIXEL))
         mask = build.all_of(tests if wanted is None else [*tests, wanted])
-        return Access(self.buffer, build.pack([x, line]), 4, mask, row.interior), build.mod(column, PIXEL)
+        return Access(self.buffer, build.pack([x, line]), 4, mask, row.interior, location=Location.here()), build.mod(
+            column, PIXEL
+        )
 
     def _load_row(self, row: Row, width: int, wanted: Node, fill: Node, out: list[Statement]) -> Node:
         values = []

@@ -10,7 +10,7 @@ import jinja2
 
 from ckw import templates
 from ckw.cl.split import chunks
-from ckw.errors import TraceError
+from ckw.errors import Location, TraceError
 from ckw.ir.statements import Pointer, Raw, Value, Variable
 from ckw.writer.recorder import Recorder
 from ckw.writer.tensor import Tensor
@@ -50,4 +50,6 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
         raise TraceError(
             f"the raw template is wrong ({error}); pass each value it names as a keyword argument"
         ) from None
-    return Raw(tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))))
+    return Raw(
+        tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))), Location.here()
+    )

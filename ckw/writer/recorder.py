@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from typing import Any, Generic, NoReturn, TypeVar
 
 from ckw.cl.target import Target
 from ckw.errors import Location, TraceError, author_frame
@@ -18,6 +19,8 @@ from ckw.writer.tile import Tile
 # Compilers stop at 256 levels of brackets, and splitting edges adds some.
 MAX_NESTING = 64
 _MAX_LOCALS_SEARCHED = 512
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -37,6 +40,27 @@ class StageDraft:
     ids: dict[str, tuple[Node, ...]] = field(default_factory=dict)
 
 
+class Opening(Generic[T]):
+    """What `w.loop` and the like return. Without `with`, the block would silently not be one, so that is an error."""
+
+    def __init__(self, recorder: Recorder, kind: str, manager: AbstractContextManager[T]) -> None:
+        self._recorder, self._kind, self._manager = recorder, kind, manager
+        recorder.unopened[self] = kind, Location.here()
+
+    def __enter__(self) -> T:
+        self._recorder.unopened.pop(self, None)
+        return self._manager.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._manager.__exit__(*exception)
+
+    def __iter__(self) -> NoReturn:
+        raise TraceError(f"Python's `for` cannot run on the device; write `with w.{self._kind}(...) as k:`")
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(f"Python's `if` and `while` cannot run on the device; write `with w.{self._kind}(...):`")
+
+
 class Recorder:
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -45,6 +69,7 @@ class Recorder:
         self.stages: list[StageDraft] = []
         self.frames = [self.loose.frame]
         self.footprints = Footprints()
+        self.unopened: dict[object, tuple[str, Location]] = {}
 
     def emit(self, *statements: Statement) -> None:
         self.learn_names()

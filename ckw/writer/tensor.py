@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ckw.errors import TraceError
+from ckw.errors import Location, TraceError
 from ckw.ir import build
 from ckw.ir.node import TRUE, Node, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
@@ -194,7 +194,7 @@ class Tensor:
             olds = [symbol(self._type, "old") for _ in range(area.width)]
             for lane, old in enumerate(olds):
                 offset, mask, operand = (build.take(each, [lane]) for each in (whole.offset, whole.mask, node))
-                self._recorder.emit(Atomic(old, kind, Access(self.buffer, offset, 1, mask), operand))
+                self._recorder.emit(Atomic(old, kind, replace(whole, offset=offset, lanes=1, mask=mask), operand))
             rows.append(build.pack(olds))
         return Tile(rows, area.shape)
 
@@ -209,21 +209,14 @@ class Tensor:
         return zip(area.rows, wanted, strict=True)
 
     def _access(self, row: Row, width: int, wanted: Node) -> Access:
-        return Access(
-            self.buffer, self.layout.address(row.coordinates), width, build.all_of([row.mask, wanted]), row.interior
-        )
+        offset, mask = self.layout.address(row.coordinates), build.all_of([row.mask, wanted])
+        return Access(self.buffer, offset, width, mask, row.interior, location=Location.here())
 
     def _load_row(self, row: Row, width: int, wanted: Node, fill: Node, out: list[Statement]) -> Node:
         access = self._access(row, width, wanted)
         lanes = max(access.offset.lanes, access.mask.lanes, fill.lanes)
         value = symbol(self.buffer.type, self.name, lanes)
-        out.append(
-            Load(
-                value,
-                Access(self.buffer, access.offset, lanes, access.mask, access.interior),
-                build.cast(fill, value.type),
-            )
-        )
+        out.append(Load(value, replace(access, lanes=lanes), build.cast(fill, value.type)))
         return build.cast(value, self._type)
 
     def _store_row(self, row: Row, width: int, wanted: Node, value: Node) -> list[Statement]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -22,7 +23,7 @@ from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
 from ckw.ir.validate import validate
 from ckw.writer.image import PIXEL, Image
 from ckw.writer.layout import Layout, product
-from ckw.writer.recorder import StageDraft
+from ckw.writer.recorder import Opening, StageDraft
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike, as_tile, host_index, number, scalar_node
 from ckw.writer.workitems import WorkItems, stored_as
@@ -179,13 +180,18 @@ class KernelWriter(WorkItems):
             shape = [known if new.flags else new for known, new in zip(shape, tensor.layout.sizes, strict=True)]
         return tuple(map(number, shape))
 
+    def stage(self, name: str) -> Opening[None]:
+        """One launch, with its own grid. Stages run in order; a name that is taken gets a number."""
+        return Opening(self._recorder, "stage", self._stage(name))
+
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """One launch, with its own grid. Stages run in order."""
+    def _stage(self, name: str) -> Iterator[None]:
         recorder = self._recorder
         if len(recorder.frames) > 1:
             raise TraceError("w.stage is inside another block; stages follow each other at the top level")
-        recorder.stage = StageDraft(name)
+        taken = {stage.name for stage in recorder.stages}
+        candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(len(taken))))
+        recorder.stage = StageDraft(next(each for each in candidates if each not in taken))
         try:
             with recorder.block(recorder.stage.frame):
                 yield
@@ -198,6 +204,10 @@ class KernelWriter(WorkItems):
         recorder = self._recorder
         if len(recorder.frames) > 1:
             raise TraceError("w.emit() is inside a block; call it after the last one has ended")
+        for kind, location in recorder.unopened.values():
+            raise TraceError(
+                f"w.{kind} was called without `with`; write `with w.{kind}(...):` and indent its body", location
+            )
         loose = recorder.loose
         if recorder.stages and (loose.axes or not all(isinstance(each, Comment) for each in loose.frame.statements)):
             raise TraceError("some statements are outside every w.stage; in a kernel with stages, put each inside one")
