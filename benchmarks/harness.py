@@ -43,7 +43,7 @@ def sample(name):
     return module
 
 
-def compare(contenders, seconds=0.25, rounds=3, batch=1):
+def compare(contenders, seconds=0.25, rounds=3, batch=1, pause=PAUSE):
     """The median wall time of each function, or None for one that is None.
 
     They take turns for several rounds, so that a slow spell of the machine hits all. Each sample is `batch` calls and
@@ -54,7 +54,7 @@ def compare(contenders, seconds=0.25, rounds=3, batch=1):
     for _ in range(rounds):
         for name, times in samples.items():
             function = contenders[name]
-            time.sleep(PAUSE)
+            time.sleep(pause)
             function()
             finish()
             deadline = time.perf_counter() + seconds

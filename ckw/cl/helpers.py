@@ -63,4 +63,6 @@ class Helpers:
             return self.use(name, type, lanes)
         if self._target.path == "cpu" and templates.exists(f"math/{name}.cl.j2"):
             return self.use(name, type, lanes, folder="math")
+        if lanes > 1 and templates.exists(f"math/repairs/{name}.cl.j2"):  # PoCL's vector builtin is wrong.
+            return self.use(name, type, lanes, folder="math/repairs")
         return name

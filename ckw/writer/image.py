@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ckw.cl.split import lane_stride
 from ckw.errors import Location, TraceError
 from ckw.ir import build
@@ -16,6 +18,9 @@ PIXEL = index(4)
 
 
 class Image(Tensor):
+    def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
+        raise TraceError(f"image '{self.name}' has no addresses to stride over; store it in a buffer")
+
     def _pixel(self, row: Row, lane: int, wanted: Node | None = None) -> tuple[Access, Node]:
         """The access to the pixel that holds a lane, and the lane's channel in it."""
         at = [build.take(coordinate, [lane]) for coordinate in row.coordinates]

@@ -22,6 +22,7 @@ _MARK = "\0"
 
 def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) -> Raw:
     operands: list[Value | Variable | Pointer] = []
+    location = Location.here()
 
     def pointer(tensor: Tensor, writable: bool = False) -> Pointer:
         recorder.footprints.record(tensor.buffer, None, writable)
@@ -33,7 +34,7 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
         elif isinstance(value, Tile):
             if value.size != value.width or len(chunks(value.width)) > 1:
                 raise TraceError(
-                    f"C has no type for a tile of shape {value.shape}; pass rows of 1, 2, 4, 8 or 16 elements"
+                    f"C has no type for a tile of shape {value.shape}; pass rows of 1, 2, 4, 8 or 16 elements", location
                 )
             node = value.row(0)
             value = value.storage[0] if isinstance(value, Var) else Value(node, value.width)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ckw.errors import Location, TraceError
 from ckw.ir import build
-from ckw.ir.node import TRUE, Node, symbol
+from ckw.ir.node import TRUE, Node, index, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
@@ -26,6 +26,14 @@ ATOMICS = ("add", "min", "max", "exchange")
 Hoist = Callable[[str, str, Node], Node]
 
 
+def _reach(shape: Sequence[int], strides: Sequence[int], offset: int) -> range:
+    if len(shape) != len(strides) or min(shape, default=0) < 0:
+        raise TraceError(f"shape {shape} and strides {strides} are not a view; give a size and a stride for each axis")
+    ends = [(operator.index(size) - 1) * operator.index(stride) for size, stride in zip(shape, strides, strict=True)]
+    lowest, highest = (offset + sum(side(end, 0) for end in ends) for side in (min, max))
+    return range(0) if 0 in shape else range(lowest, highest + 1)
+
+
 class Tensor:
     """Memory with a shape. A static component is a Python int; a dynamic one is a traced value that acts like one."""
 
@@ -34,7 +42,7 @@ class Tensor:
     ) -> None:
         self.buffer, self.layout, self._type, self._recorder = buffer, layout, type, recorder
         self._hoist: Hoist = hoist or (lambda kind, name, node: node)
-        self._declared = layout
+        self._declared, self._is_view = layout, False
         self._axes: tuple[tuple[int, ...], ...] = tuple(
             (axis,) for axis in range(len(layout.sizes))
         )  # The declared axes behind each of this view's.
@@ -113,8 +121,26 @@ class Tensor:
                 f"axes {axes} are not neighbours; list consecutive axes in order, as in {self.name}.merge(1, 2)"
             )
         view = copy.copy(self)
+        view._is_view = True
         view.layout = self.layout.merge(run[0], run[-1], self._product(run))
         view._axes = (*self._axes[: run[0]], sum((self._axes[axis] for axis in run), ()), *self._axes[run[-1] + 1 :])
+        return view
+
+    def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
+        """A view with these static sizes and strides, starting `offset` elements from this tensor's first.
+
+        It must stay between this tensor's lowest and highest element, so this tensor must be static too.
+        """
+        own = self.shape, [self.stride(axis) for axis in range(self.ndim)]
+        inner, outer = _reach(shape, strides, offset), _reach(*own, 0)
+        if inner and (inner.start not in outer or inner[-1] not in outer):
+            raise TraceError(
+                f"this view reaches elements {inner.start} to {inner[-1]}, outside '{self.name}'; make it smaller"
+            )
+        sizes, steps = (tuple(index(operator.index(each)) for each in numbers) for numbers in (shape, strides))
+        layout = Layout(sizes, steps, build.add(self.layout.offset, index(offset)))
+        view = Tensor(self._recorder, self.buffer, self._type, layout)
+        view._is_view = True
         return view
 
     def inside(self, at: TileLike, shape: Shape | int = (), *, axes: Any = None, step: Any = 1) -> Tile:
@@ -200,7 +226,7 @@ class Tensor:
 
     def _region(self, at: TileLike, shape: Shape, axes: Any, step: Any, edge: str, writes: bool) -> Region:
         area = region(self.name, self.layout.sizes, at, shape, axes, step, edge)
-        simple = self.layout is self._declared and not self._recorder.in_loop
+        simple = not self._is_view and not self._recorder.in_loop
         self._recorder.footprints.record(self.buffer, area.box if simple else None, writes)
         return area
 

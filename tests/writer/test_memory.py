@@ -167,6 +167,17 @@ def test_merged_axes(shape, strided, rng):
     np.testing.assert_array_equal(result, np.pad(data.reshape(2, 60), ((0, 0), (0, 4))))
 
 
+def test_strided_views(rng):
+    @ckw.kernel
+    def windows(w, x, out):
+        i = w.grid(6)
+        out.store(x.as_strided((5, 3), (2, -1), 3).load((i, 0), 4), (i, 0))
+
+    x, out = np.arange(12, dtype=np.int32), np.ones((6, 4), np.int32)
+    windows(x, out)
+    np.testing.assert_array_equal(out, np.pad(np.arange(3, 13, 2)[:, None] - np.arange(3), (0, 1)))
+
+
 def test_inside_and_tensors_with_no_axes():
     @ckw.kernel(fold=False)
     def masks(w, x, out, total):
