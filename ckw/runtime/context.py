@@ -91,6 +91,7 @@ class Context:
         self.shares_host_memory = self.is_cpu or bool(self.device.host_unified_memory)
         # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
         self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
+        self.latest: list[Any] = []  # The events of an array that only the latest launch has touched.
         self.launching = threading.Lock()
         self._held: collections.deque[tuple[Any, object]] = collections.deque()
         self._programs: Cache[tuple[str, ...], Built] = Cache(_MAX_PROGRAMS)

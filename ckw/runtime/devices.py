@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 import shutil
 import sys
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ import numpy as np
 from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime import driver
+from ckw.runtime import driver, environment
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -97,43 +99,80 @@ def open_device(device: cl.Device) -> Opened:
     return Opened(context, frozenset(name for name, group in _FEATURES.items() if defined.issuperset(group)))
 
 
+_loading = threading.Lock()
+
+
+@functools.cache
+def _load_devices() -> tuple[cl.Device, ...]:
+    cl = driver.cl
+    devices: list[Any] = []
+    with _loading, environment.loading_drivers(), contextlib.suppress(cl.Error):  # With no driver, there is an error.
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):  # A driver whose hardware is absent.
+                devices += platform.get_devices()
+    return tuple(devices)
+
+
 def all_devices() -> list[cl.Device]:
     """Best first: GPUs, discrete before integrated, then the CPU under its newest driver, then simulators."""
     cl = driver.cl
-    devices: list[Any] = []
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
-    for platform in platforms:
-        try:
-            devices += platform.get_devices()
-        except cl.Error:  # A driver whose hardware is absent.
-            continue
 
     def rank(device: Any) -> tuple[object, ...]:
         gpu, cpu = (bool(device.type & kind) for kind in (cl.device_type.GPU, cl.device_type.CPU))
         version = [int(part) for part in re.findall(r"\d+", device.driver_version)[:2]]
         return gpu != cpu, gpu, not device.host_unified_memory, device.max_compute_units, version
 
-    return sorted(devices, key=rank, reverse=True)
+    return sorted(_load_devices(), key=rank, reverse=True)
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """`device` is for `ckw.Context`. `problem` says why it cannot run a kernel, and is empty if it can."""
+
+    device: cl.Device
+    name: str
+    platform: str
+    driver: str
+    compute_units: int
+    kind: str
+    problem: str
+
+
+def list_devices() -> list[DeviceInfo]:
+    """Every OpenCL device, the preferred one first. Each is tried with a small kernel.
+
+    >>> any(not each.problem for each in list_devices())
+    True
+    """
+    found = []
+    for device in all_devices():
+        gpu = device.type & driver.cl.device_type.GPU and not device.type & driver.cl.device_type.CPU
+        kind = "cpu" if is_cpu(device) else "gpu" if gpu else "other"
+        found.append(DeviceInfo(device, **identify(device), kind=kind, problem=_problem(device)))
+    return found
+
+
+def _problem(device: cl.Device) -> str:
+    try:
+        open_device(device)
+    except DeviceError as error:
+        return str(error)
+    return ""
 
 
 def default_device() -> cl.Device:
+    devices = all_devices()
     if wish := os.environ.get("PYOPENCL_CTX"):
         try:
             return driver.cl.choose_devices(interactive=False)[0]
         except (driver.cl.Error, RuntimeError, IndexError) as error:
-            names = ", ".join(device.name for device in all_devices()) or "none"
+            names = ", ".join(device.name for device in devices) or "none"
             raise DeviceError(f"PYOPENCL_CTX={wish} names no device ({error}); the devices are: {names}") from None
     failures = []
-    for device in all_devices():
-        try:
-            open_device(device)
-        except DeviceError as error:
-            failures.append(f"\n  {error}")
-        else:
+    for device in devices:
+        if not (problem := _problem(device)):
             return device
+        failures.append(f"\n  {problem}")
     raise DeviceError(
         f"no OpenCL device can run a kernel.{''.join(failures)}\n"
         f"Install your GPU's OpenCL driver, or one for the CPU with: {install_command()}"

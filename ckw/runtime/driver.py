@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import sys
+import threading
 from typing import TYPE_CHECKING, Any
+
+from ckw.runtime import environment
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -11,13 +14,17 @@ if TYPE_CHECKING:
 
 __all__ = ["Array", "cl", "is_device_array"]
 
+_importing = threading.Lock()
+
 
 def __getattr__(name: str) -> Any:
     if name not in ("cl", "Array"):
         raise AttributeError(name)
-    import pyopencl
-    import pyopencl.array
-    import pyopencl.tools
+    with _importing, environment.writable_caches():
+        import pyopencl
+        import pyopencl.array
+        import pyopencl.invoker  # It opens a cache on disk as it is imported.
+        import pyopencl.tools
 
     globals().update(cl=pyopencl, Array=pyopencl.array.Array)
     return globals()[name]

@@ -82,6 +82,7 @@ class KernelFunction:
         self.definition, self._fold, self._pinned = definition, fold, pinned
         self._specialiser = Specialiser(definition, fold)
         self._ready: Cache[object, _Ready] = Cache(2048, holds_plans=True)
+        self._recent: Cache[Context, _Ready] = Cache(4, holds_plans=True)
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -93,13 +94,19 @@ class KernelFunction:
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
         current = context()
+        recent = self._recent.get(current)  # Checking the last call's plan is quicker than looking one up.
+        if recent is not None and not keywords and not recent.watch.changed() and recent.plan.direct(args):
+            return None
         ready = None
         if not keywords or self.definition.argument_names.isdisjoint(keywords):
             ready = self._ready.get((current, signature(args), keywords_key(keywords) if keywords else None))
         if ready is None or ready.by_aliasing or (ready.credit or 0) < 0 or ready.watch.changed():
             return self._call(current, args, keywords)
+        present = [each for each in args if each is not None]
+        if ready is not recent and ready.credit is None and not keywords and len(present) == len(args):
+            self._recent.put(current, ready)
         try:
-            return _run(ready, [each for each in args if each is not None])
+            return _run(ready, present)
         except RequirementError:  # Nothing has run, and another choice may suit these scalars.
             return self._call(current, args, keywords, replan=True)
 
@@ -129,6 +136,7 @@ class KernelFunction:
                 ready = self._ready.get(key)
             earned = ready is not None and (ready.credit or 0) < 0
             if ready is None or replan or earned or ready.watch.changed():
+                self._recent.clear()
                 ready = self._ready.put(key, self._prepare(current, request, earned))
         try:
             _run(ready, request.present)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime import advisories, overlap
+from ckw.runtime import advisories, direct, overlap
 from ckw.runtime.call import Call
 from ckw.runtime.constants import Constant, constant_cache
 from ckw.runtime.recipe import WorkGroup, enqueue
@@ -52,9 +52,13 @@ class Plan:
         self.call = call = Call(context, kernel, values)
         self.advisories = tuple(advisories.about_arguments(context, call.bindings))
         self.prepared = Prepared(call, call.numbers(values), work_group)
+        self.direct: direct.Direct = direct.never
+        self._runs = 0  # With the same `prepared`, and not by `direct`.
 
     def run(self, values: Sequence[Any]) -> None:
         """`values` must have the signature of those that the plan was made for."""
+        if self.direct(values):
+            return None
         context, bindings = self.context, self.call.bindings
         placed, foreign = list(values), []
         for binding in bindings:
@@ -70,6 +74,8 @@ class Plan:
         numbers, prepared = self.call.numbers(values), self.prepared
         if exactly(numbers, self.call.steering) != prepared.steered_by:
             prepared = self.prepared = Prepared(self.call, numbers, self._work_group)
+            self._runs = 0
+        usual = prepared
         snapshots, same = overlap.separate(context, bindings, placed, self.kernel.program.in_place)
         staging = Staging(context, functools.partial(copy_on_device, context))
         try:
@@ -92,6 +98,9 @@ class Plan:
             context.hold(foreign)
         copied = [advisories.about_overlap(each.name) for each in bindings if each.position in snapshots]
         context.advisories, context.last_path = (*self.advisories, *copied), self.kernel.target.path
+        self._runs += 1
+        if self._runs == 2:  # Most plans that are run once are never run again.
+            self.direct = direct.generate(self, usual, values)
         return None
 
     def _admit(self, name: str, array: Any) -> Any:

@@ -85,7 +85,7 @@ def bind(context: Context, position: int, argument: TensorArgument, value: Any, 
     return Binding(position, argument, view, on_host, repacked, written)
 
 
-def _span_of(array: NDArray[Any], view: View) -> NDArray[Any]:
+def span_of(array: NDArray[Any], view: View) -> NDArray[Any]:
     """The memory from an array's lowest element to its highest, as a flat array."""
     if view.contiguous:
         return array
@@ -148,7 +148,7 @@ class Staging:
             array[...] = original
             if binding.written:
                 self._afterwards.append(functools.partial(np.copyto, original, array))
-        span = _span_of(array, view)
+        span = span_of(array, view)
         if context.shares_host_memory and not snapshot:
             access = cl.mem_flags.READ_WRITE if binding.written else cl.mem_flags.READ_ONLY
             buffer = cl.Buffer(context.cl_context, access | cl.mem_flags.USE_HOST_PTR, 0, span)
@@ -170,7 +170,7 @@ class Staging:
     def _download(self, buffer: Any, array: NDArray[Any], view: View) -> None:
         """The gaps in a view may be another output's, so they are left alone."""
         dense = view.span == view.size
-        flat = _span_of(array, view) if dense else np.empty(view.span, array.dtype)
+        flat = span_of(array, view) if dense else np.empty(view.span, array.dtype)
         driver.cl.enqueue_copy(self._context.queue, flat, buffer)
         if not dense:
             array[...] = laid_out(flat, view)
