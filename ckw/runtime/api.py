@@ -7,11 +7,12 @@ from ckw.runtime.context import Context, context
 from ckw.runtime.devices import list_devices
 from ckw.runtime.jit import KernelFunction, kernel
 from ckw.runtime.launch import constant, launch, to_device
+from ckw.runtime.source import SourceKernel
 from ckw.runtime.tuning.store import clear_tuning, export_tuning, import_tuning, tuning_results
 from ckw.runtime.tuning.trial import TuningWarning
 
 __all__ = [
-    "Constant", "Context", "KernelFunction", "TuningWarning", "choice", "clear_caches", "clear_tuning", "constant",
-    "constant_cache", "context", "export_tuning", "import_tuning", "kernel", "launch", "list_devices", "to_device",
-    "tuning_results",
+    "Constant", "Context", "KernelFunction", "SourceKernel", "TuningWarning", "choice", "clear_caches", "clear_tuning",
+    "constant", "constant_cache", "context", "export_tuning", "import_tuning", "kernel", "launch", "list_devices",
+    "to_device", "tuning_results",
 ]  # fmt: skip

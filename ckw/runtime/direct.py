@@ -37,16 +37,21 @@ def _compile(text: str) -> Callable[..., Direct]:
 
 
 class _Writer:
-    """Only names and positions that it makes itself go into the text. Every value is passed by `name`."""
+    """Only integers and its own names go into the text. Every other value is passed by `name`."""
 
     def __init__(self, plan: Plan, prepared: Prepared) -> None:
         self.plan, self.prepared, self.context = plan, prepared, plan.context
         self.lines: list[str] = []
         self.values: list[Any] = []
+        self._names: dict[int, str] = {}
 
     def name(self, value: Any) -> str:
-        self.values.append(value)
-        return f"c{len(self.values) - 1}"
+        """Each name costs a little on every call, so those that are the same in every plan are shared."""
+        shared = isinstance(value, type) or value is self.context.queue
+        if not shared or id(value) not in self._names:
+            self._names[id(value)] = f"c{len(self.values)}"
+            self.values.append(value)
+        return self._names[id(value)]
 
     def give_up(self, *conditions: str) -> None:
         self.lines.append(f"if {' or '.join(conditions)}: return False")
@@ -62,6 +67,8 @@ class _Writer:
                 Constant: ("dtype", "shape"),
             }.get(kind, ())
             tests = [f"a{at}.{field} != {self.name(getattr(value, field))}" for field in fields]
+            if fields:  # Equal dtypes are nearly always one object, and comparing them takes longer.
+                tests[0] = f"(a{at}.dtype is not {self._names[id(value.dtype)]} and {tests[0]})"
             if kind is np.ndarray:
                 tests.append(f"a{at}.flags.num != {self.name(value.flags.num)}")
             elif kind is driver.Array:
@@ -89,12 +96,14 @@ class _Writer:
             else:
                 on_device.append(at)
                 self.lines += [f"m{at} = a{at}.base_data", f"o{at} = a{at}.offset", f"e{at} = a{at}.events"]
-                if binding.argument.info.dynamic_offset:
-                    band = self.name(value.offset >> OFFSET_BITS)
-                    self.give_up(f"o{at} >> {OFFSET_BITS} != {band}", f"o{at} % {self.name(value.dtype.itemsize)}")
-                else:
-                    self.give_up(f"o{at}")
+                self._offset(at, value, binding.argument.info.dynamic_offset)
         return on_host, on_device
+
+    def _offset(self, at: int, array: Any, dynamic: bool) -> None:
+        """Turns it from bytes to elements."""
+        size, band = array.dtype.itemsize, array.offset >> OFFSET_BITS
+        unlike = f"o{at} >> {OFFSET_BITS} != {band} or o{at} % {size}" if dynamic else "True"
+        self.lines += [f"if {'True' if band else f'o{at}'}:", f"    if {unlike}: return False", f"    o{at} //= {size}"]
 
     def check_overlap(self, values: Sequence[Any], on_host: list[int], on_device: list[int]) -> None:
         bindings = {each.position: each for each in self.plan.call.bindings if each.position in (*on_host, *on_device)}
@@ -119,7 +128,7 @@ class _Writer:
         for at, node in enumerate(call.live):
             position = node.arg.argument
             if node.arg.kind == "offset":
-                self.lines.append(f"n{at} = o{position} // {self.name(values[position].dtype.itemsize)}")
+                self.lines.append(f"n{at} = o{position}")
             elif type(values[position]) is float and node.type.kind == "f":
                 self.lines.append(f"n{at} = a{position}")
             else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import math
 import threading
 import weakref
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _ALIGNMENT = 64
+_MAX_BLOCKS = 64
 # Below this size the C allocator recycles memory well enough, and more cheaply.
 _POOLED_FROM = 2**16
 
@@ -30,8 +30,10 @@ class Pool:
         self._queue = queue
         self._largest = queue.device.max_mem_alloc_size
         self._device = driver.cl.tools.MemoryPool(driver.cl.tools.ImmediateAllocator(queue))
-        self._host: collections.deque[NDArray[np.uint8]] = collections.deque()
+        self._host: dict[int, memoryview] = {}  # Unused blocks, the oldest first.
+        self._lent: dict[int, tuple[object, memoryview]] = {}
         self._lock = threading.RLock()  # A finaliser may run in the middle of `empty_host`.
+        self._models: caches.Cache[object, dict[str, Any]] = caches.Cache(256)
         caches.register(self)
 
     def check(self, size: int, what: str) -> None:
@@ -52,7 +54,14 @@ class Pool:
                 raise LimitError(f"the device has no room for {size} more bytes ({error})") from None
 
     def empty_device(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        return driver.Array(self._queue, shape, dtype, allocator=self.allocate)
+        """pyopencl's constructor takes longer than a launch, so arrays are cloned from one with no memory."""
+        if (model := self._models.get((shape, dtype))) is None:
+            made = driver.Array(self._queue, shape, dtype, allocator=self.allocate)
+            self._models.put((shape, dtype), {**vars(made), "base_data": None, "events": None})
+            return made
+        array = driver.Array.__new__(driver.Array)
+        vars(array).update(model, events=[], base_data=self.allocate(model["nbytes"]) if model["nbytes"] else None)
+        return array
 
     def empty_host(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An aligned array whose memory returns to the pool once no view of it is left."""
@@ -62,25 +71,33 @@ class Pool:
         self.check(size, "an array")
         block = self._reuse(size)
         if block is None:
-            block = np.empty(size + _ALIGNMENT, np.uint8)
-            block = block[-block.ctypes.data % _ALIGNMENT :][:size]
-        owner = np.frombuffer(block.data, np.uint8, size)  # NumPy makes every view refer to this, not to the block.
-        weakref.finalize(owner, self._release, block).atexit = False
-        return owner.view(dtype).reshape(shape)
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            block = memory[-memory.ctypes.data % _ALIGNMENT :][:size].data
+        owner = np.frombuffer(block, dtype, math.prod(shape))  # NumPy makes every view refer to this, not to the block.
+        watcher = weakref.ref(owner, self._release)
+        self._lent[id(watcher)] = watcher, block
+        return owner.reshape(shape)
 
-    def _reuse(self, size: int) -> NDArray[np.uint8] | None:
+    def _reuse(self, size: int) -> memoryview | None:
+        """The most recently used block that fits, which is the likeliest to be in the processor's cache."""
         with self._lock:
-            blocks = [self._host.popleft() for _ in range(len(self._host))]
-            fitting = [at for at, block in enumerate(blocks) if size <= block.size <= size + size // 4]
-            found = blocks.pop(fitting[-1]) if fitting else None
-            self._host.extendleft(reversed(blocks))
-            return found
+            for key, block in reversed(list(self._host.items())):
+                if size <= len(block) <= size + size // 4 and self._host.pop(key, None) is not None:
+                    return block
+        return None
 
-    def _release(self, block: NDArray[np.uint8]) -> None:
+    def _release(self, watcher: object) -> None:
+        block = self._lent.pop(id(watcher))[1]
         with self._lock:
-            self._host.append(block)
-            while len(self._host) > 64 or sum(each.size for each in tuple(self._host)) > self.limit:
-                self._host.popleft()
+            self._host[id(block)] = block
+            while len(self._host) > _MAX_BLOCKS or sum(map(len, list(self._host.values()))) > self.limit:
+                self._host.pop(next(iter(self._host)), None)
+
+    @property
+    def held_bytes(self) -> int:
+        """What it keeps for reuse, on the device and the host together."""
+        with self._lock:
+            return int(self._device.managed_bytes - self._device.active_bytes + sum(map(len, self._host.values())))
 
     def clear(self) -> None:
         with self._lock:

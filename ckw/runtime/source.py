@@ -1,0 +1,252 @@
+"""`ckw.SourceKernel`: OpenCL C that already exists, with the launch, caches and tuner of any other kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ckw.cl.kernel import Entry, Kernel, Parameter
+from ckw.cl.target import Target
+from ckw.errors import ArgumentError, BuildError
+from ckw.ir.arguments import TensorArgument, TensorInfo, element_type
+from ckw.ir.types import BOOL, F16
+from ckw.runtime.choices import Config, Space, Wishes
+from ckw.runtime.identity import digest, spell
+from ckw.runtime.jit import KernelFunction
+from ckw.runtime.recipe import Handwritten
+from ckw.runtime.tracing import Declaration, Definition, Writer
+from ckw.writer.tile import as_tile, host_index
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# There is no telling how much a work-item does. This gives a CPU groups of 64 until it is tuned.
+_ASSUMED_WORK = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Description:
+    source: str
+    name: str
+    arguments: Mapping[str, Any]
+    outputs: tuple[str, ...]
+    updates: tuple[str, ...]
+    grid: Any
+    items: Any
+    require: Any
+    choices: Mapping[str, tuple[Any, ...]]
+    constants: Mapping[str, Any]
+    template: bool
+    padded: bool
+    options: tuple[str, ...]
+
+
+class SourceKernel(KernelFunction):
+    """One `kernel` function of some OpenCL C, given as text or as a `pathlib.Path`.
+
+    `arguments` has its parameters in order: a `TensorInfo` for a pointer, and a dtype for a number. `outputs` names the
+    arrays that it only writes, and `updates` those that it reads and writes. `choices` has the values of each tunable,
+    the default first, and `constants` those that a call's keywords may override. Both reach the source as defines or,
+    with `template=True`, as Jinja values.
+
+    `grid` counts the work-items, in NumPy order: the last axis is `get_global_id(0)`. `items` fixes the work-group
+    size, and then the grid is rounded up to whole groups. Otherwise ckw picks and tunes a size that divides the grid,
+    or any size if the source checks its own bounds and says so with `padded=True`. `require` rules configurations out.
+    These three may be functions, whose parameters name arguments, choices or constants.
+
+    >>> import ckw
+    >>> scale = SourceKernel(
+    ...     "kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }",
+    ...     "scale",
+    ...     arguments={"x": ckw.TensorInfo("float32", "n"), "by": "float32"},
+    ...     updates=["x"],
+    ...     grid=lambda x: x.shape,
+    ... )
+    >>> x = np.ones(3, np.float32)
+    >>> scale(x, 2)
+    >>> x
+    array([2., 2., 2.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        name: str,
+        *,
+        arguments: Mapping[str, TensorInfo | DTypeLike],
+        grid: Any,
+        outputs: Collection[str] = (),
+        updates: Collection[str] = (),
+        items: Any = None,
+        require: Callable[..., Any] | None = None,
+        choices: Mapping[str, Sequence[Any]] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        template: bool = False,
+        padded: bool = False,
+        options: Sequence[str] = (),
+    ) -> None:
+        outputs, updates, options = (
+            (each,) if isinstance(each, str) else tuple(each) for each in (outputs, updates, options)
+        )
+        described = _Description(
+            _read(source), name, dict(arguments), outputs, updates, grid, items, require,
+            {choice: tuple(values) for choice, values in (choices or {}).items()}, dict(constants or {}),
+            template, padded, options,
+        )  # fmt: skip
+        _validate(described)
+        super().__init__(_SourceDefinition(described), True, {})
+
+
+def _read(source: str | os.PathLike[str]) -> str:
+    if isinstance(source, str):
+        if "{" not in source and "#" not in source:
+            raise ArgumentError(f"{source[:80]!r} is not OpenCL C; to name a file, pass a pathlib.Path")
+        return source.removeprefix("\ufeff").replace("\r\n", "\n")
+    try:
+        return Path(source).read_text("utf-8-sig", errors="replace")  # Only a comment can hold what is not UTF-8.
+    except OSError as error:
+        raise ArgumentError(f"{source} cannot be read ({error.strerror})") from None
+
+
+def _validate(described: _Description) -> None:
+    names = [*described.arguments, *described.choices, *described.constants]
+    for name in (described.name, *names):
+        if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
+            raise ArgumentError(f"{name!r} is not a name that OpenCL C allows")
+        if names.count(name) > 1:
+            raise ArgumentError(f"'{name}' is more than one of an argument, a choice and a constant")
+    arrays = [name for name, each in described.arguments.items() if isinstance(each, TensorInfo)]
+    written = {*described.outputs, *described.updates}
+    if not written or not written <= set(arrays):
+        raise ArgumentError(
+            f"outputs= and updates= must name the arrays that '{described.name}' writes, among {arrays}"
+        )
+    for name, each in described.arguments.items():
+        if isinstance(each, TensorInfo):
+            if each.dynamic_offset or None in (each.strides or ()):
+                raise ArgumentError(f"'{name}' is a bare pointer, so it cannot have dynamic strides or an offset")
+        elif element_type(each) in (BOOL, F16) or each in (int, float):
+            raise ArgumentError(f"'{name}' must have the dtype of its C parameter, such as int32 or float32")
+    if empty := [name for name, values in described.choices.items() if not values]:
+        raise ArgumentError(f"choice '{empty[0]}' has no values")
+    for function in filter(callable, (described.grid, described.items, described.require)):
+        if unknown := [name for name in _parameters(function) if name not in names]:
+            raise ArgumentError(f"a function takes '{unknown[0]}', which is none of {', '.join(names)}")
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return [name for name, each in inspect.signature(function).parameters.items() if each.default is each.empty]
+
+
+def _define(name: str, value: Any) -> str:
+    """A string is C text, such as a type's name."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, int):
+        return str(int(value))
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(value)
+    if isinstance(value, str) and not re.search(r"[\r\n\\]|/[*/]|\?\?/", value):
+        return value
+    raise ArgumentError(f"{name}={value!r} cannot be a define; use a finite number, or one line of C with no comment")
+
+
+class _SourceDefinition(Definition):
+    def __init__(self, described: _Description) -> None:
+        def function(w: Any) -> Any:
+            return grid, items, require  # Named here so that what they refer to is watched for rebinding.
+
+        grid, items, require = described.grid, described.items, described.require
+        kind = inspect.Parameter
+        function.__name__ = function.__qualname__ = described.name
+        super().__init__(function)
+        # A parameter of C may be a keyword of Python, which only a positional-only parameter can be named after.
+        self._positional = inspect.Signature([kind(name, kind.POSITIONAL_ONLY) for name in described.arguments])
+        self._keywords, self._described = dict(described.constants), described
+        try:
+            environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+            self._template = environment.from_string(described.source) if described.template else None
+        except jinja2.TemplateSyntaxError as error:
+            raise BuildError(f"line {error.lineno} of the template of '{self.name}': {error.message}") from None
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
+        rest = dict(keywords)
+        named = [rest.pop(name) for name in list(self._described.arguments)[len(args) :] if name in rest]
+        return super().bind([*args, *named], rest)
+
+    def fingerprint(self) -> str:
+        return digest(
+            [super().fingerprint(), spell([self._described.source, self._described.options]), self._declared()]
+        )
+
+    def _declared(self) -> Any:
+        described = self._described
+        return spell([described.choices, described.constants, described.outputs, described.updates, described.padded])
+
+    def _render(self, settings: Mapping[str, Any]) -> str:
+        if self._template is None:
+            defines = "".join(f"#define {name} {_define(name, value)}\n" for name, value in settings.items())
+            return defines + self._described.source
+        try:
+            return self._template.render(settings)
+        except jinja2.TemplateError as error:
+            raise BuildError(f"the template of '{self.name}' failed: {error}") from None
+
+    def trace(
+        self,
+        target: Target,
+        names: Sequence[str],
+        declarations: Sequence[Declaration],
+        config: Config,
+        space: Space,
+        wishes: Wishes,
+    ) -> Kernel:
+        """A writer declares the arguments and requirements, and the user's source then stands in for its own."""
+        described, w = self._described, Writer(self.name, target, config, space, wishes)
+        settings = {name: config.get(name, value) for name, value in described.constants.items()}
+        settings |= {name: w.choice(name, *values) for name, values in described.choices.items()}
+        handles: dict[str, Any] = {
+            name: w.tensor(name, each) if isinstance(each, TensorInfo) else w.scalar(name, each)
+            for name, each in described.arguments.items()
+        }
+
+        def value(given: Any) -> Any:
+            return (
+                given(**{name: (handles | settings)[name] for name in _parameters(given)}) if callable(given) else given
+            )
+
+        def sizes(given: Any) -> tuple[Any, ...]:
+            found = value(given)
+            return tuple(found) if isinstance(found, tuple | list) else (found,)
+
+        if described.require is not None:
+            w.require(value(described.require), f"require= of '{self.name}' does not hold")
+        grid, items = sizes(described.grid), described.items and sizes(described.items)
+        if not 1 <= len(grid) <= 3:
+            raise ArgumentError(f"the grid of '{self.name}' has {len(grid)} axes; OpenCL allows one to three")
+        if items:
+            if len(items) != len(grid) or not all(type(size) is int and size > 0 for size in items):
+                raise ArgumentError(f"items= must give a positive int for each of the {len(grid)} axes, not {items}")
+            grid = tuple((count + (size - 1)) // size for count, size in zip(grid, items, strict=True))
+        counts = tuple(host_index(count, "the size of a grid") for count in grid)
+        shell = w.emit()
+        buffers = {each.name: each.buffer for each in shell.program.arguments if isinstance(each, TensorArgument)}
+        parameters = tuple(
+            Parameter(name, handle.dtype, buffers.get(name) or as_tile(handle).rows[0])
+            for name, handle in handles.items()
+        )
+        read = frozenset(
+            buffer for name, buffer in buffers.items() if name not in set(described.outputs) - set(described.updates)
+        )
+        written = frozenset(buffers[name] for name in (*described.outputs, *described.updates))
+        entry = Entry(self.name, parameters, counts, items or None, read, written, 0, 0, _ASSUMED_WORK)
+        fields = {field.name: getattr(shell, field.name) for field in dataclasses.fields(shell)}
+        fields |= {"source": self._render(settings), "entries": (entry,), "size_check": {}}
+        return Handwritten(**fields, options=described.options, padded=described.padded)
