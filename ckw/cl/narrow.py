@@ -19,13 +19,13 @@ from ckw.ir.types import I32, I64, Type
 Magnitude = dict[poly.Monomial, float]
 
 # The margin leaves room for the work-items that pad a grid.
-_LIMIT = 2**31 - 2**16
+NARROW_LIMIT = 2**31 - 2**16
 _MAX_TERMS = 32
 _HUGE: Magnitude = {(): 2.0**64}
 
 
 def fits(bound: Magnitude, values: Mapping[Node, Any]) -> bool:
-    return sum(factor * math.prod(abs(values[atom]) for atom in term) for term, factor in bound.items()) < _LIMIT
+    return sum(factor * math.prod(abs(values[atom]) for atom in term) for term, factor in bound.items()) < NARROW_LIMIT
 
 
 def _larger(*bounds: Magnitude) -> Magnitude:
@@ -78,7 +78,7 @@ class Widths:
 
     def _choose(self, node: Node, bound: Magnitude) -> Type:
         self._bounds[node] = bound = bound if len(bound) <= _MAX_TERMS and _weight(bound) < 2**64 else _HUGE
-        if _weight(bound) >= _LIMIT or (self._wide and any(bound)):
+        if _weight(bound) >= NARROW_LIMIT or (self._wide and any(bound)):
             return I64
         self.check = _larger(self.check, bound)
         return I32

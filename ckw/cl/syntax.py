@@ -44,13 +44,21 @@ def literal(type: Type, value: Any) -> str:
     return f"{value}{_SUFFIXES[type]}"
 
 
-def format_text(text: str) -> str:
-    """The part of a printf format that prints `text`."""
-    escapes = {ord("%"): "%%", ord('"'): '\\"', ord("\\"): "\\\\", ord("?"): "\\?", ord("\n"): "\\n", 0: "\\\\0"}
+def _escape(text: str) -> str:
+    escapes = {ord('"'): '\\"', ord("\\"): "\\\\", ord("?"): "\\?", ord("\n"): "\\n", 0: "\\\\0"}
     return "".join(
         escapes.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}")
         for byte in text.encode(errors="backslashreplace")
     )
+
+
+def string_literal(text: str) -> str:
+    return f'"{_escape(text)}"'
+
+
+def format_text(text: str) -> str:
+    """The part of a printf format that prints `text`."""
+    return _escape(text.replace("%", "%%"))
 
 
 def comment_lines(text: str) -> list[str]:

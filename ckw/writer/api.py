@@ -1,5 +1,6 @@
 """The writer's part of the `ckw` namespace."""
 
+from ckw.cl.export import export
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, BuildError, DeviceError, Error, LimitError, RequirementError, TraceError
@@ -199,7 +200,7 @@ __all__ = [
     "erfc",
     "exp",
     "exp2",
-    "expm1",
+    "expm1", "export",
     "fabs",
     "float_power",
     "floor",

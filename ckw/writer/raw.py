@@ -51,6 +51,4 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
         raise TraceError(
             f"the raw template is wrong ({error}); pass each value it names as a keyword argument"
         ) from None
-    return Raw(
-        tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))), Location.here()
-    )
+    return Raw(tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))), location)

@@ -1,0 +1,5 @@
+import sys
+
+from ckw.cli import main
+
+sys.exit(main())

@@ -1,0 +1,182 @@
+"""Exports a kernel as OpenCL C, a JSON manifest and a C header that runs it with no Python."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ckw import templates
+from ckw.cl.host import HostCode, host_type
+from ckw.cl.kernel import Entry, Kernel
+from ckw.cl.names import Names, identifier
+from ckw.cl.narrow import NARROW_LIMIT
+from ckw.cl.syntax import comment_lines, string_literal
+from ckw.errors import ArgumentError
+from ckw.ir.arguments import Component, ScalarArgument
+from ckw.ir.node import Node, postorder
+from ckw.ir.ops import Op
+from ckw.ir.statements import Buffer
+from ckw.ir.types import BY_DTYPE, F16, INDEX
+
+MANIFEST_VERSION = 1
+# What the header's own code, or a C++ compiler, would mistake for something else.
+_HEADER_WORDS = """
+k queue status wide stage new delete class this template namespace operator public protected friend virtual
+using try catch throw export mutable explicit typename and or not xor bitand bitor compl nullptr errno assert I y0 y1
+"""
+
+
+def export(
+    kernel: Kernel,
+    folder: str | os.PathLike[str],
+    work_groups: Mapping[str, Sequence[int]] | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> list[Path]:
+    """Writes NAME.cl, NAME.json and NAME.h into `folder`, and returns their paths.
+
+    `work_groups` has sizes by stage name, in NumPy order; the driver chooses for the rest. `config` is recorded in the
+    manifest.
+
+    >>> import ckw, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     [path.name for path in export(ckw.KernelWriter("nothing").emit(), folder)]
+    ['nothing.cl', 'nothing.json', 'nothing.h']
+    """
+    name = identifier(kernel.name)
+    inputs = _inputs(kernel)
+    code = HostCode(_leaves(kernel, inputs))
+    scratch = [
+        each.source for each in kernel.parameters if isinstance(each.source, Buffer) and each.source.argument is None
+    ]
+    memory = {buffer: f"k->scratch[{number}]" for number, buffer in enumerate(scratch)}
+    memory |= {each["buffer"]: each["name"] for each in inputs if "buffer" in each}
+    wide = kernel.wide if any(kernel.size_check) else kernel
+    wide = wide if wide.source != kernel.source else kernel
+    stages = [
+        _stage(stage.name, entry, wide_entry, (work_groups or {}).get(stage.name), code, memory)
+        for stage, entry, wide_entry in zip(kernel.program.stages, kernel.entries, wide.entries, strict=True)
+    ]
+    checks = [(code(each.condition), each.message) for each in kernel.program.requirements]
+    sizes = [
+        {"name": each.name, "dtype": each.type.dtype.name, "bytes": f"{code(each.size)} * {each.type.size}"}
+        for each in scratch
+        if each.size
+    ]
+    bound = " + ".join(
+        " * ".join([repr(float(factor)), *(f"fabs((double){code(atom)})" for atom in term)])
+        for term, factor in kernel.size_check.items()
+    )
+    sources = [each.source for each in dict.fromkeys((kernel, wide))]
+    header = templates.render(
+        "export.h.j2",
+        name=name,
+        inputs=inputs,
+        sources=[[string_literal(line) for line in source.splitlines(keepends=True)] for source in sources],
+        stages=stages,
+        definitions=code.definitions,
+        checks=[(test, " ".join(comment_lines(message))) for test, message in checks + code.checks],
+        scratch=sizes,
+        needs_wide=f"{bound} >= {NARROW_LIMIT}.0" if wide is not kernel else None,
+    )
+    manifest = {
+        "format": "ckw-export",
+        "version": MANIFEST_VERSION,
+        "name": name,
+        "source": f"{name}.cl",
+        "paths": kernel.target.paths,
+        "cpu_features": sorted(kernel.target.x86),
+        "config": dict(config or {}),
+        "arguments": [
+            {key: value for key, value in each.items() if key not in ("buffer", "component")} for each in inputs
+        ],
+        "definitions": {name: value for _, name, value in code.definitions},
+        "requirements": [{"condition": test, "message": message} for test, message in checks + code.checks],
+        "size_check": f"{bound} < {NARROW_LIMIT}" if wide is not kernel else None,
+        "scratch": sizes,
+        "stages": stages,
+    }
+    texts = {"cl": kernel.source, "json": json.dumps(manifest, indent=2, default=str) + "\n", "h": header}
+    paths = [Path(folder, f"{name}.{suffix}") for suffix in texts]
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for path, text in zip(paths, texts.values(), strict=True):
+            path.write_text(text, "utf-8")
+    except OSError as error:
+        raise ArgumentError(f"cannot export to {folder}: {error.strerror}") from None
+    return paths
+
+
+def _inputs(kernel: Kernel) -> list[dict[str, Any]]:
+    """The parameters of the launch function: each argument, and after a tensor, whatever it declares to be dynamic."""
+    names, found, axes_seen = Names(), [], set()
+    names.avoid(_HEADER_WORDS)
+    written = {buffer for entry in kernel.entries for buffer in entry.writes}
+
+    def add(wish: str, type: str, **details: Any) -> None:
+        found.append({"name": names.take(wish), "type": type, **details})
+
+    for position, argument in enumerate(kernel.program.arguments):
+        name = argument.name
+        if isinstance(argument, ScalarArgument):
+            add(name, host_type(argument.type), component=(position, "value", 0))
+            continue
+        info, buffer = argument.info, argument.buffer
+        layout = {
+            "dtype": info.dtype.name,
+            "shape": info.shape,
+            "strides": info.strides,
+            "image": buffer.space == "image",
+        }
+        add(name, "cl_mem", buffer=buffer, **layout, written=buffer in written)
+        for axis, size in enumerate(info.shape):
+            if size is None or (isinstance(size, str) and size not in axes_seen):
+                axes_seen.add(size)
+                add(size or f"{name}_dim{axis}", "int64_t", component=(position, "dim", axis))
+        for axis, stride in enumerate(info.strides or ()):
+            if stride is None:
+                add(f"{name}_stride{axis}", "int64_t", component=(position, "stride", axis))
+        if info.dynamic_offset:
+            add(f"{name}_offset", "int64_t", component=(position, "offset", 0))
+    return found
+
+
+def _leaves(kernel: Kernel, inputs: list[dict[str, Any]]) -> dict[Node, str]:
+    given = {each["component"]: each["name"] for each in inputs if "component" in each}
+    roots = [each.source if isinstance(each.source, Node) else each.source.size for each in kernel.parameters]
+    roots += [count for entry in kernel.entries for count in entry.counts]
+    roots += [each.condition for each in kernel.program.requirements]
+
+    def spell(node: Node) -> str:
+        component: Component = node.arg
+        argument = kernel.program.arguments[component.argument]
+        name = given.get((component.argument, component.kind, component.axis))
+        if isinstance(argument, ScalarArgument):
+            return f"ckw_round_half({name})" if node.type is F16 else str(name)
+        return str(name or argument.info.shape[component.axis])  # A static size that was left unfolded.
+
+    return {node: spell(node) for node in postorder(filter(None, roots)) if node.op is Op.PARAM}
+
+
+def _stage(
+    name: str, entry: Entry, wide: Entry, group: Sequence[int] | None, code: HostCode, memory: Mapping[Buffer, str]
+) -> dict[str, Any]:
+    parameters = []
+    for each, widened in zip(entry.parameters, wide.parameters, strict=True):
+        if isinstance(each.source, Buffer):
+            parameters.append({"name": each.name, "type": "cl_mem", "value": memory[each.source]})
+            continue
+        value = f"ckw_half_bits({code(each.source)})" if each.source.type is F16 else code(each.source)
+        parameters.append({"name": each.name, "type": host_type(BY_DTYPE[each.dtype]), "value": value})
+        if widened.dtype != each.dtype:
+            parameters[-1]["wide_type"] = host_type(INDEX)
+    return {
+        "stage": name,
+        "function": entry.name,
+        "parameters": parameters,
+        "counts": [code(count) for count in entry.counts],
+        "counts_are": "work-items" if entry.items is None else "groups",
+        "work_group": list(entry.items if entry.items is not None else group or ()),
+    }

@@ -1,0 +1,75 @@
+"""`ckw cache`: the stored tuning results."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from ckw.cli.output import command, duration, print_json, print_table
+from ckw.runtime.tuning import store
+
+
+def _arguments(key: dict[str, Any]) -> str:
+    return " ".join(
+        f"{each['dtype']}{each['shape']}" if isinstance(each, dict) else str(each) for each in key["arguments"]
+    )
+
+
+def list_results(options: argparse.Namespace) -> None:
+    """List the stored results."""
+    results = store.tuning_results(options.kernel)
+    if options.json:
+        return print_json(
+            [
+                {"key": each.key, "best": each.config, "seconds": each.seconds, "default_seconds": each.default_seconds}
+                for each in results
+            ]
+        )
+    rows = [
+        (
+            each.kernel,
+            _arguments(each.key),
+            each.key["device"]["name"],
+            json.dumps(each.config),
+            duration(each.seconds) if each.seconds else "unfinished",
+        )
+        for each in results
+    ]
+    return (
+        print_table(("kernel", "arguments", "device", "best", "time"), rows)
+        if rows
+        else print("No tuning results are stored.")
+    )
+
+
+def export_results(options: argparse.Namespace) -> None:
+    """Write the stored results to one file."""
+    print(f"Exported {store.export_tuning(options.file, options.kernel)} results to {options.file}.")
+
+
+def import_results(options: argparse.Namespace) -> None:
+    """Merge exported files into the store."""
+    print(f"Imported {store.import_tuning(*options.files)} results.")
+
+
+def clear_results(options: argparse.Namespace) -> None:
+    """Delete stored results."""
+    print(f"Deleted {store.clear_tuning(options.kernel)} results.")
+
+
+def register(commands: Any) -> None:
+    about = "List, export, import or clear stored tuning results."
+    parser = commands.add_parser("cache", help=about, description=about)
+    parser.add_argument("--json", action="store_true", help="list them as JSON")
+    parser.set_defaults(run=list_results, kernel=None)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION")
+    exporting = command(actions, "export", export_results)
+    exporting.add_argument("file")
+    for each in (
+        command(actions, "list", list_results, json=True),
+        exporting,
+        command(actions, "clear", clear_results),
+    ):
+        each.add_argument("--kernel", metavar="NAME", help="only this kernel's")
+    command(actions, "import", import_results).add_argument("files", nargs="+")

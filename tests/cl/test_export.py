@@ -1,0 +1,143 @@
+"""Exported kernels run from C, with no Python."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pyopencl
+import pytest
+
+import ckw
+
+NO_HEADERS = not os.path.exists("/usr/include/CL/cl.h") and not os.environ.get("CI")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(NO_HEADERS, reason="needs the OpenCL headers (Debian: opencl-c-headers)"),
+]
+
+# Reads each array from NUMBER.bin, runs CALLS, and writes the arrays back.
+PROGRAM = """
+#include <stdio.h>
+#include <stdlib.h>
+#include HEADER
+#define OK(call) do { cl_int code = (call); if (code) { printf("%s gave %d\\n", #call, code); return 1; } } while (0)
+
+int main(int argc, char **argv)
+{
+    cl_platform_id platforms[16];
+    cl_device_id device = NULL, each;
+    cl_uint count;
+    char name[256];
+    OK(clGetPlatformIDs(16, platforms, &count));
+    while (count--) {
+        if (clGetDeviceIDs(platforms[count], CL_DEVICE_TYPE_ALL, 1, &each, NULL)) continue;
+        OK(clGetDeviceInfo(each, CL_DRIVER_VERSION, sizeof name, name, NULL));
+        if (!strcmp(name, argv[1])) device = each;
+    }
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    static char data[16][1 << 20];
+    size_t size[16];
+    cl_mem m[16];
+    for (int i = 0; i < argc - 2; i++) {
+        FILE *file = fopen(argv[i + 2], "rb");
+        size[i] = fread(data[i], 1, sizeof data[i], file);
+        fclose(file);
+        m[i] = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size[i], data[i], NULL);
+    }
+    CALLS
+    for (int i = 0; i < argc - 2; i++) {
+        OK(clEnqueueReadBuffer(queue, m[i], CL_TRUE, 0, size[i], data[i], 0, NULL, NULL));
+        FILE *file = fopen(argv[i + 2], "wb");
+        fwrite(data[i], 1, size[i], file);
+        fclose(file);
+    }
+    return 0;
+}
+"""
+
+
+def run_from_c(folder, name, calls, *arrays, compiler=("gcc", "-std=c99")):
+    """Links against the loader that pyopencl itself uses, so the program sees the same devices."""
+    calls = f"{name}_kernel k; OK({name}_create(&k, context, device)); {calls} {name}_release(&k);"
+    (folder / "main.c").write_text(PROGRAM.replace("HEADER", f'"{name}.h"').replace("CALLS", calls))
+    ckw.context()
+    loader = next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libOpenCL" in line)
+    flags = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-trigraphs"]
+    subprocess.run(
+        [*compiler, *flags, "main.c", "-x", "none", loader, f"-Wl,-rpath,{Path(loader).parent}", "-lm", "-o", "main"],
+        cwd=folder,
+        check=True,
+    )
+    files = [folder / f"{number}.bin" for number in range(len(arrays))]
+    for file, array in zip(files, arrays, strict=True):
+        array.tofile(file)
+    environment = {**os.environ, "PYOPENCL_HOME": str(Path(pyopencl.__file__).parent)}
+    subprocess.run([folder / "main", ckw.context().device.driver_version, *files], check=True, env=environment)
+    return [np.fromfile(file, array.dtype).reshape(array.shape) for file, array in zip(files, arrays, strict=True)]
+
+
+@pytest.mark.parametrize("compiler", [("gcc", "-std=c99"), ("g++", "-x", "c++")])
+def test_dynamic_shapes_stages_and_requirements(tmp_path, compiler, rng):
+    w = ckw.KernelWriter("centre")
+    x = w.tensor("x", ckw.TensorInfo(np.float32, ("rows", None), strided=True))
+    out = w.tensor("new", ckw.TensorInfo(np.float32, ("rows", None)))
+    rows, cols = w.same_shape(x, out)
+    scale = w.scalar("scale", float)
+    w.require(cols > 1, 'too "narrow" */ ??/\n\\')
+    means = w.scratch(np.float32, rows)
+    with w.stage("mean"):
+        row, item, total = w.groups(rows), w.items(4), w.var(0.0)
+        with w.loop(item, cols, 4) as k:
+            total += x.load((row, k))
+        means.store(w.group_reduce("sum", total) * (1 / cols), row, where=item == 0)
+    with w.stage("subtract"):
+        w.comment('"größe" ??/ \\')
+        i, j = w.grid(rows, ckw.cdiv(cols, 4))
+        out.store((x.load((i, j * 4), 4) - means.load(i)) * ckw.sqrt(scale), (i, j * 4))
+    ckw.export(w.emit(), tmp_path, {"subtract": (2, 8)})
+
+    data = rng.random((13, 7), np.float32)
+    calls = """
+        OK(centre_launch(&k, queue, m[0], 2, 3, 7, 1, 0, m[1], 3, 1.0));
+        OK(centre_launch(&k, queue, m[0], 6, 13, 1, 7, 1, m[2], 13, 9.0));
+        OK(centre_launch(&k, queue, m[0], 0, 3, 7, 1, 0, m[1], 3, 1.0));
+        OK(centre_launch(&k, queue, m[0], 2, 3, 7, 1, 0, m[1], 4, 1.0) != CL_INVALID_VALUE);
+        OK(centre_launch(&k, queue, m[0], 2, 1, 7, 1, 0, m[1], 1, 1.0) != CL_INVALID_VALUE);
+    """
+    _, small, large = run_from_c(
+        tmp_path, "centre", calls, data, np.zeros((2, 3), np.float32), np.zeros((6, 13), np.float32), compiler=compiler
+    )
+    for got, view, factor in [(small, data[:2, :3], 1), (large, data.T[1:], 3)]:
+        np.testing.assert_allclose(got, (view - view.mean(1, keepdims=True)) * factor, atol=1e-6)
+    manifest = json.loads((tmp_path / "centre.json").read_text())
+    assert [(stage["function"], stage["work_group"]) for stage in manifest["stages"]] == [
+        ("centre_mean", [4]),
+        ("centre_subtract", [2, 8]),
+    ]
+    assert [each["name"] for each in manifest["arguments"]][:3] == ["x", "rows", "x_dim1"]
+    assert len(manifest["scratch"]) == 1
+
+
+def test_wide_indices_and_float16_scalars(tmp_path):
+    w = ckw.KernelWriter("mixed")
+    numbers, halves = (
+        w.tensor("numbers", ckw.TensorInfo(np.int64, 4)),
+        w.tensor("halves", ckw.TensorInfo(np.float16, 8)),
+    )
+    factor, at, value = w.scalar("factor", int), w.scalar("at", np.int32), w.scalar("value", float)
+    i = w.grid(4)
+    numbers.store(numbers.load(i) + i * factor // 2, i)
+    halves.store(value, at, where=i == 0)
+    ckw.export(w.emit(), tmp_path)
+    values = [0.1, -2051.0, 65519.0, 65520.0, 3e-8, 6.1e-5, -0.0, 2047.9]
+    calls = "".join(
+        f"OK(mixed_launch(&k, queue, m[0], m[1], {2**40 if at % 2 else -3}, {at}, {value}));"
+        for at, value in enumerate(values)
+    )
+    got = run_from_c(tmp_path, "mixed", calls, np.zeros(4, np.int64), np.ones(8, np.float16))
+    np.testing.assert_array_equal(got[0], 4 * (np.arange(4) * 2**39 + np.arange(4) * -3 // 2))
+    with np.errstate(over="ignore"):
+        assert got[1].tobytes() == np.array(values).astype(np.float16).tobytes()
