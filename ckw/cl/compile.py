@@ -84,7 +84,7 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     source = templates.render(
         "source.cl.j2",
         **needs,
-        wide_vectors=widest > 16 and "avx512" not in target.x86,
+        wide_vectors=widest > (target.vector_bytes if target.path == "cpu" else 32),
         alignment=max(16, target.vector_bytes),
         helpers=helpers.definitions.values(),
         functions=functions,

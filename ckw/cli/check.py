@@ -26,7 +26,8 @@ def listen(event, details):
     if event == "ckw.kernel":
         kernel, lines = details[0], details[0].source.split("\\n")
         for number, at in kernel.origins.items():
-            print(json.dumps([number, lines[number - 1].strip(), at.code.co_filename, at.line, str(at)]), file=log, flush=True)
+            record = number, lines[number - 1].strip(), at.code.co_filename, at.line, str(at)
+            print(json.dumps(record), file=log, flush=True)
 sys.addaudithook(listen)
 del sys.argv[0]
 sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))

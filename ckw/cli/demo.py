@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import inspect
+import re
 import statistics
 import tempfile
 import timeit
@@ -36,7 +37,7 @@ def demo(_: argparse.Namespace) -> int:
     """Write one kernel, show its source, run it, check it and tune it."""
     heading = functools.partial(console().rule, align="left")
     heading("1. A kernel")
-    print_code(inspect.getsource(add_exp.definition.function).replace(": Any", ""), "python")
+    print_code(re.sub(r": (Any|int)| -> None", "", inspect.getsource(add_exp.definition.function)), "python")
 
     heading(
         f"2. Its portable OpenCL C. The rows are dynamic, so they are a parameter; {_SHAPE[1]} columns are folded in"

@@ -83,9 +83,13 @@ def test_rules_keep_meaning_and_ranges_hold(tree):
 
 @settings(max_examples=400)
 @given(
-    count=trees(["n", "m"], 3), start=trees(["n", "i"], 2), stop=trees(["n", "m", "i"], 3), step=st.sampled_from([1, 2, 4]),
-    guard=conditions(["n", "m", "i", "k"]), trees=st.lists(trees(["n", "m", "i", "k", "lane"]) | conditions(["n", "i", "k", "lane"]), min_size=4, max_size=4),
-)  # fmt: skip
+    count=trees(["n", "m"], 3),
+    start=trees(["n", "i"], 2),
+    stop=trees(["n", "m", "i"], 3),
+    step=st.sampled_from([1, 2, 4]),
+    guard=conditions(["n", "m", "i", "k"]),
+    trees=st.lists(trees(["n", "m", "i", "k", "lane"]) | conditions(["n", "i", "k", "lane"]), min_size=4, max_size=4),
+)
 def test_facts_keep_meaning(count, start, stop, step, guard, trees):
     """for i in grid(count): for k in range(start, stop, step): if guard: use(trees) else: use(trees)"""
     leaves = {name: leaf(Op.PARAM, INDEX, Component(name, 0, "dim"), 0, within=(0, 2**20)) for name in "nm"}

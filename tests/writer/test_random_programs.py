@@ -12,15 +12,33 @@ from tests.support import DTYPES, PAD_MODES, awkward
 
 # Each is exact. Products are left out of sums of floats, where they may fuse.
 STEPS = [
-    lambda xp, a, b: a + b, lambda xp, a, b: a - b, lambda xp, a, b: -a, lambda xp, a, b: abs(a), lambda xp, a, b: a + 3,
-    lambda xp, a, b: a * b if "f" not in a.dtype.kind + b.dtype.kind else a, lambda xp, a, b: a // b,
-    lambda xp, a, b: a % b, lambda xp, a, b: a // 8, lambda xp, a, b: a % 5, lambda xp, a, b: a & b, lambda xp, a, b: a | b,
-    lambda xp, a, b: a ^ b, lambda xp, a, b: ~a, lambda xp, a, b: a << b, lambda xp, a, b: a >> (b & 7),
-    lambda xp, a, b: a < b, lambda xp, a, b: a >= b, lambda xp, a, b: a == b, lambda xp, a, b: a > 1,
-    lambda xp, a, b: xp.maximum(a, b), lambda xp, a, b: xp.minimum(a, 9), lambda xp, a, b: xp.where(a, b, a),
-    lambda xp, a, b: xp.where(a > b, 1, b), lambda xp, a, b: xp.logical_or(a, b),
+    lambda xp, a, b: a + b,
+    lambda xp, a, b: a - b,
+    lambda xp, a, b: -a,
+    lambda xp, a, b: abs(a),
+    lambda xp, a, b: a + 3,
+    lambda xp, a, b: a * b if "f" not in a.dtype.kind + b.dtype.kind else a,
+    lambda xp, a, b: a // b,
+    lambda xp, a, b: a % b,
+    lambda xp, a, b: a // 8,
+    lambda xp, a, b: a % 5,
+    lambda xp, a, b: a & b,
+    lambda xp, a, b: a | b,
+    lambda xp, a, b: a ^ b,
+    lambda xp, a, b: ~a,
+    lambda xp, a, b: a << b,
+    lambda xp, a, b: a >> (b & 7),
+    lambda xp, a, b: a < b,
+    lambda xp, a, b: a >= b,
+    lambda xp, a, b: a == b,
+    lambda xp, a, b: a > 1,
+    lambda xp, a, b: xp.maximum(a, b),
+    lambda xp, a, b: xp.minimum(a, 9),
+    lambda xp, a, b: xp.where(a, b, a),
+    lambda xp, a, b: xp.where(a > b, 1, b),
+    lambda xp, a, b: xp.logical_or(a, b),
     *(lambda xp, a, b, to=to: a.astype(to) if a.dtype.kind != "f" or np.dtype(to).kind in "bf" else a for to in DTYPES),
-]  # fmt: skip
+]
 LAYOUTS = {
     "C": lambda x: x,
     "F": np.asfortranarray,
@@ -80,9 +98,14 @@ def test_loop_nests_over_edges(seed):
     tile, counts = (pick(1, 2), pick(1, 4, 5, 16)), (pick(1, 3), pick(2, 5))
     loops = [(pick(0, -3, 2), pick(0, 1, 3, 20, None), pick(1, 1, 2, 4, -2)) for _ in range(2)]
     loads = [
-        ([[pick(0, 0, 1, 1, 2, -1, tile[axis]) for _ in range(4)] for axis in (0, 1)], (pick(0, -1, 2), pick(0, -2, 5)), pick(1, 1, 2, -1), pick("fill", "fill", "clamp", "reflect", "wrap"))
+        (
+            [[pick(0, 0, 1, 1, 2, -1, tile[axis]) for _ in range(4)] for axis in (0, 1)],
+            (pick(0, -1, 2), pick(0, -2, 5)),
+            pick(1, 1, 2, -1),
+            pick("fill", "fill", "clamp", "reflect", "wrap"),
+        )
         for _ in range(3)
-    ]  # fmt: skip
+    ]
 
     def bounds(loop, cols):
         start, stop, step = loop
