@@ -214,7 +214,8 @@ import numpy as np, ckw
 w = ckw.KernelWriter("speak")
 for text in {HOSTILE[:-1]!r} + ["größe"]:
     w.print(text)
-w.print("tiles:", ckw.arange(4).reshape(2, 2), ckw.array([0.5, 2], np.float16), w.scalar("n", np.uint64), np.int8(-3), True)
+n = w.scalar("n", np.uint64)
+w.print("tiles:", ckw.arange(4).reshape(2, 2), ckw.array([0.5, 2], np.float16), n, np.int8(-3), True)
 ckw.launch(w.emit(), 2**63)
 ckw.context().finish()
 """
