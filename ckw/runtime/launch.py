@@ -12,10 +12,10 @@ from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.types import BY_DTYPE
 from ckw.runtime import advisories, driver
-from ckw.runtime.arguments import check_count, normalise, signature
+from ckw.runtime.arguments import check_count, is_tensor, normalise, signature
 from ckw.runtime.caches import Cache
 from ckw.runtime.constants import Constant
-from ckw.runtime.context import context
+from ckw.runtime.context import context, existing_context
 from ckw.runtime.keys import value_key
 from ckw.runtime.plan import Plan, copy_on_device
 from ckw.runtime.recipe import WorkGroup
@@ -49,6 +49,13 @@ def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> Non
     return None
 
 
+def _real(value: Any) -> Any:
+    array = value if is_tensor(value) else np.asarray(value)
+    if array.dtype.newbyteorder("=") not in BY_DTYPE:
+        raise ArgumentError(f"expected an array of real numbers, but got one of {array.dtype}")
+    return array
+
+
 def to_device(array: Any) -> Any:
     """A copy of the array on the current context's device, as a C-contiguous `pyopencl.array.Array`.
 
@@ -61,13 +68,14 @@ def to_device(array: Any) -> Any:
     value = normalise(array, "array")
     if driver.is_device_array(value):
         return value
-    host = np.asarray(value)
+    host = np.asarray(_real(value))
     result = current.pool.empty_device(host.shape, host.dtype.newbyteorder("="))
-    result.set(np.asarray(host, result.dtype, order="C"))
+    if host.size:
+        driver.cl.enqueue_copy(current.queue, result.base_data, np.asarray(host, result.dtype, order="C"))
     return result
 
 
-def to_host(value: Any) -> NDArray[Any]:
+def _to_host(value: Any) -> NDArray[Any]:
     """A C-contiguous copy of any array, in native byte order."""
     if not driver.is_device_array(value):
         return np.array(value, np.asarray(value).dtype.newbyteorder("="), order="C")
@@ -92,7 +100,7 @@ def constant(array: Any) -> Constant:
     value = normalise(array, "array")
     if isinstance(value, Constant):
         return value
-    snapshot = to_host(value)
-    if snapshot.dtype not in BY_DTYPE:
-        raise ArgumentError(f"a constant holds real numbers, but this array has dtype {snapshot.dtype}")
-    return Constant(snapshot, not driver.is_device_array(value))
+    value = _real(value)
+    if (current := existing_context()) is not None:
+        current.pool.check(value.nbytes, "a constant")
+    return Constant(_to_host(value), not driver.is_device_array(value))

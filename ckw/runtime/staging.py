@@ -191,7 +191,7 @@ class Staging:
     def _as_image(self, binding: Binding, placed: Any) -> Resident:
         image, write_back = as_image(self._context, binding.name, binding.argument.info.dtype, binding.view, placed)
         if binding.written:
-            self._afterwards.append(write_back)
+            self._afterwards += [self.wait, write_back]  # They run last to first.
         return Resident(image)
 
     def wait(self) -> None:
