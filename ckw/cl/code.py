@@ -28,6 +28,7 @@ class Expr:
     hint: str | None = None  # The author's name for it, which also earns it a line of its own.
     stem: str = "t"  # The name to give it otherwise.
     trivial: bool = False  # Cheaper to repeat than to name.
+    small: bool = False  # An index that is held in 64 bits, though 32 would do.
     traps: bool = False  # Must not move ahead of the condition that guards it.
     update: tuple[str, str] | None = None  # The operator and form of `operand 0 op= ...`.
 

@@ -12,7 +12,7 @@ from ckw.cl.syntax import literal, type_name
 from ckw.cl.target import Target
 from ckw.ir.node import Node
 from ckw.ir.ops import ARITHMETIC, COMPARISONS, PLAIN, Op
-from ckw.ir.types import BOOL, F16, F32, I32, INDEX, SIGNED, U32, UNSIGNED, Type
+from ckw.ir.types import BOOL, F16, F32, I32, I64, INDEX, SIGNED, U32, UNSIGNED, Type
 
 _OPERATORS = {
     Op.ADD: ("+", SUM), Op.SUB: ("-", SUM), Op.MUL: ("*", PRODUCT), Op.DIV: ("/", PRODUCT),
@@ -60,7 +60,7 @@ def infix(operator: str, level: int, type: Type, a: Expr, b: Expr) -> Expr:
 
 
 def conditional(condition: Expr, a: Expr, b: Expr) -> Expr:
-    return _unpromoted(Expr(a.type, a.lanes, "{0:5} ? {1:5} : {2:5}", (condition, a, b), CONDITIONAL))
+    return _unpromoted(Expr(a.type, a.lanes, "{0:4} ? {1:5} : {2:5}", (condition, a, b), CONDITIONAL))
 
 
 def _unpromoted(value: Expr) -> Expr:
@@ -111,14 +111,22 @@ class Speller:
         if node.op in (Op.BITCAST, Op.REGROUP):
             source = self.convert(args[0], SIGNED[8]) if node.args[0].type is INDEX else args[0]
             return bitcast(splat(source, node.arg or node.lanes), type, node.lanes)
+        if any(operand.type is INDEX for operand in node.args):
+            return self._on_indices(node, type, args)
+        return self._same_width(node, type, args)
+
+    def _on_indices(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
+        """Computes in the width of the widest operand or the result."""
         indices = [arg for arg, operand in zip(args, node.args, strict=True) if operand.type is INDEX]
-        if not indices:
-            return self._same_width(node, type, args)
-        width = max((*(arg.type for arg in indices), type if node.type is INDEX else I32), key=lambda each: each.size)
-        widened = [self.convert(arg, width) if arg in indices else arg for arg in args]
-        if node.type is BOOL:
-            return self._same_width(node, type, widened)
-        return self.convert(self._same_width(node, width, widened), type)
+        needed = {I32 if arg.small else arg.type for arg in indices} | ({type} if node.type is INDEX else set())
+        width = I64 if I64 in needed else I32
+        promotes = node.lanes == 1 and node.op in ARITHMETIC | COMPARISONS and any(arg.type is I64 for arg in indices)
+        if promotes:  # C widens the other operand by itself.
+            result = self._same_width(node, I64, args)
+            result.small = node.type is INDEX and type is I32
+            return result
+        result = self._same_width(node, width, [self.convert(arg, width) if arg in indices else arg for arg in args])
+        return result if node.type is BOOL else self.convert(result, type)
 
     def _same_width(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
         op, lanes = node.op, node.lanes

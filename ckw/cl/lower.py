@@ -123,7 +123,9 @@ class Lowering:
                 return _compound("if", {"condition": values(condition)}, self._block(then), self._block(otherwise))
             case Loop(symbol, start, stop, step, body, unroll):
                 operands = {"start": values(start), "stop": values(stop), "step": values(step)}
-                counter = values.define(symbol, self._widths.counter(symbol, start, stop, step))
+                needed = self._widths.counter(symbol, start, stop, step)
+                counter = values.define(symbol, I64 if self._target.long_counters else needed)
+                counter.small = needed is I32
                 line = _compound("for", operands, self._block(body))
                 line.defines, line.details = counter, {"unroll": unroll}
                 return line

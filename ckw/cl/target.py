@@ -34,6 +34,11 @@ class Target:
     x86: frozenset[str] = frozenset()
 
     @property
+    def long_counters(self) -> bool:
+        """LLVM often fails to widen a 32-bit counter for a 64-bit CPU, and then extends every address in the loop."""
+        return self.clang_vectors
+
+    @property
     def path(self) -> str:
         """The family of code shapes to write: "cpu", "gpu" or "portable"."""
         return next((path for path in self.paths if path in ("cpu", "gpu")), "portable")
