@@ -4,7 +4,6 @@ from ckw.runtime.caches import clear_caches
 from ckw.runtime.choices import choice
 from ckw.runtime.constants import Constant, constant_cache
 from ckw.runtime.context import Context, context
-from ckw.runtime.devices import list_devices
 from ckw.runtime.jit import KernelFunction, kernel
 from ckw.runtime.launch import constant, launch, to_device
 from ckw.runtime.source import SourceKernel
@@ -13,6 +12,6 @@ from ckw.runtime.tuning.trial import TuningWarning
 
 __all__ = [
     "Constant", "Context", "KernelFunction", "SourceKernel", "TuningWarning", "choice", "clear_caches", "clear_tuning",
-    "constant", "constant_cache", "context", "export_tuning", "import_tuning", "kernel", "launch", "list_devices",
+    "constant", "constant_cache", "context", "export_tuning", "import_tuning", "kernel", "launch",
     "to_device", "tuning_results",
 ]  # fmt: skip

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ckw.cl.kernel import Kernel
 from ckw.cl.narrow import fits
 from ckw.errors import ArgumentError, LimitError, RequirementError
@@ -107,7 +109,7 @@ class Call:
         kept = {buffer for at in self._cached for buffer in kernel.entries[at].writes}
         scratch = sorted(_scratch(kernel), key=lambda buffer: buffer not in kept)
         slots |= {buffer: at for at, buffer in enumerate(scratch, first_fixed + len(fixed))}
-        wishes = _wishes(kernel, work_group)
+        wishes = pinned_groups(kernel, work_group)
         steps = [
             Step(
                 stage.name,
@@ -202,7 +204,7 @@ def _check(context: Context, kernel: Kernel, values: dict[Node, Any]) -> None:
 def _check_step(context: Context, step: Step) -> None:
     allowed = geometry.limits(context, step, context.target.max_items)
     if step.group is not None:
-        geometry.checked_group(step, allowed)
+        geometry.check_group(step, step.group, allowed)
     if math.prod(max(count, 0) for count in step.counts) > _MAX_ITEMS:
         raise LimitError(f"'{step.name}' would have a grid of {step.counts}, more than {_MAX_ITEMS} work-items")
     size = sum(8 if dtype is None else dtype.itemsize for dtype in step.types)
@@ -218,9 +220,24 @@ def gridded_stages(kernel: Kernel) -> list[str]:
     return [stage.name for stage, entry in pairs if entry.items is None and entry.counts]
 
 
-def _wishes(kernel: Kernel, work_group: WorkGroup) -> Mapping[str, Any]:
+def pinned_groups(kernel: Kernel, work_group: WorkGroup) -> dict[str, tuple[int, ...]]:
+    """The sizes asked for, by stage name. A lone int is the size along the last axis."""
     free = gridded_stages(kernel)
     wishes = work_group if isinstance(work_group, Mapping) else dict.fromkeys(free, work_group)
     if not set(wishes) <= set(free) or (not free and not isinstance(work_group, Mapping | None)):
         raise ArgumentError(f"work_group applies to stages with a w.grid, and those of '{kernel.name}' are {free}")
-    return wishes
+    found = {}
+    for stage, entry in zip(kernel.program.stages, kernel.entries, strict=True):
+        if (wish := wishes.get(stage.name)) is not None:
+            sizes: tuple[Any, ...] = (
+                tuple(wish) if isinstance(wish, tuple | list) else (*[1] * (len(entry.counts) - 1), wish)
+            )
+            if len(sizes) != len(entry.counts) or not all(
+                isinstance(size, int | np.integer) and size > 0 for size in sizes
+            ):
+                raise ArgumentError(
+                    f"work_group={wish!r} does not fit '{entry.name}'; "
+                    f"give {len(entry.counts)} positive ints, one for each axis of its grid"
+                )
+            found[stage.name] = tuple(map(int, sizes))
+    return found

@@ -125,33 +125,6 @@ def all_devices() -> list[cl.Device]:
     return sorted(_load_devices(), key=rank, reverse=True)
 
 
-@dataclass(frozen=True)
-class DeviceInfo:
-    """`device` is for `ckw.Context`. `problem` says why it cannot run a kernel, and is empty if it can."""
-
-    device: cl.Device
-    name: str
-    platform: str
-    driver: str
-    compute_units: int
-    kind: str
-    problem: str
-
-
-def list_devices() -> list[DeviceInfo]:
-    """Every OpenCL device, the preferred one first. Each is tried with a small kernel.
-
-    >>> any(not each.problem for each in list_devices())
-    True
-    """
-    found = []
-    for device in all_devices():
-        gpu = device.type & driver.cl.device_type.GPU and not device.type & driver.cl.device_type.CPU
-        kind = "cpu" if is_cpu(device) else "gpu" if gpu else "other"
-        found.append(DeviceInfo(device, **identify(device), kind=kind, problem=_problem(device)))
-    return found
-
-
 def _problem(device: cl.Device) -> str:
     try:
         open_device(device)

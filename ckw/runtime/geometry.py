@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ckw.errors import ArgumentError, LimitError
+from ckw.errors import LimitError
 
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
@@ -95,22 +95,14 @@ def other_groups(step: Step, allowed: Limits, is_cpu: bool) -> list[tuple[int, .
     return list(dict.fromkeys(found))
 
 
-def checked_group(step: Step, allowed: Limits) -> tuple[int, ...]:
-    wanted = step.group
-    sizes = tuple(wanted) if isinstance(wanted, tuple | list) else (*[1] * (len(step.counts) - 1), wanted)
-    if len(sizes) != len(step.counts) or not all(isinstance(size, int) and size > 0 for size in sizes):
-        raise ArgumentError(
-            f"work_group={wanted!r} does not fit '{step.name}'; "
-            f"give {len(step.counts)} positive ints, one for each axis of its grid"
-        )
+def check_group(step: Step, sizes: tuple[int, ...], allowed: Limits) -> None:
     if not allowed.allow(sizes):
         raise LimitError(
-            f"work_group={wanted!r} is too large; "
+            f"work_group={sizes} is too large; "
             f"'{step.name}' may have {allowed.items} items, and {allowed.per_axis} along the axes"
         )
     if not step.padded and any(map(int.__mod__, step.counts, sizes)):
-        raise LimitError(f"work_group={wanted!r} does not divide the grid of '{step.name}', {step.counts}")
-    return sizes
+        raise LimitError(f"work_group={sizes} does not divide the grid of '{step.name}', {step.counts}")
 
 
 def nd_range(step: Step, group: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -24,6 +24,8 @@ from ckw.runtime.watch import contents, global_names
 # Their code is not the author's, and their upgrades must not discard tuning results.
 _LIBRARIES = frozenset({"ckw", "numpy", "pyopencl", *sys.stdlib_module_names}) - {"__main__"}
 _MAX_DEPTH = 24
+# Anything nested deeper is a digest, so that parts which are shared many times over are spelled once.
+_READABLE_DEPTH = 4
 
 
 def digest(data: Any) -> str:
@@ -55,7 +57,8 @@ class _Speller:
         if id(value) not in self._seen:
             self._seen[id(value)] = value, {"type": kind.__qualname__}  # What a cycle finds.
             if depth < _MAX_DEPTH:
-                self._seen[id(value)] = value, self._compound(value, functools.partial(self.spell, depth=depth + 1))
+                spelled = self._compound(value, functools.partial(self.spell, depth=depth + 1))
+                self._seen[id(value)] = value, spelled if depth < _READABLE_DEPTH else digest(spelled)
         return self._seen[id(value)][1]
 
     def _compound(self, value: Any, spell: Any) -> Any:
@@ -90,7 +93,7 @@ class _Speller:
         if (wrapped := inspect.getattr_static(value, "__wrapped__", None)) is not None:
             return spell(value.__wrapped__ if inspect.ismemberdescriptor(wrapped) else wrapped)
         if dataclasses.is_dataclass(value):
-            fields = {field.name: spell(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            fields = {field.name: spell(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
         elif _from_library(kind.__module__):
             return {kind.__name__: str(getattr(value, "__name__", ""))}
         else:

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from ckw.cl.export import export
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
-from ckw.errors import ArgumentError, DeviceError, Error, RequirementError
+from ckw.errors import ArgumentError, DeviceError, Error, LimitError, RequirementError
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime import advisories, overlap
 from ckw.runtime.arguments import is_tensor, normalise, signature
 from ckw.runtime.caches import Cache
-from ckw.runtime.call import Call
-from ckw.runtime.choices import Config, Space, Wishes, first_valid
+from ckw.runtime.call import Call, gridded_stages, pinned_groups
+from ckw.runtime.choices import Config, Space, Wishes, first_valid, granted
 from ckw.runtime.context import Context, context, existing_context
 from ckw.runtime.identity import text
 from ckw.runtime.keys import keywords_key
 from ckw.runtime.plan import Plan
+from ckw.runtime.recipe import Handwritten
 from ckw.runtime.specialise import Specialiser, declare
 from ckw.runtime.tracing import Declaration, Definition
 from ckw.runtime.tuning.key import tuning_key
@@ -258,7 +262,10 @@ class KernelFunction:
         It is written for the current context. If there is none yet, arrays make one where a driver exists, and
         otherwise the kernel is portable. With arrays, a stored tuning result applies as it does to a call.
         """
-        request = self._bind(args, keywords)[0]
+        return self._emit(self._bind(args, keywords)[0])[0]
+
+    def _emit(self, request: _Request) -> tuple[Kernel, Config]:
+        """The kernel, and the keywords that would pin a call to it."""
         current = existing_context()
         if current is None and any(map(is_tensor, request.values)):
             with contextlib.suppress(DeviceError):
@@ -266,17 +273,48 @@ class KernelFunction:
         target, shares = (current.target, current.shares_host_memory) if current else (Target(), True)
         folded = request.declarations(shares)
 
-        def attempt(config: Config, space: Space) -> Kernel:
-            kernel = self._specialiser.specialise(target, request.names, folded, config, space, True)[0]
-            self.definition.check_keywords(request.constants, space)
-            return kernel
+        concrete = current if signature(request.values) is not None else None
+
+        def attempt(config: Config, space: Space, device: Context | None = None) -> tuple[Kernel, Config]:
+            kernel = self._specialiser.specialise(target, request.names, folded, _without_group(config), space, True)[0]
+            self.definition.check_keywords(request.pinned, space)
+            if device is not None:
+                call = Call(device, kernel, request.present)
+                call.recipe(call.numbers(request.present), config.get("work_group"))
+            return kernel, {name: values[0] for name, values in space.items()} | dict(config)
 
         with self._lock:
-            if current is not None and signature(request.values) is not None:
-                best = self._stored(current, request)[0]
-                if best is not None and (tuned := self._tuned(current, request, best)) is not None:
-                    return tuned[0]
-            return first_valid(attempt, request.constants)
+            if concrete is not None:
+                best = self._stored(concrete, request)[0]
+                if best is not None and (tuned := self._tuned(concrete, request, best)) is not None:
+                    kernel, wishes = tuned[0], dict(best.choices)
+                    chosen = {name: granted(values, wishes.get(name)) for name, values in kernel.choices.items()}
+                    group = work_group(kernel, request.pinned.get("work_group"), best)
+                    return kernel, {**chosen, **request.pinned, "work_group": group}
+                with contextlib.suppress(LimitError, RequirementError, ArgumentError):  # Source is of use even then.
+                    return first_valid(functools.partial(attempt, device=concrete), request.pinned)
+            return first_valid(attempt, request.pinned)
+
+    def export(self, folder: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[Path]:
+        """Writes the kernel of `emit` as OpenCL C, a JSON manifest and a C header, and returns their paths.
+
+        Given arrays, it records the work-group sizes that a call would use. Given `TensorInfo`s, it needs no device,
+        and records only those that are pinned.
+        """
+        request = self._bind(args, keywords)[0]
+        kernel, config = self._emit(request)
+        if isinstance(kernel, Handwritten) and kernel.options:
+            raise ArgumentError(f"'{kernel.name}' has build options, which an export cannot carry; use constants=")
+        sizes = pinned_groups(kernel, config.get("work_group"))
+        if (current := existing_context()) is not None and signature(request.values) is not None:
+            call = Call(current, kernel, request.present)
+            recipe = call.recipe(call.numbers(request.present), config.get("work_group"))
+            sizes |= {
+                each.step.stage: each.group
+                for each in recipe.build(current)
+                if each.step.stage in gridded_stages(kernel)
+            }
+        return export(kernel, folder, sizes, _without_group(config))
 
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""

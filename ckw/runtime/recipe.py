@@ -38,7 +38,7 @@ class Step:
     slots: tuple[int, ...]
     counts: tuple[int, ...]
     items: tuple[int, ...] | None
-    group: Any
+    group: tuple[int, ...] | None
     work: int
     private_bytes: int
     local_bytes: int
@@ -80,7 +80,7 @@ class Recipe:
             elif step.group is None:
                 group = geometry.default_group(context, step, allowed)
             else:
-                group = geometry.checked_group(step, allowed)
+                geometry.check_group(step, group := step.group, allowed)
             commands.append(Command(step, function, group, allowed, *geometry.nd_range(step, group)))
         return commands
 

@@ -92,7 +92,7 @@ def test_threads_each_see_their_own_scalars_from_a_cold_cache(fresh):
             barrier.wait()
             for _ in range(200):
                 bump(x, float(number))
-            return np.asarray(ckw.constant(x)).item()
+            return (x.get() if number % 2 else x).item()
 
     sys.setswitchinterval(1e-5)
     try:
@@ -118,11 +118,10 @@ def test_a_driver_that_cannot_launch_is_skipped(monkeypatch):
 
 
 def test_a_compiler_that_fails_is_reported_with_what_to_install(tmp_path):
-    code = SCRIPT + "try: work()\nexcept ckw.DeviceError as error: print(error, ckw.list_devices()[0].problem != '')"
+    code = SCRIPT + "try: work()\nexcept ckw.DeviceError as error: print(error)"
     output = run_python(tmp_path, code, PYOPENCL_BUILD_OPTIONS="-Dkernel=? -D__kernel=?", PYOPENCL_CTX=None)
     assert "cannot run a kernel" in output
     assert devices.install_command() in output
-    assert output.endswith("True")
 
 
 def test_source_needs_no_driver_and_a_launch_says_what_to_install(tmp_path):

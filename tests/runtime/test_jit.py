@@ -151,6 +151,7 @@ def test_defaults_give_way_to_requirements_and_limits():
     for n, step in [(12, 4), (12, 4), (12, 4), (9, 3), (13, 1)]:
         choose(x, n)
         assert x[0] == step
+        assert choose.source(x, n) == choose.source(x, n, STEP=step, ITEMS=1)
     with pytest.raises(ckw.RequirementError, match=r"STEP must divide n \(got n = 13\)"):
         choose(x, 13, STEP=4)
     with pytest.raises(ckw.LimitError, match="work-groups of"):

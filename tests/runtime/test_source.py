@@ -109,3 +109,8 @@ def test_a_failed_build_shows_the_log_beside_the_line():
 def test_mistakes(make, message):
     with pytest.raises(ckw.Error, match=message):
         check(make())
+
+
+def test_export_keeps_the_source_and_its_defines(tmp_path):
+    x = np.ones(8, np.float32)
+    assert axpy().export(tmp_path, x, x, 1, 8)[0].read_text("utf-8") == f"#define STEP 4\n{AXPY}"

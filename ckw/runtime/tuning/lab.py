@@ -107,13 +107,17 @@ class Laboratory:
         known: Mapping[Point, Result],
         report: Callable[[bool], None],
     ) -> None:
-        self.default, self.width, self.survey = default, runner.width, candidates.survey
+        self.default, self.survey = default, candidates.survey
         self.results = dict(known)  # Never the default, which has to run so that others can be held to it.
         self.deadline, self.total, self.tried = math.inf, 1, 0
         self._candidates, self._problem, self._runner = candidates, problem, runner
         self._expected, self._check, self._timeout, self._report = expected, check, timeout, report
         self._twins: dict[int, Point] = {}  # By the hash of a job: choices that change nothing are timed once.
         self._started = False
+
+    @property
+    def width(self) -> int:
+        return self._runner.width
 
     def expect(self, total: int) -> None:
         self.total = total
@@ -125,7 +129,7 @@ class Laboratory:
                 if self._started and time.monotonic() > self.deadline:
                     raise OutOfTimeError
                 self._admit(point, batch)
-            if batch and (point is None or len(batch) >= (self.width if self._started else min(self.width, 8))):
+            if batch and (point is None or len(batch) >= self.width):
                 outcomes = self.run(batch)
                 self.results |= {each: outcome.result for each, outcome in outcomes.items()}
                 self.tried += len(outcomes)

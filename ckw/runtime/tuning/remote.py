@@ -36,12 +36,11 @@ def run_task(problem: Problem, jobs: Sequence[Job], heat: Heat) -> _Answer | str
 
 
 class RemoteRunner:
-    width = _JOBS_PER_TASK * _TASKS
-
     def __init__(self, problem: Problem, executor: concurrent.futures.Executor) -> None:
         self._problem, self._executor = problem, executor
         self._pending: dict[concurrent.futures.Future[_Answer | str], int] = {}
-        self.timeout: float | None = None
+        self.width = _JOBS_PER_TASK  # One task, until the default has shown how long a job may take.
+        self._timeout: float | None = None
         self.refused: set[str] = set()  # The devices of the workers that were refused.
 
     def close(self) -> None:
@@ -56,7 +55,7 @@ class RemoteRunner:
         losses, refusals = dict.fromkeys(parts, 0), dict.fromkeys(parts, 0)
 
         def submit(start: int) -> None:
-            own = replace(heat, timeout=heat.timeout or self.timeout, seconds=deadline - time.monotonic())
+            own = replace(heat, timeout=heat.timeout or self._timeout, seconds=deadline - time.monotonic())
             try:
                 self._pending[self._executor.submit(run_task, self._problem, parts[start], own)] = start
             except RuntimeError as error:
@@ -80,7 +79,7 @@ class RemoteRunner:
                     submit(start)
                     continue
                 if isinstance(answer, _Answer):
-                    answers[start], self.timeout = answer.outcomes, self.timeout or answer.timeout
+                    answers[start], self._timeout = answer.outcomes, self._timeout or answer.timeout
                     continue
                 self.refused.add(answer)
                 refusals[start] += 1
@@ -92,4 +91,5 @@ class RemoteRunner:
                     for _ in range(refusals[start] + 1):
                         submit(start)
         self.close()
+        self.width = _JOBS_PER_TASK * _TASKS
         return [outcome for start, part in parts.items() for outcome in answers.get(start, [None] * len(part))]

@@ -7,7 +7,6 @@ import concurrent.futures
 import functools
 import math
 import os
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +42,6 @@ class Heat:
 
 class Runner(Protocol):
     width: int  # How many jobs to give it at once.
-    timeout: float | None  # What the first job has set.
 
     def run(self, jobs: Sequence[Job], heat: Heat) -> list[Outcome | None]:
         """None for a job that the budget cut short."""
@@ -201,21 +199,25 @@ class LocalRunner:
             if (outcome := self._outcomes.get(ticket)) and outcome.result.status == "ok":
                 del self._outcomes[ticket]
                 if times:
-                    seconds = statistics.median(times) if self._heat.final else min(times)
-                    result = replace(outcome.result, seconds=seconds)
+                    result = replace(outcome.result, seconds=_typical(times))
                     self._outcomes[ticket] = Outcome(result, outcome.outputs, tuple(times))
         self._racing = False
 
 
+def _typical(samples: Sequence[float]) -> float:
+    """The lower quartile: noise only ever adds time, while the very best sample is luck."""
+    return sorted(samples)[(len(samples) - 1) // 4]
+
+
 def _contenders(running: list[int], samples: dict[int, list[float]], heat: Heat, elapsed: float) -> list[int]:
-    """Who runs another round. Noise only ever adds time, so early rounds go by each job's best."""
-    rounds = max((len(samples[ticket]) for ticket in running), default=0)
+    """Who runs another round."""
+    rounds, times = max((len(samples[at]) for at in running), default=0), {at: _typical(samples[at]) for at in running}
     if heat.final:
-        if rounds >= 41 or (rounds >= 7 and elapsed > 0.6):
+        if rounds >= 41 or (rounds >= 7 and (elapsed > 0.4 or len(running) == 1)):
             return []
-        lead = min((statistics.median(samples[ticket]) for ticket in running), default=0.0)
-        return [at for at in running if at == 0 or rounds < 5 or statistics.median(samples[at]) < 1.15 * lead]
+        # The first is the default, and staying in the race is how it keeps its place against a narrow win.
+        return [at for at in running if rounds < 5 or times[at] < (1.15 if at else 1.5) * min(times.values())]
     if rounds >= 7 or (rounds >= 3 and elapsed > 0.1 * len(samples)):
         return []
     slack = {1: 3.0, 2: 1.6, 3: 1.3}.get(rounds, 1.2)
-    return [ticket for ticket in running if min(samples[ticket]) < slack * heat.bar]
+    return [at for at in running if times[at] < slack * heat.bar]

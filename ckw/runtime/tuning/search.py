@@ -130,8 +130,11 @@ def tune(
     expected = None if options.reference is None else problem.from_reference(options.reference, call, values)
     judge = digest(spell([options.reference, options.check])) if expected or options.check else "default"
     stored = store.load(key)
-    earlier = stored.trials if stored and stored.judge == judge else {}
-    known = {point: result for point, result in earlier.items() if point != default and candidates.offers(point)}
+    known = {
+        point: result
+        for point, result in (stored.trials if stored and stored.judge == judge else {}).items()
+        if point != default and candidates.offers(point) and not (options.timeout and result.status == "hang")
+    }
 
     def report(news: bool) -> None:
         if news:
@@ -164,9 +167,9 @@ def tune(
         fate = "Nothing was stored" if best is None else "Calls with other shapes still use it"
         complaint = f"the default configuration was rejected: {results[default].reason}. {fate}"
     seconds = results[best].seconds if best else None
-    path = store.save(
-        StoredResult(key, judge, best, seconds, results[default].seconds, _worth_keeping(results)), final=True
-    )
+    # A dispute does not overrule an earlier result, which a reference may have vouched for.
+    found = StoredResult(key, judge, best, seconds, results[default].seconds, _worth_keeping(results))
+    path = store.save(found, final=bool(best or expected))
     forget_plans()
     notes = [complaint] if complaint else []
     notes += [] if complete else ["the budget ended the search; tuning again carries on from here"]

@@ -30,8 +30,11 @@ class Survey:
 
 class Lab(Protocol):
     default: Point
-    width: int  # How many points it tries at once.
     results: dict[Point, Result]
+
+    @property
+    def width(self) -> int:
+        """How many points it can try at once."""
 
     def survey(self, wishes: Choices) -> Survey:
         """A choice that is not wished for, or does not have the value wished for, takes its default."""
@@ -166,7 +169,9 @@ def _guided(lab: Lab, sweep_below: int, allowance: int) -> None:
         lab.expect(len(lab.results) + left)
         before = len(lab.results)
         regroup = combinations <= sweep_below or left < 0.6 * allowance
-        lab.measure(list(itertools.islice(_promising(lab, dead, regroup), min(lab.width, left))))
+        lab.measure(
+            list(itertools.islice(_promising(lab, dead, regroup), min(lab.width, left, max(2, allowance // 5))))
+        )
         if len(lab.results) == before:
             if regroup:
                 break
@@ -187,7 +192,8 @@ def rapid(lab: Lab) -> None:
 
 
 def normal(lab: Lab) -> None:
-    _guided(lab, 12, max(16, min(64, math.prod(_size(lab.survey(lab.default.choices))) // 10)))
+    size = math.prod(_size(lab.survey(lab.default.choices)))
+    _guided(lab, 12, max(16, min(64, round(1.4 * math.sqrt(size)))))
 
 
 STRATEGIES = {"rapid": rapid, "normal": normal, "exhaustive": exhaustive}

@@ -14,7 +14,7 @@ Features = Mapping[object, float | str]
 
 _NOISE = 0.02
 _WEIGHTS = (0.03, 0.15, 0.6, 2.0)
-_OPTIMISM = 1.0
+_OPTIMISM = 2.0  # Standard deviations. With less, a search can stay on a plateau.
 
 
 def _distances(rows: Sequence[Features], known: int) -> NDArray[Any]:

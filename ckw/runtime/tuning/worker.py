@@ -48,7 +48,6 @@ class _Ready:
     commands: list[Command]
     slots: list[Any]
     restore: list[Use]
-    seconds: float
 
 
 class Bench:
@@ -124,10 +123,10 @@ class Bench:
             self._written |= set(() if job.trusted else self._problem.copies)
             return Outcome(Result("wrong", reason=reason))
         restore = [use for use in job.uses if use.written and use.read and not use.is_image]
-        ready = self._ready[ticket] = _Ready([each for each in commands if not each.step.cached], slots, restore, 0.0)
-        times = {each.step.stage: self._time(replace(ready, commands=[each]), 1) for each in ready.commands}
-        ready.seconds = sum(times.values()) or _SAMPLE_SECONDS
-        shares = tuple((stage, round(seconds / ready.seconds, 2)) for stage, seconds in times.items())
+        ready = self._ready[ticket] = _Ready([each for each in commands if not each.step.cached], slots, restore)
+        staged = ready.commands if len(ready.commands) > 1 else []
+        times = {each.step.stage: self._time(replace(ready, commands=[each]), 1) for each in staged}
+        shares = tuple((stage, round(seconds / sum(times.values()), 2)) for stage, seconds in times.items())
         return Outcome(Result("ok", shares=shares), outputs if self._expected is None else None)
 
     def _examine(self, job: Job) -> tuple[dict[int, NDArray[Any]], str]:
@@ -162,11 +161,13 @@ class Bench:
         return total / launches
 
     def sample(self, ticket: int) -> float:
+        """The seconds that one run takes."""
         ready = self._ready[ticket]
-        if ready.seconds < 4 * _SAMPLE_SECONDS:  # Another worker's turn has left the processor's caches cold.
-            ready.seconds = self._time(ready, 1)
-        ready.seconds = self._time(ready, min(_MAX_LAUNCHES, int(_SAMPLE_SECONDS / ready.seconds) + 1))
-        return ready.seconds
+        seconds = self._time(ready, 1)
+        if seconds > 4 * _SAMPLE_SECONDS:
+            return seconds
+        # That run was too short to trust: another worker's turn had left the processor's caches cold.
+        return self._time(ready, min(_MAX_LAUNCHES, int(_SAMPLE_SECONDS / seconds) + 1))
 
 
 def main() -> None:
