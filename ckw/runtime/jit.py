@@ -273,7 +273,7 @@ class KernelFunction:
         target, shares = (current.target, current.shares_host_memory) if current else (Target(), True)
         folded = request.declarations(shares)
 
-        concrete = current if signature(request.values) is not None else None
+        concrete = current if current is not None and signature(request.values) is not None else None
 
         def attempt(config: Config, space: Space, device: Context | None = None) -> tuple[Kernel, Config]:
             kernel = self._specialiser.specialise(target, request.names, folded, _without_group(config), space, True)[0]
