@@ -29,7 +29,7 @@ from ckw.ir.node import Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.simplify import simplify
-from ckw.ir.statements import Atomic, Buffer, Raw, operands, reads, walk, writes
+from ckw.ir.statements import Atomic, Buffer, Intrinsic, Raw, operands, reads, walk, writes
 from ckw.ir.types import F16, F64, U16, Type
 
 _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
@@ -75,7 +75,10 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
 
     types = {pair for each in lowered for pair in each.lowering.values.types}
     statements = [statement for stage in program.stages for statement in walk(stage.body)]
+    intrinsics = {each.helper for each in statements if isinstance(each, Intrinsic)}
     needs = {
+        "subgroups": "sub_groups" in intrinsics,
+        "wgmma": "wgmma" in intrinsics,
         "float64": any(type is F64 for type, _ in types),
         "int64_atomics": any(isinstance(each, Atomic) and each.value.type.size == 8 for each in statements),
         "images": any(isinstance(source, Buffer) and source.space == "image" for source in inputs),
@@ -85,7 +88,7 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
         "source.cl.j2",
         **needs,
         wide_vectors=widest > (target.vector_bytes if target.path == "cpu" else 32),
-        alignment=max(16, target.vector_bytes),
+        alignment=target.vector_bytes,
         helpers=helpers.definitions.values(),
         functions=functions,
     )
@@ -170,6 +173,7 @@ def _function(
                 "name": name,
                 "type": type_name(each.type),
                 "space": each.space,
+                "alignment": each.alignment,
                 "size": max(1, each.size.arg if each.size else 1),
             }
             for each, name in arrays.items()

@@ -14,7 +14,7 @@ from ckw.cl.kernel import Entry, Kernel
 from ckw.cl.names import Names, identifier
 from ckw.cl.narrow import NARROW_LIMIT
 from ckw.cl.syntax import comment_lines, string_literal
-from ckw.errors import ArgumentError
+from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import Component, ScalarArgument
 from ckw.ir.node import Node, postorder
 from ckw.ir.ops import Op
@@ -45,6 +45,8 @@ def export(
     ...     [path.name for path in export(ckw.KernelWriter("nothing").emit(), folder)]
     ['nothing.cl', 'nothing.json', 'nothing.h']
     """
+    if "wgmma" in kernel.features:
+        raise LimitError(f"'{kernel.name}' uses wgmma, which only ckw's runtime can load; export it for the gpu path")
     name = identifier(kernel.name)
     inputs = _inputs(kernel)
     code = HostCode(_leaves(kernel, inputs))

@@ -10,6 +10,8 @@ from ckw.cl.syntax import type_name
 from ckw.cl.target import Target
 from ckw.ir.types import BY_DTYPE, SIGNED, UNSIGNED, Type
 
+# Left as a call, a static function that is always given the same local array makes PoCL share that array between groups.
+_INLINE = "static inline __attribute__((always_inline))"
 _TYPES = {type_name(type): type for type in BY_DTYPE.values() if type.name != "float16"}
 
 
@@ -39,7 +41,7 @@ def _render(template: str, type: Type, lanes: int, target: Target, space: str) -
         "name": name, "type": type, "lanes": lanes, "target": target, "space": space, "use": use, "convert": convert,
         "N": lanes if lanes > 1 else "", "S": type_name(type), "T": type_name(type, lanes),
         "I": type_name(SIGNED[type.size], lanes), "U": type_name(UNSIGNED[type.size], lanes),
-        "inline": "static inline __attribute__((always_inline))" if target.clang_vectors else "static inline",
+        "inline": _INLINE,
     }  # fmt: skip
     text = templates.render(f"{template}.cl.j2", **values).strip()
     return name, {**definitions, name: text}

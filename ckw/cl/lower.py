@@ -22,6 +22,7 @@ from ckw.ir.statements import (
     Comment,
     Forever,
     If,
+    Intrinsic,
     Jump,
     Load,
     Loop,
@@ -139,6 +140,9 @@ class Lowering:
                 return Line("comment", details={"lines": comment_lines(text)})
             case Print(parts):
                 return self._print(parts)
+            case Intrinsic(parts, _, helper, type, lanes):
+                arguments = ", ".join(f"{'&' * isinstance(part, Variable)}{{{at}}}" for at, part in enumerate(parts))
+                return self._raw(statement, f"{self._helpers.use(helper, type, lanes, folder='gpu')}({arguments});")
             case Raw():
                 return self._raw(statement)
         raise AssertionError(f"{statement} should have been simplified away")
@@ -222,7 +226,7 @@ class Lowering:
                 text += _PRINT_FORMATS.get(f"{operands[-1].type.kind}{operands[-1].type.size}", "%d")
         return Line("print", {str(number): value for number, value in enumerate(operands)}, {"format": text})
 
-    def _raw(self, raw: Raw) -> Line:
+    def _raw(self, raw: Raw, whole: str = "") -> Line:
         form, operands = "", []
         for part in raw.parts:
             match part:
@@ -237,7 +241,7 @@ class Lowering:
                     operands.append(self._variables[part])
             form += f"{{{len(operands) - 1}:0}}"
         changed = frozenset(self._variables[part] for part in raw.parts if isinstance(part, Variable))
-        return Line("raw", {"value": Expr(I32, 1, form, tuple(operands), trivial=True)}, assigns=changed)
+        return Line("raw", {"value": Expr(I32, 1, whole or form, tuple(operands), trivial=True)}, assigns=changed)
 
 
 def _guarded(condition: Expr, access: Expr, otherwise: Expr) -> Expr:

@@ -28,6 +28,13 @@ class Target:
     int64_atomics: bool = True
     images: bool = True
 
+    # cl_khr_subgroups is there, and the "subgroups" path is on.
+    subgroups: bool = False
+    # On the "nvidia" path, the compute capability as in sm_90; else 0. Inline PTX is then accepted.
+    nvidia: int = 0
+    # The driver takes a binary that has been retargeted to sm_90a, which wgmma needs.
+    wgmma: bool = False
+
     # Clang's vector builtins exist. They compile to single instructions, where library functions may stay calls.
     clang_vectors: bool = False
     # The x86 extensions that the compiler has turned on, among "avx2", "avx512", "f16c" and "fma".
@@ -41,7 +48,7 @@ class Target:
     @property
     def path(self) -> str:
         """The family of code shapes to write: "cpu", "gpu" or "portable"."""
-        return next((path for path in self.paths if path in ("cpu", "gpu")), "portable")
+        return next(("cpu" if path == "cpu" else "gpu" for path in self.paths if path != "portable"), "portable")
 
     def vector_width(self, dtype: DTypeLike) -> int:
         """How many elements one natural vector holds. float16 counts as the float32 it is computed in."""

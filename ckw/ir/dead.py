@@ -46,6 +46,8 @@ def remove_dead(body: Block) -> Block:
                     suppliers[variable].append(statement)
                 case Store(access) if access.buffer.space in ("local", "private"):
                     suppliers[access.buffer].append(statement)
+                case Barrier(_, False):
+                    pass
                 case Jump("break"):
                     suppliers[loop].append(statement)
                 case Store() | Prefetch() | Atomic() | Print() | Raw() | Barrier() | Jump():

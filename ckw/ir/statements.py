@@ -22,6 +22,7 @@ class Buffer:
     space: Space
     argument: int | None = None
     size: Node | None = None
+    alignment: int = 16
 
 
 @dataclass(eq=False)
@@ -125,7 +126,10 @@ class Jump:
 
 @dataclass(frozen=True, eq=False)
 class Barrier:
+    """All work-items of a group must reach it. Unless it `waits`, that is all it says, and it leaves no code."""
+
     location: Location
+    waits: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +179,20 @@ class Raw:
 
     def map(self, change: Callable[[Node], Node]) -> Raw:
         parts = (replace(p, node=change(p.node)) if isinstance(p, Value | Pointer) else p for p in self.parts)
-        return Raw(tuple(parts), self.location)
+        return replace(self, parts=tuple(parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic(Raw):
+    """A call of the helper for some instruction of a GPU. Its parts are the arguments; variables go by address.
+
+    It is `uniform` if it leaves its variables the same in all work-items of the group.
+    """
+
+    helper: str
+    type: Type
+    lanes: int
+    uniform: bool = False
 
 
 Statement = (

@@ -12,6 +12,7 @@ from ckw.ir.statements import (
     Block,
     Buffer,
     Forever,
+    Intrinsic,
     Jump,
     Loop,
     Raw,
@@ -87,6 +88,7 @@ class _Divergence:
             varies = divergent or own or isinstance(statement, Atomic | Raw) or self._varies(operands(statement))
             if isinstance(statement, Barrier) and divergent:
                 raise TraceError(DIVERGENT_BARRIER, statement.location)
+            varies = varies and not (isinstance(statement, Intrinsic) and statement.uniform)
             if isinstance(statement, Jump) and divergent:
                 self._varying.update(loops if statement.kind == "return" else loops[-1:])
                 returned = returned or statement.kind == "return"

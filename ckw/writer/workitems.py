@@ -1,34 +1,27 @@
-"""The writer's work-items: the grid or groups they form, their own memory, and how they cooperate."""
+"""The writer's work-items: the grid or groups they form, their own memory, and barriers."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from ckw.cl.target import Target
 from ckw.errors import Location, TraceError
 from ckw.ir import build
 from ckw.ir.arguments import element_type
 from ckw.ir.node import VARYING, ZERO, Node, index, symbol
 from ckw.ir.program import Axis
 from ckw.ir.statements import Assume, Barrier, Buffer, Space
-from ckw.ir.types import BOOL, F16, F32, INDEX, U8, Type
+from ckw.ir.types import BOOL, INDEX, U8, Type
 from ckw.ir.validate import DIVERGENT_BARRIER
-from ckw.writer import promotion, rows
-from ckw.writer.arrays import concatenate, own_type
 from ckw.writer.control import Statements
-from ckw.writer.layout import Layout, flatten, product, unflatten
+from ckw.writer.layout import Layout, product, unflatten
 from ckw.writer.region import within
 from ckw.writer.tensor import Tensor
-from ckw.writer.tile import Tile, TileLike, as_tile, elementwise, host_index
-from ckw.writer.ufunc import cast
+from ckw.writer.tile import Tile, TileLike, host_index
 
 _DEFAULT_NAMES = {"grid": "id", "groups": "group", "items": "item"}
-# A group reduction of a wide tile goes in pieces, to leave local memory for the author.
-_REDUCTION_BYTES = 8192
 
 
 def stored_as(type: Type) -> Type:
@@ -36,10 +29,6 @@ def stored_as(type: Type) -> Type:
 
 
 class WorkItems(Statements):
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        self._exchanges: dict[tuple[Type, int, int], Tensor] = {}
-
     def grid(self, *counts: TileLike) -> Any:
         """One work-item for each point of a grid; returns its coordinates. ckw chooses the work-group size."""
         return self._ids("grid", [host_index(count, "a grid's size") for count in counts])
@@ -104,52 +93,14 @@ class WorkItems(Statements):
 
     def barrier(self) -> None:
         """Waits for the whole group. Afterwards each work-item sees what the others wrote before it."""
-        self._needs_groups("w.barrier")
+        self._meet("w.barrier", waits=True)
+
+    def _meet(self, what: str, waits: bool = False) -> None:
+        """Marks a place that all work-items of the group must reach."""
+        self._needs_groups(what)
         if any(frame.varying for frame in self._recorder.frames):
             raise TraceError(DIVERGENT_BARRIER)
-        self._recorder.emit(Barrier(Location.here()))
-
-    def group_reduce(self, kind: str, tile: TileLike) -> Tile:
-        """The "sum", "prod", "max", "min", "any" or "all" of each element over the group, for every work-item."""
-        if kind not in rows.REDUCTIONS:
-            raise TraceError(f"{kind!r} is not a reduction; use one of {', '.join(map(repr, rows.REDUCTIONS))}")
-        self._needs_groups("w.group_reduce")
-        axes = self._recorder.stage.axes.get("items")
-        if axes is None:
-            raise TraceError("w.group_reduce needs the group's size; call w.items first")
-        value = as_tile(tile)
-        type = promotion.accumulator(kind, own_type(value))
-        flat = cast(value, F32 if type is F16 else type).reshape(-1)
-        count = math.prod(axis.count.arg for axis in axes)
-        item = Tile([flatten([axis.symbol for axis in axes], [axis.count for axis in axes])], ())
-        width = max(1, _REDUCTION_BYTES // (count * flat.type.size))
-        pieces = [self._reduce_piece(kind, flat[at : at + width], item, count) for at in range(0, flat.size, width)]
-        return cast(concatenate(pieces).reshape(value.shape), type)
-
-    def _reduce_piece(self, kind: str, value: Tile, item: Tile, count: int) -> Tile:
-        def combine(a: Tile, b: Tile) -> Tile:
-            return elementwise(rows.combiner(kind), a, b)
-
-        width, type = value.width, element_type(value.dtype)
-        if (type, count, width) not in self._exchanges:
-            self._exchanges[type, count, width] = self._array("local", "partial", type, (count, width))
-        shared = self._exchanges[type, count, width]
-        shared.store(value, (item, 0))
-        self.barrier()
-        # Each round leaves `left` partial results. On a CPU a barrier costs far more than one work-item's loop.
-        fan_in = max(count, 2) if self.target.path == "cpu" else 8
-        while count > 1:
-            left = -(-count // fan_in)
-            with self.if_(item < left):
-                total = self.var(shared.load((item, 0), width))
-                with self.loop(item + left, count, left) as other:
-                    total.set(combine(total, shared.load((other, 0), width)))
-                shared.store(total, (item, 0))
-            self.barrier()
-            count = left
-        result = shared.load((0, 0), width)
-        self.barrier()
-        return result
+        self._recorder.emit(Barrier(Location.here(), waits))
 
 
 def _static_sizes(sizes: Sequence[Any], least: int, what: str) -> list[Node]:

@@ -23,17 +23,18 @@ from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
 from ckw.ir.validate import validate
 from ckw.writer.image import PIXEL, Image
 from ckw.writer.layout import Layout, product
+from ckw.writer.matrices import Matrices
 from ckw.writer.recorder import Opening, StageDraft
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike, as_tile, host_index, number, scalar_node
-from ckw.writer.workitems import WorkItems, stored_as
+from ckw.writer.workitems import stored_as
 
 T = TypeVar("T")
 
 _PYTHON_TYPES: dict[object, Type] = {bool: BOOL, int: INDEX, float: F64}
 
 
-class KernelWriter(WorkItems):
+class KernelWriter(Matrices):
     """Writes one kernel. It needs no device: the default target is portable OpenCL C 1.2.
 
     `choices` sets the values that `choice` returns.

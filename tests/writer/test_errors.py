@@ -120,6 +120,12 @@ CASES = {
     "use w.groups and w.items instead": lambda k: (k.w.grid(4), k.w.barrier()),
     "w.local needs work-groups": lambda k: (k.w.grid(4), k.w.local(F32, 4)),
     "'mean' is not a reduction": lambda k: k.w.group_reduce("mean", 1),
+    "team=3 does not divide": lambda k: (k.w.items(4), k.w.shuffle(1, 0, team=3)),
+    "the depth a multiple of 16": lambda k: k.w.operand(F32, (2, 8, 8)),
+    "copy from a global tensor to a local one": lambda k: k.w.copy_async(k.x, (0, 0), k.x, (0, 0), 4),
+    "pending=-1 is not a number of batches": lambda k: k.w.wait_copies(-1),
+    "make both with w.operand": lambda k: (k.w.items(4), k.w.accumulator(k.x, k.x)),
+    "cannot share a 8 x 8 product": lambda k: (k.w.items(3), k.w.accumulator(*[k.w.operand(F32, (1, 8, 16))] * 2)),
     "call w.items first": lambda k: k.w.group_reduce("sum", 1),
     "only some work-items": lambda k: inside(lambda i=k.w.items(4): k.w.if_(i > 0), k.w.barrier),  # noqa: B008
     "stages follow each other": lambda k: inside(lambda: k.w.stage("a"), lambda: k.w.stage("b"), list),

@@ -1,0 +1,108 @@
+"""Two ways to try the nvidia path without a GPU: assemble its PTX, and run it with the instructions emulated."""
+
+import dataclasses
+import re
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import ckw
+from ckw.cl.ptx import retarget
+
+CLANG = next(filter(None, map(shutil.which, ("clang", "clang-15"))), None)
+PTXAS = next(Path(sysconfig.get_path("purelib")).glob("nvidia/cuda_nvcc/bin/ptxas"), None) or shutil.which("ptxas")
+
+# What the kernels need of OpenCL's library, which Clang alone does not have.
+LIBRARY = """
+#define get_group_id(axis) (axis ? __nvvm_read_ptx_sreg_ctaid_y() : __nvvm_read_ptx_sreg_ctaid_x())
+#define get_local_id(axis) (axis ? __nvvm_read_ptx_sreg_tid_y() : __nvvm_read_ptx_sreg_tid_x())
+#define barrier(flags) __syncthreads()
+"""
+
+
+def target(capability, wgmma=False):
+    return ckw.Target(
+        ("nvidia", "gpu", "portable"), max_items=1024, local_bytes=200 * 1024, nvidia=capability, wgmma=wgmma
+    )
+
+
+def assemble(kernel, folder):
+    """Returns the PTX that ptxas has accepted. Library functions stay external, so it is compiled but not linked."""
+    (folder / "kernel.cl").write_text(LIBRARY + kernel.source)
+    flags = "-cl-std=CL1.2 -target nvptx64-nvidia-cuda -march=sm_80 -O2 -S -Werror"
+    subprocess.run([CLANG, *flags.split(), "kernel.cl", "-o", "kernel.ptx"], cwd=folder, check=True)
+    architecture = f"sm_{kernel.target.nvidia}"
+    ptx = re.sub(r"\.version \S+", ".version 8.0", (folder / "kernel.ptx").read_text()).replace("sm_80", architecture)
+    if "wgmma" in kernel.features:
+        ptx, architecture = retarget(ptx.encode()).decode(), f"{architecture}a"
+    (folder / "kernel.ptx").write_text(ptx)
+    subprocess.run([PTXAS, "--compile-only", f"-arch={architecture}", "kernel.ptx"], cwd=folder, check=True)
+    return ptx
+
+
+# Each instruction as the PTX manual describes it, with registers passed between work-items through local memory.
+EMULATION = """
+#define ME ((int)(get_local_id(0) + get_local_size(0) * get_local_id(1)))
+#define HELPER static __attribute__((always_inline))
+#define LANE (ME % 32)
+#define SYNC barrier(CLK_LOCAL_MEM_FENCE)
+HELPER float half_of(uint word, int which)
+{
+    ushort bits = word >> 16 * which;
+    return vload_half(0, (const half *)&bits);
+}
+
+HELPER void emulate_shuffle(local uint (*all)[8], uint *value, int lane)
+{
+    all[ME][0] = *value; SYNC;
+    *value = all[ME - LANE + lane][0]; SYNC;
+}
+HELPER void emulate_load_matrices(local uint (*all)[8], uint4 *words, local const ushort *row)
+{
+    for (int i = 0; i < 4; i++) all[ME][i] = row[2 * i] | row[2 * i + 1] << 16;
+    SYNC;
+    uint got[4];
+    for (int block = 0; block < 4; block++) got[block] = all[ME - LANE + 8 * block + LANE / 4][LANE % 4];
+    *words = vload4(0, got); SYNC;
+}
+HELPER void emulate_mma(local uint (*all)[8], float4 *sums, uint4 a, uint2 b)
+{
+    vstore4(a, 0, all[ME]); vstore2(b, 2, all[ME]); SYNC;
+    for (int i = 0; i < 4; i++) for (int k = 0; k < 16; k++) {
+        int row = LANE / 4 + i / 2 * 8, column = LANE % 4 * 2 + i % 2, holder = ME - LANE + k % 8 / 2;
+        ((float *)sums)[i] += half_of(all[holder + row % 8 * 4][row / 8 + k / 8 * 2], k % 2)
+                            * half_of(all[holder + column * 4][4 + k / 8], k % 2);
+    }
+    SYNC;
+}
+HELPER float swizzled(local const ushort *first, int row, int k)
+{
+    return half_of(first[row * 64 + (k ^ row % 8 * 8)], 0);
+}
+HELPER void emulate_wgmma(float16 *sums, int part, local const ushort *a, local const ushort *b)
+{
+    for (int i = 0; i < 16; i++) for (int k = 0; k < 64; k++) {
+        int row = ME % 128 / 32 * 16 + LANE / 4 + i / 2 % 2 * 8, column = (part * 4 + i / 4) * 8 + LANE % 4 * 2 + i % 2;
+        ((float *)sums)[i] += swizzled(a, row, k) * swizzled(b, column, k);
+    }
+}
+#define ckw_shuffle_uint(value, lane, members) emulate_shuffle(registers, value, lane)
+#define ckw_load_matrices_uint4(words, row) emulate_load_matrices(registers, words, row)
+#define ckw_mma_float4(sums, a, b) emulate_mma(registers, sums, a, b)
+#define ckw_wgmma_float64(s0, s1, a, b) emulate_wgmma(s0, 0, a, b); emulate_wgmma(s1, 1, a, b)
+#define ckw_copy_async_ushort8(to, from) vstore8(vload8(0, from), 0, to)
+#define ckw_commit_copies_uchar()
+#define ckw_wait_copies_uchar()
+#define ckw_wait_copies_uchar2()
+"""
+
+
+def emulated(kernel):
+    helpers = re.findall(r"^static inline .*?^}\n", kernel.source, re.DOTALL | re.MULTILINE)
+    source = kernel.source
+    for helper in helpers:
+        source = source.replace(helper, "") if "__asm__" in helper else source
+    head, body = source.split("__kernel void")
+    source = EMULATION + head + "__kernel void" + body.replace("{\n", "{\n    local uint registers[256][8];\n", 1)
+    return dataclasses.replace(kernel, source=source, target=ckw.Target(("gpu", "portable")), features=frozenset())

@@ -1,0 +1,89 @@
+"""Shuffles, team reductions and group products mean the same on every path."""
+
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ckw
+from tests.support import awkward, info
+from tests.writer import nvidia
+
+SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples/09_group_matmul.py"))["matmul_transposed"].__wrapped__
+NO_TOOLS = not (nvidia.CLANG and nvidia.PTXAS) and not os.environ.get("CI")
+
+
+def emit(function, target, *arrays, **constants):
+    w = ckw.KernelWriter("group", target)
+    function(w, *(w.tensor(f"x{number}", info(array)) for number, array in enumerate(arrays)), **constants)
+    return w.emit()
+
+
+def run(function, where, *arrays, **constants):
+    """On the device's own paths, or on the emulation of a compute capability."""
+    if where == "device":
+        return ckw.launch(emit(function, ckw.context().target, *arrays, **constants), *arrays)
+    return ckw.launch(
+        nvidia.emulated(emit(function, nvidia.target(90, where == "wgmma"), *arrays, **constants)), *arrays
+    )
+
+
+def exchange(w, x, moved, sums, peaks, *, team):
+    item = w.items(x.dim(0))
+    tile = x.load((item, 0), 2)
+    moved.store(w.shuffle(tile, 3 * item - 1, team), (item, 0))
+    sums.store(w.group_reduce("sum", tile != 0, team), (item, 0))
+    peaks.store(w.group_reduce("max", tile, team), (item, 0))
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("where", ["device", "mma"])
+@pytest.mark.parametrize(
+    ("items", "team", "dtype"), [(64, 8, "f4"), (64, None, "f8"), (128, 64, "f2"), (8, None, "i1"), (12, 3, "?")]
+)
+def test_shuffles_and_team_reductions(where, items, team, dtype, rng):
+    x = awkward(dtype, (items, 2), rng)
+    moved, sums, peaks = np.zeros_like(x), np.zeros(x.shape, np.int64), np.zeros_like(x)
+    run(exchange, where, x, moved, sums, peaks, team=team)
+    size, item = team or items, np.arange(items)
+    teams = x.reshape(-1, size, 2)
+    np.testing.assert_array_equal(moved, x[item // size * size + (3 * item - 1) % size])
+    np.testing.assert_array_equal(sums, (teams != 0).sum(1).repeat(size, 0))
+    np.testing.assert_array_equal(peaks, teams.max(1).repeat(size, 0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("where", "side", "dtype"),
+    [("device", 32, "f4"), ("device", 16, "f8"), ("device", 64, "f2"), ("mma", 32, "f2"), ("wgmma", 64, "f2")],
+)
+def test_group_products(where, side, dtype, rng):
+    a, b = (rng.integers(-4, 5, (rows, 203)).astype(dtype) for rows in (70, 45))
+    out = np.zeros((70, 45), np.float32)
+    run(SAMPLE, where, a, b, out, SIDE=side, BUFFERS=2)
+    np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32).T)
+
+
+@pytest.mark.skipif(NO_TOOLS, reason="needs clang and ptxas")
+@pytest.mark.parametrize(
+    ("target", "dtype", "instructions"),
+    [
+        (nvidia.target(80), "f2", ["mma.sync", "ldmatrix", "cp.async.cg"]),
+        (nvidia.target(90, wgmma=True), "f2", ["\nwgmma.mma_async", "cp.async.cg", "fence.proxy"]),
+        (nvidia.target(90, wgmma=True), "f4", ["cp.async.cg", "ld.shared.v4.f32"]),
+    ],
+)
+def test_the_ptx_of_a_product_assembles(target, dtype, instructions, tmp_path):
+    a = np.broadcast_to(np.zeros((), dtype), (4096, 4096))
+    ptx = nvidia.assemble(emit(SAMPLE, target, a, a, a, SIDE=128, BUFFERS=2), tmp_path)
+    assert [each for each in instructions if each not in ptx] == []
+    assert "trap" not in ptx
+    assert ("mma" in ptx) == (dtype == "f2")  # float32 never drops to a lower precision.
+
+
+@pytest.mark.skipif(NO_TOOLS, reason="needs clang and ptxas")
+def test_the_ptx_of_shuffles_assembles(tmp_path):
+    x = np.zeros((256, 2), np.float32)
+    assert "shfl.sync" in nvidia.assemble(emit(exchange, nvidia.target(80), x, x, x, x, team=32), tmp_path)
