@@ -1,0 +1,1 @@
+"""The operators' tiled implementations, written on the public writer."""

@@ -1,0 +1,146 @@
+"""The gpu path's matrix product: a work-group takes a block of the result, and each item a tile of it in registers.
+
+Slabs of both operands pass through two local buffers. While one is multiplied, the next slab is already on its way
+from global memory into registers, so there is one barrier for each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass, replace
+
+from ckw.ops.tiled.product import Index, Matrices, Product, in_parts, power_of_two
+from ckw.writer import api as ckw
+
+# The elements in one access. An item's tile is made of squares this wide, spread over the block, so that
+# neighbouring items read neighbouring words of local memory.
+_QUAD = 4
+# A part of the depth shorter than this does not pay for its partial sums.
+_LEAST_PART = 256
+
+
+@dataclass(frozen=True)
+class _Block:
+    """`BM` by `BN` results for a group and `TM` by `TN` for an item, from slabs `BK` deep."""
+
+    BM: int
+    BN: int
+    BK: int
+    TM: int
+    TN: int
+
+    @property
+    def items(self) -> int:
+        return (self.BM // self.TM) * (self.BN // self.TN)
+
+    @property
+    def local_elements(self) -> int:
+        return 2 * self.BK * (self.BM + self.BN + 2 * _QUAD)
+
+    def groups(self, product: Product) -> int:
+        m, _, n = product.sizes
+        return int(product.count * ckw.cdiv(m, self.BM) * ckw.cdiv(n, self.BN))
+
+
+def _default_block(target: ckw.Target, product: Product) -> _Block:
+    m, depth, n = product.sizes
+    size, most_items = product.dtype.itemsize, min(target.max_items, 256)
+
+    def shaped(BM: int, BN: int) -> _Block:
+        # 64 accumulators of 4 bytes fill an item's registers. A smaller block keeps its items and has smaller tiles.
+        TM, TN = (8 if BM >= 128 else _QUAD), (8 if BN >= 128 and size <= 4 else _QUAD)
+        return _Block(BM, BN, min(16, max(_QUAD, power_of_two(2 * depth - 1))), TM, TN)
+
+    def halved(block: _Block) -> _Block:
+        return shaped(block.BM // 2, block.BN) if block.BM > block.BN else shaped(block.BM, block.BN // 2)
+
+    block = shaped(*(min(128, max(_QUAD, power_of_two(2 * side - 1))) for side in (m, n)))
+    while block.BM * block.BN > 64 * 64 and block.groups(product) < target.compute_units:
+        block = halved(block)
+    while block.items > most_items or (
+        block.items > 1 and replace(block, BK=_QUAD).local_elements * size > target.local_bytes
+    ):
+        block = halved(block)
+    while block.BK > _QUAD and block.local_elements * size > target.local_bytes:
+        block = replace(block, BK=block.BK // 2)
+    return block
+
+
+class _Slabs:
+    """One operand's way into local memory. It is seen as depth by width, and `first` is the block's first column."""
+
+    def __init__(
+        self, source: Matrices, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int
+    ) -> None:
+        self._source, self._batch, self._first, self._shared = source, batch, first, shared
+        self._depth, self._width = shared.dim(1), shared.dim(2) - _QUAD
+        self._shape = (_QUAD, 1) if source.column_major else (1, _QUAD)
+        count = self._depth * self._width // _QUAD
+        numbers = [item + start for start in range(0, count, items)]
+        # Neighbouring items fetch neighbouring quads of global memory.
+        across = (self._depth if source.column_major else self._width) // _QUAD
+        places = [(number // across, number % across * _QUAD) for number in numbers]
+        self._places = [place[::-1] if source.column_major else place for place in places]
+        self._wanted = [number < count for number in numbers]
+
+    def fetch(self, slab: Index) -> list[ckw.Tile]:
+        top = slab * self._depth
+        return [self._source.load(self._batch, top + k, self._first + j, self._shape) for k, j in self._places]
+
+    def keep(self, quads: list[ckw.Tile], buffer: Index) -> None:
+        for quad, place, wanted in zip(quads, self._places, self._wanted, strict=True):
+            self._shared.store(quad, (buffer, *place), where=wanted)
+
+    def starts(self, position: Index, size: int) -> list[Index]:
+        """Where the quads of an item's `size` columns start in the block."""
+        return [position * _QUAD + start for start in range(0, self._width, self._width * _QUAD // size)]
+
+    def line(self, buffer: Index, k: Index, starts: list[Index]) -> ckw.Tile:
+        return ckw.concatenate([self._shared.load((buffer, k, start), _QUAD) for start in starts])
+
+
+def multiply(w: ckw.KernelWriter, product: Product) -> None:
+    """Writes the stages of a product. If it has too few blocks to fill the device, its depth is split as well."""
+    default = _default_block(w.target, product)
+    block = _Block(
+        w.choice("BM", default.BM, 32, 64, 128),
+        w.choice("BN", default.BN, 32, 64, 128),
+        w.choice("BK", default.BK, 8, 16, 32),
+        w.choice("TM", default.TM, 4, 8),
+        w.choice("TN", default.TN, 4, 8),
+    )
+    w.require(block.BM >= block.TM and block.BN >= block.TN, "a block must hold at least one item's tile")
+    parts = min(2 * w.target.compute_units // block.groups(product), product.sizes[1] // _LEAST_PART)
+    in_parts(w, product, parts, lambda part: _stage(w, part, block))
+
+
+def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
+    (m, depth, n), (BM, BN, BK, TM, TN) = product.sizes, astuple(block)
+    with w.stage("multiply"):
+        batch, i, j = w.groups(product.count, ckw.cdiv(m, BM), ckw.cdiv(n, BN))
+        item = w.items(block.items)
+        # The padding keeps a transposing store's quads in different banks.
+        a, b = (w.local(product.dtype, (2, BK, side + _QUAD), name=name) for name, side in (("a", BM), ("b", BN)))
+        left = _Slabs(product.left.T, product.left_batch(batch), i * BM, a, item, block.items)
+        right = _Slabs(product.right, product.right_batch(batch), j * BN, b, item, block.items)
+        rows, columns = left.starts(item // (BN // TN), TM), right.starts(item % (BN // TN), TN)
+        acc = w.var(ckw.zeros((TM, TN), product.dtype))
+
+        def accumulate(buffer: Index) -> None:
+            with w.loop(BK, unroll=True) as k:
+                acc.set(product.step(acc, left.line(buffer, k, rows).reshape(TM, 1), right.line(buffer, k, columns)))
+
+        for side in (left, right):
+            side.keep(side.fetch(0), 0)
+        w.barrier()
+        last = ckw.cdiv(depth, BK) - 1
+        with w.loop(last) as slab:
+            next_left, next_right = left.fetch(slab + 1), right.fetch(slab + 1)
+            accumulate(slab % 2)
+            left.keep(next_left, (slab + 1) % 2)
+            right.keep(next_right, (slab + 1) % 2)
+            w.barrier()
+        accumulate(last % 2)
+        for r, row in enumerate(rows):
+            for c, column in enumerate(columns):
+                square = acc[r * _QUAD : (r + 1) * _QUAD, c * _QUAD : (c + 1) * _QUAD]
+                product.store(batch, i * BM + row, j * BN + column, square)

@@ -1,0 +1,127 @@
+"""Convolution as a matrix product: a row for each pixel of the result, and a step of the depth for each weight."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ckw.ops.tiled import blocks, registers
+from ckw.ops.tiled.product import Index, Matrices, Product, Shape, distance, unravel, working_dtype
+from ckw.ops.tiled.window import Window
+from ckw.writer import api as ckw
+
+# Taps are read as one run only while that is short enough to leave a choice of where a pass ends.
+_LONGEST_RUN = 1024
+
+
+def with_bias(tile: ckw.Tile, bias: ckw.Tensor | None, channel: Index) -> ckw.Tile:
+    return tile if bias is None else tile + bias.load(channel, tile.shape[-1]).astype(tile.dtype)
+
+
+def filters(weights: ckw.Tensor, groups: int = 1) -> Matrices:
+    """For each group, a matrix with a column for each filter. Past its last column come the next group's."""
+    whole, each = Matrices.of(weights.merge(1, 2, 3)).T, weights.dim(0) // groups
+
+    def read(group: Index, k: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+        return whole.read(0, k, group * each + column, shape, flipped)
+
+    return replace(whole, read=read, count=groups, columns=each)
+
+
+def _patches(x: ckw.Tensor, window: Window, groups: int) -> Matrices:
+    """For each group, a matrix with a row for each place of the window. It is never built."""
+    images, height, width, channels = x.shape
+    pixels, taps = (images, *window.positions(height, width)), (*window.size, channels // groups)
+
+    def read(group: Index, row: Index, k: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+        # A vector that might cross from one tap to the next is gathered lane by lane.
+        steps = k if taps[2] % shape[1] == 0 else k + ckw.arange(shape[1])
+        p, q, channel = unravel(steps, taps)
+        lines = []
+        for offset in range(shape[0]):
+            image, i, j = unravel(row + offset, pixels)
+            at = image, window.source(0, i, p), window.source(1, j, q), group * taps[2] + channel
+            lines.append(x.load(at, shape[1], where=p < taps[0]))
+        return ckw.stack(lines, axis=int(flipped))
+
+    return Matrices(read, groups, math.prod(pixels), math.prod(taps), x.dtype)
+
+
+def _as_product(left: Matrices, weights: ckw.Tensor, bias: ckw.Tensor | None, out: Any) -> Product:
+    right, pixels = filters(weights, left.count), out.merge(0, 1, 2)
+
+    def store(group: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
+        channel = group * right.columns + column
+        own = column + ckw.arange(tile.shape[1]) < right.columns if left.count > 1 else None
+        pixels.store(with_bias(tile, bias, channel), (row, channel), where=own)
+
+    return Product(left, right, left.count, working_dtype(out.dtype), store)
+
+
+def _padded(w: ckw.KernelWriter, x: ckw.Tensor, window: Window, dtype: np.dtype[Any]) -> ckw.Tensor:
+    """The images with their padding, contiguous and in `dtype`, so that the inner loop needs no tests."""
+    images, height, width, channels = x.shape
+    if not window.padded and x.dtype == dtype and distance(x.merge(2, 3), 2) == 1:
+        return x
+    (top, bottom), (left, right) = window.padding
+    padded = w.scratch(dtype, (images, top + height + bottom, left + width + right, channels), name="padded")
+    lanes = w.target.vector_width(dtype)
+    with w.stage("pad"):
+        image, i = w.grid(images, padded.dim(1))
+        with w.loop(0, padded.dim(2, 3), lanes) as k:
+            padded.merge(2, 3).store(x.merge(2, 3).load((image, i - top, k - left * channels), lanes), (image, i, k))
+    return padded
+
+
+def direct(
+    w: ckw.KernelWriter,
+    x: ckw.Tensor,
+    weights: ckw.Tensor,
+    bias: ckw.Tensor | None,
+    *,
+    out: Any,
+    window: Window,
+    groups: int,
+) -> None:
+    """The cpu path. Each row of a register tile reads its own pixel's taps from the padded image."""
+    product = _as_product(_patches(x, window, groups), weights, bias, out)
+    padded, bare = _padded(w, x, window, product.dtype), replace(window, padding=((0, 0), (0, 0)))
+    lines, each = padded.merge(2, 3), weights.dim(3)
+    joined = groups == 1 and window.dilation[1] == 1 and window.size[1] * each <= _LONGEST_RUN
+    length = each * window.size[1] if joined else each
+
+    def read(group: Index, row: Index, run: Index, k: Index) -> ckw.Tile:
+        image, i, j = unravel(row, out.shape[:3])
+        p, q = (run, 0) if joined else unravel(run, window.size)
+        at = image, bare.source(0, i, p), bare.source(1, j, q) * x.dim(3) + group * each + k
+        return lines.load(at)
+
+    registers.multiply(w, product, "stage", registers.Runs(length, read))
+
+
+def implicit(
+    w: ckw.KernelWriter,
+    x: ckw.Tensor,
+    weights: ckw.Tensor,
+    bias: ckw.Tensor | None,
+    *,
+    out: Any,
+    window: Window,
+    groups: int,
+) -> None:
+    """The gpu path. Taps are gathered on their way into local memory."""
+    blocks.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out))
+
+
+def pointwise(
+    w: ckw.KernelWriter, x: ckw.Tensor, weights: ckw.Tensor, bias: ckw.Tensor | None, *, out: Any, **_: Any
+) -> None:
+    """A 1x1 filter with no stride, padding or groups: the images are the left operand as they are."""
+    product = _as_product(Matrices.of(x.merge(0, 1, 2)), weights, bias, out)
+    if w.target.path == "cpu":
+        registers.multiply(w, product, "stage")
+    else:
+        blocks.multiply(w, product)

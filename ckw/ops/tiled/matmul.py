@@ -1,0 +1,78 @@
+"""`matmul`'s implementations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ckw.ops.tiled import blocks, registers, skinny
+from ckw.ops.tiled.product import Index, Matrices, Product, unravel, working_dtype
+from ckw.writer import api as ckw
+
+
+def _broadcast(own: Sequence[int], stack: Sequence[int]) -> Callable[[Index], Index]:
+    """From the number of a result's matrix to that of an operand's."""
+
+    def number(batch: Index) -> Index:
+        if math.prod(own) == math.prod(stack):
+            return batch
+        position: Index = 0
+        for coordinate, size in zip(unravel(batch, stack)[len(stack) - len(own) :], own, strict=True):
+            position = position * size + (coordinate if size > 1 else 0)
+        return position
+
+    return number
+
+
+def as_product(a: ckw.Tensor, b: ckw.Tensor, out: Any) -> Product:
+    """NumPy's rules: a vector is one row on the left and one column on the right, and stacks broadcast."""
+    if a.ndim > 2 and b.ndim <= 2 and _evenly_spaced(a):  # One tall matrix makes better use of the right operand.
+        a, out = a.merge(*range(a.ndim - 1)), out.merge(*range(a.ndim - 1))
+    left = Matrices.of(a) if a.ndim > 1 else Matrices.row(a)
+    right = Matrices.of(b) if b.ndim > 1 else Matrices.row(b).T
+    stack = [int(size) for size in out.shape[: out.ndim - (a.ndim > 1) - (b.ndim > 1)]]
+
+    def store(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
+        at = unravel(batch, stack)
+        if a.ndim > 1 and b.ndim > 1:
+            if tile.shape[1] == 1:
+                out.store(tile[:, 0], (*at, row, column), axes=(out.ndim - 2,))
+            else:
+                out.store(tile, (*at, row, column))
+        elif a.ndim > 1:
+            out.store(tile[:, 0], (*at, row), where=column == 0)
+        elif b.ndim > 1:
+            out.store(tile[0], (*at, column), where=row == 0)
+        else:
+            out.store(tile[0, 0], (), where=(row == 0) & (column == 0))
+
+    left_batch, right_batch = (_broadcast([int(size) for size in each.shape[:-2]], stack) for each in (a, b))
+    return Product(left, right, math.prod(stack), working_dtype(out.dtype), store, left_batch, right_batch)
+
+
+def _evenly_spaced(a: ckw.Tensor) -> bool:
+    """Whether the rows of all the matrices follow one another at one stride."""
+    try:
+        a.merge(*range(a.ndim - 1)).stride(0)
+    except ckw.TraceError:
+        return False
+    return True
+
+
+def tiled(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
+    registers.multiply(w, as_product(a, b, out), "item")
+
+
+def packed(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
+    registers.multiply(w, as_product(a, b, out), "stage")
+
+
+def blocked(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
+    blocks.multiply(w, as_product(a, b, out))
+
+
+def thin(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
+    product = as_product(a, b, out)
+    m, _, n = product.sizes
+    skinny.multiply(w, product if m <= n else product.T)

@@ -1,0 +1,176 @@
+"""What the matrix products of both paths are given: operands as stacks of matrices, and where the result goes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ckw.writer import api as ckw
+
+# A Python int, or a traced index.
+Index = Any
+Shape = tuple[int, int]
+Step = Callable[[ckw.Tile, ckw.Tile, ckw.Tile], ckw.Tile]
+
+# Every step that an inner loop takes along the depth divides this, so none crosses from one part into the next.
+_PART_MULTIPLE = 64
+
+
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def power_of_two(value: float) -> int:
+    """The largest one that is at most `value`, or 1."""
+    return 1 << (max(int(value), 1).bit_length() - 1)
+
+
+def unravel(position: Index, sizes: Sequence[int]) -> list[Index]:
+    """`np.unravel_index`, except that a position past the end gives a first coordinate past the end."""
+    return [
+        position // math.prod(sizes[axis + 1 :]) % size if axis else position // math.prod(sizes[1:])
+        for axis, size in enumerate(sizes)
+    ]
+
+
+def even_piece(total: int, most: int, multiple: int = 1) -> int:
+    """The size of the pieces when `total` is cut into as few as hold `most` each, all about equal."""
+    pieces = max(1, -(-total // max(most // multiple * multiple, multiple)))
+    return max(1, -(-total // (pieces * multiple))) * multiple
+
+
+def distance(tensor: ckw.Tensor, axis: int) -> float:
+    """How far apart neighbours along an axis lie. Infinite if there are none, or if it is only known at run time."""
+    try:
+        stride = tensor.stride(axis)
+    except ckw.TraceError:  # A merged view of strided axes has no strides.
+        return math.inf
+    return abs(stride) if isinstance(stride, int) and stride and int(tensor.dim(axis)) > 1 else math.inf
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A stack of matrices with any layout. `read(batch, row, column, shape, flipped)` is zero outside a matrix.
+
+    With `flipped`, the tile that it returns is the transpose, so that its vectors run down the columns.
+    `steps` has the distance in memory between neighbouring rows, and between neighbouring columns.
+    """
+
+    read: Callable[[Index, Index, Index, Shape, bool], ckw.Tile]
+    count: int
+    rows: int
+    columns: int
+    dtype: np.dtype[Any]
+    steps: tuple[float, float] = (math.inf, 1)
+
+    @staticmethod
+    def of(tensor: ckw.Tensor) -> Matrices:
+        """The last two axes are a matrix's, and all others the stack's."""
+        *stack, rows, columns = map(int, tensor.shape)
+
+        def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+            at = (*unravel(batch, stack), row, column)
+            return tensor.load(at, shape[::-1], axes=(-1, -2)) if flipped else tensor.load(at, shape)
+
+        steps = distance(tensor, -2), distance(tensor, -1)
+        return Matrices(read, math.prod(stack), rows, columns, tensor.dtype, steps)
+
+    @staticmethod
+    def row(tensor: ckw.Tensor) -> Matrices:
+        """A vector, as one matrix of one row."""
+
+        def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+            line = tensor.load(column, shape[1])
+            tile = ckw.where(row + ckw.arange(shape[0]).reshape(-1, 1) == 0, line, 0)
+            return tile.T if flipped else tile
+
+        return Matrices(read, 1, 1, int(tensor.dim(0)), tensor.dtype, (math.inf, distance(tensor, 0)))
+
+    @property
+    def T(self) -> Matrices:
+        def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+            return self.read(batch, column, row, (shape[1], shape[0]), not flipped)
+
+        return replace(self, read=read, rows=self.columns, columns=self.rows, steps=self.steps[::-1])
+
+    @property
+    def column_major(self) -> bool:
+        return self.steps[0] < self.steps[1]
+
+    def load(self, batch: Index, row: Index, column: Index, shape: Shape) -> ckw.Tile:
+        """A tile, read along whichever axis is nearer in memory."""
+        tile = self.read(batch, row, column, shape, self.column_major)
+        return tile.T if self.column_major else tile
+
+
+def multiply_add(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
+    return acc + left * right
+
+
+def _same(batch: Index) -> Index:
+    return batch
+
+
+@dataclass(frozen=True)
+class Product:
+    """`count` products, summed in `dtype`. `store(batch, row, column, tile)` drops what lies outside the result.
+
+    `left_batch` and `right_batch` say which matrix of each stack a product takes, and `step` adds a term to a sum.
+    """
+
+    left: Matrices
+    right: Matrices
+    count: int
+    dtype: np.dtype[Any]
+    store: Callable[[Index, Index, Index, ckw.Tile], None]
+    left_batch: Callable[[Index], Index] = _same
+    right_batch: Callable[[Index], Index] = _same
+    step: Step = multiply_add
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The rows, depth and columns."""
+        return self.left.rows, self.right.rows, self.right.columns
+
+    @property
+    def T(self) -> Product:
+        """The same result, as the transpose of the product of the transposes."""
+
+        def store(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
+            self.store(batch, column, row, tile.T)
+
+        batches = self.right_batch, self.left_batch
+        return Product(self.right.T, self.left.T, self.count, self.dtype, store, *batches, self.step)
+
+
+def in_parts(w: ckw.KernelWriter, product: Product, parts: int, multiply: Callable[[Product], None]) -> None:
+    """Split-K: cuts the depth into parts that `multiply` sums side by side, and adds those up in a last stage."""
+    m, depth, n = product.sizes
+    length = even_piece(depth, ckw.cdiv(depth, w.choice("SPLIT", max(parts, 1), 1, 2, 8, 32)), _PART_MULTIPLE)
+    parts = ckw.cdiv(depth, length)
+    if parts <= 1:
+        return multiply(product)
+    partial = w.scratch(product.dtype, (product.count * parts, m, n), name="partial")
+
+    def cut(matrices: Matrices, which: Callable[[Index], Index]) -> Matrices:
+        def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+            return matrices.read(which(batch // parts), batch % parts * length + row, column, shape, flipped)
+
+        return replace(matrices, read=read, count=product.count * parts, rows=length)
+
+    def keep(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
+        partial.store(tile, (batch, row, column))
+
+    left, right = cut(product.left.T, product.left_batch).T, cut(product.right, product.right_batch)
+    multiply(Product(left, right, product.count * parts, product.dtype, keep, step=product.step))
+    width = min(n, w.target.vector_width(product.dtype))
+    with w.stage("add_parts"):
+        batch, row, j = w.grid(product.count, m, ckw.cdiv(n, width))
+        total = w.var(ckw.zeros((1, width), product.dtype))
+        with w.loop(parts) as part:
+            total += partial.load((batch * parts + part, row, j * width), (1, width))
+        product.store(batch, row, j * width, total)

@@ -1,0 +1,224 @@
+"""The cpu path's matrix product: a work-item keeps a tile of the result in registers while it runs down the depth.
+
+The right operand is read from panels one tile wide, and the left one straight from its rows.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from ckw.ops.tiled.product import Index, Matrices, Product, Step, even_piece, multiply_add
+from ckw.writer import api as ckw
+
+# The part of a core's second-level cache that the panels in use may take.
+PANEL_BYTES = 2**17
+# The most that a work-item keeps of unfinished sums.
+_SUM_BYTES = 2**18
+_STRIP_BYTES = 2**13
+
+Packing = Literal["stage", "item", "none"]
+Reader = Callable[[Index], ckw.Tile]
+
+
+def accumulate(
+    w: ckw.KernelWriter, acc: ckw.Var, depth: Index, left: Sequence[Reader], right: Reader, step: Step = multiply_add
+) -> None:
+    """The inner loop: adds a number from each row on the left times a row on the right, `depth` times."""
+    with w.loop(depth, unroll=w.choice("UNROLL", 2, 1, 4)) as k:
+        line = right(k)
+        for row, read in enumerate(left):  # Loading each number just before its use needs one register for them all.
+            acc[row] = step(acc[row], read(k), line)
+
+
+def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], rows: int, columns: int, spare: int = 1) -> tuple[int, int]:
+    """The register tile that covers a result in the fewest cycles. `spare` registers are left for the arithmetic."""
+    lanes = w.target.vector_width(dtype)
+    registers = 32 if w.target.vector_bytes == 64 else 16
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, vectors = shape
+        # Two multiplications or loads start in a cycle, and a sum takes four. A panel comes from the second cache.
+        each = max(height * vectors / 2, (height + vectors) / 2, 4) + 0.25 * vectors + 0.12 * height
+        return -(-rows // height) * -(-columns // (vectors * lanes)) * each
+
+    fitting = [
+        (height, vectors)
+        for height, vectors in itertools.product(range(1, 9), range(1, 5))
+        if height * vectors + (vectors if height > 1 else 0) + spare <= registers
+    ]
+    height, vectors = min(fitting, key=cycles)
+    return w.choice("MR", height, 4, 6, 8), lanes * w.choice("NV", vectors, 1, 2, 3, 4)
+
+
+def tile_rows(top: Index, height: int, rows: Index) -> list[Index]:
+    """A tile's row numbers. Those past the end repeat the last, which keeps tests out of the inner loop."""
+    return [ckw.minimum(top + row, rows - 1) for row in range(height)]
+
+
+def _square(w: ckw.KernelWriter, matrices: Matrices) -> int:
+    """How many rows to copy at a time: enough for whole vectors down the columns, if that is how they lie."""
+    return min(8, w.target.vector_width(matrices.dtype)) if matrices.column_major else 1
+
+
+def row_major(w: ckw.KernelWriter, matrices: Matrices, dtype: np.dtype[Any], name: str) -> Matrices:
+    """The matrices with contiguous rows of `dtype`, copied in a stage of their own unless they are so already."""
+    if matrices.dtype == dtype and (matrices.steps[1] == 1 or matrices.columns == 1):
+        return matrices
+    copy = w.scratch(dtype, (matrices.count, matrices.rows, matrices.columns), name=name)
+    height, width = _square(w, matrices), w.target.vector_width(dtype)
+    with w.stage(f"pack_{name}"):
+        batch, i = w.grid(matrices.count, ckw.cdiv(matrices.rows, 2 * height))
+        with w.loop(0, matrices.columns, width) as column, w.loop(2 * i * height, (2 * i + 2) * height, height) as row:
+            copy.store(matrices.load(batch, row, column, (height, width)), (batch, row, column))
+    return Matrices.of(copy)
+
+
+def _copy_panels(
+    w: ckw.KernelWriter,
+    source: Matrices,
+    at: tuple[Index, ...],
+    panels: ckw.Tensor,
+    to: tuple[Index, ...],
+    count: Index,
+    depth: int,
+) -> None:
+    """Copies `depth` rows of `count` panels, in the order in which the source lies in memory."""
+    (batch, top, left), (*outer, panel, first) = at, to
+    width, height = panels.dim(-1), _square(w, source)
+
+    def copy(p: Index, k: Index, j: Index, piece: int) -> None:
+        tile = source.load(batch, top + k, left + p * width + j, (height, piece))
+        panels.store(tile, (*outer, panel + p, first + k, j))
+
+    if source.column_major:
+        piece = min(height, width)
+        with w.loop(count) as p, w.loop(0, width, piece) as j, w.loop(0, depth, height) as k:
+            copy(p, k, j, piece)
+    else:
+        with w.loop(depth) as k, w.loop(count) as p:
+            copy(p, k, 0, width)
+
+
+def pack(w: ckw.KernelWriter, source: Matrices, width: int, dtype: np.dtype[Any]) -> ckw.Tensor:
+    """A stage that copies matrices into panels of shape (matrix, panel, depth, width)."""
+    panels = w.scratch(dtype, (source.count, ckw.cdiv(source.columns, width), source.rows, width), name="panels")
+    run = 64 if source.column_major else 16
+    with w.stage("pack"):
+        batch, k, p = w.grid(source.count, ckw.cdiv(source.rows, run), panels.dim(1))
+        _copy_panels(w, source, (batch, k * run, p * width), panels, (batch, p, k * run), 1, run)
+    return panels
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The left operand, as runs of `length` steps of the depth that lie side by side in memory.
+
+    `read(batch, row, run, k)` loads step k of a run.
+    """
+
+    length: int
+    read: Callable[[Index, Index, Index, Index], ckw.Tile]
+
+
+def _plain_runs(w: ckw.KernelWriter, left: Matrices, dtype: np.dtype[Any], length: int) -> Runs:
+    left = row_major(w, left, dtype, "rows")
+    return Runs(length, lambda batch, row, run, k: left.load(batch, row, run * length + k, (1, 1))[0, 0])
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """A work-item has `MT` by `NP` tiles of `MR` by `NR`, and visits them all in each pass of `together` runs."""
+
+    MR: int
+    NR: int
+    MT: int
+    NP: int
+    together: int
+
+
+def _blocks(w: ckw.KernelWriter, product: Product, tile: tuple[int, int], length: int, KC: int, NP: int) -> _Blocks:
+    (m, depth, n), (MR, NR) = product.sizes, tile
+    tiles, panels = ckw.cdiv(m, MR), ckw.cdiv(n, NR)
+    together = even_piece(ckw.cdiv(depth, length), KC // length)
+    NP = even_piece(panels, NP)
+    # Enough work-items to keep every core busy, and a count that they share evenly if there are only a few.
+    cores, strips = w.target.compute_units, product.count * ckw.cdiv(panels, NP)
+    most = max(1, _SUM_BYTES // (MR * NP * NR * product.dtype.itemsize)) if together * length < depth else tiles
+    blocks = ckw.cdiv(tiles, most)
+    while blocks < tiles and -(blocks * strips) % cores * 16 > blocks * strips:
+        blocks += 1
+    return _Blocks(MR, NR, ckw.cdiv(tiles, blocks), NP, together)
+
+
+def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs | None = None) -> None:
+    """Writes the stages of a product. `runs` replaces the plain reading of its left operand.
+
+    The panels are made by a "stage", whose result can be cached; by each "item" for itself, in its own cache; or
+    "none" are, which pays if the right operand is used only a few times.
+    """
+    (m, depth, n), dtype, right = product.sizes, product.dtype, product.right
+    MR, NR = tile_shape(w, dtype, m, n, spare=1 if product.step is multiply_add else 3)
+    cores = w.target.compute_units
+    if packing == "stage":
+        KC, NP = 2 * PANEL_BYTES // (NR * dtype.itemsize), 1
+    elif packing == "none":  # A few long rows at a time, which the prefetcher follows.
+        KC, NP = 16, min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
+    else:
+        NP = min(512 // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
+        KC = 2 * PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
+    KC, NP = w.choice("KC", KC, KC // 2, KC * 2), w.choice("NP", max(NP, 1), 1, 2, 4, 8)
+    runs = runs or _plain_runs(w, product.left, dtype, even_piece(depth, KC, 8) if depth > KC else depth)
+    blocks = _blocks(w, product, (MR, NR), runs.length, KC, NP)
+    shared = pack(w, right, NR, dtype) if packing == "stage" else None
+    with w.stage("multiply"):
+        _work_item(w, product, runs, blocks, shared, packing == "item")
+
+
+def _work_item(
+    w: ckw.KernelWriter, product: Product, runs: Runs, blocks: _Blocks, shared: ckw.Tensor | None, packs: bool
+) -> None:
+    (m, depth, n), dtype, (MR, NR, MT, NP, together) = product.sizes, product.dtype, astuple(blocks)
+    tiles, panels, run_count = ckw.cdiv(m, MR), ckw.cdiv(n, NR), ckw.cdiv(depth, runs.length)
+    passes, pass_depth = ckw.cdiv(run_count, together), together * runs.length
+    batch, block, strip = w.groups(product.count, ckw.cdiv(tiles, MT), ckw.cdiv(panels, NP))
+    w.items(1)
+    left_batch, right_batch = product.left_batch(batch), product.right_batch(batch)
+    own = w.private(dtype, (NP, pass_depth, NR), name="panels") if packs else None
+    sums = w.private(dtype, (MT, NP, MR, NR), name="sums") if passes > 1 else None
+    here = ckw.minimum(NP, panels - strip * NP)
+
+    def right(p: Index, first: Index, k: Index) -> ckw.Tile:
+        if own:
+            return own.load((p, first + k, 0), NR)
+        if shared:
+            return shared.load((right_batch, strip * NP + p, turn * pass_depth + first + k, 0), NR)
+        return product.right.load(right_batch, turn * pass_depth + first + k, (strip * NP + p) * NR, (1, NR))[0].astype(
+            dtype
+        )
+
+    with w.loop(passes) as turn:
+        if own:
+            _copy_panels(
+                w, product.right, (right_batch, turn * pass_depth, strip * NP * NR), own, (0, 0), here, pass_depth
+            )
+        with w.loop(ckw.minimum(MT, tiles - block * MT)) as i, w.loop(here) as p:
+            top = (block * MT + i) * MR
+            acc = w.var(ckw.zeros((MR, NR), dtype))
+            with w.loop(ckw.minimum(together, run_count - turn * together)) as number:
+                run = turn * together + number
+                left = [partial(runs.read, left_batch, row, run) for row in tile_rows(top, MR, m)]
+                steps = ckw.minimum(runs.length, depth - run * runs.length)
+                accumulate(w, acc, steps, left, partial(right, p, number * runs.length), product.step)
+            if sums:
+                with w.if_(turn > 0):
+                    acc += sums.load((i, p, 0, 0), (MR, NR))
+                with w.if_(turn < passes - 1):
+                    sums.store(acc, (i, p, 0, 0))
+            with w.if_(turn == passes - 1):
+                product.store(batch, top, (strip * NP + p) * NR, acc)
