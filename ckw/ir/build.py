@@ -36,7 +36,10 @@ def make(op: Op, type: Type, args: tuple[Node, ...], arg: Any = None, lanes: int
     table, key = table_for(args), (op, type, lanes, args, arg)
     node: Node | None = table.get(key)
     if node is None:
-        node = table[key] = _simplest(Node(op, type, lanes, args, arg))
+        fresh = Node(op, type, lanes, args, arg)
+        node = _simplest(fresh)
+        if fresh.flags or node is fresh:  # An entry that led to a lasting constant, such as 0, would never go.
+            table[key] = node
     return node
 
 
