@@ -1,3 +1,9 @@
 """Fusion's part of the `ckw` namespace."""
 
-__all__: list[str] = []
+from ckw.fusion.calls import Operand
+from ckw.fusion.elementwise import apply
+from ckw.fusion.fused import Fused, fuse
+from ckw.fusion.indexing import reindex
+from ckw.fusion.operators import Operator, operator
+
+__all__ = ["Fused", "Operand", "Operator", "apply", "fuse", "operator", "reindex"]

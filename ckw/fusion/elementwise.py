@@ -1,0 +1,194 @@
+"""Ufuncs, and NumPy's other functions that work element by element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ckw.fusion import graph, layouts
+from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced, weak
+from ckw.fusion.graph import BOOL, INT64, DType, Function, Node
+from ckw.fusion.mistakes import blame, unsupported
+from ckw.fusion.numbers import Number, static
+from ckw.writer import api as tiles
+from ckw.writer.tile import UFUNCS
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+
+
+def _loop(ufunc: np.ufunc, operands: list[Any], outs: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[DType, ...]:
+    kinds = [each.__class__ if weak(each) else each.dtype for each in operands]
+    wanted = [each.dtype if each is not None else None for each in outs]
+    options = {} if dtype is None else {"signature": (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)}
+    return tuple(map(supported, ufunc.resolve_dtypes((*kinds, *wanted), casting=casting, **options)))  # type: ignore[arg-type]
+
+
+def _compared(value: Any, dtype: DType) -> Node:
+    """A Python int is compared by value, even if the other side's dtype cannot hold it."""
+    if not weak(value) or dtype.kind == "f":
+        return node_of(value, dtype)
+    if type(value) is not Number and dtype.kind != "b" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        return node_of(value, dtype)
+    return node_of(
+        value, INT64 if -(2**63) <= value < 2**63 else np.dtype(np.uint64 if 0 < value < 2**64 else np.float32)
+    )
+
+
+@implements((np.ufunc, "__call__"))
+def call(
+    ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    # SciPy's ufuncs are known by name, as SciPy is not imported.
+    function: Any = ufunc if ufunc in UFUNCS else {"erf": tiles.erf, "erfc": tiles.erfc}.get(ufunc.__name__)
+    if function is None:
+        unsupported(f"the ufunc {ufunc.__name__}")
+    operands = [each if weak(each) else traced(each) for each in inputs]
+    outs = out or (None,) * ufunc.nout
+    loop = _loop(ufunc, operands, outs, dtype, casting)
+    if ufunc is np.power and loop[1].kind == "i" and weak(operands[1]) and operands[1] < 0:
+        raise ValueError("Integers to negative integer powers are not allowed.")
+    convert = _compared if ufunc in _COMPARISONS else node_of
+    nodes = [convert(each, own) for each, own in zip(operands, loop, strict=False)]
+    results = []
+    for number, (target, own) in enumerate(zip(outs, loop[ufunc.nin :], strict=True)):
+        node = graph.apply(Function(function, output=number if ufunc.nout > 1 else None), own, *nodes)
+        if where is not True and isinstance(target, Traced):
+            node = graph.select(node_of(where, BOOL), graph.cast(node, target.dtype), target.node)
+        results.append(result(node, target))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+@implements((np.ufunc, "outer"))
+def _ufunc_outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    a, b = traced(a), traced(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = None) -> Any:
+    """Inside a fused function, applies an elementwise function of tiles, such as `ckw.erf`, to traced arrays.
+
+    The result has `dtype`, by default that of the first array.
+
+    >>> import ckw
+    >>> ckw.fuse(lambda x: apply(ckw.rsqrt, x))(np.float32([4, 16])).round(3)
+    array([0.5 , 0.25], dtype=float32)
+    """
+    with blame("ckw.apply"):
+        nodes = [node_of(each) for each in arrays]
+        return result(graph.apply(Function(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes))
+
+
+@implements(np.result_type)
+def common_dtype(*values: Any) -> DType:
+    def described(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return traced(value).dtype
+        return value.__class__(0) if type(value) is Number else value.dtype if isinstance(value, Traced) else value
+
+    return np.result_type(*map(described, values))
+
+
+@implements(np.where)
+def _where(condition: Any, *sides: Any) -> Any:
+    if len(sides) != 2:
+        unsupported("np.where with one argument, whose shape depends on the data,", "give it three")
+    sides = tuple(each if weak(each) else traced(each) for each in sides)
+    dtype = supported(common_dtype(*sides))
+    # NumPy wraps a Python int here, where a ufunc would refuse it.
+    a, b = (graph.cast(node_of(each, None if dtype.kind in "iu" else dtype), dtype) for each in sides)
+    return array(graph.select(node_of(traced(condition), BOOL), a, b))
+
+
+@implements(np.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    x = traced(a)
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if x.dtype.kind in "iu":
+        low = None if low.__class__ is int and low <= np.iinfo(x.dtype).min else low
+        high = None if high.__class__ is int and high >= np.iinfo(x.dtype).max else high
+    limits = [
+        (kind, each if weak(each) else traced(each)) for kind, each in (("max", low), ("min", high)) if each is not None
+    ]
+    dtype = supported(common_dtype(x, *(each for _, each in limits)))
+    node = node_of(x, dtype)
+    for kind, limit in limits:
+        node = graph.combine(kind, [node, node_of(limit, dtype)])
+    return result(node, out)
+
+
+@implements(np.round, np.around)
+def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    x, decimals = traced(a), static(decimals)
+    scale = 10.0 ** abs(decimals)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return result(x.node, out)
+    rounded = (
+        np.rint(x) if decimals == 0 else np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    )
+    return result(node_of(rounded, x.dtype if x.dtype.kind in "iu" else None), out)
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    node = x.node
+    if x.dtype.kind == "f":
+        largest = float(np.finfo(x.dtype).max)
+        for found, value, usual in (
+            (np.isnan(x), nan, 0),
+            (x == np.inf, posinf, largest),
+            (x == -np.inf, neginf, -largest),
+        ):
+            node = graph.select(found.node, node_of(usual if value is None else value, x.dtype), node)
+    return result(node, None if copy else x)
+
+
+@implements(np.astype)
+def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    return x.astype(dtype, copy=copy)
+
+
+@implements(np.copy)
+def _copy(a: Any, order: str = "K") -> Any:
+    if order == "F":
+        return _copy(a.T, "C").T
+    return array(
+        graph.copy(a.node) if order == "C" and layouts.dense(a.shape, a.steps()) != layouts.dense(a.shape) else a.node
+    )
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not np.can_cast(own := common_dtype(dst, src) if weak(src) else traced(src).dtype, dst.dtype, casting):
+        raise TypeError(f"cannot cast from {own} to {dst.dtype} according to the rule {casting!r}")
+    result(graph.select(node_of(where, BOOL), node_of(src, dst.dtype), node_of(dst)), dst)
+
+
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    size = a.shape if shape is None else np.broadcast_shapes(static(shape))
+    filled = array(graph.const(0, supported(a.dtype if dtype is None else dtype), size))
+    filled.assign(node_of(fill_value, filled.dtype))
+    return array(filled.node)
+
+
+def _filled_with(value: int, a: Any, *args: Any, **options: Any) -> Any:
+    return _full_like(a, value, *args, **options)
+
+
+FUNCTIONS |= {
+    np.full_like: _full_like,
+    np.zeros_like: functools.partial(_filled_with, 0),
+    np.empty_like: functools.partial(_filled_with, 0),
+    np.ones_like: functools.partial(_filled_with, 1),
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.real: lambda val: val,
+    np.isposinf: lambda x: x == np.inf,
+    np.isneginf: lambda x: x == -np.inf,
+}

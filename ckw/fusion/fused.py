@@ -1,0 +1,219 @@
+"""`@ckw.fuse`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from types import MethodType
+from typing import Any
+
+from ckw.cl.compile import generate
+from ckw.errors import ArgumentError, DeviceError
+from ckw.fusion import elementwise as elementwise  # These fill the table of NumPy's functions.
+from ckw.fusion import indexing as indexing
+from ckw.fusion import reductions as reductions
+from ckw.fusion import trees
+from ckw.fusion.capture import Wrapper
+from ckw.fusion.explain import describe
+from ckw.fusion.program import Program
+from ckw.fusion.trace import active
+from ckw.fusion.variant import Variant
+from ckw.runtime.api import Context, KernelFunction, context
+from ckw.runtime.arguments import normalise, signature
+from ckw.runtime.caches import Cache
+from ckw.runtime.context import existing_context
+from ckw.writer.api import Kernel, TensorInfo
+
+# Traces that differ only in the numbers that Python branched on or indexed with.
+_MAX_VARIANTS = 64
+# Counts the changes to the registry, each of which makes every trace out of date.
+revision = [0]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """`function(*arguments)` does the work of one call. `outputs` are the new arrays among the arguments."""
+
+    function: KernelFunction
+    arguments: list[Any]
+    outputs: list[Any]
+    programs: list[Program]  # What the function wrote when it was last traced.
+
+
+class Fused(Wrapper):
+    """What `@ckw.fuse` returns. Every method takes the arguments of a call."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        if not callable(function):
+            raise ArgumentError(f"ckw.fuse takes a function, but got {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.wrapped = function
+        self.__name__: str = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
+        self._pinned: dict[str, Any] = {}
+        self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
+        self._last: list[Program] = []  # That of the latest call, if it launched anything.
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"<fused {self.__name__}>"
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return str(getattr(self, "__qualname__", self.__name__))
+
+    def __copy__(self) -> Fused:
+        made = object.__new__(type(self))
+        vars(made).update(vars(self))
+        return made
+
+    def pin(self, **choices: Any) -> Any:
+        """A new function with these choices fixed. `emit(...).choices` lists them."""
+        made = copy.copy(self)
+        made._pinned, made._variants = {**self._pinned, **choices}, Cache(256, holds_plans=True)
+        return made
+
+    def _body(self, *args: Any, **keywords: Any) -> Any:
+        """What is traced."""
+        return self.wrapped(*args, **keywords)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if active.get() is not None:
+            return self._body(*args, **keywords)
+        current = context()
+        variant, given, values, registers = self._find(current, args, keywords)
+        outputs = variant.allocate(current)
+        if not variant.idle:
+            variant.kernel(*variant.arguments(values, outputs, registers))
+        self._last[:] = variant.programs
+        return variant.result(given, outputs, registers)
+
+    def _find(
+        self, current: Context | None, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Variant, Sequence[Any], Sequence[Any], list[Any]]:
+        """The variant for a call, its arrays and numbers as given and as the kernel takes them, and its registers."""
+        shares = current is None or current.shares_host_memory
+        given: Sequence[Any] = args
+        values, structure = given, None
+        if keywords or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
+            given = []
+            structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
+            values = given
+            if (kinds := signature(values)) is None:
+                names = self._names(args, keywords)
+                values = [
+                    x if isinstance(x, TensorInfo) else normalise(x, name) for name, x in zip(names, given, strict=True)
+                ]
+                kinds = tuple(x if isinstance(x, TensorInfo) else signature([x]) for x in values)
+        key = (kinds, structure, shares, revision[0])
+        for variant in self._variants.get(key, ()):
+            if not variant.stale() and (registers := variant.registers(values)) is not None:
+                return variant, given, values, registers
+
+        def run(roots: Any, traced: list[Any]) -> Any:
+            fill = iter(traced)
+            function, fixed_args, fixed_keywords = roots
+            filled = [trees.unflatten(each, fill) for each in fixed_args]
+            return function._body(*filled, **trees.unflatten(fixed_keywords, fill))
+
+        with self._lock:
+            # The call's own arrays are hidden, so that only those inside other arguments count as captured.
+            hidden = trees.transform(lambda x: 0.0 if trees.is_array(x) else x, (args, keywords))
+            variant = Variant(self.__name__, (self, *hidden), run, self._names(args, keywords), values, shares)
+            variant.kernel = variant.kernel.pin(**self._pinned)
+            others = [each for each in self._variants.get(key, ()) if not each.stale()]
+            self._variants.put(key, [variant, *others[: _MAX_VARIANTS - 1]])
+        return variant, given, values, variant.registers(values) or []
+
+    def _names(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[str]:
+        try:
+            declared = [
+                x.name for x in inspect.signature(self.wrapped).parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD
+            ]
+        except ValueError:
+            declared = []
+        named = [
+            *zip([*declared, *(f"arg{at}" for at in range(len(declared), len(args)))], args, strict=False),
+            *keywords.items(),
+        ]
+        return [path for name, value in named for path in trees.paths(value, name)]
+
+    def _prepare(self, args: tuple[Any, ...], keywords: dict[str, Any], workspace: float = math.inf) -> Bound:
+        described = any(isinstance(each, TensorInfo) for each in trees.leaves((args, keywords)))
+        current = existing_context()
+        if current is None and not described:
+            with contextlib.suppress(DeviceError):
+                current = context()
+        variant, _, values, registers = self._find(current, args, keywords)
+        outputs = variant.allocate(None if described else current)
+        programs: list[Program] = []
+        function = variant.kernel_function(programs, workspace).pin(**self._pinned)
+        return Bound(function, variant.arguments(values, outputs, registers), outputs, programs)
+
+    def bind(self, *args: Any, **keywords: Any) -> Bound:
+        """The kernel function behind a call, and its arguments: the arrays it uses, new outputs, then numbers."""
+        return self._prepare(args, keywords)
+
+    def _program(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Kernel, Program]:
+        bound = self._prepare(args, keywords)
+        return bound.function.emit(*bound.arguments), bound.programs[0]
+
+    def emit(self, *args: Any, **keywords: Any) -> Kernel:
+        """One kernel with a stage for each launch. The arguments may be `TensorInfo`s, and then no device is needed."""
+        return self._program(args, keywords)[0]
+
+    def source(self, *args: Any, **keywords: Any) -> str:
+        """The OpenCL C of `emit`."""
+        return self.emit(*args, **keywords).source
+
+    def kernels(self, *args: Any, **keywords: Any) -> list[Kernel]:
+        """One for each launch, in order."""
+        whole, program = self._program(args, keywords)
+        stages = whole.program.stages if program.steps else ()
+        return [generate(replace(whole.program, stages=(stage,)), whole.target, whole.choices) for stage in stages]
+
+    def explain(self, *args: Any, **keywords: Any) -> str:
+        """The kernels as text: their loops, what was fused into each, and the bytes that they move."""
+        whole, program = self._program(args, keywords)
+        return describe(self.__name__, program, len(whole.entries) if program.steps else 0)
+
+    def tune(self, *args: Any, workspace: float | None = None, **keywords: Any) -> Any:
+        """Finds the fastest schedules and implementations for this call, and stores them. The arguments are only read.
+
+        Implementations that need more than `workspace` bytes are left out. `mode`, `budget` and the other options
+        are those of a kernel's `tune`, unless the function has a parameter of that name.
+        """
+        own = inspect.signature(self.wrapped).parameters
+        known = [name for name in inspect.signature(KernelFunction.tune).parameters if name not in own]
+        options = {name: keywords.pop(name) for name in known if name in keywords}
+        bound = self._prepare(args, keywords, math.inf if workspace is None else workspace)
+        if "reference" not in options:
+            options["reference"] = self._reference(args, keywords)
+        return bound.function.tune(*bound.arguments, **options)
+
+    def _reference(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """What tuning checks its candidates against, if not the default configuration."""
+        return None
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Runs a NumPy function as a few kernels, with the same shapes, dtypes and values.
+
+    >>> import numpy as np
+    >>> @fuse
+    ... def softmax(x):
+    ...     e = np.exp(x - x.max(axis=-1, keepdims=True))
+    ...     return e / e.sum(axis=-1, keepdims=True)
+    >>> softmax(np.float32([[1000, 1000, -np.inf]]))
+    array([[0.5, 0.5, 0. ]], dtype=float32)
+    >>> len(softmax.kernels(np.ones((64, 100), np.float32)))
+    1
+    """
+    return Fused(function)

@@ -1,0 +1,322 @@
+"""Index expressions: sums of loop variables, kept in one normal form together with their ranges."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ckw.fusion.graph import Node
+
+_UNBOUNDED = 2**62
+
+
+@dataclass(frozen=True)
+class Var:
+    """Runs over `range(size)`."""
+
+    name: str
+    size: int
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Div:
+    inner: Index
+    by: int
+
+    def __str__(self) -> str:
+        return f"({self.inner}) // {self.by}"
+
+
+@dataclass(frozen=True)
+class Mod:
+    inner: Index
+    by: int
+
+    def __str__(self) -> str:
+        return f"({self.inner}) % {self.by}"
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """`max(inner, 0)`, from which minimum, maximum and abs are made."""
+
+    inner: Index
+
+    def __str__(self) -> str:
+        return f"max({self.inner}, 0)"
+
+
+@dataclass(frozen=True)
+class Data:
+    """An integer that is read from an array."""
+
+    node: Node
+
+    def __str__(self) -> str:
+        return f"data_{self.node.digest[:6]}"
+
+
+Atom = Var | Div | Mod | Ramp | Data
+
+
+def _bounds(atom: Atom) -> tuple[int, int]:
+    match atom:
+        case Var(_, size):
+            return 0, size - 1
+        case Div(inner, by):
+            return inner.lo // by, inner.hi // by
+        case Mod(_, by):
+            return 0, by - 1
+        case Ramp(inner):
+            return 0, inner.hi
+    return -_UNBOUNDED, _UNBOUNDED
+
+
+def variables(atom: Atom) -> frozenset[Var]:
+    return frozenset([atom]) if isinstance(atom, Var) else atom.node.vars if isinstance(atom, Data) else atom.inner.vars
+
+
+class Index:
+    """`constant + sum(coefficient * atom)`, which lies in `lo..hi`."""
+
+    __slots__ = ("_hash", "constant", "hi", "lo", "terms", "vars")
+
+    def __init__(self, terms: Iterable[tuple[Atom, int]] = (), constant: int = 0) -> None:
+        self.terms = dict(sorted((term for term in terms if term[1]), key=lambda term: (-abs(term[1]), str(term[0]))))
+        self.constant = self.lo = self.hi = constant
+        self.vars: frozenset[Var] = frozenset()
+        for atom, factor in self.terms.items():
+            low, high = _bounds(atom)
+            self.lo += factor * (low if factor > 0 else high)
+            self.hi += factor * (high if factor > 0 else low)
+            self.vars |= variables(atom)
+        self._hash = hash((constant, *self.terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __repr__(self) -> str:
+        parts = [str(atom) if factor == 1 else f"{atom} * {factor}" for atom, factor in self.terms.items()]
+        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts).replace("+ -", "- ")
+
+    def __add__(self, other: Index | int) -> Index:
+        return total([(self, 1), (as_index(other), 1)])
+
+    def __sub__(self, other: Index | int) -> Index:
+        return total([(self, 1), (as_index(other), -1)])
+
+    def __rsub__(self, other: int) -> Index:
+        return as_index(other) - self
+
+    def __mul__(self, factor: int) -> Index:
+        return total([(self, factor)])
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def _divided(self, by: int) -> tuple[Index, Index]:
+        """(q, r) with self = q * by + r."""
+        whole = [(atom, factor // by) for atom, factor in self.terms.items() if factor % by == 0]
+        rest = [(atom, factor) for atom, factor in self.terms.items() if factor % by]
+        return Index(whole, self.constant // by), Index(rest, self.constant % by)
+
+    def _digit(self, by: int) -> tuple[int, Index, Index] | None:
+        """A factor f of `by` with self = q * f + r and 0 <= r < f."""
+        for factor in sorted({math.gcd(each, by) for each in self.terms.values()} - {1}, reverse=True):
+            high, low = self._divided(factor)
+            if low.lo >= 0 and low.hi < factor:
+                return factor, high, low
+        return None
+
+    def __floordiv__(self, by: int) -> Index:
+        if by < 0:
+            return -self // -by
+        whole, rest = self._divided(by)
+        if rest.lo // by == rest.hi // by:
+            return whole + rest.lo // by
+        if digit := rest._digit(by):
+            return whole + digit[1] // (by // digit[0])
+        for atom, factor in rest.terms.items():
+            if isinstance(atom, Div) and factor == 1:
+                return whole + ((rest - as_index(atom)) * atom.by + atom.inner) // (atom.by * by)
+        return whole + as_index(Div(rest, by))
+
+    def __mod__(self, by: int) -> Index:
+        if by < 0:
+            return -(-self % -by)
+        rest = self._divided(by)[1]
+        if rest.lo // by == rest.hi // by:
+            return rest - rest.lo // by * by
+        if digit := rest._digit(by):
+            return digit[1] % (by // digit[0]) * digit[0] + digit[2]
+        return as_index(Mod(rest, by))
+
+    def __abs__(self) -> Index:
+        return maximum(self, -self)
+
+    @property
+    def linear(self) -> bool:
+        return all(isinstance(atom, Var) for atom in self.terms)
+
+    def slope(self, var: Var) -> int | None:
+        """How far this moves for each step of `var`, if that is always the same."""
+        if any(not isinstance(atom, Var) and var in variables(atom) for atom in self.terms):
+            return None
+        return self.terms.get(var, 0)
+
+    def steps(self, var: Var) -> tuple[float, float]:
+        """The least and the most that this moves for one step of `var`."""
+        least = most = 0.0
+        for atom, factor in self.terms.items():
+            if var in variables(atom):
+                ends = [factor * each for each in _steps(atom, var)]
+                least, most = least + min(ends), most + max(ends)
+        return least, most
+
+    def atoms(self) -> Iterator[Atom]:
+        """At every depth."""
+        for atom in self.terms:
+            yield atom
+            if isinstance(atom, Div | Mod | Ramp):
+                yield from atom.inner.atoms()
+
+    def evaluate(self, leaf: Callable[[Any], Any], larger: Callable[[Any, int], Any]) -> Any:
+        """Computes it in any arithmetic. `leaf` gives the value of a Var or Data, and `larger` is the maximum."""
+
+        def value(atom: Atom) -> Any:
+            if isinstance(atom, Var | Data):
+                return leaf(atom)
+            inner = atom.inner.evaluate(leaf, larger)
+            return (
+                larger(inner, 0)
+                if isinstance(atom, Ramp)
+                else inner // atom.by
+                if isinstance(atom, Div)
+                else inner % atom.by
+            )
+
+        parts = [value(atom) if factor == 1 else value(atom) * factor for atom, factor in self.terms.items()]
+        return functools.reduce(operator.add, [*parts, self.constant] if self.constant or not parts else parts)
+
+    def substitute(self, values: Mapping[Any, Index]) -> Index:
+        def value(atom: Atom) -> Index:
+            if isinstance(atom, Var | Data):
+                return values[atom] if atom in values else as_index(atom)
+            inner = atom.inner.substitute(values)
+            return (
+                maximum(inner, 0)
+                if isinstance(atom, Ramp)
+                else inner // atom.by
+                if isinstance(atom, Div)
+                else inner % atom.by
+            )
+
+        return _recombined(total([(value(atom), factor) for atom, factor in self.terms.items()], self.constant))
+
+
+def _steps(atom: Atom, var: Var) -> tuple[float, float]:
+    if isinstance(atom, Var):
+        return 1, 1
+    if isinstance(atom, Data):
+        return -math.inf, math.inf
+    least, most = atom.inner.steps(var)
+    if isinstance(atom, Mod):
+        return (-math.inf, most) if least >= 0 else (-math.inf, math.inf)
+    return min(least, 0), max(most, 0)
+
+
+def as_index(value: Index | Atom | int) -> Index:
+    if isinstance(value, Index):
+        return value
+    if isinstance(value, int):
+        return Index((), value)
+    return Index() if isinstance(value, Var) and value.size == 1 else Index([(value, 1)])
+
+
+def total(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    terms: dict[Atom, int] = {}
+    for index, scale in parts:
+        constant += index.constant * scale
+        for atom, factor in index.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor * scale
+    return Index(terms.items(), constant)
+
+
+def maximum(a: Index, b: Index | int) -> Index:
+    gap = a - b
+    return a if gap.lo >= 0 else as_index(b) if gap.hi <= 0 else as_index(Ramp(gap)) + b
+
+
+def minimum(a: Index, b: Index | int) -> Index:
+    return -maximum(-a, -b)
+
+
+def _recombined(index: Index) -> Index:
+    """`x // n * n + x % n` is `x`, which is what makes a reshape free."""
+
+    def weight(each: Index) -> int:
+        return sum(not isinstance(atom, Var) for atom in each.atoms())
+
+    for atom, factor in index.terms.items():
+        if isinstance(atom, Mod):
+            spelled = total(
+                [(index, 1), (as_index(atom), -factor), (atom.inner - atom.inner // atom.by * atom.by, factor)]
+            )
+            if weight(spelled) < weight(index):
+                return _recombined(spelled)
+    return index
+
+
+@functools.lru_cache(maxsize=1024)
+def axis_vars(shape: tuple[int, ...], stem: str = "d") -> tuple[Var, ...]:
+    return tuple(Var(f"{stem}{axis}", size) for axis, size in enumerate(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def axes(shape: tuple[int, ...]) -> tuple[Index, ...]:
+    """The coordinates of an element in an array of this shape."""
+    return tuple(map(as_index, axis_vars(shape)))
+
+
+def address(coordinates: Sequence[Index], strides: Sequence[int], offset: int = 0) -> Index:
+    return _recombined(total(zip(coordinates, strides, strict=True), offset))
+
+
+def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+    """The coordinates in C order. The first is not wrapped, as a position outside the shape is never used."""
+    first = next((axis for axis, size in enumerate(shape) if size > 1), 0)
+    digits = [position // math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return tuple(
+        digit if axis == first and size > 1 else digit % size
+        for axis, (digit, size) in enumerate(zip(digits, shape, strict=True))
+    )
+
+
+def within(coordinates: Sequence[Index], shape: Sequence[int]) -> list[Index]:
+    """Expressions that are all at least 0 just where the coordinates are inside the shape."""
+    return [test for at, size in zip(coordinates, shape, strict=True) for test in (at, size - 1 - at)]
+
+
+def divisible_var(indices: Iterable[Index], among: Sequence[Var]) -> tuple[Var, int] | None:
+    """A variable, and a factor of its size, whose split into two digits gets rid of a division."""
+    for index in indices:
+        for atom in index.atoms():
+            for var, factor in atom.inner.terms.items() if isinstance(atom, Div | Mod) else ():
+                assert isinstance(atom, Div | Mod)
+                low = atom.by // math.gcd(atom.by, factor)
+                if isinstance(var, Var) and var in among and 1 < low < var.size and var.size % low == 0:
+                    return var, low
+    return None

@@ -1,0 +1,66 @@
+"""Errors in a fused function. They point at the user's line, and are also of the class that NumPy would raise."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+import numpy as np
+
+from ckw.errors import Error, Location, TraceError
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_NOT_USERS = (os.path.join(_PACKAGE, ""), os.path.join(os.path.dirname(np.__file__), ""), contextlib.__file__)
+
+
+class BadAxisError(TraceError, np.exceptions.AxisError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class BadIndexError(TraceError, IndexError):
+    pass
+
+
+class BadValueError(TraceError, ValueError):
+    pass
+
+
+class BadTypeError(TraceError, TypeError):
+    pass
+
+
+class BadNumberError(TraceError, OverflowError):
+    pass
+
+
+class BadAttributeError(TraceError, AttributeError):
+    pass
+
+
+_KINDS = (BadAxisError, BadIndexError, BadValueError, BadTypeError, BadNumberError)
+
+
+def users_line() -> Location:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_USERS):
+        frame = frame.f_back
+    return Location(frame.f_code, frame.f_lasti, frame.f_lineno)
+
+
+def unsupported(what: str, remedy: str = "do it outside the fused function") -> NoReturn:
+    raise TraceError(f"{what} is not supported inside @ckw.fuse; {remedy}", users_line())
+
+
+@contextlib.contextmanager
+def blame(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
+        kind = next(each for each in _KINDS if isinstance(error, each.__bases__[1]))
+        raise kind(f"{what}: {error}", users_line()) from None

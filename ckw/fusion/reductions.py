@@ -1,0 +1,249 @@
+"""NumPy's reductions and products."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ckw.fusion import graph
+from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
+from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op
+from ckw.fusion.index import Index, address, axes
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numbers import static
+from ckw.fusion.trace import current
+from ckw.runtime.arguments import c_strides
+
+# The registered operators by name. That of "matmul" serves `@`.
+OPERATORS: dict[str, Any] = {}
+
+_KINDS = {ufunc: kind for kind, ufunc in COMBINE.items()} | {np.logical_or: "max", np.logical_and: "min"}
+
+
+def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
+    if axis is None or (not x.shape and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return tuple(normalize_axis_tuple(static(axis), x.ndim))
+
+
+def _finish(node: Node, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
+    shape = tuple(1 if axis in over else size for axis, size in enumerate(x.shape))
+    node = graph.reshape(node, shape) if keepdims else node
+    if out is not None and getattr(out[0] if isinstance(out, tuple) else out, "shape", None) != node.shape:
+        raise ValueError(f"out must be an array of shape {node.shape}")
+    return result(node, out)
+
+
+@implements((np.ufunc, "reduce"))
+def reduce(
+    ufunc: Any,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Traced:
+    if ufunc not in _KINDS:
+        unsupported(f"np.{ufunc.__name__}.reduce")
+    x, kind = traced(a), _KINDS[ufunc]
+    over = _axes(x, axis)
+    if ufunc.identity is None and initial is None and (where is not True or any(not x.shape[axis] for axis in over)):
+        raise ValueError(f"zero-size array or `where` in reduction operation {ufunc.__name__} which has no identity")
+    dtype = supported(ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype)
+    node = node_of(x, dtype)
+    if where is not True:
+        node = graph.select(node_of(np.broadcast_to(traced(where), x.shape), BOOL), node, graph.identity(kind, dtype))
+    node = graph.reduce(kind, node, over)
+    return _finish(
+        node if initial is None else graph.combine(kind, [node, node_of(initial, dtype)]), x, over, keepdims, out
+    )
+
+
+def _typed(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Traced:
+    return reduce(ufunc, a, axis, *args, **options)
+
+
+def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Traced:
+    return reduce(ufunc, a, axis, None, *args, **options)
+
+
+FUNCTIONS |= {
+    np.sum: functools.partial(_typed, np.add),
+    np.prod: functools.partial(_typed, np.multiply),
+    np.max: functools.partial(_untyped, np.maximum),
+    np.amax: functools.partial(_untyped, np.maximum),
+    np.min: functools.partial(_untyped, np.minimum),
+    np.amin: functools.partial(_untyped, np.minimum),
+    np.any: functools.partial(_untyped, np.logical_or),
+    np.all: functools.partial(_untyped, np.logical_and),
+    np.ptp: lambda a, axis=None, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims),
+    np.count_nonzero: lambda a, axis=None, keepdims=False: a.astype(bool).sum(axis, keepdims=keepdims),
+    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype),
+}
+
+
+def _averaged(x: Traced, dtype: Any) -> tuple[Traced, graph.DType]:
+    """The values in the dtype that they are summed in, and the dtype of their mean."""
+    final = supported(dtype if dtype is not None else x.dtype if x.dtype.kind == "f" else np.float64)
+    return x.astype(final).astype(graph.accumulator(final)), final
+
+
+@implements(np.mean)
+def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
+    x, final = _averaged(traced(a), dtype)
+    over = _axes(x, axis)
+    total = result(graph.reduce("sum", x.node, over))
+    return _finish(node_of(total / math.prod(x.shape[axis] for axis in over), final), x, over, keepdims, out)
+
+
+def _spread(
+    root: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    correction: Any = None,
+) -> Traced:
+    x, final = _averaged(traced(a), dtype)
+    over = _axes(x, axis)
+    gap = x - _mean(x, over, keepdims=True)
+    count = max(math.prod(x.shape[axis] for axis in over) - static(ddof if correction is None else correction), 0)
+    variance = (gap * gap).sum(over) / float(count)
+    return _finish(node_of(np.sqrt(variance) if root else variance, final), x, over, keepdims, out)
+
+
+def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Traced:
+    """The least position that holds the extreme value, or a NaN."""
+    x = traced(a)
+    over = _axes(x, axis if axis is None else operator.index(axis))
+    found = x == reduce(ufunc, x, over, keepdims=True)
+    sizes = [x.shape[axis] for axis in over]
+    dtype = np.dtype(np.int32 if math.prod(sizes) < 2**31 else np.int64)
+    position = address([axes(x.shape)[axis] for axis in over], c_strides(sizes))
+    numbered = graph.make(Op.INDEX, dtype, x.shape, indices=[position])
+    wanted = graph.select(
+        node_of(found | (x != x) if x.dtype.kind == "f" else found), numbered, graph.identity("min", dtype)
+    )
+    return _finish(graph.cast(graph.reduce("min", wanted, over), INT64), x, over, keepdims, out)
+
+
+FUNCTIONS |= {
+    np.var: functools.partial(_spread, False),
+    np.std: functools.partial(_spread, True),
+    np.argmax: functools.partial(_position, np.maximum),
+    np.argmin: functools.partial(_position, np.minimum),
+}
+
+
+@implements(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    over = _axes(x, axis)
+    if ord is None or ord == (2 if len(over) == 1 else "fro"):
+        return np.sqrt((x * x).sum(over, keepdims=keepdims))
+    if len(over) != 1 or ord not in (1, math.inf):
+        unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
+    return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)
+
+
+def contract(
+    operands: Sequence[Traced], labels: Sequence[Sequence[Any]], output: Sequence[Any], dtype: Any = None
+) -> Node:
+    """Reindex, multiply, sum. An axis of size 1 broadcasts."""
+    sizes: dict[Any, int] = {}
+    for x, names in zip(operands, labels, strict=True):
+        for name, size in zip(names, x.shape, strict=True):
+            if size != 1 and sizes.get(name, 1) not in (1, size):
+                raise ValueError(
+                    f"shapes {', '.join(str(each.shape) for each in operands)} do not fit: {sizes[name]} is not {size}"
+                )
+            sizes[name] = size if size != 1 else sizes.get(name, 1)
+    order = [*output, *(name for name in sizes if name not in output)]
+    shape = tuple(sizes[name] for name in order)
+    at = dict(zip(order, axes(shape), strict=True))
+    final = supported(np.result_type(*(x.dtype for x in operands)) if dtype is None else dtype)
+    factors = [
+        graph.reindex(
+            graph.cast(node_of(x, final), graph.accumulator(final)),
+            shape,
+            [at[name] if size != 1 else Index() for name, size in zip(names, x.shape, strict=True)],
+        )
+        for x, names in zip(operands, labels, strict=True)
+    ]
+    return graph.cast(graph.reduce("sum", graph.combine("prod", factors), range(len(output), len(order))), final)
+
+
+@implements(np.einsum)
+def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Traced:
+    if not isinstance(subscripts, str):
+        unsupported("np.einsum with lists of axes", "give the subscripts as a string")
+    operands = [traced(each) for each in arrays]
+    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in operands))  # NumPy judges the subscripts.
+    inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
+
+    def spelled(term: str, rank: int) -> list[Any]:
+        before, dots, after = term.partition("...")
+        return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
+
+    labels = [spelled(term, x.ndim) for term, x in zip(inputs.split(","), operands, strict=True)]
+    counts = Counter(name for names in labels for name in names)
+    wanted = wanted if arrow else "..." + "".join(x for x in sorted(string.ascii_letters) if counts[x] == 1)
+    rank = len(wanted.replace(".", "")) + sum(isinstance(name, int) for name in counts)
+    return result(contract(operands, labels, spelled(wanted, rank), dtype), out)
+
+
+@implements(np.matmul)
+def _matmul(a: Any, b: Any, out: Any = None, dtype: Any = None) -> Traced:
+    a, b = traced(a), traced(b)
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} do not fit (n?,k),(k,m?)->(n?,m?)")
+    batch = range(-len(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])), 0)
+    final = supported(np.result_type(a.dtype, b.dtype) if dtype is None else dtype)
+    if "matmul" in OPERATORS and "matmul" not in current().defining:
+        return result(OPERATORS["matmul"](a.astype(final), b.astype(final)).node, out)
+    left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
+    return result(contract([a, b], [left, right], [*batch, *"n" * (a.ndim > 1), *"m" * (b.ndim > 1)], final), out)
+
+
+@implements(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
+    a, b, axes = traced(a), traced(b), static(axes)
+    pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
+    left, right = (normalize_axis_tuple(each, x.ndim) for each, x in zip(pairs, (a, b), strict=True))
+    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned on axes {left} and {right}")
+    labels = [left[right.index(axis)] if axis in right else a.ndim + axis for axis in range(b.ndim)]
+    return array(contract([a, b], [range(a.ndim), labels], [x for x in (*range(a.ndim), *labels) if x not in left]))
+
+
+@implements(np.dot)
+def _dot(a: Any, b: Any, out: Any = None) -> Traced:
+    a, b = traced(a), traced(b)
+    if not a.shape or not b.shape:
+        return result((a * b).node, out)
+    return _matmul(a, b, out) if b.ndim <= 2 else result(_tensordot(a, b, ([-1], [-2])).node, out)
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(traced(a).reshape(-1, 1), traced(b).reshape(-1), out)
+
+
+FUNCTIONS |= {
+    np.inner: lambda a, b: result(_tensordot(a, b, ([-1], [-1])).node),
+    np.vdot: lambda a, b: _dot(traced(a).ravel(), traced(b).ravel()),
+    np.vecdot: lambda a, b: _einsum("...k,...k", a, b),
+}

@@ -1,0 +1,111 @@
+"""What one run of a function on traced arrays has met."""
+
+from __future__ import annotations
+
+import math
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError, Location, TraceError
+from ckw.fusion import graph, layouts
+from ckw.fusion.graph import DType, Input, Node, Op, Shape
+from ckw.fusion.mistakes import users_line
+from ckw.fusion.numbers import Number, Tape
+from ckw.runtime.api import Constant
+from ckw.runtime.arguments import c_strides, normalise
+from ckw.runtime.specialise import declare
+from ckw.writer.api import TensorInfo
+
+# Larger arrays that a function makes for itself are taken not to change while it is traced.
+_MAX_COMPARED_BYTES = 2**24
+
+
+@dataclass
+class Source:
+    """An array that the kernel may get: a captured `value`, or the call's array number `argument`."""
+
+    name: str
+    node: Node
+    value: Any = None
+    argument: int | None = None
+    seen: bytes | None = None
+
+
+class Trace:
+    def __init__(self, numbers: int, shares_host_memory: bool) -> None:
+        self.tape = Tape(numbers)
+        self.sources: list[Source] = []
+        self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
+        self.checks: list[tuple[Node, str, Location]] = []  # Each is true if an index is out of range.
+        self.defining: list[str] = []  # The operators whose definitions are being traced.
+        self._shares = shares_host_memory
+        self._captured: dict[int, tuple[Any, Source]] = {}
+        self._strides: dict[Node, Shape] = {}
+
+    def source(self, name: str, value: Any, argument: int | None = None) -> Source:
+        info = declare(value, name, self._shares)
+        assert isinstance(info, TensorInfo)
+        shape: Any = info.shape
+        strides: Any = info.strides or None
+        if not all(isinstance(each, int) for each in (*shape, *(strides or ()))):
+            raise ArgumentError(
+                f"'{name}' has a dynamic size or stride, and a fused function is written for static ones"
+            )
+        place = Input(len(self.sources), strides or c_strides(shape), isinstance(value, Constant))
+        node = graph.make(Op.INPUT, info.dtype, shape, arg=place)
+        self.sources.append(Source(name, node, value if argument is None else None, argument))
+        return self.sources[-1]
+
+    def capture(self, value: Any) -> Node:
+        """An array that the function made, or found in some way that cannot be followed. It is passed by reference."""
+        array = normalise(value, "captured")
+        small = isinstance(array, np.ndarray) and math.prod(array.shape) * array.itemsize <= _MAX_COMPARED_BYTES
+        seen = array.tobytes() if small else None
+        if id(value) not in self._captured or self._captured[id(value)][1].seen != seen:
+            self._captured[id(value)] = value, self.source(f"captured{len(self.sources)}", array)
+            self.sources[-1].seen = seen
+        return self._captured[id(value)][1].node
+
+    def finish(self) -> None:
+        """An array that the function changed after using it keeps the values that it had then."""
+        for source in self.sources:
+            if source.seen is not None and source.seen != source.value.tobytes():
+                earlier = np.frombuffer(source.seen, source.value.dtype).reshape(source.value.shape)
+                source.value = _laid_out_like(earlier, source.node.arg.strides)
+            source.seen = None
+
+    def scalar(self, number: Number, dtype: DType) -> Node:
+        if number.tape is not self.tape:
+            raise TraceError(
+                "this number belongs to another call of a fused function; pass it as an argument", users_line()
+            )
+        dtype.type(number.value)
+        return self.scalars.setdefault(
+            (number.register, dtype), graph.make(Op.SCALAR, dtype, (), arg=len(self.scalars))
+        )
+
+    def strides(self, node: Node) -> Shape:
+        return layouts.infer([node], self._strides)[node]
+
+
+def _laid_out_like(array: Any, strides: Shape) -> Any:
+    reach = [(size - 1) * step for size, step in zip(array.shape, strides, strict=True)]
+    memory = np.empty(sum(map(abs, reach)) + 1, array.dtype)
+    first = -sum(each for each in reach if each < 0)
+    view = np.lib.stride_tricks.as_strided(memory[first:], array.shape, [step * array.itemsize for step in strides])
+    view[...] = array
+    return view
+
+
+active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def current() -> Trace:
+    if (trace := active.get()) is None:
+        raise TraceError(
+            "a traced array is used after its fused function has returned; return it instead", users_line()
+        )
+    return trace
