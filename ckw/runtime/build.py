@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ckw.errors import BuildError
+from ckw.cl import ptx
+from ckw.errors import ArgumentError, BuildError
 from ckw.runtime import driver
 
 if TYPE_CHECKING:
@@ -37,18 +38,29 @@ class Function:
         self.max_items: int = self.kernel.get_work_group_info(driver.cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
 
+def compile_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str] = ()) -> cl.Program:
+    cl = driver.cl
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options = ["-cl-fp32-correctly-rounded-divide-sqrt", *options]
+    # The extension belongs to OpenCL C 2.0 and later, while a compiler's default is 1.2.
+    version = device.version.split()[1]
+    if "cl_khr_subgroups : enable" in source and version >= "2" and not any("-cl-std" in each for each in options):
+        options = [f"-cl-std=CL{version[0]}.0", *options]
+    program = cl.Program(context, source).build(list(options), [device])
+    if ptx.needs_retargeting(source):
+        binary = bytes(program.binaries[program.devices.index(device)])
+        program = cl.Program(context, [device], [ptx.retarget(binary)]).build(list(options), [device])
+    return program
+
+
 class Built:
     def __init__(self, queue: cl.CommandQueue, name: str, source: str, options: Sequence[str] = ()) -> None:
-        cl, self._device = driver.cl, queue.device
+        self._device = queue.device
         if folder := os.environ.get("CKW_DUMP"):
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            digest = hashlib.sha256(source.encode()).hexdigest()[:12]
-            Path(folder, f"{file_name(name)}-{digest}.cl").write_text(source, "utf-8")
-        if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            options = ["-cl-fp32-correctly-rounded-divide-sqrt", *options]
+            _dump(Path(folder), name, source)
         try:
-            self._program = cl.Program(queue.context, source).build(list(options), [self._device])
-        except cl.Error as error:
+            self._program = compile_source(queue.context, self._device, source, options)
+        except driver.cl.Error as error:
             raise BuildError(
                 f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source)}"
             ) from None
@@ -59,6 +71,15 @@ class Built:
         if name not in self._functions:
             self._functions.setdefault(name, Function(self._program, name, types, self._device))
         return self._functions[name]
+
+
+def _dump(folder: Path, name: str, source: str) -> None:
+    digest = hashlib.sha256(source.encode()).hexdigest()[:12]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{file_name(name)}-{digest}.cl").write_text(source, "utf-8")
+    except OSError as error:
+        raise ArgumentError(f"CKW_DUMP names {folder}, which cannot be written ({error.strerror})") from None
 
 
 def _annotate(log: str, source: str) -> str:

@@ -27,7 +27,7 @@ from ckw.runtime.staging import Binding, bind
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
 
-_FEATURES = {"float64": "float64", "int64_atomics": "64-bit atomics", "images": "images"}
+_FEATURES = {"int64_atomics": "64-bit atomics", "subgroups": "the subgroups path", "wgmma": "wgmma on the nvidia path"}
 _MAX_ITEMS = 2**62
 
 
@@ -187,9 +187,13 @@ def _compute(nodes: Sequence[Node], values: dict[Node, Any]) -> None:
 
 
 def _check(context: Context, kernel: Kernel, values: dict[Node, Any]) -> None:
-    for name, words in _FEATURES.items():
-        if name in kernel.features and not getattr(context.target, name):
-            raise LimitError(f"'{kernel.name}' uses {words}, which {context.device.name} does not have")
+    missing = [_FEATURES.get(name, name) for name in sorted(kernel.features) if not getattr(context.target, name)]
+    if kernel.target.nvidia > context.target.nvidia:
+        missing.append(f"the nvidia path for sm_{kernel.target.nvidia}")
+    if missing:
+        raise LimitError(
+            f"'{kernel.name}' uses {missing[0]}, which this context on {context.device.name} does not have"
+        )
     for requirement in kernel.program.requirements:
         _compute([requirement.condition], values)
         if not values[requirement.condition]:

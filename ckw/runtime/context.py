@@ -146,7 +146,7 @@ class _Process:
             )
 
     def after_fork(self) -> None:
-        self.forked, self.lock = self.used, threading.Lock()
+        self.forked, self.lock = self.used or devices.drivers_are_loaded(), threading.Lock()
 
 
 _process = _Process()

@@ -18,7 +18,7 @@ import numpy as np
 from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime import driver, environment
+from ckw.runtime import driver, environment, nvidia
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -113,6 +113,10 @@ def _load_devices() -> tuple[cl.Device, ...]:
     return tuple(devices)
 
 
+def drivers_are_loaded() -> bool:
+    return _load_devices.cache_info().currsize > 0
+
+
 def all_devices() -> list[cl.Device]:
     """Best first: GPUs, discrete before integrated, then the CPU under its newest driver, then simulators."""
     cl = driver.cl
@@ -157,7 +161,8 @@ def _paths(device: cl.Device, wanted: str | Iterable[str] | None) -> tuple[str, 
     names = [name.strip() for name in (wanted.split(",") if isinstance(wanted, str) else wanted) if name.strip()]
     if unknown := [name for name in names if name not in PATHS]:
         raise ArgumentError(f"{unknown[0]!r} is not a path; the paths are {', '.join(PATHS)}")
-    return tuple(dict.fromkeys([*names, "portable"]))
+    implied = ["gpu"] if {"subgroups", "nvidia"} & set(names) else []
+    return tuple(dict.fromkeys([*names, *implied, "portable"]))
 
 
 def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
@@ -166,7 +171,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
     features = open_device(device).features if on_cpu_path and is_cpu(device) else frozenset()
     x86 = features - {"clang"} if "clang" in features else frozenset()
     native_bytes = 64 if "avx512" in x86 else 32 if "avx2" in x86 else max(16, 4 * device.native_vector_width_float)
-    return Target(
+    target = Target(
         paths=chosen,
         compute_units=device.max_compute_units,
         max_items=device.max_work_group_size,
@@ -177,4 +182,6 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         images=bool(device.image_support),
         clang_vectors="clang" in features,
         x86=x86,
+        subgroups="subgroups" in chosen and "cl_khr_subgroups" in device.extensions.split(),
     )
+    return nvidia.extend(target, device, open_device(device).context) if "nvidia" in chosen else target

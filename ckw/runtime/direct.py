@@ -175,7 +175,7 @@ class _Writer:
         if events:
             lines.append(f"{context}.latest = {''.join(f'{each}[:] = ' for each in events)}[event]")
         lines.append(f"{context}.advisories = {name(self.plan.advisories)}")
-        lines.append(f"{context}.last_path = {name(self.plan.kernel.target.path)}")
+        lines.append(f"{context}.last_path = {name(self.plan.path)}")
         if on_host:
             lines.append("event.wait()")
 

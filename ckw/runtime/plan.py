@@ -50,6 +50,8 @@ class Plan:
     def __init__(self, context: Context, kernel: Kernel, values: Sequence[Any], work_group: WorkGroup = None) -> None:
         self.context, self.kernel, self._work_group = context, kernel, work_group
         self.call = call = Call(context, kernel, values)
+        target = kernel.target
+        self.path = "nvidia" if target.nvidia else "subgroups" if target.subgroups else target.path
         self.advisories = tuple(advisories.about_arguments(context, call.bindings))
         self.prepared = Prepared(call, call.numbers(values), work_group)
         self.direct: direct.Direct = direct.never
@@ -97,7 +99,7 @@ class Plan:
         if foreign:
             context.hold(foreign)
         copied = [advisories.about_overlap(each.name) for each in bindings if each.position in snapshots]
-        context.advisories, context.last_path = (*self.advisories, *copied), self.kernel.target.path
+        context.advisories, context.last_path = (*self.advisories, *copied), self.path
         self._runs += 1
         if self._runs == 2:  # Most plans that are run once are never run again.
             self.direct = direct.generate(self, usual, values)

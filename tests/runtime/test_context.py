@@ -5,12 +5,13 @@ import os
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import devices, driver, environment
+from ckw.runtime import devices, driver, environment, nvidia
 from tests.runtime import helpers
 from tests.runtime.helpers import run_python
 
@@ -207,3 +208,44 @@ def test_nvidias_library_is_listed_for_the_loader_if_nothing_lists_it(tmp_path, 
     assert found == (None if listed else {library, "libother.so"})
     assert "OCL_ICD_VENDORS" not in os.environ
     assert [path.name for path in tmp_path.iterdir()] == ["vendor.icd"]
+
+
+@pytest.mark.parametrize("name", ["subgroups", "nvidia"])
+def test_special_paths_imply_gpu_and_apply_only_where_the_device_has_them(name):
+    with ckw.Context(paths=name) as made:
+        ckw.kernel(helpers.scale)(np.ones(3, np.float32), 2.0)
+    extension = {"subgroups": "cl_khr_subgroups", "nvidia": "cl_nv_device_attribute_query"}[name]
+    assert made.target.paths == (name, "gpu", "portable")
+    assert made.last_path == (name if extension in made.device.extensions.split() else "gpu")
+
+
+@pytest.mark.parametrize(("flags", "message"), [({"nvidia": 80}, "sm_80"), ({"subgroups": True}, "subgroups path")])
+def test_a_kernel_for_a_path_that_the_context_lacks_is_refused(flags, message):
+    w = ckw.KernelWriter("special", ckw.Target(("gpu",), **flags))
+    x = w.tensor("x", ckw.TensorInfo(np.int32, 4))
+    i = w.items(4)
+    x.store(w.group_reduce("sum", x.load(i)), i)
+    with ckw.Context(paths="gpu"), pytest.raises(ckw.LimitError, match=message):
+        ckw.launch(w.emit(), np.ones(4, np.int32))
+
+
+@pytest.mark.parametrize(
+    ("major", "takes_wgmma", "expected"),
+    [(6, True, (0, False, 48)), (8, True, (80, False, 48)), (9, True, (90, True, 200)), (9, False, (90, False, 200))],
+)
+def test_what_nvidias_driver_is_taken_to_offer(monkeypatch, major, takes_wgmma, expected):
+    device = mock.Mock(extensions="cl_nv_device_attribute_query", version="OpenCL 3.0 CUDA", single_fp_config=0)
+    device.compute_capability_major_nv, device.compute_capability_minor_nv = major, 0
+    binaries = []
+
+    def program(context, *given):
+        if len(given) == 2:
+            binaries.extend(given[1])
+            if not takes_wgmma:
+                raise driver.cl.RuntimeError("refused")
+        return mock.Mock(build=lambda *options: mock.Mock(devices=[device], binaries=[b".target sm_90\n"]))
+
+    monkeypatch.setattr(driver.cl, "Program", program)
+    target = nvidia.extend(ckw.Target(("nvidia", "gpu"), max_items=1024, local_bytes=48 * 1024), device, None)
+    assert (target.nvidia, target.wgmma, target.local_bytes // 1024) == expected
+    assert binaries == [b".target sm_90a\n"] * (major == 9)
