@@ -72,9 +72,10 @@ def polynomials(dtype):
     yield "exp2", series((6, 11), -0.5, 0.5, lambda f: 2**f - 1, factor=lambda f: f)
     if single:
         yield "log", fit(dtype, 8, 1 / ROOT2 - 1, ROOT2 - 1, mp.log1p, lambda f: f - f * f / 2, lambda f: f**3)
+        yield "pow", fit(dtype, 4, 0, ratio**2, log_series, lambda z: 2, lambda z: z)
     else:
         yield "log", fit(dtype, 7, 0, ratio**2, log_series, lambda z: 2, lambda z: z)
-    yield "pow", series((3, 7), 0, ratio**2, log_series, lambda z: 2 + 2 * z / 3, lambda z: z * z)
+        yield "pow", fit(dtype, 7, 0, ratio**2, log_series, lambda z: 2 + 2 * z / 3, lambda z: z * z)
     yield "sin", odd((3, 6), quarter, mp.sin)
     yield "cos", series((3, 6), 0, quarter**2, lambda z: mp.cos(mp.sqrt(z)), lambda z: 1 - z / 2, lambda z: z * z)
     yield "asin", odd((5, 12), 0.5, mp.asin)
