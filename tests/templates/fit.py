@@ -7,7 +7,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 
-mp.mp.dps = 60
+mp.mp.dps = 80
 TABLE = Path(__file__).parents[2] / "ckw/templates/math/constants.j2"
 GRID = 300
 LN2, ROOT2 = mp.log(2), mp.sqrt(2)
@@ -110,12 +110,19 @@ def constants(dtype):
     yield from polynomials(dtype)
 
 
+def spelled(dtype):
+    for name, numbers in constants(dtype):
+        yield name, [str(dtype(number)) + ("f" if dtype is np.float32 else "") for number in numbers]
+    if dtype is np.float32:
+        yield "two_over_pi", [f"{int(2 / mp.pi * 2 ** (32 * word)) % 2**32:#010x}u" for word in range(1, 8)]
+
+
 def main():
     lines = ["{# Written by tests/templates/fit.py. Polynomials start at their lowest coefficient. #}"]
-    for dtype, suffix in ((np.float32, "f"), (np.float64, "")):
+    for dtype in (np.float32, np.float64):
         lines.append(f"{{% set {dtype.__name__} = {{")
-        for name, numbers in constants(dtype):
-            text = " ".join(str(dtype(number)) + suffix for number in numbers)
+        for name, numbers in spelled(dtype):
+            text = " ".join(numbers)
             print(dtype.__name__, name)
             lines += textwrap.wrap(
                 f'"{name}": "{text}",', 120, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False

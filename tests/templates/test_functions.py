@@ -12,9 +12,8 @@ from tests.templates.accuracy import BOUNDS, reference, special_values, ulps
 UFUNCS = {
     name: getattr(np, name)
     for name, value in vars(functions).items()
-    if isinstance(getattr(np, name, None), np.ufunc) and value.__name__ == name and name != "absolute"
+    if isinstance(getattr(np, name, None), np.ufunc) and value.__name__ == name
 }
-del UFUNCS["maximum"]
 COMPOSITE = [name for name in UFUNCS if name not in BOUNDS]
 NATIVE = [name for name in BOUNDS if name in UFUNCS or not hasattr(np, name)]
 ROUNDED = ("logaddexp", "logaddexp2", "degrees", "rad2deg", "radians", "deg2rad")
@@ -96,6 +95,8 @@ def check(name, found, expected, x, y):
     assert found.dtype == expected.dtype, name
     if found.dtype.kind != "f":
         wrong = found != expected
+        if name == "reciprocal":  # NumPy casts an infinity to an integer there, which C leaves undefined.
+            wrong = np.where(x == 0, found != 0, wrong)
     elif name in BOUNDS:
         with np.errstate(all="ignore"):
             exact = reference(name, x.astype(found.dtype), y.astype(found.dtype))
@@ -108,7 +109,7 @@ def check(name, found, expected, x, y):
         wrong = ~np.isclose(found, expected, 4 * info.eps, 4 * (np.nan_to_num(slack) + info.smallest_subnormal), True)
     else:
         wrong = ulps(found, expected.astype(np.longdouble)) > 0
-        if name in ("fmax", "fmin"):  # NumPy leaves the choice between two zeros open.
+        if name in ("fmax", "fmin", "maximum"):  # NumPy leaves the choice between two zeros open.
             wrong &= (x != 0) | (y != 0)
     at = wrong.argmax()
     return [f"{name}({x[at]}, {y[at]}) is {found[at]}, not {expected[at]}"] if wrong.any() else []
