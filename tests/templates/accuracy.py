@@ -85,12 +85,23 @@ def arguments(dtype, count, rng):
         return [np.concatenate([each.astype(dtype) for each in side]) for side in zip(*regions, strict=True)]
 
 
-def evaluator(names, dtype, lanes, plain=False):
-    """A function from x and y to a row of results for each name. `plain` is OpenCL C alone, with nothing fused."""
+def writer(plain):
+    """`plain` is OpenCL C alone, with none of the compiler's own builtins."""
     target = ckw.context().target
     if plain:
         target = dataclasses.replace(target, clang_vectors=False, x86=frozenset())
-    w = ckw.KernelWriter("functions", target)
+    return ckw.KernelWriter("functions", target)
+
+
+def emitted(w, plain):
+    """A plain kernel also fuses nothing."""
+    kernel = w.emit()
+    return dataclasses.replace(kernel, source="#pragma OPENCL FP_CONTRACT OFF\n" * plain + kernel.source)
+
+
+def evaluator(names, dtype, lanes, plain=False):
+    """A function from x and y to a row of results for each name."""
+    w = writer(plain)
     x, y = (w.tensor(name, ckw.TensorInfo(dtype, ("count",))) for name in "xy")
     out = w.tensor("out", ckw.TensorInfo(dtype, (len(names), "count")))
     at = w.grid(ckw.cdiv(x.dim(0), lanes)) * lanes
@@ -98,9 +109,7 @@ def evaluator(names, dtype, lanes, plain=False):
     values = x.load((at,), lanes), y.load((at,), lanes)
     for row, name in enumerate(names):
         out.store(getattr(ckw, name)(*values[: 1 + (name in BINARY)]), (row, at))
-    kernel = w.emit()
-    if plain:
-        kernel = dataclasses.replace(kernel, source="#pragma OPENCL FP_CONTRACT OFF\n" + kernel.source)
+    kernel = emitted(w, plain)
 
     def evaluate(x, y):
         padded = [np.pad(each, (0, -len(x) % lanes)) for each in (x, y)]
@@ -111,34 +120,46 @@ def evaluator(names, dtype, lanes, plain=False):
     return evaluate
 
 
-def batches(dtype, rounds, stride):
-    rng = np.random.default_rng(1)
-    for _ in range(rounds):
-        yield arguments(dtype, 10_000, rng)
-    for start in range(0, 2**32, stride << 16) if stride else ():
-        x = np.arange(start, min(start + (stride << 16), 2**32), stride).astype(np.uint32).view(np.float32)
-        yield x, rng.permutation(x)
+def worst_sampled(name, dtype, lanes, plain, rounds):
+    evaluate, rng = evaluator([name], dtype, lanes, plain), np.random.default_rng(1)
+    pairs = (arguments(dtype, 10_000, rng) for _ in range(rounds))
+    return max(ulps(evaluate(x, y)[0], reference(name, x, y)).max() for x, y in pairs)
+
+
+def worst_of_every_float32(name, lanes, plain):
+    """Measured on the device, against the same function in float64, which the sampled measure vouches for."""
+    w, items = writer(plain), 4096
+    out = w.tensor("out", ckw.TensorInfo(np.float64, (items,)))
+    item, worst = w.grid(items), w.var(ckw.zeros(lanes, np.float64))
+    with w.loop(0, 2**32 // items, lanes) as step:
+        x = (item * (2**32 // items) + step + ckw.arange(lanes)).astype(np.uint32).view(np.float32)
+        found, exact = getattr(ckw, name)(x), getattr(ckw, name)(x.astype(np.float64))
+        power = (ckw.clip(abs(exact), 2.0**-126, 2.0**127).view(np.int64) & (2047 << 52)).view(np.float64)
+        same = (ckw.isinf(found) & (found == exact.astype(np.float32))) | (ckw.isnan(found) & ckw.isnan(exact))
+        worst.set(ckw.maximum(worst, ckw.where(same, 0, abs(found - exact) / power * 2**23)))
+    out.store(worst.max(), (item,))
+    errors = np.empty(items)
+    ckw.launch(emitted(w, plain), errors)
+    return errors.max()
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Prints each function's worst error on the cpu path.")
+    parser = argparse.ArgumentParser(description="Prints each function's worst error on the cpu path, in ulp.")
     parser.add_argument("dtype", choices=["float32", "float64"])
     parser.add_argument("names", nargs="*", default=list(BOUNDS))
-    parser.add_argument("--rounds", type=int, default=1, help="batches of 90,000 random arguments")
-    parser.add_argument("--stride", type=int, default=0, help="also try every such float32 bit pattern")
+    parser.add_argument("--rounds", type=int, default=20, help="batches of 90,000 random arguments")
+    parser.add_argument("--every", action="store_true", help="give functions of one float32 every bit pattern instead")
     parser.add_argument("--plain", action="store_true", help="use plain OpenCL C, with no fused multiply-add")
     options = parser.parse_args()
     dtype = np.dtype(options.dtype)
-    worst = dict.fromkeys(options.names, (0, 0, 0))
     with ckw.Context(paths="cpu") as context:
-        evaluate = evaluator(options.names, dtype, context.target.vector_width(dtype), options.plain)
-        for x, y in batches(dtype, options.rounds, options.stride):
-            for name, found in zip(options.names, evaluate(x, y), strict=True):
-                errors = ulps(found, reference(name, x, y))
-                at = errors.argmax()
-                worst[name] = max(worst[name], (errors[at], x[at], y[at]), key=lambda each: each[0])
-    for name, (error, x, y) in worst.items():
-        print(f"{name:9}{error:6.2f} of {BOUNDS[name]:2} at {x!s}" + (f", {y!s}" if name in BINARY else ""))
+        lanes = context.target.vector_width(dtype)
+        for name in options.names:
+            if options.every and dtype == np.float32 and name not in BINARY:
+                error = worst_of_every_float32(name, lanes, options.plain)
+            else:
+                error = worst_sampled(name, dtype, lanes, options.plain, options.rounds)
+            print(f"{name:9}{error:6.2f} of {BOUNDS[name]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,9 @@ def expectations(names, inputs):
             with np.errstate(all="ignore"):
                 results = as_tuple(UFUNCS.get(name, np.exp)(*values))
                 if results[0].dtype == np.float64 and values[0].dtype != np.float64:
-                    results = as_tuple(UFUNCS.get(name, np.exp)(*(v if v is inputs[2] else v.astype("f") for v in values)))
+                    results = as_tuple(
+                        UFUNCS.get(name, np.exp)(*(v if v is inputs[2] else v.astype("f") for v in values))
+                    )
         except TypeError:
             continue
         found[name] = results
