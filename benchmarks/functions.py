@@ -11,7 +11,7 @@ COUNT = 2**20
 # The functions, by the range that their first argument is drawn from.
 DOMAINS = {
     (-10, 10): "exp exp2 expm1 sin cos tan arctan arctan2 sinh cosh tanh arcsinh cbrt hypot fmod remainder logaddexp "
-    "fabs copysign rint floor ceil trunc",
+    "fabs copysign rint floor ceil trunc sign fmax heaviside nextafter spacing reciprocal degrees",
     (-4, 4): "erf erfc",
     (-1, 1): "arcsin arccos arctanh",
     (1, 100): "log log2 log10 log1p arccosh sqrt rsqrt power",
