@@ -70,6 +70,13 @@ def test_results_do_not_depend_on_the_width(natural, lanes, rng):
         np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]), name)
 
 
+@pytest.mark.memory
+def test_edge_values_on_whatever_device_this_is(rng):
+    x, y = shuffled(np.float32, 4, rng)[:, :200]
+    with ckw.Context(paths="cpu"):
+        assert not beyond_bounds(x, y, evaluator(NAMES, np.float32, 4)(x, y))
+
+
 def test_results_that_a_float_can_hold_come_out_exactly(natural):
     dtype, evaluate = natural
     whole, tens = np.arange(1.0, 200), np.arange(11.0)
