@@ -23,6 +23,8 @@ from ckw.runtime.tuning.worker import Outcome
 # Until the default configuration has shown how long a build and a run take, a hang is anything beyond this.
 _FIRST_TIMEOUT = 600.0
 _MIN_TIMEOUT, _TIMEOUT_FACTOR = 15.0, 20
+# What one sample may lose to another process's time slice, through no fault of the job's.
+_STALL_SECONDS = 0.01
 _MAX_WORKERS = 8
 # A worker holds about four copies of the arguments.
 _WORKERS_BYTES = 2**32
@@ -220,4 +222,5 @@ def _contenders(running: list[int], samples: dict[int, list[float]], heat: Heat,
     if rounds >= 7 or (rounds >= 3 and elapsed > 0.1 * len(samples)):
         return []
     slack = {1: 3.0, 2: 1.6, 3: 1.3}.get(rounds, 1.2)
-    return [at for at in running if times[at] < slack * heat.bar]
+    stall = _STALL_SECONDS if rounds == 1 else 0.0
+    return [at for at in running if times[at] < slack * heat.bar + stall]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import driver
+from ckw.runtime.tuning import process
 from tests.runtime import helpers
 from tests.runtime.tuning.kernels import arguments, faulty, marking, statuses, steps_used
 
@@ -94,8 +94,6 @@ def test_in_place_data_is_restored_between_timed_runs():
 
 
 def test_an_interruption_leaves_data_and_finished_trials_and_no_process(monkeypatch):
-    from ckw.runtime.tuning import process
-
     def interrupt(done, total):
         raise KeyboardInterrupt
 
@@ -175,13 +173,18 @@ def test_images_and_arguments_that_are_copied_can_be_tuned():
     assert [trial.status for trial in report.trials] == ["ok", "ok"]
 
 
-def test_event_timers_are_not_relied_on():
-    """A driver can only give its timers' readings for a queue that asks for them."""
-    from ckw.runtime.tuning import worker
-    from ckw.runtime.tuning.problem import Problem
-
-    bench = worker.Bench(Problem(ckw.runtime.devices.identify(ckw.context().device), {}, {}, {}), 0)
-    assert not bench._context.queue.properties & driver.cl.command_queue_properties.PROFILING_ENABLE
+def test_event_timers_that_read_zero_change_nothing(tmp_path, monkeypatch):
+    """The workers inherit a pyopencl whose timers are broken."""
+    (tmp_path / "broken_timers.py").write_text(
+        "import pyopencl, types\n"
+        "pyopencl.Event.get_profiling_info = lambda event, which: 0\n"
+        "pyopencl.Event.profile = types.SimpleNamespace(queued=0, submit=0, start=0, end=0)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(process, "_START", process._START.replace("; main()", "; import broken_timers; main()"))
+    report = faulty("slow", "fast").tune(*arguments())
+    assert report.best["WAY"] == "fast"
+    assert report.best.seconds > 0
 
 
 @pytest.mark.parametrize(

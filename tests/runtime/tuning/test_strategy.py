@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from ckw.runtime.tuning.runner import Heat, _contenders
 from ckw.runtime.tuning.search import winner
 from ckw.runtime.tuning.strategy import STRATEGIES, Survey, ranking
 from ckw.runtime.tuning.trial import Point, Result
@@ -87,3 +88,9 @@ def test_the_default_stays_unless_clearly_beaten(samples, replaces):
         other: Outcome(Result("ok", float(np.median(samples))), samples=tuple(samples)),
     }
     assert winner(default, final) == (other if replaces else default)
+
+
+def test_losers_are_dropped_early_but_not_for_one_stall():
+    heat = Heat(None, bar=1e-3)
+    assert _contenders([0, 1, 2], {0: [1e-3], 1: [6e-3], 2: [0.1]}, heat, 0) == [0, 1]
+    assert _contenders([0, 1], {0: [6e-3, 1e-3], 1: [6e-3, 6e-3]}, heat, 0) == [0]
