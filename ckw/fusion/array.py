@@ -216,7 +216,7 @@ class Traced(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out)
 
-    T, mT = property(np.transpose), property(np.matrix_transpose)
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, conj, conjugate = property(lambda self: self), _method(np.conjugate), _method(np.conjugate)
     __copy__, __round__ = copy, _method(np.round)
 

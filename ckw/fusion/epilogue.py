@@ -15,16 +15,25 @@ from ckw.writer.api import KernelWriter, Tensor
 
 
 class Prefixed:
-    """The writer, with a prefix on the names of stages and choices so that several operators can share it."""
+    """The writer, with a prefix on the names of stages and choices so that several operators can share it.
 
-    def __init__(self, w: KernelWriter, prefix: str) -> None:
-        self._w, self._prefix = w, prefix
+    A configuration whose scratch takes more than `workspace` bytes gives way to another.
+    """
+
+    def __init__(self, w: KernelWriter, prefix: str, workspace: float) -> None:
+        self._w, self._prefix, self._room = w, prefix, workspace
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._w, name)
 
     def stage(self, name: str) -> Any:
         return self._w.stage(f"{self._prefix}_{name}")
+
+    def scratch(self, *args: Any, **options: Any) -> Tensor:
+        tensor = self._w.scratch(*args, **options)
+        self._room -= int(tensor.size) * tensor.dtype.itemsize
+        self._w.require(self._room >= 0, f"'{self._prefix}' needs more workspace than is allowed")
+        return tensor
 
     def choice(self, name: str, *values: Any) -> Any:
         return self._w.choice(f"{self._prefix}_{name}", *values)
@@ -74,7 +83,7 @@ class Output:
             self.views[store.target].store(value, at, axes=axes, step=step, **options)
 
 
-def write_call(w: KernelWriter, memory: Memory, nest: Nest) -> None:
+def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) -> None:
     call, body = nest.call, Body(w, memory, nest)
     assert call is not None
     inputs = [
@@ -83,4 +92,4 @@ def write_call(w: KernelWriter, memory: Memory, nest: Nest) -> None:
     touched = [*(store.target for store in nest.stores), *nest.loads]
     out = Output(body, call.dtype, {each: memory.over(each.arg, each.indices[0], nest.rows) for each in touched})
     prefix = "_".join(filter(None, (call.name, call.implementation.name)))
-    call.implementation.write(Prefixed(w, prefix), *inputs, out=out, **call.options)
+    call.implementation.write(Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)

@@ -74,7 +74,8 @@ class Operator(Fused):
 
         It serves a call if the target has one of its `paths`, the first input has one of its `dtypes`, and `serves`
         agrees. That function, `workspace` (in bytes) and `priority` take `(*inputs, out, **options)` with an `Operand`
-        for each array. The highest priority is the default, and the definition's is 0.
+        for each array. Without `workspace`, its `w.scratch` is what counts. The highest priority is the default, and
+        the definition's is 0.
         """
         if name == DEFINITION or not name.isidentifier():
             raise ArgumentError(

@@ -38,6 +38,7 @@ class Program:
     chosen: list[tuple[Call, list[str], str]]
     micro_ops: int
     nests: int  # Before merging.
+    workspace: float
 
 
 def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape]) -> Invocation:
@@ -99,13 +100,13 @@ def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf) 
         step for number, nest in enumerate(merged) for step in schedule(f"{_name(nest)}{number}", nest, target, choose)
     ]
     count = sum(bool(node.args) for node in graph.postorder(settled.roots))
-    return Program(steps, share_scratch([step.nest for step in steps]), settled.chosen, count, len(nests))
+    return Program(steps, share_scratch([step.nest for step in steps]), settled.chosen, count, len(nests), workspace)
 
 
 def write(w: KernelWriter, program: Program, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
     memory = Memory(w, tensors, scalars, program.scratch)
     for step in program.steps:
         if step.nest.call:
-            write_call(w, memory, step.nest)
+            write_call(w, memory, step.nest, program.workspace)
         else:
             write_stage(w, memory, step)

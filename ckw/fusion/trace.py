@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Trace:
         self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
         self.checks: list[tuple[Node, str, Location]] = []  # Each is true if an index is out of range.
         self.defining: list[str] = []  # The operators whose definitions are being traced.
+        self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
         self._shares = shares_host_memory
         self._captured: dict[int, tuple[Any, Source]] = {}
         self._strides: dict[Node, Shape] = {}
