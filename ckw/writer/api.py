@@ -133,6 +133,7 @@ from ckw.writer.math import (
     tanh,
     trunc,
 )  # fmt: skip
+from ckw.writer.packed import dot_pairs
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile
 from ckw.writer.variable import Var
@@ -195,6 +196,7 @@ __all__ = [
     "degrees",
     "divide",
     "divmod",
+    "dot_pairs",
     "equal",
     "erf",
     "erfc",

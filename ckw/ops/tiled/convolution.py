@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.ops.tiled import blocks, registers
+from ckw.ops.tiled import blocks, cores, registers
 from ckw.ops.tiled.product import Index, Matrices, Product, Shape, distance, unravel, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
@@ -31,23 +31,27 @@ def filters(weights: ckw.Tensor, groups: int = 1) -> Matrices:
     return replace(whole, read=read, count=groups, columns=each)
 
 
-def _patches(x: ckw.Tensor, window: Window, groups: int) -> Matrices:
-    """For each group, a matrix with a row for each place of the window. It is never built."""
+def _tap(x: ckw.Tensor, window: Window, groups: int, group: Index, row: Index, k: Index) -> tuple[Any, Any]:
+    """The coordinates of step `k` of the window numbered `row`, and whether the window has such a step."""
     images, height, width, channels = x.shape
-    pixels, taps = (images, *window.positions(height, width)), (*window.size, channels // groups)
+    image, i, j = unravel(row, (images, *window.positions(height, width)))
+    p, q, channel = unravel(k, (*window.size, channels // groups))
+    at = image, window.source(0, i, p), window.source(1, j, q), group * (channels // groups) + channel
+    return at, p < window.size[0]
+
+
+def _patches(x: ckw.Tensor, window: Window, groups: int) -> Matrices:
+    """For each group, a matrix with a row for each place of the window."""
+    images, height, width, channels = x.shape
 
     def read(group: Index, row: Index, k: Index, shape: Shape, flipped: bool) -> ckw.Tile:
         # A vector that might cross from one tap to the next is gathered lane by lane.
-        steps = k if taps[2] % shape[1] == 0 else k + ckw.arange(shape[1])
-        p, q, channel = unravel(steps, taps)
-        lines = []
-        for offset in range(shape[0]):
-            image, i, j = unravel(row + offset, pixels)
-            at = image, window.source(0, i, p), window.source(1, j, q), group * taps[2] + channel
-            lines.append(x.load(at, shape[1], where=p < taps[0]))
-        return ckw.stack(lines, axis=int(flipped))
+        steps = k if channels // groups % shape[1] == 0 else k + ckw.arange(shape[1])
+        taps = [_tap(x, window, groups, group, row + offset, steps) for offset in range(shape[0])]
+        return ckw.stack([x.load(at, shape[1], where=exists) for at, exists in taps], axis=int(flipped))
 
-    return Matrices(read, groups, math.prod(pixels), math.prod(taps), x.dtype)
+    rows, depth = images * math.prod(window.positions(height, width)), math.prod(window.size) * channels // groups
+    return Matrices(read, groups, rows, depth, x.dtype)
 
 
 def _as_product(left: Matrices, weights: ckw.Tensor, bias: ckw.Tensor | None, out: Any) -> Product:
@@ -114,6 +118,25 @@ def implicit(
 ) -> None:
     """The gpu path. Taps are gathered on their way into local memory."""
     blocks.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out))
+
+
+def on_cores(
+    w: ckw.KernelWriter,
+    x: ckw.Tensor,
+    weights: ckw.Tensor,
+    bias: ckw.Tensor | None,
+    *,
+    out: Any,
+    window: Window,
+    groups: int,
+) -> None:
+    """float16 on tensor cores. If taps are not whole chunks of memory, the matrix of patches is built first."""
+
+    def chunk(group: Index, row: Index, k: Index) -> tuple[ckw.Tensor, tuple[Index, ...], Any]:
+        return x, *_tap(x, window, groups, group, row, k)
+
+    whole = weights.dim(3) % cores.CHUNK == 0 and distance(x, 3) == 1
+    cores.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out), chunk if whole else None)
 
 
 def pointwise(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ckw.ops.tiled import blocks, registers, skinny
+from ckw.ops.tiled import blocks, cores, registers, skinny
 from ckw.ops.tiled.product import Index, Matrices, Product, unravel, working_dtype
 from ckw.writer import api as ckw
 
@@ -70,6 +70,18 @@ def packed(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> No
 
 def blocked(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
     blocks.multiply(w, as_product(a, b, out))
+
+
+def on_cores(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
+    product = as_product(a, b, out)
+    rows = a.merge(*range(a.ndim - 1)) if a.ndim > 1 and _evenly_spaced(a) else None
+
+    def chunk(batch: Index, row: Index, k: Index) -> tuple[ckw.Tensor, tuple[Index, ...], Any]:
+        assert rows is not None
+        return rows, (batch * product.left.rows + row, k), None
+
+    aligned = rows is not None and rows.stride(1) == 1 and rows.stride(0) % cores.CHUNK == 0
+    cores.multiply(w, product, chunk if aligned else None)
 
 
 def thin(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:

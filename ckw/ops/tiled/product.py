@@ -111,6 +111,22 @@ def multiply_add(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
     return acc + left * right
 
 
+def copy_rows(w: ckw.KernelWriter, source: Matrices, dtype: np.dtype[Any], name: str, multiple: int = 1) -> ckw.Tensor:
+    """A stage that copies matrices into contiguous rows, which zeros pad to a `multiple` of elements."""
+    copy = w.scratch(dtype, (source.count, source.rows, ckw.round_up(source.columns, multiple)), name=name)
+    width = max(w.target.vector_width(dtype), multiple)
+    height = min(width, 8) if source.column_major else 1
+    with w.stage(f"pack_{name}"):
+        if w.target.path == "cpu":  # Two tiles' rows use up a cache line of a column.
+            batch, i = w.grid(source.count, ckw.cdiv(source.rows, 2 * height))
+            with w.loop(0, source.columns, width) as j, w.loop(2 * i * height, (2 * i + 2) * height, height) as row:
+                copy.store(source.load(batch, row, j, (height, width)), (batch, row, j))
+        else:
+            batch, i, j = w.grid(source.count, ckw.cdiv(source.rows, height), ckw.cdiv(source.columns, width))
+            copy.store(source.load(batch, i * height, j * width, (height, width)), (batch, i * height, j * width))
+    return copy
+
+
 def _same(batch: Index) -> Index:
     return batch
 

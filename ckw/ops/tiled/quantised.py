@@ -15,7 +15,6 @@ from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.matmul import as_product
 from ckw.ops.tiled.product import Index, Matrices, Product, Shape
 from ckw.writer import api as ckw
-from ckw.writer.packed import dot_pairs
 
 _WORD = np.dtype(np.int32)
 
@@ -65,7 +64,7 @@ def _packed(w: ckw.KernelWriter, source: Matrices, name: str, keep: bool) -> tup
             tile = words.read(batch, k, j * shape[1], shape, down)
             if kept:
                 kept.store(tile if down else tile.T, (batch, j * shape[1], k))
-            both = dot_pairs(tile, np.int32(0x10001))
+            both = ckw.dot_pairs(tile, np.int32(0x10001))
             total += both if down else both.sum(axis=0, dtype=_WORD)
         sums.store(total.sum(axis=1, dtype=_WORD) if down else total, (batch, j * shape[1]))
     return Matrices.of(kept).T if kept else words, sums
@@ -78,7 +77,7 @@ def _values(parameter: Parameter, first: Index, count: int) -> ckw.Tile:
 
 
 def _add_pairs(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
-    return acc + dot_pairs(left, right)
+    return acc + ckw.dot_pairs(left, right)
 
 
 def pairs(

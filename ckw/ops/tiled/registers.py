@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ckw.ops.tiled.product import Index, Matrices, Product, Step, even_piece, multiply_add
+from ckw.ops.tiled.product import Index, Matrices, Product, Step, copy_rows, even_piece, multiply_add
 from ckw.writer import api as ckw
 
 # The part of a core's second-level cache that the panels in use may take.
@@ -61,22 +61,11 @@ def tile_rows(top: Index, height: int, rows: Index) -> list[Index]:
     return [ckw.minimum(top + row, rows - 1) for row in range(height)]
 
 
-def _square(w: ckw.KernelWriter, matrices: Matrices) -> int:
-    """How many rows to copy at a time: enough for whole vectors down the columns, if that is how they lie."""
-    return min(8, w.target.vector_width(matrices.dtype)) if matrices.column_major else 1
-
-
 def row_major(w: ckw.KernelWriter, matrices: Matrices, dtype: np.dtype[Any], name: str) -> Matrices:
     """The matrices with contiguous rows of `dtype`, copied in a stage of their own unless they are so already."""
     if matrices.dtype == dtype and (matrices.steps[1] == 1 or matrices.columns == 1):
         return matrices
-    copy = w.scratch(dtype, (matrices.count, matrices.rows, matrices.columns), name=name)
-    height, width = _square(w, matrices), w.target.vector_width(dtype)
-    with w.stage(f"pack_{name}"):
-        batch, i = w.grid(matrices.count, ckw.cdiv(matrices.rows, 2 * height))
-        with w.loop(0, matrices.columns, width) as column, w.loop(2 * i * height, (2 * i + 2) * height, height) as row:
-            copy.store(matrices.load(batch, row, column, (height, width)), (batch, row, column))
-    return Matrices.of(copy)
+    return Matrices.of(copy_rows(w, matrices, dtype, name))
 
 
 def _copy_panels(
@@ -90,7 +79,7 @@ def _copy_panels(
 ) -> None:
     """Copies `depth` rows of `count` panels, in the order in which the source lies in memory."""
     (batch, top, left), (*outer, panel, first) = at, to
-    width, height = panels.dim(-1), _square(w, source)
+    width, height = panels.dim(-1), min(8, w.target.vector_width(panels.dtype)) if source.column_major else 1
 
     def copy(p: Index, k: Index, j: Index, piece: int) -> None:
         tile = source.load(batch, top + k, left + p * width + j, (height, piece))
