@@ -34,7 +34,7 @@ def requantise(total: Any, bias: Any, scale: Any, zero: Any, dtype: np.dtype[Any
     rounded = np.rint(total.astype(np.float32) * scale.astype(np.float32))
     if dtype.itemsize < 4:  # What survives the clamp is exact in float32.
         return (rounded + zero.astype(np.float32)).astype(dtype, saturate=True)
-    whole = np.clip(rounded, -(2.0**62), 2.0**62).astype(np.int64, saturate=True)
+    whole = np.minimum(np.maximum(rounded, -(2.0**62)), 2.0**62).astype(np.int64, saturate=True)
     return (whole + zero.astype(np.int64)).astype(dtype, saturate=True)
 
 

@@ -1,0 +1,110 @@
+"""Checks of operators' arguments. Each error names the argument and shows the shapes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError
+from ckw.ops.tiled.window import Pair, Window
+
+# An array as a definition sees it: traced, or for `serves` and `priority`, only described.
+Array = Any
+
+FLOATS = tuple(map(np.dtype, (np.float16, np.float32, np.float64)))
+
+
+def described(array: Array) -> str:
+    return f"{np.dtype(array.dtype)}{list(array.shape)}"
+
+
+def one_of(name: str, value: Any, known: Sequence[Any]) -> None:
+    if not any(type(value) is type(each) and value == each for each in known):
+        raise ArgumentError(f"{name}={value!r} is not known; use one of {', '.join(map(repr, known))}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise ArgumentError(f"{name}={value!r} is not a flag; give True or False")
+    return bool(value)
+
+
+def given(**arrays: Array) -> None:
+    for name, array in arrays.items():
+        if array is None or isinstance(array, int | float | np.generic):
+            raise ArgumentError(f"'{name}' is {array!r}; pass an array")
+
+
+def optional(**arrays: Array) -> None:
+    given(**{name: array for name, array in arrays.items() if array is not None})
+
+
+def floating(**arrays: Array) -> None:
+    given(**arrays)
+    for name, array in arrays.items():
+        if array.dtype not in FLOATS:
+            raise ArgumentError(f"'{name}' is {described(array)}; expected float16, float32 or float64")
+
+
+def images(x: Array) -> None:
+    given(x=x)
+    if x.ndim != 4:
+        raise ArgumentError(f"'x' is {described(x)}; expected images of shape (batch, height, width, channels)")
+
+
+def dtype_of(name: str, value: Any) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(value)
+    except TypeError:
+        dtype = np.dtype(object)
+    if value is None or not dtype.isnative or (dtype.kind not in "biu" and dtype not in FLOATS):
+        raise ArgumentError(f"{name}={value!r} is not supported; use bool, an integer, float16, float32 or float64")
+    return dtype
+
+
+def integer(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ArgumentError(f"{name} has {value!r} where an int of {least} or more is expected")
+    return operator.index(value)
+
+
+def pair(name: str, value: Any, least: int = 1) -> Pair:
+    """One int for two, or two ints."""
+    both = value if isinstance(value, tuple | list) else (value, value)
+    if len(both) != 2:
+        raise ArgumentError(f"{name}={value!r} does not fit; give an int, or a pair of them")
+    return integer(name, both[0], least), integer(name, both[1], least)
+
+
+def _padding(padding: Any, x: Array, bare: Window) -> tuple[Pair, Pair]:
+    if isinstance(padding, str):
+        one_of("padding", padding, ("same", "valid"))
+        # Enough for ceil(size / stride) results, with the odd pixel at the end.
+        height, width = (
+            max((-(-size // stride) - 1) * stride + bare.extent(axis) - size, 0) if padding == "same" else 0
+            for axis, (size, stride) in enumerate(zip(x.shape[1:3], bare.stride, strict=True))
+        )
+        return (height // 2, height - height // 2), (width // 2, width - width // 2)
+    sides = padding if isinstance(padding, tuple | list) else (padding, padding)
+    if len(sides) == 4:
+        sides = sides[:2], sides[2:]
+    if len(sides) != 2:
+        raise ArgumentError(
+            f"padding={padding!r} does not fit; give an int, (height, width), ((top, bottom), (left, right)) or 'same'"
+        )
+    return pair("padding", sides[0], 0), pair("padding", sides[1], 0)
+
+
+def window(x: Array, size: Pair, stride: Any, padding: Any, dilation: Any, what: str) -> Window:
+    """The window over the images `x`. `what` names the argument that gave its size."""
+    bare = Window(size, pair("stride", stride), ((0, 0), (0, 0)), pair("dilation", dilation))
+    result = Window(size, bare.stride, _padding(padding, x, bare), bare.dilation)
+    if min(result.positions(*x.shape[1:3])) < 1:
+        raise ArgumentError(
+            f"{what} spans {result.extent(0)}x{result.extent(1)} pixels, "
+            f"more than 'x', {described(x)}, has with padding {result.padding}"
+        )
+    return result

@@ -1,0 +1,104 @@
+"""`conv2d`, and which of its implementations is the default."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError
+from ckw.fusion.api import operator, reindex
+from ckw.ops import checks
+from ckw.ops.checks import Array, described
+from ckw.ops.products import cores_priority, suits_cores
+from ckw.ops.tiled import channelwise, convolution, winograd
+from ckw.ops.tiled.product import working_dtype
+from ckw.ops.tiled.window import Window
+
+
+def _options(x: Array, w: Array, bias: Array, *, stride: Any, padding: Any, dilation: Any, groups: int) -> Any:
+    checks.images(x)
+    checks.floating(x=x, w=w)
+    checks.optional(bias=bias)
+    groups, shapes = checks.integer("groups", groups), f"'x' is {described(x)} and 'w' is {described(w)}"
+    if w.ndim != 4 or 0 in w.shape[1:3]:
+        raise ArgumentError(f"{shapes}; expected filters of shape (outputs, height, width, channels / groups)")
+    if w.shape[3] * groups != x.shape[3] or w.shape[0] % groups:
+        raise ArgumentError(
+            f"{shapes}; with groups={groups}, 'x' must have {w.shape[3] * groups} channels, "
+            f"and the number of filters must be a multiple of {groups}"
+        )
+    if bias is not None and bias.shape != w.shape[:1]:
+        raise ArgumentError(f"'bias' is {described(bias)} and 'w' is {described(w)}; give one value for each filter")
+    window = checks.window(x, w.shape[1:3], stride, padding, dilation, f"'w', {described(w)},")
+    return {"window": window, "groups": groups}
+
+
+@operator(inputs=("x", "w", "bias"), options=_options)
+def conv2d(
+    x: Array, w: Array, bias: Array = None, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Array:
+    """Correlates images (N, H, W, C) with filters (O, KH, KW, C / groups), and adds `bias` (O,).
+
+    `stride` and `dilation` are an int or (height, width). So is `padding`, or it is ((top, bottom), (left, right)),
+    or "same". The result has the common dtype of `x` and `w`.
+
+    >>> conv2d(np.ones((1, 2, 3, 1), np.float32), np.ones((1, 3, 3, 1), np.float32), padding="same")[0, :, :, 0]
+    array([[4., 6., 4.],
+           [4., 6., 4.]], dtype=float32)
+    """
+    window = _options(x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups)["window"]
+    dtype, (outputs, *taps) = np.result_type(x.dtype, w.dtype), w.shape
+    wide, pixels = working_dtype(dtype), (x.shape[0], *window.positions(*x.shape[1:3]))
+
+    def under(n: Any, i: Any, j: Any, group: Any, p: Any, q: Any, c: Any) -> Any:
+        return n, window.source(0, i, p), window.source(1, j, q), group * taps[2] + c
+
+    patches = reindex(x.astype(wide), (*pixels, groups, *taps), under)
+    filters = w.astype(wide).reshape(groups, outputs // groups, *taps)
+    total = np.einsum("nijgpqc,gopqc->nijgo", patches, filters).reshape(*pixels, outputs)
+    return (total if bias is None else total + bias.astype(wide)).astype(dtype)
+
+
+def _is_pointwise(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
+    return window.size == window.stride == (1, 1) and not window.padded and groups == 1
+
+
+def _depthwise_priority(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> float:
+    # With a vector's worth of filters for each channel, each group is a good matrix product.
+    return 9 if w.shape[0] // groups < x.target.vector_width(out.dtype) else 0.5
+
+
+def _suits_winograd(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
+    return window.size == (3, 3) and window.stride == window.dilation == (1, 1) and groups == 1 and out.dtype != "f8"
+
+
+def _cycles(x: Array, w: Array, out: Array, side: int) -> float:
+    """A rough cost on a CPU of a 3x3 convolution by squares of `side` results. 1 stands for the direct one."""
+    lanes, (images, height, width, outputs), channels = x.target.vector_width(np.float32), out.shape, x.shape[3]
+    squares, points = images * math.ceil(height / side) * math.ceil(width / side), (side + 2) ** 2
+    inputs, results = math.ceil(channels / lanes), math.ceil(outputs / lanes)
+    filters = points * channels * results  # In vectors, as are the rest.
+    transforms = squares * points * (inputs + results) * 3 if side > 1 else 0
+    fetching = filters * lanes * (0.5 if w.constant else 1.5)
+    return float(squares * filters * 0.55 + transforms + fetching)
+
+
+def _winograd_priority(side: int, x: Array, w: Array, bias: Array, *, out: Array, **_: Any) -> float:
+    """Above the direct one's 1 where it is expected to be faster. On a GPU, only tuning can tell."""
+    return min(_cycles(x, w, out, 1) / _cycles(x, w, out, side), 8) if x.target.path == "cpu" else -1
+
+
+conv2d.implementation("direct", paths=("cpu",), priority=1)(convolution.direct)
+conv2d.implementation("implicit", serves=lambda x, *_, **__: x.target.path != "cpu", priority=1)(convolution.implicit)
+conv2d.implementation("pointwise", serves=_is_pointwise, priority=2)(convolution.pointwise)
+conv2d.implementation("cores", paths=("gpu",), serves=suits_cores, priority=cores_priority)(convolution.on_cores)
+conv2d.implementation("depthwise", serves=lambda x, w, *_, **__: w.shape[3] == 1, priority=_depthwise_priority)(
+    channelwise.depthwise
+)
+for _side in (2, 4):
+    conv2d.implementation(f"winograd{_side}", serves=_suits_winograd, priority=partial(_winograd_priority, _side))(
+        partial(winograd.winograd, side=_side)
+    )

@@ -1,0 +1,69 @@
+"""`pool2d`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError
+from ckw.fusion.api import operator, reindex
+from ckw.ops import checks
+from ckw.ops.checks import Array
+from ckw.ops.tiled import channelwise
+from ckw.ops.tiled.product import working_dtype
+
+
+def _options(x: Array, *, kind: str, size: Any, stride: Any, padding: Any, exclude_padding: bool) -> dict[str, Any]:
+    checks.images(x)
+    checks.one_of("kind", kind, ("max", "avg", "l2"))
+    if kind != "max":
+        checks.floating(x=x)
+    sizes = checks.pair("size", size)
+    window = checks.window(x, sizes, sizes if stride is None else stride, padding, 1, f"size={size}")
+    if 0 in x.shape[1:3] or any(max(sides) >= taps for sides, taps in zip(window.padding, sizes, strict=True)):
+        raise ArgumentError(
+            f"with padding={padding!r} and size={size!r}, a window over 'x', {checks.described(x)}, "
+            "could hold no pixel; pad by less than the size"
+        )
+    return {"kind": kind, "window": window, "exclude_padding": checks.flag("exclude_padding", exclude_padding)}
+
+
+@operator(inputs=("x",), options=_options)
+def pool2d(
+    x: Array, kind: str, size: Any, *, stride: Any = None, padding: Any = 0, exclude_padding: bool = False
+) -> Array:
+    """The "max", the mean ("avg") or the root mean square ("l2") of each window over images (N, H, W, C).
+
+    `stride` defaults to `size`, and `padding` is as for `conv2d`. Padding never wins a maximum. In a mean it counts
+    as zeros, or with `exclude_padding`, not at all.
+
+    >>> pool2d(np.arange(8, dtype=np.float32).reshape(1, 2, 4, 1), "max", 2).ravel()
+    array([5., 7.], dtype=float32)
+    """
+    window = _options(x, kind=kind, size=size, stride=stride, padding=padding, exclude_padding=exclude_padding)[
+        "window"
+    ]
+    images, height, width, channels = x.shape
+    rows, columns = window.positions(height, width)
+
+    def windows(values: Array, fill: Any) -> Array:
+        shape = (images, rows, columns, *window.size, channels)
+        return reindex(
+            values, shape, lambda n, i, j, p, q, c: (n, window.source(0, i, p), window.source(1, j, q), c), fill
+        )
+
+    if kind == "max":
+        return windows(x, channelwise.lowest(x.dtype)).max(axis=(3, 4))
+    wide = x.astype(working_dtype(x.dtype))
+    count: Any = window.size[0] * window.size[1]
+    if exclude_padding:
+        down = channelwise.taps_inside(window, 0, np.arange(rows), height)
+        count = np.outer(down, channelwise.taps_inside(window, 1, np.arange(columns), width))[..., None].astype(
+            wide.dtype
+        )
+    mean = windows(wide * wide if kind == "l2" else wide, 0).sum(axis=(3, 4)) / count
+    return (np.sqrt(mean) if kind == "l2" else mean).astype(x.dtype)
+
+
+pool2d.implementation("windows", priority=1)(channelwise.pool)

@@ -1,0 +1,144 @@
+"""Matrix products: `matmul` and `qmatmul`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ckw.errors import ArgumentError
+from ckw.fusion.api import apply, operator
+from ckw.ops import checks
+from ckw.ops.checks import Array, described
+from ckw.ops.tiled import matmul as tiled
+from ckw.ops.tiled import quantised
+from ckw.writer import api as ckw
+
+_TILED_DTYPES = (*checks.FLOATS, *map(np.dtype, (np.int32, np.uint32, np.int64, np.uint64)))
+# Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
+_SKINNY = 8
+
+
+def _check_shapes(a: Array, b: Array) -> None:
+    checks.given(a=a, b=b)
+    shapes = f"'a' is {described(a)} and 'b' is {described(b)}"
+    if not a.ndim or not b.ndim:
+        raise ArgumentError(f"{shapes}; each needs at least one axis")
+    if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
+        raise ArgumentError(f"{shapes}; 'a' must have as many columns as 'b' has rows")
+    try:
+        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ArgumentError(f"{shapes}; their leading axes do not broadcast") from None
+
+
+@operator(inputs=("a", "b"))
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` by NumPy's rules. float16 is summed in float32.
+
+    >>> matmul(np.eye(2, dtype=np.float32), np.float32([3, 4]))
+    array([3., 4.], dtype=float32)
+    """
+    _check_shapes(a, b)
+    return a @ b
+
+
+def _is_tiled(a: Array, b: Array, *, out: Array) -> bool:
+    return out.dtype in _TILED_DTYPES
+
+
+def _is_skinny(a: Array, b: Array) -> bool:
+    """Whether one side is so thin that packing the other operand would be most of the work."""
+    depth, lanes = a.shape[-1], a.target.vector_width(a.dtype)
+    n = b.shape[-1] if b.ndim > 1 else 1
+    m = a.size // depth if b.ndim <= 2 else a.shape[-2] if a.ndim > 1 else 1
+    if depth < 2 * lanes:
+        return False
+    if a.target.path != "cpu":
+        return bool(min(m, n) <= _SKINNY)
+    # A register tile wants a vector's worth of columns. Packing a constant costs nothing.
+    return bool(2 * n < lanes or (m <= min(2 * _SKINNY, n // 4) and not b.constant))
+
+
+matmul.implementation("skinny", serves=_is_tiled, priority=lambda a, b, out: 3 if _is_skinny(a, b) else -1)(tiled.thin)
+matmul.implementation("tiled", paths=("cpu",), serves=_is_tiled, priority=1)(tiled.tiled)
+matmul.implementation("packed", paths=("cpu",), serves=_is_tiled, priority=lambda a, b, out: 2 * b.constant)(
+    tiled.packed
+)
+matmul.implementation("blocked", serves=lambda a, b, out: _is_tiled(a, b, out=out) and a.target.path != "cpu")(
+    tiled.blocked
+)
+
+
+def suits_cores(a: Array, b: Array, *_: Any, **__: Any) -> bool:
+    return bool(a.dtype == b.dtype == np.float16)
+
+
+def cores_priority(a: Array, *_: Any, **__: Any) -> float:
+    """Without tensor cores, the accumulator is ordinary code that is not expected to win."""
+    return 2.5 if a.target.nvidia >= 80 else -1
+
+
+matmul.implementation("cores", paths=("gpu",), serves=suits_cores, priority=cores_priority)(tiled.on_cores)
+
+
+def _parameter(name: str, value: Array, length: int, what: str) -> Array:
+    """A parameter of the quantisation, as an array. It is a number, or has one value for each row or column."""
+    if value is None and name in ("bias", "scale"):
+        return None
+    if isinstance(value, int | float | np.generic):
+        value = apply(ckw.array, value)  # It stays a run-time argument, so a new value needs no new kernel.
+    checks.given(**{name: value})
+    if value.dtype.kind not in ("fiu" if name == "scale" else "iu") or value.shape not in ((), (1,), (length,)):
+        kind = "a number" if name == "scale" else "an integer"
+        raise ArgumentError(f"'{name}' is {described(value)}; expected {kind}, or one for each of the {length} {what}")
+    return value
+
+
+@operator(
+    inputs=("a", "b", "a_zero", "b_zero", "bias", "scale", "out_zero"),
+    options=lambda *_, dtype: {"dtype": np.dtype(dtype)},
+)
+def qmatmul(
+    a: Array,
+    b: Array,
+    *,
+    a_zero: Array = 0,
+    b_zero: Array = 0,
+    bias: Array = None,
+    scale: Array = None,
+    out_zero: Array = 0,
+    dtype: DTypeLike = np.int32,
+) -> Array:
+    """`(a - a_zero) @ (b - b_zero) + bias` of int8 or uint8 matrices, exact in int32, and then requantised.
+
+    That is: times `scale` in float32, rounded to the nearest even, plus `out_zero`, and clamped to `dtype`. A float
+    `dtype` is neither rounded nor clamped. `a_zero` may have a value for each row, and the rest one for each column.
+
+    >>> qmatmul(np.uint8([[130, 126]]), np.int8([[50], [-50]]), a_zero=128, scale=0.25, dtype=np.int8)
+    array([[50]], dtype=int8)
+    """
+    _check_shapes(a, b)
+    for name, operand in (("a", a), ("b", b)):
+        if operand.dtype not in (np.int8, np.uint8):
+            raise ArgumentError(f"'{name}' is {described(operand)}; expected int8 or uint8")
+    if checks.dtype_of("dtype", dtype).kind == "b":
+        raise ArgumentError("dtype=bool is not supported; use an integer or a float")
+    left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    a_zero = _parameter("a_zero", a_zero, left.shape[-2], "rows of 'a'")
+    b_zero, bias, scale, out_zero = (
+        _parameter(name, value, right.shape[-1], "columns of 'b'")
+        for name, value in (("b_zero", b_zero), ("bias", bias), ("scale", scale), ("out_zero", out_zero))
+    )
+    left = left.astype(np.int32) - a_zero.astype(np.int32).reshape(-1, 1)
+    total = left @ (right.astype(np.int32) - b_zero.astype(np.int32))
+    result = quantised.requantise(total, bias, scale, out_zero, np.dtype(dtype))
+    return result[..., slice(None) if a.ndim > 1 else 0, slice(None) if b.ndim > 1 else 0]
+
+
+qmatmul.implementation("pairs", priority=1)(partial(quantised.pairs, packing="item"))
+qmatmul.implementation("packed", paths=("cpu",), priority=lambda a, b, *_, **__: 2 * b.constant)(
+    partial(quantised.pairs, packing="stage")
+)
