@@ -21,7 +21,7 @@ from ckw.cl.narrow import Widths
 from ckw.cl.origins import Origins
 from ckw.cl.schedule import Scheduler
 from ckw.cl.split import split_vectors
-from ckw.cl.syntax import type_name
+from ckw.cl.syntax import type_name, widest_vector
 from ckw.cl.target import Target
 from ckw.ir.dead import remove_dead
 from ckw.ir.edges import split_edges
@@ -29,7 +29,7 @@ from ckw.ir.node import Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.simplify import simplify
-from ckw.ir.statements import Atomic, Buffer, Intrinsic, Raw, operands, reads, walk, writes
+from ckw.ir.statements import Atomic, Buffer, Intrinsic, Loop, Raw, operands, reads, walk, writes
 from ckw.ir.types import F16, F64, U16, Type
 
 _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
@@ -73,25 +73,22 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
         strict=True,
     )
 
-    types = {pair for each in lowered for pair in each.lowering.values.types}
+    types = {type for each in lowered for type in each.lowering.values.types}
     statements = [statement for stage in program.stages for statement in walk(stage.body)]
     intrinsics = {each.helper for each in statements if isinstance(each, Intrinsic)}
     needs = {
         "subgroups": "sub_groups" in intrinsics,
         "wgmma": "wgmma" in intrinsics,
-        "float64": any(type is F64 for type, _ in types),
+        "float64": F64 in types,
         "int64_atomics": any(isinstance(each, Atomic) and each.value.type.size == 8 for each in statements),
         "images": any(isinstance(source, Buffer) and source.space == "image" for source in inputs),
     }
-    widest = max((type.size * lanes for type, lanes in types), default=0)
-    source = templates.render(
-        "source.cl.j2",
-        **needs,
-        wide_vectors=widest > (target.vector_bytes if target.path == "cpu" else 32),
-        alignment=target.vector_bytes,
-        helpers=helpers.definitions.values(),
-        functions=functions,
+    code = templates.render(
+        "source.cl.j2", alignment=target.vector_bytes, helpers=helpers.definitions.values(), functions=functions
     )
+    wide_vectors = widest_vector(code) > (target.vector_bytes if target.path == "cpu" else 32)
+    unrolls = any(isinstance(each, Loop) and each.unroll for each in statements)
+    source = templates.render("pragmas.cl.j2", **needs, unrolls=unrolls, wide_vectors=wide_vectors) + code
     features = frozenset(name for name, needed in needs.items() if needed)
     widen = functools.partial(generate, program, target, choices, wide=True)
     kernel = Kernel(program, target, *origins.extract(source), entries, features, widths.check, widen, choices)

@@ -115,7 +115,7 @@ class Lowering:
                 type = storage(variable.type, variable.lanes)
                 operands = {"value": self._typed(value, type, variable.lanes)}
                 if declares:
-                    values.types.add((type, variable.lanes))
+                    values.types.add(type)
                     self._variables[variable] = Expr(type, variable.lanes, hint=variable.hint, stem="var", trivial=True)
                     return Line("variable", operands, defines=self._variables[variable])
                 place = self._variables[variable]
@@ -148,7 +148,7 @@ class Lowering:
         raise AssertionError(f"{statement} should have been simplified away")
 
     def _pointer(self, buffer: Buffer) -> Expr:
-        self.values.types.add((buffer.type, 1))
+        self.values.types.add(buffer.type)
         return self.buffers.setdefault(buffer, Expr(buffer.type, 1, trivial=True))
 
     def _address(self, buffer: Buffer, offset: Node) -> Expr:

@@ -26,6 +26,13 @@ def type_name(type: Type, lanes: int = 1) -> str:
     return f"{_NAMES[type]}{lanes}" if lanes > 1 else _NAMES[type]
 
 
+def widest_vector(code: str) -> int:
+    """The size in bytes of the widest vector type that the code names."""
+    sizes = {name: type.size for type, name in _NAMES.items()}
+    found = set(re.findall(r"(char|short|int|long|float|double)(4|8|16)\b", code))
+    return max((sizes[name] * int(lanes) for name, lanes in found), default=0)
+
+
 def literal(type: Type, value: Any) -> str:
     """A scalar of exactly this type and value."""
     if type is BOOL:

@@ -34,12 +34,12 @@ class Values:
         self._speller, self._widths = speller, widths
         self._exprs: dict[Node, Expr] = {}
         self.parameters: dict[Node, Expr] = {}
-        self.types: set[tuple[Type, int]] = set()
+        self.types: set[Type] = set()
 
     def define(self, symbol: Node, type: Type | None = None) -> Expr:
         if type is None:
             type = self._widths.value(symbol) if symbol.type is INDEX else storage(symbol.type, symbol.lanes)
-        self.types.add((type, symbol.lanes))
+        self.types.add(type)
         leaf = self._exprs[symbol] = Expr(type, symbol.lanes, hint=symbol.hint, stem=symbol.arg, trivial=True)
         return leaf
 
@@ -59,7 +59,7 @@ class Values:
 
     def _parameter(self, node: Node) -> Expr:
         type = self._widths.parameter(node) if node.type is INDEX else U8 if node.type is BOOL else node.type
-        self.types.add((type, 1))
+        self.types.add(type)
         leaf = self.parameters[node] = Expr(type, 1, trivial=True)
         return Expr(BOOL, 1, "(bool){0}", (leaf,), UNARY, trivial=True) if node.type is BOOL else leaf
 
@@ -77,5 +77,5 @@ class Values:
             expr.hint = expr.hint or (None if expr.trivial else node.hint)
             expr.stem = "index" if node.type is INDEX else "test" if node.type is BOOL else "t"
             expr.traps = expr.traps or any(arg.traps for arg in args)
-        self.types.add((expr.type, expr.lanes))
+        self.types.add(expr.type)
         return expr

@@ -159,6 +159,27 @@ def test_float16_rounds_to_nearest_even(source, width, path):
         np.testing.assert_array_equal(out, values.astype(np.float16))
 
 
+@pytest.mark.parametrize("target", [ckw.Target(), ckw.Target(("cpu",)), None], ids=["portable", "plain cpu", "device"])
+def test_every_float16_converts_both_ways(target):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        # Each half, then the tie between it and the next, and the floats either side of the tie.
+        floats = (halves.astype(np.float32).view(np.uint32)[:, None] + np.uint32([0, 0xFFF, 0x1000, 0x1001])).view(
+            np.float32
+        )
+        floats[:1024] = (np.arange(1024)[:, None] + [0, 0.4999, 0.5, 0.5001]) * 2.0**-24
+        expected = floats.astype(np.float16)
+    widened, narrowed = np.zeros(2**16, np.float32), np.zeros_like(expected)
+    w = ckw.KernelWriter("convert", target or ckw.context().target)
+    x, wide, y, narrow = (w.tensor(f"x{at}", info(each)) for at, each in enumerate((halves, widened, floats, narrowed)))
+    i = w.grid(ckw.cdiv(2**16, 5)) * 5
+    wide.store(x.load(i, 5), i)
+    narrow.store(y.load((i, 0), (5, 4)), (i, 0))
+    ckw.launch(w.emit(), halves, widened, floats, narrowed)
+    np.testing.assert_array_equal(widened, halves)
+    np.testing.assert_array_equal(narrowed, expected)
+
+
 def test_literals_are_exact_and_bring_no_double():
     floats = np.array([np.inf, -np.inf, np.nan, -0.0, 1e-30, 1e-45, 0.1, 3.4028235e38], np.float32)
     least = [np.int8(-128), np.int32(-(2**31)), np.int64(-(2**63)), np.uint64(2**64 - 1), np.float64(1e-300)]

@@ -122,3 +122,20 @@ def test_too_much_private_memory_across_a_barrier_is_right_or_refused():
     if ckw.context().is_cpu:
         with pytest.raises(ckw.LimitError, match="16384 private bytes"):
             hoard(out)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 3), (np.uint8, 21), (np.float64, 17)])
+def test_private_tensors_of_odd_sizes_survive_a_barrier(dtype, size, path, rng):
+    @ckw.kernel
+    def rotate(w, x, out):
+        group, item = w.groups(x.dim(0)), w.items(x.dim(1))
+        own = w.private(x.dtype, size)
+        own.store(x.load((group, item, 0), size), 0)
+        w.barrier()
+        with w.loop(size) as k:
+            out.store(own.load((k + item) % size), (group, item, k))
+
+    x = rng.integers(0, 100, (9, 6, size)).astype(dtype)
+    out = np.zeros_like(x)
+    rotate(x, out)
+    np.testing.assert_array_equal(out, np.stack([np.roll(x[:, item], -item, axis=1) for item in range(6)], axis=1))
