@@ -39,8 +39,7 @@ def limits(context: Context, step: Step, max_items: int) -> Limits:
     if step.private_bytes * (items if context.is_cpu else 1) > _PRIVATE_BYTES:
         raise LimitError(
             f"'{step.name}' keeps {step.private_bytes} private bytes in each of {items} work-items, and a group may "
-            "have "
-            f"{_PRIVATE_BYTES}; use fewer items, or w.scratch"
+            f"have {_PRIVATE_BYTES}; use fewer items, or w.scratch"
         )
     if context.is_cpu:
         max_items = min(max_items, _PRIVATE_BYTES // max(step.private_bytes, 1))
@@ -69,7 +68,8 @@ def default_group(context: Context, step: Step, allowed: Limits) -> tuple[int, .
     sizes: list[int] = []
     for count, most in zip(counts[::-1], allowed.per_axis[::-1], strict=False):
         size = min(left, _power_of_two_below(most), _power_of_two_below(2 * count - 1))
-        while size > 1 and -count % size > (count // 4 if step.padded else 0):  # Too much of it would be padding.
+        spare = count // (2 if context.is_cpu else 4) if step.padded else 0  # Padding idles lanes only on a GPU.
+        while size > 1 and -count % size > spare:
             size //= 2
         sizes.insert(0, size)
         left //= size

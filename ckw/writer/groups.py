@@ -82,7 +82,7 @@ class Groups(WorkItems):
         item, count = self._group("w.shuffle")
         team = _team(team, count)
         value = cast(as_tile(tile), own_type(as_tile(tile)))
-        other = item - item % team + as_index(source, "a shuffle's source").reshape(()) % team
+        other = item // team * team + as_index(source, "a shuffle's source").reshape(()) % team
         if self._has_warps(count, team) and team <= WARP:
             return self._warp_shuffle(value, other % WARP, count)
         pieces = []
