@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto
 
-.PHONY: demo test lint bench oclgrind system-pocl
+.PHONY: demo test lint bench gpu oclgrind system-pocl
 
 demo: $(VENV)/.device
 	$(BIN)/ckw demo
@@ -21,6 +21,12 @@ lint: $(VENV)/.with-lint
 # A BLAS that is pinned to an older CPU would make NumPy an unfairly slow peer.
 bench: $(VENV)/.with-plots $(VENV)/.device
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+
+# On a machine with a GPU: the tests on each of its paths, and then the table on the most specific.
+gpu: $(VENV)/.with-test $(VENV)/.device
+	$(BIN)/python -c "import ckw, sys; sys.exit('no GPU was found' if ckw.context().is_cpu else 0)"
+	for paths in gpu subgroups nvidia; do CKW_PATHS=$$paths $(BIN)/python -m pytest -q -n 4 || exit; done
+	CKW_PATHS=nvidia,subgroups $(BIN)/python -m benchmarks suite ops writer
 
 # Needs Debian's oclgrind. The second run passes only if a planted race fails.
 OCLGRIND_LIBRARY ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so

@@ -72,6 +72,11 @@ class Tensor:
         """Where the first element lies in its buffer, in elements."""
         return number(self.layout.offset)
 
+    @property
+    def contiguous(self) -> bool:
+        """Whether it is declared in C order, so that merging axes costs nothing."""
+        return self.layout.strides is None and self.layout.locate is None
+
     def __repr__(self) -> str:
         return f"<Tensor {self.name}: {self.dtype}{list(self.layout.sizes)}>"
 
