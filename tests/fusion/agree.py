@@ -1,0 +1,50 @@
+"""Compares a fused function with the undecorated one."""
+
+import numpy as np
+
+import ckw
+
+TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+
+
+def floats(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def twin(value):
+    """An equal array with the same strides, in memory of its own."""
+    if not isinstance(value, np.ndarray) or not value.flags.writeable:
+        return value
+    owner = value if value.base is None else value.base
+    memory = owner.copy("K")
+    return np.ndarray(value.shape, value.dtype, memory.ravel("K"), value.ctypes.data - owner.ctypes.data, value.strides)
+
+
+def same(got, want, loosen=1):
+    assert type(got) is type(want)
+    if isinstance(want, tuple | list):
+        for pair in zip(got, want, strict=True):
+            same(*pair, loosen)
+        return
+    if not isinstance(want, np.ndarray | np.generic):
+        assert got == want
+        return
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+        return
+    tolerance = TOLERANCE[want.dtype.name] * loosen
+    scale = float(np.max(abs(want), initial=0, where=np.isfinite(want)))
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+
+
+def agree(function, *args, kernels=None, loosen=1):
+    """Results and arguments afterwards are NumPy's. Returns the fused function."""
+    fused, ours, theirs = ckw.fuse(function), [*map(twin, args)], [*map(twin, args)]
+    got = fused(*ours)
+    with np.errstate(all="ignore"):
+        same(got, function(*theirs), loosen)
+    same(ours, theirs, loosen)
+    if kernels is not None:
+        assert len(fused.kernels(*args)) == kernels, fused.explain(*args)
+    return fused
