@@ -7,11 +7,15 @@ import copy
 import functools
 import inspect
 import math
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import MethodType
 from typing import Any
+
+import numpy as np
 
 from ckw.cl.compile import generate
 from ckw.errors import ArgumentError, DeviceError
@@ -22,7 +26,7 @@ from ckw.fusion import trees
 from ckw.fusion.capture import Wrapper
 from ckw.fusion.explain import describe
 from ckw.fusion.program import Program
-from ckw.fusion.trace import active
+from ckw.fusion.trace import active, laid_out
 from ckw.fusion.variant import Variant
 from ckw.runtime.api import Context, KernelFunction, context
 from ckw.runtime.arguments import normalise, signature
@@ -43,6 +47,7 @@ class Bound:
     function: KernelFunction
     arguments: list[Any]
     outputs: list[Any]
+    variant: Variant
     programs: list[Program]  # What the function wrote when it was last traced.
 
 
@@ -155,7 +160,7 @@ class Fused(Wrapper):
         outputs = variant.allocate(None if described else current)
         programs: list[Program] = []
         function = variant.kernel_function(programs, workspace).pin(**self._pinned)
-        return Bound(function, variant.arguments(values, outputs, registers), outputs, programs)
+        return Bound(function, variant.arguments(values, outputs, registers), outputs, variant, programs)
 
     def bind(self, *args: Any, **keywords: Any) -> Bound:
         """The kernel function behind a call, and its arguments: the arrays it uses, new outputs, then numbers."""
@@ -172,6 +177,23 @@ class Fused(Wrapper):
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""
         return self.emit(*args, **keywords).source
+
+    def export(self, folder: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[Path]:
+        """Writes what a kernel's `export` does, and each captured array as NAME.bin, as the kernel reads it."""
+        bound = self._prepare(args, keywords)
+        if bound.variant.computes_on_host:
+            raise ArgumentError(
+                f"'{self.__name__}' does arithmetic on its scalar arguments in Python, which an export cannot carry; "
+                "pass the result instead, or pass them as 0-d arrays"
+            )
+        paths = bound.function.export(folder, *bound.arguments)
+        places = {place.buffer.name: place for place in bound.variant.job.inputs.values()}
+        for name, array in bound.variant.captured().items():
+            paths.append(Path(folder, f"{name}.bin"))
+            laid_out(array.get() if hasattr(array, "get") else np.asarray(array), places[name].strides)[0].tofile(
+                paths[-1]
+            )
+        return paths
 
     def kernels(self, *args: Any, **keywords: Any) -> list[Kernel]:
         """One for each launch, in order."""

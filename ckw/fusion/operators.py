@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,7 @@ from ckw.runtime.api import context
 from ckw.runtime.keys import value_key
 
 F = TypeVar("F", bound=Callable[..., Any])
+Options = Callable[..., Mapping[str, Any]]
 
 
 class Operator(Fused):
@@ -33,7 +34,7 @@ class Operator(Fused):
         definition: Callable[..., Any],
         name: str | None,
         inputs: Sequence[str] | None,
-        options: Callable[..., Mapping[str, Any]] | None,
+        options: Options | None,
     ) -> None:
         super().__init__(definition, name)
         self._signature = inspect.signature(definition)
@@ -153,13 +154,26 @@ class Operator(Fused):
         return right.get() if hasattr(right, "get") else np.asarray(right)
 
 
+@overload
+def operator(
+    definition: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    inputs: Sequence[str] | None = None,
+    options: Options | None = None,
+) -> Operator: ...
+@overload
+def operator(
+    *, name: str | None = None, inputs: Sequence[str] | None = None, options: Options | None = None
+) -> Callable[[Callable[..., Any]], Operator]: ...
 def operator(
     definition: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
     inputs: Sequence[str] | None = None,
-    options: Callable[..., Mapping[str, Any]] | None = None,
+    options: Options | None = None,
 ) -> Any:
     """Registers an operator. Its definition, in NumPy and `ckw.reindex`, gives its shapes, gradient and fallback.
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ckw.fusion import graph, layouts
+from ckw.fusion import cpu, gpu, graph, layouts
 from ckw.fusion.calls import Call, Choice, settle, view_of
 from ckw.fusion.epilogue import write_call
+from ckw.fusion.frames import Body
 from ckw.fusion.graph import Node, Op, Shape
 from ckw.fusion.lower import Lowering
 from ckw.fusion.memory import Memory, share_scratch
@@ -18,7 +19,6 @@ from ckw.fusion.merge import drop_unused, merge
 from ckw.fusion.nests import Buffer, Invocation, Nest, Place
 from ckw.fusion.partition import partition, spell_out
 from ckw.fusion.schedule import Choose, Schedule, schedule, worth_merging
-from ckw.fusion.stages import write_stage
 from ckw.writer.api import KernelWriter, Target
 
 
@@ -109,4 +109,5 @@ def write(w: KernelWriter, program: Program, tensors: Sequence[Any], scalars: Se
         if step.nest.call:
             write_call(w, memory, step.nest, program.workspace)
         else:
-            write_stage(w, memory, step)
+            with w.stage(step.name):
+                (gpu if w.target.path == "gpu" else cpu).write_stage(Body(w, memory, step.nest), step)

@@ -16,16 +16,22 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ckw.fusion import graph
 from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
 from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op
-from ckw.fusion.index import Index, address, axes
+from ckw.fusion.index import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numbers import static
+from ckw.fusion.shaping import view_by
 from ckw.fusion.trace import current
 from ckw.runtime.arguments import c_strides
+from ckw.writer.api import cdiv
 
 # The registered operators by name. That of "matmul" serves `@`.
 OPERATORS: dict[str, Any] = {}
 
-_KINDS = {ufunc: kind for kind, ufunc in COMBINE.items()} | {np.logical_or: "max", np.logical_and: "min"}
+_BLOCK = 4096
+_KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
+    np.logical_or: "max",
+    np.logical_and: "min",
+}
 
 
 def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
@@ -125,19 +131,43 @@ def _spread(
     return _finish(node_of(np.sqrt(variance) if root else variance, final), x, over, keepdims, out)
 
 
-def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Traced:
+def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
     """The least position that holds the extreme value, or a NaN."""
-    x = traced(a)
-    over = _axes(x, axis if axis is None else operator.index(axis))
     found = x == reduce(ufunc, x, over, keepdims=True)
     sizes = [x.shape[axis] for axis in over]
     dtype = np.dtype(np.int32 if math.prod(sizes) < 2**31 else np.int64)
     position = address([axes(x.shape)[axis] for axis in over], c_strides(sizes))
     numbered = graph.make(Op.INDEX, dtype, x.shape, indices=[position])
-    wanted = graph.select(
-        node_of(found | (x != x) if x.dtype.kind == "f" else found), numbered, graph.identity("min", dtype)
+    found = found | (x != x) if x.dtype.kind == "f" else found
+    return graph.cast(
+        graph.reduce("min", graph.select(found.node, numbered, graph.identity("min", dtype)), over), INT64
     )
-    return _finish(graph.cast(graph.reduce("min", wanted, over), INT64), x, over, keepdims, out)
+
+
+def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
+    """Reads a long last axis once to find the right block, and then only that block again."""
+    *batch, length = rows.shape
+    last, neutral = [len(batch)], graph.identity(_KINDS[ufunc], rows.dtype)
+
+    def block(shape: graph.Shape, number: Index) -> Traced:
+        at = [*axes(shape)[: len(batch)], number * _BLOCK + axes(shape)[-1]]
+        return array(
+            graph.select(graph.test(shape, [length - 1 - at[-1]]), graph.reindex(rows.node, shape, at), neutral)
+        )
+
+    shape = (*batch, cdiv(length, _BLOCK), _BLOCK)
+    best = _first_extreme(ufunc, reduce(ufunc, block(shape, axes(shape)[-2]), -1), last)
+    spread = graph.broadcast(graph.reshape(best, (*batch, 1)), (*batch, _BLOCK))
+    inside = _first_extreme(ufunc, block(spread.shape, as_index(Data(spread))), last)
+    return node_of(array(best) * _BLOCK + array(inside))
+
+
+def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Traced:
+    x = traced(a)
+    over = _axes(x, axis if axis is None else operator.index(axis))
+    rows = x.reshape(-1) if axis is None or not over else view_by(np.moveaxis, x, over[0], -1)
+    long = rows.size and rows.shape[-1] >= 16 * _BLOCK and rows.storage is x.storage and abs(rows.steps()[-1]) == 1
+    return _finish(_by_blocks(ufunc, rows) if long else _first_extreme(ufunc, x, over), x, over, keepdims, out)
 
 
 FUNCTIONS |= {

@@ -20,7 +20,7 @@ Choose = Callable[..., Any]
 # Up to this stride, whole vectors are loaded or stored and their lanes dealt out.
 MAX_INTERLEAVED = 16
 _MAX_UNROLLED_NODES = 600
-_WARP = 32
+WARP = 32
 # Work this small is not worth a second launch.
 _SMALL = 2**15
 _MAX_ROW = 2**18
@@ -65,7 +65,7 @@ def _step_cost(at: Index, var: Var) -> float:
 
 def vector_var(nest: Nest, target: Target) -> Var | None:
     """The variable whose vectors make a row cheapest."""
-    width = _WARP if target.path == "gpu" else lanes(nest, target)
+    width = WARP if target.path == "gpu" else lanes(nest, target)
     accesses = list(_accesses(nest))
 
     def cost(var: Var) -> float:

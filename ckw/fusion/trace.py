@@ -76,7 +76,7 @@ class Trace:
         for source in self.sources:
             if source.seen is not None and source.seen != source.value.tobytes():
                 earlier = np.frombuffer(source.seen, source.value.dtype).reshape(source.value.shape)
-                source.value = _laid_out_like(earlier, source.node.arg.strides)
+                source.value = laid_out(earlier, source.node.arg.strides)[1]
             source.seen = None
 
     def scalar(self, number: Number, dtype: DType) -> Node:
@@ -93,13 +93,14 @@ class Trace:
         return layouts.infer([node], self._strides)[node]
 
 
-def _laid_out_like(array: Any, strides: Shape) -> Any:
+def laid_out(array: Any, strides: Shape) -> tuple[Any, Any]:
+    """New memory, and the view of it with these strides and the array's values."""
     reach = [(size - 1) * step for size, step in zip(array.shape, strides, strict=True)]
-    memory = np.empty(sum(map(abs, reach)) + 1, array.dtype)
+    memory = np.zeros(sum(map(abs, reach)) + 1, array.dtype.newbyteorder("="))
     first = -sum(each for each in reach if each < 0)
     view = np.lib.stride_tricks.as_strided(memory[first:], array.shape, [step * array.itemsize for step in strides])
     view[...] = array
-    return view
+    return memory, view
 
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)

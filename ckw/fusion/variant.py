@@ -139,7 +139,7 @@ class Variant:
         if trace.checks:
             nodes, scalars = [*nodes, failed], [*scalars, False]
         trace.finish()
-        self._bind(trace, nodes, scalars, updates, graph.cast(failed, graph.BOOL), values)
+        self._bind(trace, nodes, scalars, updates, graph.cast(failed, graph.BOOL), names, values)
 
     def _bind(
         self,
@@ -148,6 +148,7 @@ class Variant:
         scalars: list[bool],
         updates: list[tuple[Source, Storage]],
         failed: Node,
+        names: Sequence[str],
         values: Sequence[Any],
     ) -> None:
         """The kernel takes the arrays that are used, then the outputs, then the numbers."""
@@ -162,10 +163,10 @@ class Variant:
         self._sources = [each for each in trace.sources if each.node in used]
         self.on_device = any(map(_on_device, [*values, *(each.value for each in self._sources)]))
         self._tape, self._scalars = trace.tape, [(register, dtype.type) for register, dtype in trace.scalars]
-        outputs = [f"out{number}" if len(nodes) > 1 else "out" for number in range(len(nodes))]
-        self._names = _identifiers(
-            [*(x.name for x in self._sources), *outputs, *(f"number{at}" for at in range(len(self._scalars)))]
-        )
+        outputs = [f"out{number}" if len(nodes) > 1 + bool(self._checks) else "out" for number in range(len(nodes))]
+        outputs[-1:] = ["out_of_bounds"] if self._checks else outputs[-1:]
+        numbers = [names[self._numbers[at]] if at < len(self._numbers) else "number" for at, _ in self._scalars]
+        self._names = _identifiers([*(x.name for x in self._sources), *outputs, *numbers])
         inputs = {
             each.node: _place(self._names[slot], slot, each.node, each.node.arg.strides, each.node.arg.constant)
             for slot, each in enumerate(self._sources)
@@ -204,6 +205,14 @@ class Variant:
         write.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         work = " ".join(f"{node.digest} {place.offset}" for node, place in job.results + job.updates)
         return kernel(fold=True, identity=hashlib.sha256(work.encode()).hexdigest())(write)
+
+    def captured(self) -> dict[str, Any]:
+        """The arrays that the kernel takes and a call does not bring, by the kernel's names for them."""
+        return {name: x.value for name, x in zip(self._names, self._sources, strict=False) if x.argument is None}
+
+    @property
+    def computes_on_host(self) -> bool:
+        return any(register >= len(self._numbers) for register, _ in self._scalars)
 
     def stale(self) -> bool:
         """Whether something that the function reached while it was traced has changed since."""

@@ -35,7 +35,11 @@ def subscript(random, shape):
         return random.choice([*choices, str(random.randrange(-size, size))] if size else choices)
 
     parts = [part(size) for size in shape]
-    return ", ".join(parts[: random.randint(1, len(parts))] if random.random() < 0.7 else ["...", parts[-1]]) if parts else "..."
+    return (
+        ", ".join(parts[: random.randint(1, len(parts))] if random.random() < 0.7 else ["...", parts[-1]])
+        if parts
+        else "..."
+    )
 
 
 def reshaped(random, shape):
@@ -89,7 +93,13 @@ def statement(random, values, name):
         f"np.take({a}, {[random.randrange(-size, size) for _ in range(5 if size else 0)]}, {axis})",
         f"np.take_along_axis({a}, {b}.astype('i4') % {size} - {random.choice([0, size])}, {axis})",
     ]
-    writes = [f"{a}[{key}] = {other}", f"{a}[{key}] += {b}[{key}]", f"{a} *= {other}", f"{a}[1:] -= {a}[:-1]", f"{a}[{b} > 1] = 0"]
+    writes = [
+        f"{a}[{key}] = {other}",
+        f"{a}[{key}] += {b}[{key}]",
+        f"{a} *= {other}",
+        f"{a}[1:] -= {a}[:-1]",
+        f"{a}[{b} > 1] = 0",
+    ]
     return random.choice(writes) if random.random() < 0.12 else f"{name} = {random.choice(expressions)}"
 
 
@@ -119,8 +129,12 @@ def safe(line, values):
     limit = min((LIMITS[each.dtype.name] for each in floats), default=np.inf)
     if sums and any((abs(each.astype(float)) ** products).sum() >= limit for each in used):
         return False
-    if ("astype" in line or "] = " in line) and any(each.size and (each.min() < 0 or each.max() > 127) for each in floats):
-        return "astype('f" in line or ("astype('i4')" in line and all(float(abs(each).max(initial=0)) < 2**20 for each in floats))
+    if ("astype" in line or "] = " in line) and any(
+        each.size and (each.min() < 0 or each.max() > 127) for each in floats
+    ):
+        return "astype('f" in line or (
+            "astype('i4')" in line and all(float(abs(each).max(initial=0)) < 2**20 for each in floats)
+        )
     return np.prod([float(each.size) for each in used]) < 1e7 or not any(word in line for word in ("outer", "@"))
 
 
@@ -136,7 +150,11 @@ def program(random):
     for _ in range(60):
         line = statement(random, values, f"v{len(lines)}")
         try:
-            if len(lines) < length and safe(line, values) and all(map(exact, (after := run([*lines, line], arguments)).values())):
+            if (
+                len(lines) < length
+                and safe(line, values)
+                and all(map(exact, (after := run([*lines, line], arguments)).values()))
+            ):
                 lines, values = [*lines, line], after
         except (ValueError, TypeError, IndexError, OverflowError, MemoryError, Warning):
             pass

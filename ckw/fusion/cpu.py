@@ -1,0 +1,172 @@
+"""Stages for CPUs: wide vectors, no barriers, and memory read in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion import graph
+from ckw.fusion.frames import Body, Frame
+from ckw.fusion.graph import Node
+from ckw.fusion.index import Index, Var, as_index
+from ckw.fusion.nests import Nest, Store
+from ckw.fusion.partition import own_cost
+from ckw.fusion.schedule import Schedule, lanes
+from ckw.fusion.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
+from ckw.writer import api as tiles
+from ckw.writer.api import round_up
+
+_LINE_BYTES = 64
+# Stores bypass the caches once a stage moves more than those hold.
+_STREAM_FROM = 2**25
+_MAX_KEPT_BYTES = 2**16
+_WORTH_KEEPING = 8
+
+
+def write_stage(body: Body, plan: Schedule) -> None:
+    (_along_rows if plan.along else _across_rows)(body, plan)
+
+
+def _weight(nest: Nest) -> int:
+    return sum(map(own_cost, nest.nodes))
+
+
+def _row_start(store: Store, vector: Var) -> Index:
+    """Where a run of stores starts within its cache line, in elements."""
+    step = store.address.terms.get(vector, 0)
+    start = store.address - as_index(vector) * step
+    return (start - start.constant % max(step, 1)) % (_LINE_BYTES // store.buffer.dtype.itemsize)
+
+
+def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None:
+    """`stores` are those that can write whole cache lines. Streaming a part of one costs more than it saves."""
+    nest = plan.nest
+    moved = sum(each.span * each.dtype.itemsize for each in nest.reads + nest.writes)
+    large = [
+        x.buffer for x in stores if x.buffer not in nest.reads and x.buffer.span * x.buffer.dtype.itemsize >= moved / 16
+    ]
+    if (
+        large
+        and moved >= _STREAM_FROM / 8
+        and body.w.choice(f"{plan.name}_stream", moved >= _STREAM_FROM, moved < _STREAM_FROM)
+    ):
+        body.streamed = large
+
+
+def _vectors(plan: Schedule, natural: int) -> int:
+    """How many vectors wide a tile is: more for light work, whose overheads matter, and fewer where code is dear."""
+    nest, weight = plan.nest, _weight(plan.nest)
+    if plan.down and not nest.sweep:
+        return max(1, min(_LINE_BYTES // nest.writes[0].dtype.itemsize, 16) // natural)
+    gathers = any(plan.vector and each.slope(plan.vector) is None for each in (x.indices[0] for x in nest.loads))
+    return 1 if nest.atomic or gathers or len(nest.stores) > 2 or weight > 48 else 2 if weight > 8 else 4
+
+
+def _across_rows(body: Body, plan: Schedule) -> None:
+    w, nest, across, down = body.w, body.nest, plan.vector, plan.down
+    if across is None:
+        return across_rows(Frame(body, starts(w.grid, {})))
+    natural = lanes(nest, w.target)
+    width = choose_width(w, plan, *(each * natural for each in (_vectors(plan, natural), 1, 2, 4, 8)))
+    height = choose_height(w, plan, 4 if nest.sweep else natural)
+    counts = dict.fromkeys(nest.rows, 1) | {across: width}
+    lined = [x for x in nest.stores if not x.atomic and width * x.buffer.dtype.itemsize % _LINE_BYTES == 0]
+    shift = Index()
+    if down:
+        if not nest.sweep:  # Going down, a transposed array is read in order, and each store is a line of its own.
+            del counts[down]
+            _choose_streams(body, plan, lined)
+        counts[down] = height
+    elif lined:
+        shift = (
+            _row_start(lined[0], across) if lined[0].address.slope(across) == 1 and across.size >= 8 * width else shift
+        )
+        _choose_streams(body, plan, [each for each in lined if _row_start(each, across) == shift])
+    if not body.streamed or shift == Index():
+        return across_rows(Frame(body, starts(w.grid, counts), across, width, down, height))
+    # Each row's tiles start early, on a cache line of the output.
+    longer = Var(across.name, across.size + shift.hi)
+    at = starts(w.grid, {longer if var == across else var: count for var, count in counts.items()})
+    at[across] = at.pop(longer) - Frame(body, at).index(shift)
+    return across_rows(Frame(body, at, across, width))
+
+
+def _worth_keeping(nest: Nest) -> list[list[Node]]:
+    """For each pass over a row, the dear values that a later pass wants again."""
+
+    def within_pass(node: Node) -> Sequence[Node]:
+        return [each for each in node.args if not each.vars.isdisjoint(nest.sweep)]
+
+    roots = [[each.args[0] for each in level] for level in nest.levels]
+    roots.append([each.value for each in nest.stores if nest.swept(each)])
+    kept: list[list[Node]] = [[] for _ in roots]
+    first: dict[Node, int] = {}
+    room = _MAX_KEPT_BYTES if len(nest.sweep) == 1 else 0
+    for number, wanted in enumerate(roots):
+        fresh = graph.postorder(wanted, first, within_pass)
+        for node in dict.fromkeys([*wanted, *(each for user in fresh for each in user.args)]):
+            dear = sum(map(own_cost, graph.postorder([node], (), within_pass))) >= _WORTH_KEEPING
+            size = nest.length * node.dtype.itemsize
+            if (
+                node in first
+                and dear
+                and size <= room
+                and not node.vars.isdisjoint(nest.sweep)
+                and node not in kept[first[node]]
+            ):
+                kept[first[node]].append(node)
+                room -= size
+        first |= dict.fromkeys(fresh, number)
+    return kept
+
+
+def _along_rows(body: Body, plan: Schedule) -> None:
+    """A row stays in the cache between its passes. The last vector steps back to end with the row."""
+    w, nest, down = body.w, body.nest, plan.down
+    *outer, across = nest.sweep
+    natural = min(lanes(nest, w.target), across.size)
+    height = w.choice(f"{plan.name}_height", 4, 1, 2, 8) if down else 1
+    vectors = 1 if down else 4 if _weight(nest) <= 32 else 2 if _weight(nest) <= 64 else 1
+    width = w.choice(
+        f"{plan.name}_width", *(min(each, across.size // natural) * natural for each in (vectors, 1, 2, 4, 8))
+    )
+    at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
+    row = Frame(body, at, down, height)
+    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(x, across) == Index()])
+    passes = iter(_worth_keeping(nest))
+    kept: dict[Node, Any] = {}
+
+    def sweep() -> Iterator[tuple[Frame, Any]]:
+        earlier = dict(kept)
+        fresh = {node: w.private(node.dtype, across.size, "kept") for node in next(passes)}
+        kept.update(fresh)
+
+        def visit(at: dict[Var, Any], count: int, valid: Any) -> Iterator[tuple[Frame, Any]]:
+            frame = row.inner(at, across=across, width=count, down=down, height=height)
+            if down:  # A row's own values were lanes, and here they are rows.
+                frame.known |= {
+                    node: tile.reshape(-1, 1)
+                    for node, tile in row.known.items()
+                    if isinstance(node, Node) and tile.shape
+                }
+            frame.known |= {node: array.load(at[across], frame.shape) for node, array in earlier.items()}
+            yield frame, valid
+            for node, array in fresh.items():
+                array.store(tiles.broadcast_to(frame.value(node), frame.shape), at[across])
+
+        left = across.size % width
+        with nested_loops(w, outer) as steps:
+            with w.loop(0, across.size - left, width) as start:
+                yield from visit({**steps, across: start}, width, None)
+            if count := round_up(left, natural):
+                valid = np.arange(count) >= count - left if count > left else None
+                yield from visit({**steps, across: across.size - count}, count, valid)
+
+    run_rows(
+        row,
+        sweep,
+        lambda kind, total: total.reduce(kind, -1, total.dtype, False),
+        (height, width) if height > 1 else (width,),
+    )
