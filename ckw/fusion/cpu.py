@@ -11,7 +11,7 @@ from ckw.fusion import graph
 from ckw.fusion.frames import Body, Frame
 from ckw.fusion.graph import Node
 from ckw.fusion.index import Index, Var, as_index
-from ckw.fusion.nests import Nest, Store
+from ckw.fusion.nests import Buffer, Nest, Store
 from ckw.fusion.partition import own_cost
 from ckw.fusion.schedule import Schedule, lanes
 from ckw.fusion.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
@@ -21,6 +21,7 @@ from ckw.writer.api import round_up
 _LINE_BYTES = 64
 # Stores bypass the caches once a stage moves more than those hold.
 _STREAM_FROM = 2**25
+_PREFETCH_FROM = 2**23
 _MAX_KEPT_BYTES = 2**16
 _WORTH_KEEPING = 8
 
@@ -55,6 +56,21 @@ def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None
         body.streamed = large
 
 
+def _runs(nest: Nest, vector: Var) -> dict[Buffer, list[Index]]:
+    """The addresses at which each array too large for the caches is read in order."""
+    found: dict[Buffer, list[Index]] = {}
+    for each in nest.loads:
+        at, buffer = each.indices[0], each.arg
+        if at.linear and at.slope(vector) == 1 and buffer.span * buffer.dtype.itemsize >= _PREFETCH_FROM:
+            found.setdefault(buffer, []).append(at)
+    return found
+
+
+def _prefetch(frame: Frame, buffer: Buffer, at: Index) -> None:
+    for lane in range(0, frame.width, _LINE_BYTES // buffer.dtype.itemsize):
+        frame.body.memory.flat(buffer).prefetch(frame.index(at + lane, first=True))
+
+
 def _vectors(plan: Schedule, natural: int) -> int:
     """How many vectors wide a tile is: more for light work, whose overheads matter, and fewer where code is dear."""
     nest, weight = plan.nest, _weight(plan.nest)
@@ -84,13 +100,18 @@ def _across_rows(body: Body, plan: Schedule) -> None:
             _row_start(lined[0], across) if lined[0].address.slope(across) == 1 and across.size >= 8 * width else shift
         )
         _choose_streams(body, plan, [each for each in lined if _row_start(each, across) == shift])
-    if not body.streamed or shift == Index():
-        return across_rows(Frame(body, starts(w.grid, counts), across, width, down, height))
-    # Each row's tiles start early, on a cache line of the output.
+    # Each row's tiles may start early, on a cache line of the output.
+    shift = shift if body.streamed else Index()
     longer = Var(across.name, across.size + shift.hi)
     at = starts(w.grid, {longer if var == across else var: count for var, count in counts.items()})
     at[across] = at.pop(longer) - Frame(body, at).index(shift)
-    return across_rows(Frame(body, at, across, width))
+    frame = Frame(body, at, across, width, down, height)
+    # The hardware follows one run through an array, but loses the leading one of a stencil's several.
+    stencils = {buffer: runs for buffer, runs in _runs(nest, across).items() if len(runs) > 1 and not nest.sweep}
+    if stencils and not down and (ahead := w.choice(f"{plan.name}_prefetch", 4096, 0, 1024, 8192)):
+        for buffer, runs in stencils.items():
+            _prefetch(frame, buffer, max(runs, key=lambda run: run.constant) + ahead // buffer.dtype.itemsize)
+    return across_rows(frame)
 
 
 def _worth_keeping(nest: Nest) -> list[list[Node]]:
@@ -135,12 +156,14 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
     row = Frame(body, at, down, height)
     _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(x, across) == Index()])
-    passes = iter(_worth_keeping(nest))
+    passes = enumerate(_worth_keeping(nest))
+    ahead = _runs(nest, across) if nest.revisits and nest.rows else {}
+    ahead = ahead if ahead and w.choice(f"{plan.name}_prefetch", True, False) else {}
     kept: dict[Node, Any] = {}
 
     def sweep() -> Iterator[tuple[Frame, Any]]:
-        earlier = dict(kept)
-        fresh = {node: w.private(node.dtype, across.size, "kept") for node in next(passes)}
+        earlier, (number, dear) = dict(kept), next(passes)
+        fresh = {node: w.private(node.dtype, across.size, "kept") for node in dear}
         kept.update(fresh)
 
         def visit(at: dict[Var, Any], count: int, valid: Any) -> Iterator[tuple[Frame, Any]]:
@@ -152,6 +175,8 @@ def _along_rows(body: Body, plan: Schedule) -> None:
                     if isinstance(node, Node) and tile.shape
                 }
             frame.known |= {node: array.load(at[across], frame.shape) for node, array in earlier.items()}
+            for buffer, (run, *_) in ahead.items() if not number else ():  # The next row arrives meanwhile.
+                _prefetch(frame, buffer, run + run.terms.get(nest.rows[-1], 0))
             yield frame, valid
             for node, array in fresh.items():
                 array.store(tiles.broadcast_to(frame.value(node), frame.shape), at[across])

@@ -17,12 +17,16 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op
-from ckw.fusion.index import Data, Index, Var, as_index
+from ckw.fusion.index import Data, Div, Index, Var, as_index
 from ckw.fusion.memory import Memory
 from ckw.fusion.nests import Buffer, Nest, Store
 from ckw.fusion.schedule import MAX_INTERLEAVED, transposed
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tile
+
+
+def _divides(at: Index, var: Var) -> bool:
+    return any(isinstance(atom, Div) and var in atom.inner.vars for atom in at.atoms())
 
 
 @dataclass
@@ -67,7 +71,7 @@ class Frame:
 
     def hoist(self, roots: Iterable[Node], moving: Sequence[Var]) -> None:
         """Evaluates here whatever the roots need that does not depend on these variables."""
-        for node in graph.postorder(roots, self.known):
+        for node in graph.postorder(roots, self.known, lambda node: () if node.vars.isdisjoint(moving) else node.args):
             if node.vars.isdisjoint(moving):
                 self.value(node)
 
@@ -183,7 +187,7 @@ class Frame:
 
     def _gather(self, buffer: Buffer, at: Index) -> Any:
         w, flat, places = self.body.w, self.body.memory.flat(buffer), self.index(at)
-        if self.down or self.across is None or at.steps(self.across)[1] > 1:
+        if self.down or self.across is None or at.steps(self.across)[1] > 1 or _divides(at, self.across):
             return flat.load((places,), places.shape)
         # A clamped, mirrored or wrapped coordinate is a plain run nearly everywhere.
         first, last = (

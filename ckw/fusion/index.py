@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from ckw.fusion.graph import Node
 
 _UNBOUNDED = 2**62
+_ANY = (-math.inf, math.inf)
+_MAX_BENDS = 4
 
 
 @dataclass(frozen=True)
@@ -179,12 +182,12 @@ class Index:
 
     def steps(self, var: Var) -> tuple[float, float]:
         """The least and the most that this moves for one step of `var`."""
-        least = most = 0.0
-        for atom, factor in self.terms.items():
-            if var in variables(atom):
-                ends = [factor * each for each in _steps(atom, var)]
-                least, most = least + min(ends), most + max(ends)
-        return least, most
+        bends = [*{atom for atom in self.atoms() if isinstance(atom, Ramp) and var in atom.inner.vars}]
+        if len(bends) > _MAX_BENDS:
+            return _ANY
+        flats = (flat for count in range(len(bends) + 1) for flat in itertools.combinations(bends, count))
+        least, most = zip(*(_steps(self, var, flat) for flat in flats), strict=True)
+        return min(least), max(most)
 
     def atoms(self) -> Iterator[Atom]:
         """At every depth."""
@@ -227,15 +230,20 @@ class Index:
         return _recombined(total([(value(atom), factor) for atom, factor in self.terms.items()], self.constant))
 
 
-def _steps(atom: Atom, var: Var) -> tuple[float, float]:
-    if isinstance(atom, Var):
-        return 1, 1
-    if isinstance(atom, Data):
-        return -math.inf, math.inf
-    least, most = atom.inner.steps(var)
-    if isinstance(atom, Mod):
-        return (-math.inf, most) if least >= 0 else (-math.inf, math.inf)
-    return min(least, 0), max(most, 0)
+def _steps(index: Index, var: Var, flat: Sequence[Ramp]) -> tuple[float, float]:
+    """On a stretch where just these ramps are at zero."""
+    least = most = 0.0
+    for atom, factor in index.terms.items():
+        if var in variables(atom) and atom not in flat:
+            low, high = (
+                (1, 1) if isinstance(atom, Var) else _ANY if isinstance(atom, Data) else _steps(atom.inner, var, flat)
+            )
+            if isinstance(atom, Div):
+                low, high = min(low, 0), max(high, 0)
+            elif isinstance(atom, Mod):
+                low, high = (-math.inf, high) if low >= 0 else _ANY
+            least, most = least + min(low * factor, high * factor), most + max(low * factor, high * factor)
+    return least, most
 
 
 def as_index(value: Index | Atom | int) -> Index:
