@@ -10,7 +10,7 @@ from ckw.cl.syntax import type_name
 from ckw.cl.target import Target
 from ckw.ir.types import BY_DTYPE, SIGNED, UNSIGNED, Type
 
-# Left as a call, a static function that is always given the same local array makes PoCL share that array between groups.
+# If a static function is not inlined and always gets the same local array, PoCL shares that array between groups.
 _INLINE = "static inline __attribute__((always_inline))"
 _TYPES = {type_name(type): type for type in BY_DTYPE.values() if type.name != "float16"}
 

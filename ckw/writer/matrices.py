@@ -38,7 +38,7 @@ def _pointer(tensor: Tensor, *at: TileLike, writable: bool = False) -> Pointer:
 
 class Matrices(Groups):
     def operand(self, dtype: DTypeLike, shape: Sequence[int], name: str = "operand") -> Tensor:
-        """A local tensor of (buffers, rows, depth) for `accumulator`, laid out so that reading it has no bank conflicts."""
+        """A local tensor of (buffers, rows, depth) for `accumulator`, laid out against bank conflicts."""
         self._needs_groups("w.operand")
         type = element_type(dtype)
         if type.kind != "f" or len(shape) != 3 or shape[2] % 16:
