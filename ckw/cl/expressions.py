@@ -248,6 +248,8 @@ class Speller:
         if self._target.clang_vectors and len(runs) > 2 and len(args) == 2 and args[0].lanes == args[1].lanes > 1:
             picks = ", ".join(str(source * args[0].lanes + lane) for source, lane in node.arg)
             return Expr(type, lanes, f"__builtin_shufflevector({{0}}, {{1}}, {picks})", tuple(args))
+        if not node.args[node.arg[0][0]].flags:  # Clang crashes if a constant vector comes first and a swizzle follows.
+            runs[:1] = [(runs[0][0], runs[0][1][:1]), (runs[0][0], runs[0][1][1:])]
         pieces = [_swizzle(source, run[chunk.start : chunk.stop]) for source, run in runs for chunk in chunks(len(run))]
         if not node.flags:
             pieces = [args[source] for source, _ in node.arg]

@@ -10,7 +10,9 @@ from ckw.cl.split import split_mask
 from ckw.cl.syntax import comment_lines, format_text
 from ckw.cl.target import Target
 from ckw.cl.values import Values, storage
+from ckw.ir import build
 from ckw.ir.node import TRUE, ZERO, Node
+from ckw.ir.ops import Op
 from ckw.ir.program import Stage
 from ckw.ir.statements import (
     Access,
@@ -46,6 +48,7 @@ class Lowering:
         self._target, self._helpers, self._widths = target, helpers, widths
         self._speller = Speller(target, helpers)
         self._variables: dict[Variable, Expr] = {}
+        self._counters: list[Node] = []
         self.values = Values(self._speller, widths)
         self.buffers: dict[Buffer, Expr] = {}
 
@@ -127,7 +130,9 @@ class Lowering:
                 needed = self._widths.counter(symbol, start, stop, step)
                 counter = values.define(symbol, I64 if self._target.long_counters else needed)
                 counter.small = needed is I32
+                self._counters.append(symbol)
                 line = _compound("for", operands, self._block(body))
+                self._counters.pop()
                 line.defines, line.details = counter, {"unroll": unroll}
                 return line
             case Forever(body):
@@ -160,6 +165,12 @@ class Lowering:
     def _place(self, access: Access, qualifier: str) -> Expr | None:
         """The accessed memory as an lvalue, if it can be one."""
         buffer, lanes = access.buffer, access.lanes
+        if lanes == 1 and self._counters and self._target.long_counters and buffer.space == "global":
+            # LLVM would add the counter to several offsets as one vector, and then take it apart again.
+            rest = _without(access.offset, self._counters[-1])
+            if rest is not None:
+                parts = self._address(buffer, rest), self.values(self._counters[-1])
+                return Expr(buffer.type, 1, "{0:0}[{1}]", parts, trivial=True)
         if lanes == 1:
             return Expr(buffer.type, 1, "{0}[{1}]", (self._pointer(buffer), self.values(access.offset)), trivial=True)
         if not self._target.clang_vectors:
@@ -242,6 +253,16 @@ class Lowering:
             form += f"{{{len(operands) - 1}:0}}"
         changed = frozenset(self._variables[part] for part in raw.parts if isinstance(part, Variable))
         return Line("raw", {"value": Expr(I32, 1, whole or form, tuple(operands), trivial=True)}, assigns=changed)
+
+
+def _without(total: Node, term: Node) -> Node | None:
+    """The rest of a sum, if `term` is one of its terms."""
+    if total is term:
+        return ZERO
+    for at in {Op.ADD: (0, 1), Op.SUB: (0,)}.get(total.op, ()) if total.depth < 16 else ():
+        if (rest := _without(total.args[at], term)) is not None:
+            return build.rebuild(total, (rest, total.args[1]) if at == 0 else (total.args[0], rest))
+    return None
 
 
 def _guarded(condition: Expr, access: Expr, otherwise: Expr) -> Expr:

@@ -88,6 +88,18 @@ def test_float16_dot_accumulates_in_float32():
     ]
 
 
+def test_constants_joined_to_parts_of_a_vector(path, rng):
+    def joins(xp, x):
+        zeros, ramp = xp.zeros(8, np.float32), np.arange(8, dtype=np.float32)
+        yield from (
+            xp.concatenate([zeros, x[8:]]),
+            xp.concatenate([ramp, x[8:]]),
+            xp.concatenate([zeros, x[:1], x[9:]]),
+        )
+
+    same_as_numpy(joins, rng.random(16, np.float32))
+
+
 def test_constant_tiles():
     def constants(w, x):
         yield from (
