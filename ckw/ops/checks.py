@@ -57,7 +57,7 @@ def images(x: Array) -> None:
 
 def dtype_of(name: str, value: Any) -> np.dtype[Any]:
     try:
-        dtype = np.dtype(value)
+        dtype: np.dtype[Any] = np.dtype(value)
     except TypeError:
         dtype = np.dtype(object)
     if value is None or not dtype.isnative or (dtype.kind not in "biu" and dtype not in FLOATS):

@@ -81,8 +81,8 @@ def _cycles(x: Array, w: Array, out: Array, side: int) -> float:
     squares, points = images * math.ceil(height / side) * math.ceil(width / side), (side + 2) ** 2
     inputs, results = math.ceil(channels / lanes), math.ceil(outputs / lanes)
     filters = points * channels * results  # In vectors, as are the rest.
-    transforms = squares * points * (inputs + results) * 3 if side > 1 else 0
-    fetching = filters * lanes * (0.5 if w.constant else 1.5)
+    transforms = squares * points * (2 * inputs + 6 * results) if side > 1 else 0
+    fetching = filters * lanes * (0.3 if w.constant else 1.5)
     return float(squares * filters * 0.55 + transforms + fetching)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from ckw.writer import api as ckw
 _TILED_DTYPES = (*checks.FLOATS, *map(np.dtype, (np.int32, np.uint32, np.int64, np.uint64)))
 # Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
 _SKINNY = 8
+_TINY = 4
 
 
 def _check_shapes(a: Array, b: Array) -> None:
@@ -45,31 +47,33 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def _is_tiled(a: Array, b: Array, *, out: Array) -> bool:
-    return out.dtype in _TILED_DTYPES
-
-
-def _is_skinny(a: Array, b: Array) -> bool:
-    """Whether one side is so thin that packing the other operand would be most of the work."""
+def _favourite(a: Array, b: Array) -> str:
+    """The implementation that is expected to be fastest, tensor cores aside."""
     depth, lanes = a.shape[-1], a.target.vector_width(a.dtype)
     n = b.shape[-1] if b.ndim > 1 else 1
     m = a.size // depth if b.ndim <= 2 else a.shape[-2] if a.ndim > 1 else 1
-    if depth < 2 * lanes:
-        return False
+    # Too narrow for a register tile, and too short or too low to gain from vectors along the depth.
+    if n <= _TINY and (depth < 2 * lanes or m <= _TINY):
+        return "definition"
     if a.target.path != "cpu":
-        return bool(min(m, n) <= _SKINNY)
+        return "skinny" if min(m, n) <= _SKINNY and depth >= 2 * lanes else "blocked"
     # A register tile wants a vector's worth of columns. Packing a constant costs nothing.
-    return bool(2 * n < lanes or (m <= min(2 * _SKINNY, n // 4) and not b.constant))
+    if depth >= 2 * lanes and (2 * n < lanes or n <= _TINY or (m <= min(2 * _SKINNY, n // 4) and not b.constant)):
+        return "skinny"
+    return "packed" if b.constant else "tiled"
 
 
-matmul.implementation("skinny", serves=_is_tiled, priority=lambda a, b, out: 3 if _is_skinny(a, b) else -1)(tiled.thin)
-matmul.implementation("tiled", paths=("cpu",), serves=_is_tiled, priority=1)(tiled.tiled)
-matmul.implementation("packed", paths=("cpu",), serves=_is_tiled, priority=lambda a, b, out: 2 * b.constant)(
-    tiled.packed
-)
-matmul.implementation("blocked", serves=lambda a, b, out: _is_tiled(a, b, out=out) and a.target.path != "cpu")(
-    tiled.blocked
-)
+def _register(name: str, write: Callable[..., None], paths: tuple[str, ...]) -> None:
+    def serves(a: Array, b: Array, *, out: Array) -> bool:
+        return out.dtype in _TILED_DTYPES and a.target.path in paths
+
+    matmul.implementation(name, serves=serves, priority=lambda a, b, out: 1 if _favourite(a, b) == name else -1)(write)
+
+
+_register("tiled", tiled.tiled, ("cpu",))
+_register("packed", tiled.packed, ("cpu",))
+_register("blocked", tiled.blocked, ("gpu", "portable"))
+_register("skinny", tiled.thin, ("cpu", "gpu", "portable"))
 
 
 def suits_cores(a: Array, b: Array, *_: Any, **__: Any) -> bool:
@@ -81,7 +85,12 @@ def cores_priority(a: Array, *_: Any, **__: Any) -> float:
     return 2.5 if a.target.nvidia >= 80 else -1
 
 
-matmul.implementation("cores", paths=("gpu",), serves=suits_cores, priority=cores_priority)(tiled.on_cores)
+matmul.implementation(
+    "cores",
+    paths=("gpu",),
+    serves=suits_cores,
+    priority=lambda a, b, out: cores_priority(a) if _favourite(a, b) == "blocked" else -1,
+)(tiled.on_cores)
 
 
 def _parameter(name: str, value: Array, length: int, what: str) -> Array:

@@ -21,6 +21,8 @@ PANEL_BYTES = 2**17
 # The most that a work-item keeps of unfinished sums.
 _SUM_BYTES = 2**18
 _STRIP_BYTES = 2**13
+_LINE_BYTES = 64
+_MOST_PREFETCHED_USES = 40
 
 Packing = Literal["stage", "item", "none"]
 Reader = Callable[[Index], ckw.Tile]
@@ -59,6 +61,19 @@ def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], rows: int, columns: in
 def tile_rows(top: Index, height: int, rows: Index) -> list[Index]:
     """A tile's row numbers. Those past the end repeat the last, which keeps tests out of the inner loop."""
     return [ckw.minimum(top + row, rows - 1) for row in range(height)]
+
+
+def prefetch_next(panels: ckw.Tensor, at: tuple[Index, ...], depth: int, use: Index, uses: int, k: Index) -> None:
+    """Fetches a share of the `depth` rows of a panel that follow those at `at`, which are used `uses` times.
+
+    Otherwise the first use waits for memory, which idles during the rest.
+    """
+    if uses > _MOST_PREFETCHED_USES:
+        return
+    *outer, first, _ = at
+    share, line = ckw.cdiv(panels.dim(-1), uses), _LINE_BYTES // panels.dtype.itemsize
+    for offset in range(0, share, line):
+        panels.prefetch((*outer, first + depth, (use * depth + k) * share + offset))
 
 
 def row_major(w: ckw.KernelWriter, matrices: Matrices, dtype: np.dtype[Any], name: str) -> Matrices:
@@ -157,7 +172,7 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
     if packing == "stage":
         KC, NP = 2 * PANEL_BYTES // (NR * dtype.itemsize), 1
     elif packing == "none":  # A few long rows at a time, which the prefetcher follows.
-        KC, NP = 16, min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
+        KC, NP = 8 if m <= 2 else 16, min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
     else:
         NP = min(512 // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
         KC = 2 * PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
@@ -186,7 +201,9 @@ def _work_item(
         if own:
             return own.load((p, first + k, 0), NR)
         if shared:
-            return shared.load((right_batch, strip * NP + p, turn * pass_depth + first + k, 0), NR)
+            at = right_batch, strip * NP + p, turn * pass_depth, 0
+            prefetch_next(shared, at, pass_depth, i, MT, first + k)
+            return shared.load((*at[:2], at[2] + first + k, 0), NR)
         return product.right.load(right_batch, turn * pass_depth + first + k, (strip * NP + p) * NR, (1, NR))[0].astype(
             dtype
         )

@@ -36,7 +36,7 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
     lanes, on_cpu = target.vector_width(product.dtype), target.path == "cpu"
     accumulators = 16 if target.vector_bytes == 64 else 8
     MR = even_piece(m, 4)
-    NC = min(n, w.choice("NC", power_of_two(min(accumulators // MR, 8 if on_cpu else 2)), 1, 2, 4))
+    NC = min(n, w.choice("NC", power_of_two(min(accumulators // MR, 4 if on_cpu else 2)), 1, 2, 4, 8))
     team = 1 if on_cpu else w.choice("TEAM", power_of_two(min(target.max_items, 128, depth / lanes / 4)), 32, 64, 256)
     groups = product.count * ckw.cdiv(n, NC)
     if on_cpu:

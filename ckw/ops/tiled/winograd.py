@@ -203,7 +203,12 @@ def _in_registers(conv: _Convolution) -> None:
                 rows = [row - (first if FUSED else 0) for row in registers.tile_rows(first + i * MR, MR, count)]
                 left = [functools.partial(_element, images, row, point) for row in rows]
                 acc = w.var(ckw.zeros((MR, NR), _DTYPE))
-                registers.accumulate(w, acc, channels, left, lambda k: filters.load((panel, point, k, 0), NR))
+
+                def right(k: Index) -> ckw.Tile:
+                    registers.prefetch_next(filters, (panel, point, 0, 0), channels, i, MT, k)
+                    return filters.load((panel, point, k, 0), NR)
+
+                registers.accumulate(w, acc, channels, left, right)
                 products.store(acc, (i * MR, point, 0), axes=(0, 2))
             with w.loop(here) as row, w.loop(0, ckw.minimum(NR, outputs - panel * NR), lanes) as j:
                 conv.finish(first + row, panel * NR + j, list(products.load((row, 0, j), (points, lanes))))
