@@ -158,7 +158,8 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(x, across) == Index()])
     passes = enumerate(_worth_keeping(nest))
     ahead = _runs(nest, across) if nest.revisits and nest.rows else {}
-    ahead = ahead if ahead and w.choice(f"{plan.name}_prefetch", True, False) else {}
+    if ahead and not w.choice(f"{plan.name}_prefetch", True, False):
+        ahead = {}
     kept: dict[Node, Any] = {}
 
     def sweep() -> Iterator[tuple[Frame, Any]]:

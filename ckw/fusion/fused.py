@@ -100,15 +100,18 @@ class Fused(Wrapper):
         self._last[:] = variant.programs
         return variant.result(given, outputs, registers)
 
+    def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with arrays for the lists that stand for them. In a plain function a list stays a list."""
+        return args, keywords
+
     def _find(
         self, current: Context | None, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Variant, Sequence[Any], Sequence[Any], list[Any]]:
         """The variant for a call, its arrays and numbers as given and as the kernel takes them, and its registers."""
-        shares = current is None or current.shares_host_memory
         given: Sequence[Any] = args
         values, structure = given, None
         if keywords or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
-            given = []
+            given, (args, keywords) = [], self._with_arrays(args, keywords)
             structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
             values = given
             if (kinds := signature(values)) is None:
@@ -117,7 +120,7 @@ class Fused(Wrapper):
                     x if isinstance(x, TensorInfo) else normalise(x, name) for name, x in zip(names, given, strict=True)
                 ]
                 kinds = tuple(x if isinstance(x, TensorInfo) else signature([x]) for x in values)
-        key = (kinds, structure, shares, revision[0])
+        key = (kinds, structure, current, revision[0])
         for variant in self._variants.get(key, ()):
             if not variant.stale() and (registers := variant.registers(values)) is not None:
                 return variant, given, values, registers
@@ -131,6 +134,7 @@ class Fused(Wrapper):
         with self._lock:
             # The call's own arrays are hidden, so that only those inside other arguments count as captured.
             hidden = trees.transform(lambda x: 0.0 if trees.is_array(x) else x, (args, keywords))
+            shares = current is None or current.shares_host_memory
             variant = Variant(self.__name__, (self, *hidden), run, self._names(args, keywords), values, shares)
             variant.kernel = variant.kernel.pin(**self._pinned)
             others = [each for each in self._variants.get(key, ()) if not each.stale()]

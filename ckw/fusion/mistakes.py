@@ -17,8 +17,7 @@ _NOT_USERS = (os.path.join(_PACKAGE, ""), os.path.join(os.path.dirname(np.__file
 
 
 class BadAxisError(TraceError, np.exceptions.AxisError):
-    def __str__(self) -> str:
-        return str(self.args[0])
+    pass
 
 
 class BadIndexError(TraceError, IndexError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
@@ -20,6 +21,7 @@ from ckw.fusion.numbers import is_number, static
 from ckw.fusion.reductions import OPERATORS
 from ckw.fusion.trace import current
 from ckw.runtime.api import context
+from ckw.runtime.arguments import normalise
 from ckw.runtime.keys import value_key
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -91,6 +93,13 @@ class Operator(Fused):
             return write
 
         return register
+
+    def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        def convert(name: str | None, value: Any) -> Any:
+            return normalise(value, name) if name in self._inputs and isinstance(value, list | tuple | range) else value
+
+        names = itertools.chain(self._signature.parameters, itertools.repeat(None))
+        return tuple(map(convert, names, args)), {name: convert(name, value) for name, value in keywords.items()}
 
     def _body(self, *args: Any, out: Any = None, implementation: str | None = None, **keywords: Any) -> Any:
         if implementation not in (None, *self.implementations):

@@ -20,6 +20,7 @@ MAX_SPELLED_OUT = 4
 
 # Costs are in additions for each element.
 STORE_COST = 16
+_LOAD_COST = 3
 _LAUNCH_COST = 200_000
 _CHEAP = frozenset(
     "add subtract multiply negative positive absolute fabs maximum minimum fmax fmin square astype sign copysign equal "  # noqa: SIM905
@@ -112,7 +113,7 @@ def partition(roots: Sequence[Node], needed: Sequence[Node] = ()) -> set[Node]:
     for node in reversed(order):
         places = uses.pop(node, {})
         if node.op in (Op.MAP, Op.SELECT) and places:
-            again = (sum(places.values()) - node.size) * cost[node]
+            again = (sum(places.values()) - node.size) * (cost[node] - _LOAD_COST)
             copies = len(places) - len({kernel for kernel, _ in places}) + 1
             if (
                 (node.shape and again > STORE_COST * node.size + _LAUNCH_COST)

@@ -69,6 +69,15 @@ for _function in (
     FUNCTIONS[_function] = functools.partial(view_by, _function)
 
 
+def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
+    views = tuple(view_by(function, each) for each in arrays)
+    return views[0] if len(views) == 1 else views
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    FUNCTIONS[_function] = functools.partial(_at_least, _function)
+
+
 @implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     return view_by(np.flip, m, axis) if m.ndim else m[()]

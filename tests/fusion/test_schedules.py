@@ -1,0 +1,97 @@
+"""Every code shape, on awkward sizes, with its choices varied and with a small device's limits."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import ckw
+from tests.fusion.agree import agree, floats, same
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def layer_norm(x, gain):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * gain
+
+
+def centre_in_place(x, means):
+    means += x.mean(1)
+    x -= means[:, None]
+
+
+def smooth(u):
+    out = u.copy()
+    out[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+    return out
+
+
+# A function, its shapes, and how many kernels it takes.
+SMALL = {
+    "elementwise": (lambda a, b: np.exp(a + b), [(5, 37), (37,)], 1),
+    "softmax": (softmax, [(17, 150)], 1),
+    "softmax of three": (softmax, [(70, 3)], 1),
+    "layer norm": (layer_norm, [(3, 67), (67,)], 1),
+    "in place": (centre_in_place, [(5, 70), (5,)], 1),
+    "transposed": (lambda a, b: a + b.T, [(35, 41), (41, 35)], 1),
+    "stencil": (smooth, [(6, 70)], 1),
+    "distances": (lambda a, b: np.sqrt(((a[:, None] - b) ** 2).sum(-1)), [(9, 45), (7, 45)], 1),
+    "product": (lambda a, b: np.einsum("ij,jk", a, b), [(9, 11), (11, 37)], 1),
+    "colours": (lambda x, w: (x[..., ::-1] * w).copy(), [(5, 13, 3), (3,)], 1),
+}
+LARGE = {
+    "column sum": (lambda x: x.sum(0), [(331, 1103)], None),
+    "squared error": (lambda a, b: ((a - b) ** 2).sum(), [(331, 1103)] * 2, 2),
+    "channel statistics": (lambda x: (x.mean((0, 1)), x.max((0, 1))), [(331, 211, 3)], 2),
+    "outer axes": (lambda x: x.sum((0, 2)), [(101, 3, 1103)], None),
+    "long softmax": (softmax, [(37, 20_011)], 1),
+}
+
+
+def arguments(shapes):
+    return [floats(*shape, seed=at) for at, shape in enumerate(shapes)]
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("name", SMALL)
+def test_small(path, name):
+    function, shapes, kernels = SMALL[name]
+    agree(function, *arguments(shapes), kernels=kernels)
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large(path, name):
+    function, shapes, kernels = LARGE[name]
+    agree(function, *arguments(shapes), kernels=kernels, loosen=5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["softmax", "transposed", "distances", "column sum"])
+def test_other_choices(path, name):
+    function, shapes, _ = (SMALL | LARGE)[name]
+    fused, arrays = ckw.fuse(function), arguments(shapes)
+    choices = [*fused.emit(*arrays).choices.items()][:2]
+    assert any(len(values) > 1 for _, values in choices)
+    for at in (1, -1):
+        pinned = fused.pin(**{name: values[at % len(values)] for name, values in choices})
+        same(pinned(*arrays), function(*arrays), 5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limits", [{"max_items": 1}, {"max_items": 16, "local_bytes": 512}])
+@pytest.mark.parametrize("name", ["softmax", "transposed"])
+def test_a_small_gpu(limits, name):
+    function, shapes, _ = SMALL[name]
+    with ckw.Context(paths="gpu") as context:
+        context.target = dataclasses.replace(context.target, **limits)
+        agree(function, *arguments(shapes))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [smooth, softmax, lambda x: x.T.copy()])
+def test_outputs_larger_than_the_caches(function):
+    with ckw.Context(paths="cpu"):
+        agree(function, floats(2063, 2053))
