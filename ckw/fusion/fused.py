@@ -32,6 +32,7 @@ from ckw.runtime.api import Context, KernelFunction, context
 from ckw.runtime.arguments import normalise, signature
 from ckw.runtime.caches import Cache
 from ckw.runtime.context import existing_context
+from ckw.runtime.specialise import declare
 from ckw.writer.api import Kernel, TensorInfo
 
 # Traces that differ only in the numbers that Python branched on or indexed with.
@@ -110,16 +111,19 @@ class Fused(Wrapper):
         """The variant for a call, its arrays and numbers as given and as the kernel takes them, and its registers."""
         given: Sequence[Any] = args
         values, structure = given, None
-        if keywords or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
+        # Without a context there may be no driver, which `signature` needs.
+        if keywords or not current or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
             given, (args, keywords) = [], self._with_arrays(args, keywords)
             structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
             values = given
-            if (kinds := signature(values)) is None:
+            if not current or (kinds := signature(values)) is None:
                 names = self._names(args, keywords)
                 values = [
                     x if isinstance(x, TensorInfo) else normalise(x, name) for name, x in zip(names, given, strict=True)
                 ]
-                kinds = tuple(x if isinstance(x, TensorInfo) else signature([x]) for x in values)
+                kinds = (current and signature(values)) or tuple(
+                    (type(x), declare(x, name)) for name, x in zip(names, values, strict=True)
+                )
         key = (kinds, structure, current, revision[0])
         for variant in self._variants.get(key, ()):
             if not variant.stale() and (registers := variant.registers(values)) is not None:

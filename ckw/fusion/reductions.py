@@ -275,5 +275,5 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 FUNCTIONS |= {
     np.inner: lambda a, b: result(_tensordot(a, b, ([-1], [-1])).node),
     np.vdot: lambda a, b: _dot(traced(a).ravel(), traced(b).ravel()),
-    np.vecdot: lambda a, b: _einsum("...k,...k", a, b),
+    np.vecdot: functools.partial(_einsum, "...k,...k"),
 }

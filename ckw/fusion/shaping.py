@@ -54,16 +54,7 @@ for _function in (
         np.expand_dims,
         np.diagonal,
     ),
-    *(
-        np.fliplr,
-        np.flipud,
-        np.rot90,
-        np.broadcast_to,
-        sliding_window_view,
-        np.atleast_1d,
-        np.atleast_2d,
-        np.atleast_3d,
-    ),
+    *(np.fliplr, np.flipud, np.rot90, np.broadcast_to, sliding_window_view),
     *(np.split, np.array_split, np.hsplit, np.vsplit),
 ):
     FUNCTIONS[_function] = functools.partial(view_by, _function)

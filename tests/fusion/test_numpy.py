@@ -1,11 +1,15 @@
 """The supported part of NumPy gives NumPy's shapes, dtypes and values."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 import ckw
+from ckw.fusion.array import FUNCTIONS
 from tests.fusion.agree import agree, floats
 
 X, Y, CUBE = floats(6, 19), floats(6, 19, seed=1), floats(4, 5, 6)
@@ -110,6 +114,11 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_matches_numpy(name):
     agree(*CASES[name])
+
+
+def test_the_manual_lists_every_function():
+    listed = {*re.findall(r"`(?:linalg\.)?(\w+)`", (Path(__file__).parents[2] / "docs/fusion.md").read_text("utf-8"))}
+    assert {each.__name__ for each in FUNCTIONS if callable(each)} - listed == {"getitem", "setitem", "around"}
 
 
 def test_writes_go_through_views_and_reach_the_arguments(path):

@@ -1,6 +1,11 @@
-"""Shapes, layouts and dtypes that nobody tuned for."""
+"""`@ckw.fuse` against NumPy over many shapes, layouts and dtypes, untuned."""
+
+import functools
 
 import numpy as np
+
+import ckw
+from benchmarks.harness import race
 
 rng = np.random.default_rng(0)
 
@@ -84,3 +89,15 @@ def cases():
     yield "2x2 max pool", lambda x: x.reshape(-1, 2, 701, 2).max((1, 3)), lambda: (data(1402, 1402),)
     yield "gather rows", lambda x, i: x[i], lambda: (data(10007, 101), rng.integers(0, 10007, 20011))
     yield "gather elements", lambda x, i: x[i], lambda: (data(10007), rng.integers(0, 10007, 1_000_003))
+
+
+def run():
+    for name, function, make in cases():
+        arguments, fused = make(), ckw.fuse(function)
+        if function is not update:
+            found = fused(*arguments)
+            np.testing.assert_allclose(found, function(*arguments), rtol=2e-3, atol=int(found.dtype == np.uint8))
+        ours, theirs = (functools.partial(each, *arguments) for each in (fused, function))
+        # Below a million elements, the time is that of a launch and a wait.
+        target = 0.8 if max(each.size for each in arguments) >= 10**6 else None
+        yield race(name, ours, {"NumPy": theirs}, target, seconds=0.03, rounds=2)
