@@ -19,7 +19,7 @@ from ckw.writer import api as ckw
 # The part of a core's second-level cache that the panels in use may take.
 PANEL_BYTES = 2**17
 # The most that a work-item keeps of unfinished sums.
-_SUM_BYTES = 2**18
+_SUM_BYTES = 2**19
 _STRIP_BYTES = 2**13
 _LINE_BYTES = 64
 _MOST_PREFETCHED_USES = 40
@@ -172,7 +172,10 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
     if packing == "stage":
         KC, NP = 2 * PANEL_BYTES // (NR * dtype.itemsize), 1
     elif packing == "none":  # A few long rows at a time, which the prefetcher follows.
-        KC, NP = 8 if m <= 2 else 16, min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
+        KC, NP = (
+            8 if m <= 2 else 16,
+            min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores)),
+        )
     else:
         NP = min(512 // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
         KC = 2 * PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
