@@ -4,3 +4,5 @@ from ckw import ops as ops  # Importing it also registers the built-in operators
 from ckw.fusion.api import *
 from ckw.runtime.api import *
 from ckw.writer.api import *
+
+__version__ = "0.1.0.dev0"

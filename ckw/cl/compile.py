@@ -91,7 +91,17 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     source = templates.render("pragmas.cl.j2", **needs, unrolls=unrolls, wide_vectors=wide_vectors) + code
     features = frozenset(name for name, needed in needs.items() if needed)
     widen = functools.partial(generate, program, target, choices, wide=True)
-    kernel = Kernel(program, target, *origins.extract(source), entries, features, widths.check, widen, choices)
+    kernel = Kernel(
+        program,
+        target,
+        *origins.extract(source),
+        entries,
+        features,
+        widths.check,
+        widen,
+        choices,
+        widths.overflow_check,
+    )
     sys.audit("ckw.kernel", kernel)  # `ckw check` listens, to find the kernels of a script.
     return kernel
 

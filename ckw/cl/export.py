@@ -12,7 +12,7 @@ from ckw import templates
 from ckw.cl.host import HostCode, host_type
 from ckw.cl.kernel import Entry, Kernel
 from ckw.cl.names import Names, identifier
-from ckw.cl.narrow import NARROW_LIMIT
+from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude
 from ckw.cl.syntax import comment_lines, string_literal
 from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import Component, ScalarArgument
@@ -67,10 +67,9 @@ def export(
         for each in scratch
         if each.size
     ]
-    bound = " + ".join(
-        " * ".join([repr(float(factor)), *(f"fabs((double){code(atom)})" for atom in term)])
-        for term, factor in kernel.size_check.items()
-    )
+    bound = _magnitude(kernel.size_check, code)
+    if any(wide.overflow_check):
+        checks.append((f"{_magnitude(wide.overflow_check, code)} < {WIDE_LIMIT}.0", "no index may overflow 64 bits"))
     sources = [each.source for each in dict.fromkeys((kernel, wide))]
     header = templates.render(
         "export.h.j2",
@@ -109,6 +108,11 @@ def export(
     except OSError as error:
         raise ArgumentError(f"cannot export to {folder}: {error.strerror}") from None
     return paths
+
+
+def _magnitude(bound: Magnitude, code: HostCode) -> str:
+    terms = ([repr(float(factor)), *(f"fabs((double){code(atom)})" for atom in term)] for term, factor in bound.items())
+    return " + ".join(map(" * ".join, terms))
 
 
 def _inputs(kernel: Kernel) -> list[dict[str, Any]]:

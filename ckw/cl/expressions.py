@@ -120,7 +120,11 @@ class Speller:
         indices = [arg for arg, operand in zip(args, node.args, strict=True) if operand.type is INDEX]
         needed = {I32 if arg.small else arg.type for arg in indices} | ({type} if node.type is INDEX else set())
         width = I64 if I64 in needed else I32
-        promotes = node.lanes == 1 and node.op in ARITHMETIC | COMPARISONS and any(arg.type is I64 for arg in indices)
+        promotes = (
+            node.lanes == 1
+            and node.op in ARITHMETIC | COMPARISONS
+            and any(arg.type is I64 and bool(arg.args or not arg.form) for arg in indices)
+        )
         if promotes:  # C widens the other operand by itself.
             result = self._same_width(node, I64, args)
             result.small = node.type is INDEX and type is I32

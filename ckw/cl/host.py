@@ -18,6 +18,11 @@ _FORMS = {
     Op.LT: "{0} < {1}", Op.LE: "{0} <= {1}", Op.EQ: "{0} == {1}", Op.NE: "{0} != {1}",
     Op.SELECT: "{0} ? {1} : {2}", Op.CAST: "{0}",
 }  # fmt: skip
+_PYTHON_FORMS = {
+    "power": "llround(pow({0}, {1}))",
+    "left_shift": "{0} * ((int64_t)1 << {1})",
+    "right_shift": "{0} >> {1}",
+}
 _INTEGER_FORMS = {Op.MIN: "{0} < {1} ? {0} : {1}", Op.MAX: "{0} > {1} ? {0} : {1}"}
 
 
@@ -63,6 +68,8 @@ class HostCode:
             text = ("1 / sqrt({0})" if node.arg.name == "rsqrt" else f"{node.arg.name}({', '.join(operands)})").format(
                 *operands
             )
+        elif node.op is Op.CALL and type is INDEX:
+            text = _PYTHON_FORMS[node.arg.name].format(*operands)
         elif node.op not in _FORMS or node.lanes > 1:
             raise LimitError(f"{node!r} is computed on the host and has no form in C; pass it as a scalar argument")
         elif node.op is Op.NOT and type is BOOL:

@@ -54,6 +54,7 @@ class Kernel:
     size_check: Magnitude
     widen: Callable[[], Kernel]
     choices: Mapping[str, tuple[Any, ...]]  # The values of each choice, the default first.
+    overflow_check: Magnitude = field(default_factory=dict)
 
     @property
     def name(self) -> str:

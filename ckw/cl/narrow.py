@@ -2,7 +2,8 @@
 
 Every index gets a bound on its magnitude: a polynomial in the magnitudes of the kernel's parameters. An index is narrow
 unless its bound is too large whatever they are. One polynomial covers all the narrow ones; a launch evaluates it, and
-takes the wide build of the kernel if it does not fit.
+takes the wide build of the kernel if it does not fit. A second one covers the wide products: bounds checks
+are proven on the promise that indices do not overflow, so a launch in which one might is refused.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ckw.ir import poly
-from ckw.ir.node import Node
+from ckw.ir.node import DEVICE, Node
 from ckw.ir.ops import Op
 from ckw.ir.types import I32, I64, Type
 
@@ -20,12 +21,13 @@ Magnitude = dict[poly.Monomial, float]
 
 # The margin leaves room for the work-items that pad a grid.
 NARROW_LIMIT = 2**31 - 2**16
+WIDE_LIMIT = 2**63
 _MAX_TERMS = 32
 _HUGE: Magnitude = {(): 2.0**64}
 
 
-def fits(bound: Magnitude, values: Mapping[Node, Any]) -> bool:
-    return sum(factor * math.prod(abs(values[atom]) for atom in term) for term, factor in bound.items()) < NARROW_LIMIT
+def fits(bound: Magnitude, values: Mapping[Node, Any], limit: int = NARROW_LIMIT) -> bool:
+    return sum(factor * math.prod(abs(values[atom]) for atom in term) for term, factor in bound.items()) < limit
 
 
 def _larger(*bounds: Magnitude) -> Magnitude:
@@ -56,6 +58,7 @@ class Widths:
 
     def __init__(self, wide: bool) -> None:
         self.check: Magnitude = {}
+        self.overflow_check: Magnitude = {}
         self._wide = wide
         self._bounds: dict[Node, Magnitude] = {}
 
@@ -77,8 +80,15 @@ class Widths:
         return self._choose(node, self._derive(node) or numeric)
 
     def _choose(self, node: Node, bound: Magnitude) -> Type:
-        self._bounds[node] = bound = bound if len(bound) <= _MAX_TERMS and _weight(bound) < 2**64 else _HUGE
+        if len(bound) > _MAX_TERMS or _weight(bound) >= WIDE_LIMIT:
+            bound = _HUGE if node.flags & DEVICE or not node.flags or node.lanes > 1 else {(node,): 1}
+            self.overflow_check = _larger(self.overflow_check, bound) if any(bound) else self.overflow_check
+            self._bounds[node] = bound
+            return I64
+        self._bounds[node] = bound
         if _weight(bound) >= NARROW_LIMIT or (self._wide and any(bound)):
+            if node.op in (Op.MUL, Op.HOISTED) or (node.op is Op.ADD and node.lo >= 0):
+                self.overflow_check = _larger(self.overflow_check, bound)
             return I64
         self.check = _larger(self.check, bound)
         return I32

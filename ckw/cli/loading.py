@@ -20,7 +20,7 @@ from ckw.ir.arguments import TensorInfo
 from ckw.ir.types import BY_DTYPE
 
 _DTYPES = {name: dtype for dtype in BY_DTYPE for name in (dtype.name, f"{dtype.kind}{8 * dtype.itemsize}")}
-_TENSOR = re.compile(r"(\w+)\[([^\]]*)\]")
+_TENSOR = re.compile(r"(\w+)\[([^\]]*)")
 
 HELP = (
     "a tensor such as 'f32[128,?]' or 'u8[rows,3]' (? and names are dynamic), a .npy file, a scalar type such as f32, "
@@ -77,9 +77,13 @@ def _value(text: str) -> Any:
             return np.load(text)
         except (OSError, ValueError, EOFError) as error:
             raise ArgumentError(f"cannot read {text}: {error}") from None
-    if found := _TENSOR.fullmatch(text.replace(" ", "")):
+    if found := _TENSOR.match(text.replace(" ", "")):
         axes = found[2].split(",") if found[2] else []
-        if found[1] not in _DTYPES or not all(axis == "?" or axis.isdecimal() or axis.isidentifier() for axis in axes):
+        if (
+            found[1] not in _DTYPES
+            or not text.endswith("]")
+            or not all(axis == "?" or axis.isdecimal() or axis.isidentifier() for axis in axes)
+        ):
             raise ArgumentError(
                 f"'{text}' is not a tensor; write a dtype such as f32, i8 or bool, then sizes, names or ? in brackets"
             )

@@ -52,12 +52,14 @@ def apply(op: Op, type: Type, args: Sequence[Node], arg: Any, values: Sequence[A
     if source.kind != "f":
         if op in _EXACT:
             return _wrap(_EXACT[op](*values), type)
+        if op is Op.CALL and source is INDEX:
+            return arg.evaluate(*values)
         if op in (Op.SHL, Op.SHR):
             count = values[1] % (8 * type.size)
             return _wrap(values[0] << count if op is Op.SHL else values[0] >> count, type)
         if op is Op.CAST and source is INDEX and type is not BOOL:  # A Python int may be of any size.
             if arg == CHECKED and not type.lo <= values[0] <= type.hi:
-                raise OverflowError(f"{values[0]} does not fit in {type}")
+                raise OverflowError(f"the integer {values[0]} does not fit in {type}")
             if type.is_integer:
                 return _wrap(values[0], type)
             if not source.lo <= values[0] <= source.hi:

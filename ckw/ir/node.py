@@ -20,6 +20,8 @@ TRACED = 1  # a parameter or a symbol
 DEVICE = 2  # a symbol, so the host cannot compute it
 VARYING = 4  # the work-item's own id
 UNDECIDED = 8  # an index operation that local facts might settle
+LOADED = 16  # memory or a variable, so nothing but its own range bounds it
+SCALAR = 32  # a scalar argument
 
 _MAX_TERMS = 24
 _MAX_DEGREE = 8

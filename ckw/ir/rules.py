@@ -49,6 +49,17 @@ def one_changes_nothing(node: Node) -> Node | None:
     return node.args[0] if _is(node.args[1], 1) else None
 
 
+@rule(Op.FLOORDIV)
+def dividing_by_minus_one_negates(node: Node) -> Node | None:
+    return mul(*node.args) if _is(node.args[1], -1) else None
+
+
+@rule(Op.ADD, Op.SUB)
+def a_negation_turns_the_sign(node: Node) -> Node | None:
+    a, b = node.args
+    return binary(Op.SUB if node.op is Op.ADD else Op.ADD, a, b.args[0]) if b.op is Op.NEG else None
+
+
 @rule(Op.DIV)
 def exact_reciprocal(node: Node) -> Node | None:
     a, b = node.args

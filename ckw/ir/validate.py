@@ -38,7 +38,18 @@ def validate(stage: Stage, parameters: set[Node]) -> None:
     for place in (place for statement in statements if not isinstance(statement, Raw) for place in reads(statement)):
         if isinstance(place, Buffer) and place.space == "image" and place in written:
             raise TraceError(f"image '{place.name}' is both read and written in one stage; write to another tensor")
-    if any(isinstance(statement, Barrier) for statement in statements):
+        if isinstance(place, Buffer) and place.space in ("local", "private") and place not in written:
+            raise TraceError(
+                f"{place.space} tensor '{place.name}' is read in a stage that never writes it; "
+                "only w.scratch outlives a stage"
+            )
+    shares = any(isinstance(place, Buffer) and place.space == "local" for place in written)
+    waits = any(isinstance(statement, Barrier) for statement in statements)
+    if stage.grid and (shares or waits):
+        raise TraceError(
+            "local memory and barriers need work-groups of a known size; use w.groups and w.items instead of w.grid"
+        )
+    if waits:
         _Divergence().settle(stage.body)
 
 

@@ -67,7 +67,8 @@ def normalise(value: Any, name: str) -> Any:
         raise ArgumentError(
             f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number"
         )
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple) or (array.flags.owndata and array is not np.asarray(value)):
+        array = array.view()
         array.flags.writeable = False  # It is a copy, so results written to it would be lost.
     return array
 

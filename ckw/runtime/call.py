@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckw.cl.kernel import Kernel
-from ckw.cl.narrow import fits
+from ckw.cl.narrow import WIDE_LIMIT, fits
 from ckw.errors import ArgumentError, LimitError, RequirementError
 from ckw.ir.arguments import ScalarArgument
 from ckw.ir.evaluate import evaluate
@@ -70,7 +70,10 @@ class Call:
             elif node.arg.kind == "value":
                 self.live.append(node)
                 self._readers.append((converters[position], position))
-                self._largest[node] = 2 ** value.bit_length() if type(value) is int else INDEX.hi
+                if type(value) is int:
+                    self._largest[node] = 2 ** value.bit_length() - 1
+                elif node.type is INDEX:  # The signature does not bound it, so each new value gets another look.
+                    steering.append(node)
             elif tensors[position].on_host or tensors[position].repacked or type(value) is Constant:
                 self._known[node] = tensors[position].view.lead
             else:
@@ -95,6 +98,12 @@ class Call:
         _check(self.context, self.kernel, values)
         _compute([atom for term in self.kernel.size_check for atom in term], values)
         kernel = self.kernel if fits(self.kernel.size_check, values | self._largest) else self.kernel.wide
+        _compute([atom for term in kernel.overflow_check for atom in term], values)
+        if not fits(kernel.overflow_check, values | self._largest, WIDE_LIMIT):
+            raise ArgumentError(
+                f"with these sizes and scalars, an index of '{kernel.name}' may overflow 64 bits; "
+                "for arithmetic that should wrap, convert it with .astype(np.int64) first"
+            )
         slots: dict[object, int] = {binding.argument.buffer: at for at, binding in enumerate(self.bindings)}
         slots |= {node: at for at, node in enumerate(self.live, len(slots))}
         first_fixed = len(slots)
@@ -180,10 +189,8 @@ def _compute(nodes: Sequence[Node], values: dict[Node, Any]) -> None:
     for node in nodes:
         try:
             evaluate([node], values)
-        except OverflowError as error:
-            raise ArgumentError(
-                f"with {_spell(node, values)}, the integer {error}, the dtype it is combined with"
-            ) from None
+        except ArithmeticError as error:
+            raise ArgumentError(f"with {_spell(node, values)}, {error}") from None
 
 
 def _check(context: Context, kernel: Kernel, values: dict[Node, Any]) -> None:

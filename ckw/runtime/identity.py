@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.runtime.watch import contents, global_names
+from ckw.runtime.watch import all_names, contents, global_names
 
 # Their code is not the author's, and their upgrades must not discard tuning results.
 _LIBRARIES = frozenset({"ckw", "numpy", "pyopencl", *sys.stdlib_module_names}) - {"__main__"}
@@ -107,7 +107,7 @@ class _Speller:
             return [function.__qualname__, spell(bound)]
         named = [function.__globals__.get(name) for name in global_names(code)]
         modules = [each for each in (*named, *bound) if type(each) is ModuleType and not _from_library(each.__name__)]
-        members = [vars(module)[name] for module in modules for name in _all_names(code) if name in vars(module)]
+        members = [vars(module)[name] for module in modules for name in all_names(code) if name in vars(module)]
         return [_code_text(code, code.co_filename), spell(bound), spell(named), spell(members)]
 
 
@@ -115,10 +115,6 @@ def _is_authored(name: str, member: Any) -> bool:
     return not name.startswith(("__", "_abc_")) or (
         isinstance(member, FunctionType) and name in ("__init__", "__call__")
     )
-
-
-def _all_names(code: CodeType) -> list[str]:
-    return [*code.co_names, *(name for each in code.co_consts if type(each) is CodeType for name in _all_names(each))]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 from collections.abc import Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _UNBOUND = object()
@@ -26,6 +27,23 @@ def contents(cell: CellType) -> Any:
         return _UNBOUND
 
 
+def all_names(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that a function names, in its nested functions too."""
+    nested = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in all_names(constant)]
+    return tuple(dict.fromkeys([*code.co_names, *nested]))
+
+
+def _helpers_in(owners: Iterable[Any], names: tuple[str, ...]) -> Iterator[FunctionType]:
+    """The functions that may be called as `module.f` or `object.f`."""
+    for owner in owners:
+        library = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in ("ckw", "numpy")
+        for name in () if library or isinstance(owner, FunctionType | int | float | str) else names:
+            member = inspect.getattr_static(owner, name, None)
+            member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+            if isinstance(member, FunctionType):
+                yield member
+
+
 def reachable_functions(roots: Iterable[Any]) -> Iterator[FunctionType]:
     """The Python functions among `roots`, and those that they name in turn. ckw's own are left out."""
     seen: set[int] = set()
@@ -38,7 +56,9 @@ def reachable_functions(roots: Iterable[Any]) -> Iterator[FunctionType]:
         if isinstance(value, FunctionType):
             if str(value.__globals__.get("__name__")).partition(".")[0] != "ckw":
                 yield value
-                stack += [value.__globals__.get(name) for name in global_names(value.__code__)]
+                named = [value.__globals__.get(name) for name in global_names(value.__code__)]
+                owners = [*named, *map(contents, value.__closure__ or ())]
+                stack += [*named, *_helpers_in(owners, all_names(value.__code__))]
             stack += [*map(contents, value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
         elif isinstance(value, functools.partial):
             stack += [value.func, value.args, value.keywords]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
 from collections.abc import Callable
@@ -11,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import TraceError
-from ckw.ir import build
-from ckw.ir.ops import Op
-from ckw.ir.types import BOOL, F16, F32, I64, INDEX, U64, UNSIGNED
+from ckw.ir import build, poly
+from ckw.ir.node import DEVICE, LOADED
+from ckw.ir.ops import Function, Op
+from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
 from ckw.writer.arrays import full
-from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, elementwise, rows_as
+from ckw.writer.tile import FUNCTIONS, UFUNCS, Tile, TileLike, as_tile, elementwise, rows_as
 from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote
 
 _MAX_UNROLLED_POWER = 8
+_MAX_PYTHON_EXPONENT = 4096
 
 _fabs, _fmod, _floor = builtin("fabs", np.fabs), builtin("fmod", np.fmod), builtin("floor", np.floor)
 _copysign, _sqrt, _pow = builtin("copysign", np.copysign), builtin("sqrt", np.sqrt), builtin("pow", np.power)
@@ -33,7 +36,9 @@ def where(condition: TileLike, a: TileLike, b: TileLike) -> Tile:
     """`numpy.where`. Both sides are computed, so guard a load with its own `where=`."""
     test, *values = as_tile(condition), as_tile(a), as_tile(b)
     if not test.weak and all(value.weak for value in values) and any(value.type.kind == "f" for value in values):
-        values = [cast(value, F32) for value in values]
+        narrow, wide = (where(test, *(cast(value, type) for value in values)) for type in (F32, F64))
+        narrow.unrounded = wide.rows
+        return narrow
     return like_operands(elementwise(build.select, cast(test, BOOL), *promote(np.maximum, values)), (test, *values))
 
 
@@ -69,6 +74,41 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
     return function
 
 
+def _on_host(*tiles: Tile) -> bool:
+    return all(tile.type is INDEX and not tile.shape and not tile.row(0).flags & DEVICE for tile in tiles)
+
+
+def _likely_magnitude(tile: Tile) -> int:
+    """A launch checks what sizes and scalars make of an index, so those count as modest. Data may be anything."""
+    atoms = [atom for row in tile.rows for atom in poly.atoms(row.poly)]
+    modest = {atom: (0, 2**16) for atom in atoms if not atom.flags & LOADED and max(-atom.lo, atom.hi) > 2**40}
+    return max(builtins.abs(end) for row in tile.rows for end in poly.bounds(row.poly, modest))
+
+
+def _multiply(a: Tile, b: Tile) -> Tile:
+    """A product of indices that may well overflow, as in a hash, is an int64, of which nothing is taken on trust."""
+    if a.type is INDEX and not _on_host(a, b) and _likely_magnitude(a) * _likely_magnitude(b) > INDEX.hi:
+        a, b = cast(a, I64), cast(b, I64)
+    return primitive(Op.MUL, on_bools=Op.AND)(a, b)
+
+
+def _in_python(ufunc: np.ufunc, function: Callable[[int, int], int], a: Tile, b: Tile) -> Tile:
+    """Python's own power or shift of two of its ints, computed on the host."""
+
+    def evaluate(first: int, second: int) -> int:
+        if not 0 <= second <= _MAX_PYTHON_EXPONENT:
+            raise ArithmeticError(
+                f"an int's exponent or shift is {second}, not from 0 to {_MAX_PYTHON_EXPONENT}; use a float base"
+            )
+        return function(first, second)
+
+    try:
+        node = build.make(Op.CALL, INDEX, (a.row(0), b.row(0)), Function(ufunc.__name__, evaluate))
+    except ArithmeticError as error:
+        raise TraceError(str(error)) from None
+    return Tile([build.make(Op.HOISTED, INDEX, (node,), ufunc.__name__)], ())
+
+
 def _float_divmod(a: Tile, b: Tile) -> tuple[Tile, Tile]:
     rest = _fmod(a, b)
     crosses = (rest != 0) & ((b < 0) != (rest < 0))
@@ -95,6 +135,10 @@ def _integer_power(base: Any, exponent: Any) -> Any:
 
 def _power(base: Tile, exponent: Tile) -> Any:
     value = static_value(exponent)
+    if _on_host(base, exponent) and value not in range(_MAX_UNROLLED_POWER + 1):
+        if exponent.row(0).hi <= 0:
+            return _pow(cast(base, F64), cast(exponent, F64))
+        return _in_python(np.power, operator.pow, base, exponent)
     if value is not None and value < 0 and base.type.kind != "f":
         raise TraceError("an integer to a negative power is not defined; convert the base with .astype(np.float32)")
     if value == 0:
@@ -107,13 +151,21 @@ def _power(base: Tile, exponent: Tile) -> Any:
     return _sqrt(base) if value == 0.5 else 1 / base if value == -1 else _pow(base, exponent)
 
 
+def _as_index_if_bounded(tile: Tile) -> Tile:
+    return cast(tile, INDEX) if all(row.lo > INDEX.lo for row in tile.rows) else tile
+
+
 def _shift(op: Op) -> TileFunction:
     def implementation(value: Tile, count: Tile) -> Any:
         bits, amount = 8 * value.type.size, static_value(count)
         if value.type is INDEX:
             if amount is not None and 0 <= amount < 32:
                 return value * 2**amount if op is Op.SHL else value // 2**amount
-            return cast(implementation(cast(value, I64), cast(count, I64)), INDEX)
+            if _on_host(value, count):
+                if op is Op.SHL:
+                    return _in_python(np.left_shift, operator.lshift, value, count)
+                return _in_python(np.right_shift, operator.rshift, value, count)
+            return _as_index_if_bounded(implementation(cast(value, I64), cast(count, I64)))
         within = count.astype(UNSIGNED[value.type.size].dtype) < bits
         if op is Op.SHR and value.type.kind == "i":
             return primitive(op)(value, where(within, count, bits - 1))
@@ -139,7 +191,7 @@ def _logical(ufunc: np.ufunc, combine: Callable[..., Tile]) -> TileFunction:
 
 add = define(np.add, primitive(Op.ADD, on_bools=Op.OR))
 subtract = define(np.subtract, primitive(Op.SUB))
-multiply = define(np.multiply, primitive(Op.MUL, on_bools=Op.AND))
+multiply = define(np.multiply, _multiply)
 divide = true_divide = define(np.divide, primitive(Op.DIV))
 divmod = define(np.divmod, _divmod)
 floor_divide = define(
@@ -224,3 +276,6 @@ def round_up(value: TileLike, multiple: TileLike) -> Any:
     12
     """
     return cdiv(value, multiple) * multiple
+
+
+FUNCTIONS[np.where], FUNCTIONS[np.clip] = where, clip

@@ -16,7 +16,7 @@ from ckw.ir.arguments import element_type
 from ckw.ir.node import Node
 from ckw.ir.types import F16, F32, F64, INDEX, Type
 from ckw.writer import promotion, rows
-from ckw.writer.tile import UFUNCS, Shape, Tile, TileLike, as_tile, check_shape, rows_as
+from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, as_tile, check_shape, rows_as
 from ckw.writer.ufunc import cast
 
 
@@ -124,7 +124,10 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
             "make them (h, k) and (k, w), using .T if need be"
         )
     shape = left.shape[:-1] + right.shape[1:]
-    type = _common_type(np.multiply, [left, right]) if acc is None else own_type(as_tile(acc))
+    type = _common_type(np.multiply, [left, right])
+    if acc is not None:
+        own = as_tile(acc)
+        type = promotion.resolve(np.add, ((type, False), (own.type, True)))[0] if own.weak else own.type
     working = F32 if type is F16 else type
     left, right = cast(left, working), cast(right, working)
     start = None if acc is None else Tile(rows_as(as_tile(acc), working, shape), shape)
@@ -141,4 +144,19 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
     return cast(Tile(result, shape), type)
 
 
+def dot(a: TileLike, b: TileLike) -> Tile:
+    """`numpy.dot`."""
+    left, right = as_tile(a), as_tile(b)
+    return left @ right if left.shape and right.shape else left * right
+
+
+def transpose(tile: TileLike) -> Tile:
+    """`tile.T`."""
+    return as_tile(tile).T
+
+
 UFUNCS[np.matmul] = matmul
+for _function in (stack, concatenate, dot, transpose, broadcast_to, zeros_like, ones_like, full_like):
+    FUNCTIONS[getattr(np, _function.__name__)] = _function
+for _name in ("sum", "prod", "max", "min", "any", "all", "reshape", "copy"):
+    FUNCTIONS[getattr(np, _name)] = getattr(Tile, _name)

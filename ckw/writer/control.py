@@ -12,9 +12,9 @@ from ckw.cl.target import Target
 from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import element_type
-from ckw.ir.node import ONE, VARYING, ZERO, Node, symbol
+from ckw.ir.node import LOADED, ONE, VARYING, ZERO, Node, postorder, symbol
 from ckw.ir.ops import Op
-from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Read, Statement
+from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
 from ckw.ir.types import BOOL, F16, F32, INDEX
 from ckw.writer.arrays import own_type
 from ckw.writer.raw import raw_statement
@@ -38,7 +38,8 @@ class Statements:
     def var(self, tile: TileLike, dtype: DTypeLike | None = None) -> Var:
         """A variable that starts as `tile`. Change it with `v += t`, `v[r] = t` or `v.set(t)`."""
         start = as_tile(tile)
-        return Var(self._recorder, start, own_type(start) if dtype is None else element_type(dtype))
+        type = own_type(start) if dtype is None else element_type(dtype)
+        return Var(self._recorder, start, type, dtype is None and type is not start.type)
 
     def let(self, name: str, tile: TileLike) -> Tile:
         """The same value, declared under this name in the source."""
@@ -49,7 +50,7 @@ class Statements:
         return Tile(named, value.shape, value.weak)
 
     def loop(
-        self, start: TileLike, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
+        self, start: TileLike = 0, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
     ) -> Opening[Tile]:
         """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all."""
         start, stop = (0, start) if stop is None else (start, stop)
@@ -68,12 +69,12 @@ class Statements:
             bounds = first, build.select(build.less(ZERO, stride), end, first), stride
         else:  # Only counting up is analysed, so this counts the iterations.
             bounds = ZERO, build.make(Op.NEG, INDEX, (build.floordiv(build.sub(first, end), stride),)), ONE
-        varying = (first.flags | end.flags | stride.flags) & VARYING
-        counter = symbol(INDEX, "k", within=(bounds[0].lo, max(bounds[0].lo, bounds[1].hi - 1)), flags=varying)
+        flags = (first.flags | end.flags | stride.flags) & (VARYING | LOADED)
+        counter = symbol(INDEX, "k", within=(bounds[0].lo, max(bounds[0].lo, bounds[1].hi - 1)), flags=flags)
         if unroll is True:
             trips = build.ceildiv(build.sub(bounds[1], bounds[0]), bounds[2])
             unroll = max(trips.arg, 1) if trips.op is Op.CONST else None
-        with self._recorder.block(Frame("loop", bool(varying))) as body:
+        with self._recorder.block(Frame("loop", bool(flags & VARYING))) as body:
             yield Tile([counter if stride.lo >= 0 else build.add(first, build.mul(counter, stride))], ())
         self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None))
 
@@ -91,6 +92,12 @@ class Statements:
             frame.varying = bool(test.flags & VARYING)
             self._recorder.emit(If(build.invert(test), (Jump("break"),)))
             yield
+        inside = list(walk(tuple(body)))
+        changing = set(map(defined, inside))
+        if sum(isinstance(each, Jump | Raw) for each in inside) == 1 and changing.isdisjoint(postorder([test])):
+            raise TraceError(
+                "this loop's condition never changes and nothing leaves it; test a `w.var` that the body updates"
+            )
         self._recorder.emit(Forever(tuple(body)))
 
     def if_(self, condition: TileLike) -> Opening[None]:

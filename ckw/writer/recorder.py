@@ -14,6 +14,7 @@ from ckw.ir.program import Axis
 from ckw.ir.statements import Statement
 from ckw.writer import scope
 from ckw.writer.aliasing import Footprints
+from ckw.writer.jumps import check_for_python_jumps
 from ckw.writer.tile import Tile
 
 # Compilers stop at 256 levels of brackets, and splitting edges adds some.
@@ -94,7 +95,12 @@ class Recorder:
                 f"blocks are nested more than {MAX_NESTING} deep; combine conditions with & or use ckw.where"
             )
         self.learn_names()
-        inner = scope.Scope(frame.kind, Location.here())
+        here, outer = Location.here(), scope.current.get()
+        if frame.kind != "stage":
+            check_for_python_jumps(here, frame.kind)
+        inner = scope.Scope(
+            frame.kind, here, here if frame.kind in ("loop", "while_") else outer.loop if outer else None
+        )
         token = scope.current.set(inner)
         self.frames.append(frame)
         try:

@@ -12,6 +12,7 @@ from ckw.errors import Location, TraceError
 class Scope:
     kind: str
     location: Location
+    loop: Location | None  # That of the innermost loop around it, or of itself if it is one.
     open: bool = True
 
     def check(self) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ckw.errors import Location, TraceError
 from ckw.ir import build
-from ckw.ir.node import TRUE, Node, index, symbol
+from ckw.ir.node import LOADED, TRUE, Node, index, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
@@ -86,6 +86,15 @@ class Tensor:
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise TraceError(f"a tensor is not indexed with []; write {self.name}.store(tile, at)")
 
+    def _not_a_value(self, *_: object, **__: object) -> NoReturn:
+        raise TraceError(
+            f"'{self.name}' is a tensor, not a value; "
+            f"compute on {self.name}.load(at, shape), or pass a number for a scalar"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _not_a_value
+    __matmul__ = __pow__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __array_ufunc__ = _not_a_value
+
     def _axis(self, axis: int) -> int:
         if not hasattr(axis, "__index__") or not -self.ndim <= axis < self.ndim:
             raise TraceError(
@@ -134,7 +143,8 @@ class Tensor:
     def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
         """A view with these static sizes and strides, starting `offset` elements from this tensor's first.
 
-        It must stay between this tensor's lowest and highest element, so this tensor must be static too.
+        It must stay between this tensor's lowest and highest element, so this tensor must be static too. As in
+        NumPy, it addresses memory, which includes any gaps between a strided tensor's elements.
         """
         own = self.shape, [self.stride(axis) for axis in range(self.ndim)]
         inner, outer = _reach(shape, strides, offset), _reach(*own, 0)
@@ -194,7 +204,9 @@ class Tensor:
         `stream=True` is advice to bypass the caches. It pays when an output larger than they are is written in order.
         """
         value = as_tile(tile)
-        area = self._region(at, value.shape, axes, step, "fill", writes=True)
+        area = self._region(
+            at, value.shape or (() if where is None else as_tile(where).shape), axes, step, "fill", writes=True
+        )
         values = rows_as(value, self._type, area.shape)
         pairs = zip(self._masked(area, where), values, strict=True)
         statements = [each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)]
@@ -222,7 +234,7 @@ class Tensor:
         rows = []
         for (row, wanted), node in zip(self._masked(area, where), rows_as(value, self._type, area.shape), strict=True):
             whole = self._access(row, area.width, wanted)
-            olds = [symbol(self._type, "old") for _ in range(area.width)]
+            olds = [symbol(self._type, "old", flags=LOADED) for _ in range(area.width)]
             for lane, old in enumerate(olds):
                 offset, mask, operand = (build.take(each, [lane]) for each in (whole.offset, whole.mask, node))
                 self._recorder.emit(Atomic(old, kind, replace(whole, offset=offset, lanes=1, mask=mask), operand))
@@ -246,7 +258,7 @@ class Tensor:
     def _load_row(self, row: Row, width: int, wanted: Node, fill: Node, out: list[Statement]) -> Node:
         access = self._access(row, width, wanted)
         lanes = max(access.offset.lanes, access.mask.lanes, fill.lanes)
-        value = symbol(self.buffer.type, self.name, lanes)
+        value = symbol(self.buffer.type, self.name, lanes, flags=LOADED)
         out.append(Load(value, replace(access, lanes=lanes), build.cast(fill, value.type)))
         return build.cast(value, self._type)
 

@@ -14,9 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import Component, element_type
-from ckw.ir.node import DEVICE, Node, const, postorder
+from ckw.ir.evaluate import constant_lanes
+from ckw.ir.node import DEVICE, SCALAR, Node, const, postorder
 from ckw.ir.ops import CHECKED, Op
-from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
+from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, Type
 from ckw.writer import conversion, promotion, scope
 from ckw.writer import rows as row_algorithms
 
@@ -26,6 +27,7 @@ TileLike = Any
 
 MAX_ELEMENTS = 2**16
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # NumPy's other functions that take tiles.
 
 
 class NotStaticError(TraceError):
@@ -34,10 +36,26 @@ class NotStaticError(TraceError):
     components: tuple[Component, ...] = ()
 
 
+class _NotATensorError(TraceError, AttributeError):
+    pass
+
+
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Tile, TileLike], Tile]:
     def method(self: Tile, other: TileLike) -> Tile:
         result: Tile = UFUNCS[ufunc](other, self) if reflected else UFUNCS[ufunc](self, other)
         return result
+
+    return method
+
+
+def _rebinding(ufunc: np.ufunc) -> Callable[[Tile, TileLike], Tile]:
+    """`t += x` makes a new tile, which the next iteration of a loop on the device would not see."""
+
+    def method(self: Tile, other: TileLike) -> Tile:
+        here = scope.current.get()
+        if here is not None and here.loop is not (self._scope and self._scope.loop):
+            raise TraceError("this tile is from outside the loop, and cannot change; declare it as `v = w.var(...)`")
+        return _operator(ufunc)(self, other)
 
     return method
 
@@ -49,7 +67,7 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tile], Tile]:
 class Tile:
     """A value of shape `()`, `(w,)` or `(h, w)` that behaves like a NumPy array of that shape."""
 
-    __slots__ = ("_rows", "_scope", "named", "shape", "type", "weak")
+    __slots__ = ("_rows", "_scope", "named", "shape", "type", "unrounded", "weak")
 
     def __init__(self, rows: Sequence[Node], shape: Shape, weak: bool = False) -> None:
         self._rows = tuple(rows)
@@ -57,7 +75,11 @@ class Tile:
         self.type: Type = rows[0].type
         self.weak = weak  # It stands for a Python scalar, so it adapts to the other operand's dtype.
         self.named = False
-        self._scope = None if weak else scope.current.get()
+        # For float32 that was made from Python's floats alone, the float64 rows, in case it meets a float64.
+        self.unrounded: tuple[Node, ...] | None = None
+        made_in = scope.current.get()
+        # A dimension is valid anywhere, as the Python int that it may fold to is. A scalar only crosses stages.
+        self._scope = None if weak and not (made_in and made_in.kind != "stage" and rows[0].flags & SCALAR) else made_in
 
     @property
     def rows(self) -> tuple[Node, ...]:
@@ -107,6 +129,10 @@ class Tile:
     __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
     __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
     __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
+    __iadd__, __isub__, __imul__ = _rebinding(np.add), _rebinding(np.subtract), _rebinding(np.multiply)
+    __itruediv__, __ifloordiv__, __imod__ = _rebinding(np.divide), _rebinding(np.floor_divide), _rebinding(np.remainder)
+    __iand__, __ior__, __ixor__ = _rebinding(np.bitwise_and), _rebinding(np.bitwise_or), _rebinding(np.bitwise_xor)
+    __ilshift__, __irshift__ = _rebinding(np.left_shift), _rebinding(np.right_shift)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__ = _operator(np.equal)  # type: ignore[assignment]
@@ -121,10 +147,33 @@ class Tile:
             )
         return UFUNCS[ufunc](*inputs)
 
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        raise TraceError(
-            "a tile is not a NumPy array; use the ckw function of the same name, such as ckw.where or ckw.stack"
-        )
+    def __array_function__(self, function: Callable[..., Any], types: object, args: Any, options: Any) -> Any:
+        if function not in FUNCTIONS:
+            raise TraceError(
+                f"np.{function.__name__} is not defined on tiles; build it from operators and ckw's functions"
+            )
+        return FUNCTIONS[function](*args, **options)
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> NDArray[Any]:
+        if any(row.flags for row in self.rows):
+            raise NotStaticError(
+                "a traced value cannot become a NumPy array; use .astype() to convert it, and ckw.array to join several"
+            )
+        return np.array([constant_lanes(row, self.width) for row in self.rows], dtype or self.dtype).reshape(self.shape)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("load", "store", "atomic", "dim", "stride", "merge"):
+            raise _NotATensorError(
+                f"'{self.row(0)!r}' is a number or tile, which has no .{name}; pass an array for a tensor"
+            )
+        raise AttributeError(f"a tile has no attribute '{name}'")
+
+    def __round__(self) -> Tile:
+        return UFUNCS[np.rint](self) if self.type.kind == "f" else self.copy()
+
+    def copy(self) -> Tile:
+        """The same value. Of a variable, the value that it has now."""
+        return Tile(self.rows, self.shape, self.weak)
 
     def _static(self, use: str, remedy: str) -> Any:
         node = self.row(0)
@@ -176,7 +225,13 @@ class Tile:
     def locate(self, key: Any) -> NDArray[np.intp]:
         parts = key if isinstance(key, tuple) else (key,)
         try:
-            return np.asarray(self.positions()[tuple(operator.index(x) if isinstance(x, Tile) else x for x in parts)])
+            return np.asarray(
+                self.positions()[
+                    tuple(
+                        (np.asarray(x) if x.shape else operator.index(x)) if isinstance(x, Tile) else x for x in parts
+                    )
+                ]
+            )
         except (IndexError, TypeError) as error:
             raise TraceError(
                 f"cannot index a tile of shape {self.shape} like this ({error}); use Python ints and slices"
@@ -273,7 +328,10 @@ def check_shape(shape: Any) -> Shape:
 
 def as_tile(value: TileLike) -> Tile:
     if isinstance(value, Tile):
-        return value
+        return value if value.__class__ is Tile else value.copy()
+    if isinstance(value, list | tuple) and _holds_tiles(value):
+        joined: Tile = FUNCTIONS[np.stack](value)
+        return joined
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         type = BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else F64
         return Tile([const(type, value)], (), weak=True)
@@ -285,10 +343,16 @@ def as_tile(value: TileLike) -> Tile:
     except ValueError:
         raise TraceError("the rows of a constant tile differ in length; make them equal") from None
     shape, type = check_shape(array.shape), element_type(array.dtype)
-    if not isinstance(value, np.ndarray | np.generic):  # Python's numbers bring no float64, and its ints are indices.
-        type = F32 if type is F64 else INDEX if type.kind == "i" and type.size == 8 else type
     lines = array.reshape(-1, shape[-1] if shape else 1).tolist()
-    return Tile([build.constants(type, line) for line in lines], shape)
+    # Python's numbers bring no float64, and its ints are indices.
+    own = type if isinstance(value, np.ndarray | np.generic) else {F64: F32, I64: INDEX}.get(type, type)
+    tile = Tile([build.constants(own, line) for line in lines], shape)
+    tile.unrounded = tuple(build.constants(F64, line) for line in lines) if type is F64 and own is F32 else None
+    return tile
+
+
+def _holds_tiles(values: Sequence[Any]) -> bool:
+    return any(isinstance(each, Tile) or (isinstance(each, list | tuple) and _holds_tiles(each)) for each in values)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -311,7 +375,9 @@ def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
     ):
         raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
     rows = tile.rows
-    if tile.type is not type:
+    if type is F64 and tile.unrounded:
+        rows = tile.unrounded
+    elif tile.type is not type:
         checked = (
             tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
         )

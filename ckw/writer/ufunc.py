@@ -26,6 +26,16 @@ def cast(tile: Tile, type: Type) -> Tile:
 
 def promote(like: np.ufunc, tiles: Sequence[Tile]) -> list[Tile]:
     types = promotion.resolve(like, tuple([(tile.type, tile.weak) for tile in tiles]))
+    for tile, type in zip(tiles, types, strict=True):
+        if (
+            type is INDEX
+            and tile.weak
+            and not INDEX.lo <= tile.row(0).lo <= INDEX.hi
+            and not all(x.weak for x in tiles)
+        ):
+            raise TraceError(
+                f"the integer {tile.row(0)} does not fit in int64; convert the index with .astype(np.uint64)"
+            )
     return [cast(tile, type) for tile, type in zip(tiles, types, strict=True)]
 
 
@@ -82,7 +92,7 @@ def builtin(name: str, evaluate: Callable[..., Any]) -> TileFunction:
 
     def implementation(*tiles: Tile) -> Tile:
         if tiles[0].type is INDEX:
-            return cast(implementation(*(cast(tile, I64) for tile in tiles)), INDEX)
+            return implementation(*(cast(tile, I64) for tile in tiles))
         return elementwise(lambda *nodes: build.make(Op.CALL, nodes[0].type, nodes, function), *tiles)
 
     return implementation

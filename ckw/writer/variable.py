@@ -9,9 +9,9 @@ import numpy as np
 
 from ckw.errors import TraceError
 from ckw.ir import build
-from ckw.ir.node import Node, symbol
+from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.statements import Assign, Read, Variable
-from ckw.ir.types import Type
+from ckw.ir.types import F64, Type
 from ckw.writer.recorder import Recorder
 from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, check_shape, rows_as
 
@@ -23,6 +23,10 @@ def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
             raise TraceError(
                 f"this would put {result.dtype} into a variable of {self.dtype}; start it as a float, as in w.var(0.0)"
             )
+        if result.type is F64 and self._guessed:
+            raise TraceError(
+                "this would round float64 into a float32 variable; give its dtype, as in w.var(0.0, np.float64)"
+            )
         self.set(result)
         return self
 
@@ -32,9 +36,10 @@ def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
 class Var(Tile):
     """Made by `w.var`. It reads like a tile, each read being a snapshot; its shape and dtype never change."""
 
-    __slots__ = ("_recorder", "storage")
+    __slots__ = ("_guessed", "_recorder", "storage")
 
-    def __init__(self, recorder: Recorder, start: Tile, type: Type) -> None:
+    def __init__(self, recorder: Recorder, start: Tile, type: Type, guessed: bool) -> None:
+        self._guessed = guessed  # It is float32 only because it started as a Python float.
         values = rows_as(start, type, start.shape)
         super().__init__(values, start.shape)
         self._recorder = recorder
@@ -52,7 +57,7 @@ class Var(Tile):
         return self.storage[number]
 
     def row(self, number: int) -> Node:
-        snapshot = symbol(self.type, "value", self.width)
+        snapshot = symbol(self.type, "value", self.width, flags=LOADED)
         self._recorder.frames[-1].statements.append(Read(snapshot, self._variable(number)))
         return snapshot
 

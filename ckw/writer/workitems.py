@@ -31,15 +31,15 @@ def stored_as(type: Type) -> Type:
 class WorkItems(Statements):
     def grid(self, *counts: TileLike) -> Any:
         """One work-item for each point of a grid; returns its coordinates. ckw chooses the work-group size."""
-        return self._ids("grid", [host_index(count, "a grid's size") for count in counts])
+        return self._ids("grid", [host_index(count, "a grid's size") for count in _unpacked(counts)])
 
     def groups(self, *counts: TileLike) -> Any:
         """A grid of work-groups, for kernels whose work-items cooperate; returns this group's coordinates."""
-        return self._ids("groups", [host_index(count, "a number of groups") for count in counts])
+        return self._ids("groups", [host_index(count, "a number of groups") for count in _unpacked(counts)])
 
     def items(self, *sizes: int) -> Any:
         """The work-items of each group; returns this one's coordinates."""
-        return self._ids("items", _static_sizes(sizes, 1, "a work-group"))
+        return self._ids("items", _static_sizes(_unpacked(sizes), 1, "a work-group"))
 
     def _ids(self, kind: str, counts: list[Node]) -> Any:
         stage = self._recorder.stage
@@ -49,9 +49,7 @@ class WorkItems(Statements):
             )
         if self._recorder.frames[-1].kind != "stage":
             raise TraceError(f"w.{kind} is inside a loop or conditional; call it before them")
-        if any(not count.flags and count.arg < 0 for count in counts):
-            raise TraceError(f"w.{kind} got a negative size; give sizes of 0 or more")
-        counts = [build.maximum(count, ZERO) for count in counts] if len(counts) > 3 else counts
+        counts = [build.maximum(x, ZERO) if len(counts) > 3 or not x.flags else x for x in counts]  # Below 0 is empty.
         merged = counts[:-2] if len(counts) > 3 else []  # OpenCL has three axes, so the leading ones share one.
         axes = tuple(
             Axis(
@@ -101,6 +99,11 @@ class WorkItems(Statements):
         if any(frame.varying for frame in self._recorder.frames):
             raise TraceError(DIVERGENT_BARRIER)
         self._recorder.emit(Barrier(Location.here(), waits))
+
+
+def _unpacked(sizes: tuple[Any, ...]) -> Sequence[Any]:
+    """Sizes may also come as one shape."""
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
 
 
 def _static_sizes(sizes: Sequence[Any], least: int, what: str) -> list[Node]:

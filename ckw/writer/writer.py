@@ -15,7 +15,7 @@ from ckw.cl.target import Target
 from ckw.errors import Location, RequirementError, TraceError
 from ckw.ir import build
 from ckw.ir.arguments import MAX_EXTENT, Argument, Component, ScalarArgument, TensorArgument, TensorInfo, element_type
-from ckw.ir.node import DEVICE, FALSE, TRUE, ZERO, Node, index, leaf
+from ckw.ir.node import DEVICE, FALSE, SCALAR, TRUE, ZERO, Node, index, leaf
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Requirement, Stage
 from ckw.ir.statements import Buffer, Comment
@@ -63,7 +63,7 @@ class KernelWriter(Matrices):
         self._arguments[argument.name] = argument
 
     def _parameter(self, component: Component, type: Type = INDEX, within: tuple[int, int] | None = None) -> Node:
-        node = leaf(Op.PARAM, type, component, 0, within=within)
+        node = leaf(Op.PARAM, type, component, SCALAR * (component.kind == "value"), within=within)
         self._parameters.add(node)
         return node
 

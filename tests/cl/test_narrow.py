@@ -65,3 +65,44 @@ def test_addresses_past_32_bits(fold):
     x = np.zeros((3, 2**30), np.uint8)  # Its pages stay untouched.
     mark(x)
     assert x[:, -1].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("fold", [True, False])
+def test_hashes_of_indices_wrap_and_stay_inside(fold):
+    def hashes(i, loaded, size):
+        h = i
+        for _ in range(3):
+            h = h * 1103515245 + 12345
+        yield from (h % size, ((i + loaded) * 0x1E3779B97F4A7C15 >> 60) % size, i * i * i * i * i * i * i % size)
+
+    @ckw.kernel(fold=fold)
+    def lookup(w, table, salt, out):
+        i = w.grid(out.dim(0))
+        out.store([table.load(at) for at in hashes(i, salt.load(0), table.dim(0))], (i, 0))
+
+    table, out = np.arange(-20, 30)[20:30], np.zeros((5000, 3), np.int64)
+    lookup(table, np.uint8([200]), out)
+    np.testing.assert_array_equal(out.T, list(hashes(np.arange(5000), np.uint8(200), 10)))
+
+
+def test_a_launch_whose_indices_may_overflow_is_refused():
+    @ckw.kernel
+    def scatter(w, x, count, factor):
+        i = w.grid(count)
+        x.store(1, i * i * factor % 10)
+
+    x = np.zeros(30, np.int32)
+    scatter(x[10:20], 1000, 2**40 + 1)
+    assert not x[:10].any() and x[10]
+    with pytest.raises(ckw.ArgumentError, match="may overflow 64 bits"):
+        scatter(x[10:20], 1000, 2**50)
+
+
+def test_a_narrow_index_compares_with_a_wide_constant():
+    @ckw.kernel(fold=False)
+    def below(w, out):
+        i = w.grid(out.dim(0))
+        out.store(i < 2**32, i)
+
+    below(out := np.zeros(3, bool))
+    assert out.all()

@@ -25,6 +25,18 @@ def image(k, dtype=F32, shape=(4, 8)):
     return k.w.tensor("picture", ckw.TensorInfo(dtype, shape), storage="image2d")
 
 
+def python_return(k):
+    with k.w.if_(k.n > 0):
+        return
+
+
+def python_break(k):
+    for _ in range(2):
+        with k.w.if_(k.n > 0):
+            k.w.comment("Python's loop, and the device's condition")
+            break
+
+
 def many_branches(k):
     for number in range(100):
         with (k.w.elif_ if number else k.w.if_)(k.n == number):
@@ -54,7 +66,20 @@ CASES = {
     "more than 65536 elements": lambda k: ckw.zeros((10**6, 10**6)),
     "a tile cannot be changed": lambda k: k.t.__setitem__(0, 1),
     "one value, not a sequence": lambda k: [*k.w.grid(4)],
-    "use the ckw function of the same name": lambda k: np.where(k.t > 0, 1, 2),
+    "np.sort is not defined on tiles": lambda k: np.sort(k.t),
+    "cannot become a NumPy array": lambda k: np.asarray(k.t),
+    "has no .store; pass an array": lambda k: k.w.scalar("s", F32).store(1, 0),
+    "'x' is a tensor, not a value": lambda k: np.exp(k.x) + 1,
+    "does not fit in int64": lambda k: k.w.grid(4) * 2**63,
+    "exponent or shift is 5000": lambda k: ckw.power(2, 5000),
+    "declare it as `v = w.var(...)`": lambda k: inside(lambda: k.w.loop(3), lambda: k.t.__iadd__(1)),
+    "outside the w.if_ block": lambda k: inside(lambda: k.w.if_(k.n > 0), lambda: k.w.scalar("s", float) * 2) + 1,
+    "as in w.var(0.0, np.float64)": lambda k: k.w.var(0.0).__iadd__(np.float64(1)),
+    "condition never changes": lambda k: inside(lambda: k.w.while_(lambda: k.n > 0), list),
+    "Python's `return` in this w.if_ block": python_return,
+    "write w.break_()": python_break,
+    "only w.scratch outlives a stage": lambda k: (k.x.store(k.w.private(F32, 1).load(0), (0, 0)), k.w.emit()),
+    "local memory and barriers need": lambda k: (k.w.barrier(), k.w.grid(4), k.w.emit()),
     "np.add cannot be used on tiles like this": lambda k: np.add.reduce(k.t),
     "there is no `out` on tiles": lambda k: ckw.exp(k.t, k.t),
     "is not a value; load from it first": lambda k: k.t + k.x,
@@ -114,7 +139,6 @@ CASES = {
     "C has no type for a tile of shape (2, 4)": lambda k: k.w.raw("{{ t }};", t=k.t),
     "a stage has one w.grid": lambda k: (k.w.grid(2), k.w.items(2)),
     "call it before them": lambda k: inside(lambda: k.w.loop(2), lambda: k.w.grid(2)),
-    "negative size": lambda k: k.w.grid(-1),
     "must be known before the launch": lambda k: k.w.grid(k.t[0, 0].astype(np.int32)),
     "a work-group cannot have shape (0,)": lambda k: k.w.items(0),
     "use w.groups and w.items instead": lambda k: (k.w.grid(4), k.w.barrier()),

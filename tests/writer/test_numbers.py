@@ -298,3 +298,27 @@ def test_cdiv_and_round_up():
     up, multiple = compute(lambda w, t: [ckw.cdiv(t, 4), ckw.round_up(ckw.arange(-5, 6), 4)], x)
     assert up.tolist() == [-1, 0, 1, 2, 3, 2**29]
     assert multiple.tolist() == [-4, -4, 0, 0, 0, 0, 4, 4, 4, 4, 8]
+
+
+@pytest.mark.parametrize("fold", [True, False])
+def test_arithmetic_on_python_ints_is_pythons(fold):
+    def values(n, m):
+        return [2**-n, n**12 * 1.0, 2**m * 1.0, (1 << m) / 3, m**n // 2**200 * 1.0, (2**80 >> m) * 1.0]
+
+    @ckw.kernel(fold=fold)
+    def host(w, out, m):
+        out.store(ckw.array(values(out.dim(0), m), np.float32), 0)
+
+    out = np.zeros(40, np.float32)
+    host(out, 70)
+    np.testing.assert_array_equal(out[:6], np.float32(values(40, 70)))
+    with pytest.raises(ckw.ArgumentError, match="m = -1.*use a float base"):
+        host(out, -1)
+
+
+def test_python_floats_keep_their_precision_beside_float64(rng):
+    def mixed(xp, x):
+        yield from (x * [0.1, 0.2], x * xp.where(x > 0, 0.1, 0.2))
+
+    same_as_numpy(mixed, np.array([1.0, -1.0]))
+    assert compute(lambda w, x: [ckw.matmul(x, x, 0), ckw.matmul(x, x, 0.0)], np.array([0.9])) == [0.9 * 0.9] * 2

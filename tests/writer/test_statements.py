@@ -23,6 +23,16 @@ def test_reading_a_variable_takes_a_snapshot():
     assert compute(fibonacci) == [0, 55, 89]
 
 
+def test_functions_that_change_nothing_still_take_a_snapshot():
+    def program(w):
+        v = w.var(np.uint8(5))
+        before = [v.copy(), +v, v**1, abs(v), ckw.clip(v, 0, 255), ckw.round(v), round(v)]
+        v += 1
+        return before
+
+    assert compute(program) == [5] * 7
+
+
 def test_parts_of_variables(path):
     def program(make, x):
         v = make(x)

@@ -122,3 +122,24 @@ def test_constant_tiles():
         [[1, 2.5], [3, 4]], [2, 7], [[1.5, 1.5], [1.5, 1.5]], [0, 0], [1.5, -2],
     ]  # fmt: skip
     assert [each.dtype for each in got[:6]] == [np.int64, np.uint8, np.int64, np.int64, np.float32, np.int8]
+
+
+def test_numpys_own_functions_take_tiles(rng):
+    def functions(xp, x):
+        yield from (
+            np.sum(x, axis=0),
+            np.max(x),
+            np.any(x > 3),
+            np.where(x > 1, x, 0),
+            np.clip(x, 1, 5),
+            np.transpose(x),
+        )
+        yield from (
+            np.stack([x[0], x[1]]),
+            np.dot(x, x[0]),
+            np.reshape(x, -1),
+            x[0][xp.arange(4) ^ 1],
+            x * [x[0, 0], 1, 2, x[1, 1]],
+        )
+
+    same_as_numpy(functions, rng.integers(0, 9, (2, 4)))

@@ -27,6 +27,17 @@ def test_each_point_of_a_grid_runs_once(shape, group, fold):
     assert ran == counts.size
 
 
+def test_a_grid_of_a_negative_size_is_empty_and_a_shape_may_be_given_whole():
+    @ckw.kernel
+    def interior(w, x):
+        i, j = w.grid([size - 2 for size in x.shape])
+        x.store(1, (i + 1, j + 1), where=ckw.arange(2) == 0)
+
+    for shape, count in [((1, 1), 0), ((3, 4), 2)]:
+        interior(x := np.zeros(shape))
+        assert x.sum() == count
+
+
 def test_ids_of_groups_and_items():
     @ckw.kernel
     def label(w, out):

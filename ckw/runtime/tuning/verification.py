@@ -100,9 +100,10 @@ class Expected:
 
 
 def _checked(check: Check, name: str, got: NDArray[Any], want: NDArray[Any]) -> str:
-    """The function gets copies, since it may well sort them in place."""
+    """The function gets copies, since it may well sort them in place. What both runs left alone is 0 in them."""
+    untouched = (bits(got) == poison(got.dtype)) & (bits(want) == poison(got.dtype))
     try:
-        verdict = check(got.copy(), want.copy())
+        verdict = check(*(np.where(untouched, got.dtype.type(0), each) for each in (got, want)))
     except AssertionError as error:
         return f"check= refused '{name}': {' '.join(str(error).split())[:200]}"
     return "" if verdict is None or np.all(verdict) else f"check= refused '{name}'"  # type: ignore[call-overload]
