@@ -88,6 +88,19 @@ class Lowering:
                 line.origin = statement.location
         return lines
 
+    def _while(self, body: Block) -> list[Line]:
+        """An exit at the top is spelled as the condition to go on, which the template may put in the loop's head."""
+        at = next((at for at, statement in enumerate(body) if not isinstance(statement, Read)), 0)
+        match body[at : at + 1]:
+            case (If(condition, (Jump("break"),), ()),):
+                head = self._block(body[:at])
+                return [
+                    *head,
+                    Line("go_on", {"condition": self.values(build.invert(condition))}),
+                    *self._block(body[at + 1 :]),
+                ]
+        return self._block(body)
+
     def _typed(self, node: Node, type: Type, lanes: int) -> Expr:
         value = self.values(node)
         if node.type is BOOL and lanes > 1:
@@ -136,7 +149,7 @@ class Lowering:
                 line.defines, line.details = counter, {"unroll": unroll}
                 return line
             case Forever(body):
-                return _compound("forever", {}, self._block(body))
+                return _compound("forever", {}, self._while(body))
             case Jump(kind):
                 return Line(kind)
             case Barrier():
