@@ -116,7 +116,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def viewed(self, view: View, writeable: bool = True) -> Traced:
         if self.is_scalar:
-            return array(view.of(self.node))
+            return result(view.of(self.node))
         return Traced(self.storage, (*self.views, view), self.writeable and writeable)
 
     def assign(self, value: Node) -> None:

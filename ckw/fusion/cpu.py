@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,14 +10,14 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.frames import Body, Frame
-from ckw.fusion.graph import Node
+from ckw.fusion.graph import COMBINE, Node
 from ckw.fusion.index import Index, Var, as_index
 from ckw.fusion.nests import Buffer, Nest, Store
 from ckw.fusion.partition import own_cost
-from ckw.fusion.schedule import Schedule, lanes
+from ckw.fusion.schedule import COLUMN_BLOCK, Schedule, lanes
 from ckw.fusion.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
 from ckw.writer import api as tiles
-from ckw.writer.api import round_up
+from ckw.writer.api import cdiv, round_up
 
 _LINE_BYTES = 64
 # Stores bypass the caches once a stage moves more than those hold.
@@ -27,7 +28,7 @@ _WORTH_KEEPING = 8
 
 
 def write_stage(body: Body, plan: Schedule) -> None:
-    (_along_rows if plan.along else _across_rows)(body, plan)
+    (_along_rows if plan.along else _columns if plan.reduces_columns else _across_rows)(body, plan)
 
 
 def _weight(nest: Nest) -> int:
@@ -64,6 +65,12 @@ def _runs(nest: Nest, vector: Var) -> dict[Buffer, list[Index]]:
         if at.linear and at.slope(vector) == 1 and buffer.span * buffer.dtype.itemsize >= _PREFETCH_FROM:
             found.setdefault(buffer, []).append(at)
     return found
+
+
+def _worth_prefetching(body: Body, plan: Schedule) -> dict[Buffer, list[Index]]:
+    runs = _runs(plan.nest, plan.vector) if plan.vector else {}
+    wanted = bool(runs) and body.w.choice(f"{plan.name}_prefetch", True, False)
+    return runs if wanted else {}
 
 
 def _prefetch(frame: Frame, buffer: Buffer, at: Index) -> None:
@@ -114,6 +121,46 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     return across_rows(frame)
 
 
+def _columns(body: Body, plan: Schedule) -> None:
+    """A work-item keeps the results of many columns in an array, so that it reads memory in order, not downwards."""
+    w, nest, across = body.w, body.nest, body.nest.rows[-1]
+    (folds,), (*outer, last) = nest.levels, nest.sweep
+    width = choose_width(w, plan, *(each * lanes(nest, w.target) for each in (2, 1, 4)))
+    together = w.choice(
+        f"{plan.name}_together", *(each for each in (4, 2, 1, 8) if each * _weight(nest) <= 64 or each == 1)
+    )
+    blocks = max(
+        cdiv(across.size * len(folds), COLUMN_BLOCK), cdiv(2 * w.target.compute_units * across.size, nest.height)
+    )
+    block = round_up(cdiv(across.size, blocks), width)
+    at = starts(w.grid, dict.fromkeys(nest.rows, 1) | {across: block})
+    totals = {each: w.private(each.dtype, block, "totals") for each in folds}
+
+    def frame(column: Any, steps: dict[Var, Any]) -> Frame:
+        return Frame(body, {**at, **steps, across: at[across] + column}, across, width)
+
+    def accumulate(steps: dict[Var, Any], first: Any, count: int) -> None:
+        with w.loop(0, block, width) as column:
+            frames = [frame(column, {**steps, last: first + step}) for step in range(count)]
+            for each, total in totals.items():
+                values = [*(one.value(each.args[0]) for one in frames), total.load(column, width)]
+                total.store(functools.reduce(COMBINE[each.arg[0]], values), column)
+
+    with w.loop(0, block, width) as column:
+        for each, total in totals.items():
+            total.store(tiles.full(width, graph.identity(each.arg[0], each.dtype).arg), column)
+    left = last.size % together
+    with nested_loops(w, outer) as steps:
+        with w.loop(0, last.size - left, together) as first:
+            accumulate(steps, first, together)
+        if left:
+            accumulate(steps, last.size - left, left)
+    with w.loop(0, block, width) as column:
+        done = frame(column, {})
+        done.known |= {each: total.load(column, width) for each, total in totals.items()}
+        done.store(nest.stores)
+
+
 def _worth_keeping(nest: Nest) -> list[list[Node]]:
     """For each pass over a row, the dear values that a later pass wants again."""
 
@@ -157,9 +204,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     row = Frame(body, at, down, height)
     _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(x, across) == Index()])
     passes = enumerate(_worth_keeping(nest))
-    ahead = _runs(nest, across) if nest.revisits and nest.rows else {}
-    if ahead and not w.choice(f"{plan.name}_prefetch", True, False):
-        ahead = {}
+    ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
     kept: dict[Node, Any] = {}
 
     def sweep() -> Iterator[tuple[Frame, Any]]:

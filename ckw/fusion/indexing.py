@@ -84,7 +84,7 @@ def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
 def _getitem(x: Traced, key: Any) -> Any:
     parts = _parts(key)
     if not any(map(_is_array, parts)):
-        view = _basic(x, parts)
+        view = _basic(array(x.node) if x.is_scalar else x, parts)
         return view if view.shape or any(part is Ellipsis for part in parts) else result(view.node)
     picking = [at for at, part in enumerate(parts) if _is_array(part) or is_number(part)]
     together = picking[-1] - picking[0] < len(picking)

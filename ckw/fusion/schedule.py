@@ -21,8 +21,11 @@ Choose = Callable[..., Any]
 MAX_INTERLEAVED = 16
 _MAX_UNROLLED_NODES = 600
 WARP = 32
+# The columns whose running results a CPU keeps in its nearest cache.
+COLUMN_BLOCK = 4096
 # Work this small is not worth a second launch.
 _SMALL = 2**15
+_LONG_RUN = 256
 _MAX_ROW = 2**18
 
 
@@ -42,6 +45,15 @@ class Schedule:
     def vector(self) -> Var | None:
         among = self.nest.sweep if self.along else self.nest.rows
         return among[-1] if among else None
+
+    @property
+    def reduces_columns(self) -> bool:
+        """Whether each step of a reduction reads a long run, far from that of the step before."""
+        nest, vector = self.nest, self.vector
+        if self.along or self.down or not nest.levels or nest.revisits or vector is None or vector.size < _LONG_RUN:
+            return False
+        steps = [each.indices[0].slope(nest.sweep[-1]) or 0 for each in nest.loads if vector in each.vars]
+        return nest.length >= 8 and any(abs(step) >= vector.size for step in steps)
 
 
 def lanes(nest: Nest, target: Target) -> int:
@@ -127,9 +139,10 @@ def _chunk(plan: Schedule, target: Target) -> int:
         chunk: int = min(max(cdiv(nest.length, parts), least), most)
     elif plan.along:
         chunk = 2**14 if nest.height < 8 * units or nest.length > 2**16 else nest.length
+    elif plan.reduces_columns:
+        chunk = min(max(nest.length * cdiv(nest.height, COLUMN_BLOCK) // (8 * units), 16), 512)
     else:
-        # Each row that a work-item steps to is a stream of its own, and a core follows only so many.
-        chunk = 16 if nest.height >= 1024 else max(2**14 // nest.height, 64)
+        chunk = max(2**14 // nest.height, 64)
     # The partial results must stay far smaller than what is read, however much that is broadcast.
     most_parts = max(sum(each.span for each in nest.reads) // (8 * nest.height), 2**16 // nest.height, 1)
     return max(chunk, cdiv(nest.length, most_parts))
@@ -144,7 +157,7 @@ def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
         inner.insert(0, outer.pop())
     cut = outer.pop()
     step = cdiv(cut.size, cdiv(cut.size, chunk // math.prod(var.size for var in inner)))
-    step = min(round_up(step, 64), cut.size) if plan.along and not inner else step
+    step = step if inner else min(round_up(step, 64 if plan.along else 4), cut.size)
     part, rest = Var(f"{cut}p", cdiv(cut.size, step)), Var(f"{cut}r", step)
     position = as_index(part) * step + as_index(rest)
     parts = [var for var in (*outer, part) if var.size > 1]
