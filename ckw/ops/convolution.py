@@ -17,6 +17,8 @@ from ckw.ops.tiled import channelwise, convolution, winograd
 from ckw.ops.tiled.product import working_dtype
 from ckw.ops.tiled.window import Window
 
+_THIN_GROUP = 8
+
 
 def _options(x: Array, w: Array, bias: Array, *, stride: Any, padding: Any, dilation: Any, groups: int) -> Any:
     checks.images(x)
@@ -67,8 +69,13 @@ def _is_pointwise(x: Array, w: Array, bias: Array, *, out: Array, window: Window
 
 
 def _depthwise_priority(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> float:
-    # With a vector's worth of filters for each channel, each group is a good matrix product.
-    return 9 if w.shape[0] // groups < x.target.vector_width(out.dtype) else 0.5
+    # With a vector's worth of filters, each group is a good matrix product. Gathering a vector is slow.
+    lanes, each = x.target.vector_width(out.dtype), w.shape[0] // groups
+    return 9 if each < lanes and (w.shape[3] == 1 or lanes % each == 0) else 0.5
+
+
+def _has_thin_groups(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
+    return bool(w.shape[3] == 1 or (groups > 1 and w.shape[3] <= min(w.shape[0] // groups, _THIN_GROUP)))
 
 
 def _suits_winograd(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
@@ -95,9 +102,7 @@ conv2d.implementation("direct", paths=("cpu",), priority=1)(convolution.direct)
 conv2d.implementation("implicit", serves=lambda x, *_, **__: x.target.path != "cpu", priority=1)(convolution.implicit)
 conv2d.implementation("pointwise", serves=_is_pointwise, priority=2)(convolution.pointwise)
 conv2d.implementation("cores", paths=("gpu",), serves=suits_cores, priority=cores_priority)(convolution.on_cores)
-conv2d.implementation("depthwise", serves=lambda x, w, *_, **__: w.shape[3] == 1, priority=_depthwise_priority)(
-    channelwise.depthwise
-)
+conv2d.implementation("depthwise", serves=_has_thin_groups, priority=_depthwise_priority)(channelwise.depthwise)
 for _side in (2, 4):
     conv2d.implementation(f"winograd{_side}", serves=_suits_winograd, priority=partial(_winograd_priority, _side))(
         partial(winograd.winograd, side=_side)

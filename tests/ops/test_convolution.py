@@ -62,6 +62,12 @@ def test_depthwise(rng, path, channels, multiplier, size, options):
 
 
 @pytest.mark.memory
+@pytest.mark.parametrize(("inputs", "outputs"), [(4, 4), (2, 3)])
+def test_thin_groups(rng, path, inputs, outputs):
+    check(rng, (1, 4, 5, 7 * inputs), (7 * outputs, 2, 3, inputs), "depthwise", groups=7, padding=ONE)
+
+
+@pytest.mark.memory
 @pytest.mark.parametrize("name", ["winograd2", "winograd4"])
 def test_winograd(rng, path, name):
     check(rng, (2, 5, 6, 5), (7, 3, 3, 5), name, slack=2, padding=((1, 0), (2, 1)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +12,13 @@ import numpy as np
 
 from ckw.ops.tiled import registers
 from ckw.ops.tiled.convolution import filters, with_bias
-from ckw.ops.tiled.product import Index, even_piece, power_of_two, working_dtype
+from ckw.ops.tiled.product import Index, even_piece, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 
 # Rows of a window up to this wide are written out, so that neighbouring results share their loads.
 _UNROLLED_WIDTH = 7
+_MOST_PREFETCHES = 32
 
 
 def _tile(w: ckw.KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -24,7 +26,7 @@ def _tile(w: ckw.KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int
     _, _, width, channels = out.shape
     lanes = w.target.vector_width(dtype)
     most = 8 if w.target.path == "cpu" else 4
-    return w.choice("PIXELS", even_piece(width, most), 1, 2, 4, 8), min(lanes, power_of_two(2 * channels - 1), channels)
+    return w.choice("PIXELS", even_piece(width, most), 1, 2, 4, 8), min(lanes, channels)
 
 
 @contextmanager
@@ -40,6 +42,15 @@ def places(w: ckw.KernelWriter, out: Any, pixels: int, lanes: int) -> Iterator[t
             vectors = ckw.cdiv(channels, lanes)
             image, i, across = w.grid(images, height, ckw.cdiv(width, pixels) * vectors)
             yield image, i, across // vectors * pixels, across % vectors * lanes
+
+
+def _prefetch(w: ckw.KernelWriter, x: ckw.Tensor, window: Window, at: tuple[Index, ...], pixels: int) -> None:
+    """Asks for the pixels that the tile after next is the first to read, since a CPU does not foresee this order."""
+    (image, i, j, channel), (down, across) = at, window.stride
+    rows, left = range(max(window.size[0] - down, 0), window.size[0]), window.source(1, j + 2 * pixels, 0)
+    if w.target.path == "cpu" and len(rows) * pixels * across <= _MOST_PREFETCHES:
+        for p, q in itertools.product(rows, range(pixels * across)):
+            x.prefetch((image, window.source(0, i, p), left + q, channel))
 
 
 def _slide(
@@ -78,24 +89,26 @@ def depthwise(
     window: Window,
     groups: int,
 ) -> None:
-    dtype, multiplier = working_dtype(out.dtype), weights.dim(0) // groups
-    pixels, lanes = _tile(w, out, dtype)
-    # A vector of results holds whole runs of one input channel, or lies within one run, or else is gathered.
+    """It also serves groups of a few channels, for which a vector of results spans several groups."""
+    dtype, (outputs, _, _, depth) = working_dtype(out.dtype), weights.shape
+    (pixels, lanes), each = _tile(w, out, dtype), outputs // groups
     taps = registers.pack(w, filters(weights), lanes, dtype)
     with places(w, out, pixels, lanes) as (image, i, j, channel):
 
         def load(row: Index, column: Index) -> ckw.Tile:
-            if lanes % multiplier and multiplier % lanes:
-                sources = ckw.minimum((channel + ckw.arange(lanes)) // multiplier, groups - 1)
+            if lanes % each and each % lanes:  # Where groups begin differs from one vector to the next.
+                sources = ckw.minimum((channel + ckw.arange(lanes)) // each, groups - 1) * depth + c
                 return x.load((image, row, column, sources), lanes).astype(dtype)
-            inputs = x.load((image, row, column, channel // multiplier), ckw.cdiv(lanes, multiplier))
-            return inputs.astype(dtype)[np.arange(lanes) // multiplier]
+            inputs = x.load((image, row, column, channel // each * depth + c), ckw.cdiv(lanes, each) * depth)
+            return inputs.astype(dtype)[np.arange(lanes) // each * depth]
 
         def add(p: Index, q: Index, tile: ckw.Tile) -> None:
-            acc.set(acc + tile * taps.load((0, channel // lanes, p * window.size[1] + q, 0), lanes))
+            acc.set(acc + tile * taps.load((0, channel // lanes, (p * window.size[1] + q) * depth + c, 0), lanes))
 
         acc = w.var(with_bias(ckw.zeros((pixels, lanes), dtype), bias, channel))
-        _slide(w, window, i, j, pixels, load, add)
+        _prefetch(w, x, window, (image, i, j, channel // each * depth), pixels)
+        with w.loop(depth) as c:
+            _slide(w, window, i, j, pixels, load, add)
         out.store(acc, (image, i, j, channel))
 
 
@@ -125,6 +138,7 @@ def pool(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, kind: str, window: Win
             acc.set(ckw.maximum(acc, tile) if kind == "max" else acc + tile)
 
         acc = w.var(ckw.full((pixels, lanes), fill, dtype))
+        _prefetch(w, x, window, (image, i, j, channel), pixels)
         _slide(w, window, i, j, pixels, load, add)
         result: ckw.Tile = acc
         if kind != "max":

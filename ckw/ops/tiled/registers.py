@@ -17,7 +17,7 @@ from ckw.ops.tiled.product import Index, Matrices, Product, Step, copy_rows, eve
 from ckw.writer import api as ckw
 
 # The part of a core's second-level cache that the panels in use may take.
-PANEL_BYTES = 2**17
+_PANEL_BYTES = 2**18
 # The most that a work-item keeps of unfinished sums.
 _SUM_BYTES = 2**19
 _STRIP_BYTES = 2**13
@@ -51,7 +51,7 @@ def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], rows: int, columns: in
 
     fitting = [
         (height, vectors)
-        for height, vectors in itertools.product(range(1, 9), range(1, 5))
+        for height, vectors in itertools.product(range(1, 9), repeat=2)
         if height * vectors + (vectors if height > 1 else 0) + spare <= registers
     ]
     height, vectors = min(fitting, key=cycles)
@@ -170,7 +170,9 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
     MR, NR = tile_shape(w, dtype, m, n, spare=1 if product.step is multiply_add else 3)
     cores = w.target.compute_units
     if packing == "stage":
-        KC, NP = 2 * PANEL_BYTES // (NR * dtype.itemsize), 1
+        KC = _PANEL_BYTES // (NR * dtype.itemsize)
+        # Short panels go together, so that rows are read and written once. Few rows leave cores to share the panels.
+        NP = min(KC // depth, ckw.cdiv(n, NR * (cores if m < n else 1)))
     elif packing == "none":  # A few long rows at a time, which the prefetcher follows.
         KC, NP = (
             8 if m <= 2 else 16,
@@ -178,7 +180,7 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
         )
     else:
         NP = min(512 // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
-        KC = 2 * PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
+        KC = _PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
     KC, NP = w.choice("KC", KC, KC // 2, KC * 2), w.choice("NP", max(NP, 1), 1, 2, 4, 8)
     runs = runs or _plain_runs(w, product.left, dtype, even_piece(depth, KC, 8) if depth > KC else depth)
     blocks = _blocks(w, product, (MR, NR), runs.length, KC, NP)
@@ -205,7 +207,8 @@ def _work_item(
             return own.load((p, first + k, 0), NR)
         if shared:
             at = right_batch, strip * NP + p, turn * pass_depth, 0
-            prefetch_next(shared, at, pass_depth, i, MT, first + k)
+            if NP == 1:
+                prefetch_next(shared, at, pass_depth, i, MT, first + k)
             return shared.load((*at[:2], at[2] + first + k, 0), NR)
         return product.right.load(right_batch, turn * pass_depth + first + k, (strip * NP + p) * NR, (1, NR))[0].astype(
             dtype
