@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import ArgumentError
+from ckw.fusion.api import apply
 from ckw.ops.tiled.window import Pair, Window
+from ckw.writer import api as ckw
 
 # An array as a definition sees it: traced, or for `serves` and `priority`, only described.
 Array = Any
@@ -36,6 +38,11 @@ def given(**arrays: Array) -> None:
     for name, array in arrays.items():
         if array is None or isinstance(array, int | float | np.generic):
             raise ArgumentError(f"'{name}' is {array!r}; pass an array")
+
+
+def as_array(value: Array) -> Array:
+    """A number as an array of no axes. It stays a run-time argument, so a new value needs no new kernel."""
+    return apply(ckw.array, value) if isinstance(value, int | float | np.generic) else value
 
 
 def optional(**arrays: Array) -> None:

@@ -63,15 +63,18 @@ def relu6(x: Array) -> Array:
     return bounded_relu(x)
 
 
-@operator(inputs=("x",))
-def leaky_relu(x: Array, slope: float = 0.01) -> Array:
-    """`x` where it is positive, and `slope * x` elsewhere.
+@operator(inputs=("x", "slope"))
+def leaky_relu(x: Array, slope: Array = 0.01) -> Array:
+    """`x` where it is positive, and `slope * x` elsewhere. `slope` is a number, or has one for each channel.
 
     >>> leaky_relu(np.float32([-2, 2]), 0.25)
     array([-0.5,  2. ], dtype=float32)
     """
-    wide = _wide(x)
-    return np.where(wide > 0, wide, wide * _real("slope", slope)).astype(x.dtype)
+    wide, slope = _wide(x), checks.as_array(slope)
+    checks.given(slope=slope)
+    if slope.shape not in ((), x.shape[-1:]):
+        raise ArgumentError(f"'slope' is {described(slope)} and 'x' is {described(x)}; it must match x's last axis")
+    return np.where(wide > 0, wide, wide * slope.astype(wide.dtype)).astype(x.dtype)
 
 
 def _logistic(x: Array) -> Array:
@@ -118,15 +121,17 @@ def gelu(x: Array, approximate: bool = False) -> Array:
 
 
 @operator(inputs=("x",))
-def softmax(x: Array, axis: int = -1) -> Array:
-    """`exp(x)`, scaled to sum to 1 along `axis`.
+def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+    """`exp(x)`, scaled to sum to 1 along `axis`, several axes, or with None, all.
 
     >>> softmax(np.float32([1000, 1000, -np.inf]))
     array([0.5, 0.5, 0. ], dtype=float32)
     """
     wide = _wide(x)
-    if not isinstance(axis, int | np.integer) or not -x.ndim <= axis < x.ndim:
-        raise ArgumentError(f"axis={axis!r} is not an axis of 'x', {described(x)}")
+    try:
+        np.lib.array_utils.normalize_axis_tuple(() if axis is None else axis, x.ndim)
+    except (ValueError, TypeError):
+        raise ArgumentError(f"axis={axis!r} is not an axis of 'x', {described(x)}") from None
     if not x.size:
         return x
     powers = np.exp(wide - wide.max(axis=axis, keepdims=True))
@@ -153,7 +158,9 @@ def layer_norm(x: Array, weight: Array = None, bias: Array = None, eps: float = 
     if not x.size:
         return x
     axes = tuple(range(-rank, 0))
-    centred = wide - wide.mean(axis=axes, keepdims=True)
+    # Measured from one of the values, the mean's rounding is small beside their spread, even if that is 0.
+    shifted = wide - wide[(..., *[slice(1)] * rank)]
+    centred = shifted - shifted.mean(axis=axes, keepdims=True)
     result = centred * (1 / np.sqrt((centred * centred).mean(axis=axes, keepdims=True) + float(eps)))
     result = result if weight is None else result * weight.astype(wide.dtype)
     return (result if bias is None else result + bias.astype(wide.dtype)).astype(x.dtype)

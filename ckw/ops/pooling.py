@@ -12,6 +12,9 @@ from ckw.ops import checks
 from ckw.ops.checks import Array
 from ckw.ops.tiled import channelwise
 from ckw.ops.tiled.product import working_dtype
+from ckw.ops.tiled.window import Window
+
+_MOST_TAPS = 256
 
 
 def _options(x: Array, *, kind: str, size: Any, stride: Any, padding: Any, exclude_padding: bool) -> dict[str, Any]:
@@ -63,7 +66,14 @@ def pool2d(
             wide.dtype
         )
     mean = windows(wide * wide if kind == "l2" else wide, 0).sum(axis=(3, 4)) / count
-    return (np.sqrt(mean) if kind == "l2" else mean).astype(x.dtype)
+    if kind == "l2":  # The root's slope at 0 is infinite, and would make the gradient of a window of zeros NaN.
+        mean = np.where(mean == 0, 0, np.sqrt(np.where(mean == 0, 1, mean)))
+    return mean.astype(x.dtype)
 
 
-pool2d.implementation("windows", priority=1)(channelwise.pool)
+def _priority(x: Array, *, window: Window, **_: Any) -> float:
+    """The definition splits a large window's sum, which shares it among cores and keeps it accurate."""
+    return 1 if window.size[0] * window.size[1] <= _MOST_TAPS else -1
+
+
+pool2d.implementation("windows", priority=_priority)(channelwise.pool)

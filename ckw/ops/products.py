@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,12 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
-from ckw.fusion.api import apply, operator
+from ckw.fusion.api import operator
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
 from ckw.ops.tiled import matmul as tiled
 from ckw.ops.tiled import quantised
-from ckw.writer import api as ckw
 
 _TILED_DTYPES = (*checks.FLOATS, *map(np.dtype, (np.int32, np.uint32, np.int64, np.uint64)))
 # Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
@@ -93,14 +93,14 @@ matmul.implementation(
 )(tiled.on_cores)
 
 
-def _parameter(name: str, value: Array, length: int, what: str) -> Array:
+def _parameter(name: str, value: Array, shape: tuple[int, int], what: str) -> Array:
     """A parameter of the quantisation, as an array. It is a number, or has one value for each row or column."""
     if value is None and name in ("bias", "scale"):
         return None
-    if isinstance(value, int | float | np.generic):
-        value = apply(ckw.array, value)  # It stays a run-time argument, so a new value needs no new kernel.
+    value = checks.as_array(value)
     checks.given(**{name: value})
-    if value.dtype.kind not in ("fiu" if name == "scale" else "iu") or value.shape not in ((), (1,), (length,)):
+    length = math.prod(shape)
+    if value.dtype.kind not in ("fiu" if name == "scale" else "iu") or value.shape not in ((), (1,), (length,), shape):
         kind = "a number" if name == "scale" else "an integer"
         raise ArgumentError(f"'{name}' is {described(value)}; expected {kind}, or one for each of the {length} {what}")
     return value
@@ -136,13 +136,14 @@ def qmatmul(
     if checks.dtype_of("dtype", dtype).kind == "b":
         raise ArgumentError("dtype=bool is not supported; use an integer or a float")
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
-    a_zero = _parameter("a_zero", a_zero, left.shape[-2], "rows of 'a'")
+    a_zero = _parameter("a_zero", a_zero, (left.shape[-2], 1), "rows of 'a'")
     b_zero, bias, scale, out_zero = (
-        _parameter(name, value, right.shape[-1], "columns of 'b'")
+        _parameter(name, value, (1, right.shape[-1]), "columns of 'b'")
         for name, value in (("b_zero", b_zero), ("bias", bias), ("scale", scale), ("out_zero", out_zero))
     )
     left = left.astype(np.int32) - a_zero.astype(np.int32).reshape(-1, 1)
-    total = left @ (right.astype(np.int32) - b_zero.astype(np.int32))
+    right = right.astype(np.int32) - b_zero.astype(np.int32)
+    total = (left[..., None] * right[..., None, :, :]).sum(axis=-2, dtype=np.int32)
     result = quantised.requantise(total, bias, scale, out_zero, np.dtype(dtype))
     return result[..., slice(None) if a.ndim > 1 else 0, slice(None) if b.ndim > 1 else 0]
 

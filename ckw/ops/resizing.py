@@ -48,10 +48,12 @@ def resize(
     dtype = resampling.blending_dtype(x.dtype)
     sideways = across.fraction(np.arange(width), dtype)[:, None]
     upper, lower = (
-        blend(at(row, across.before).astype(dtype), at(row, across.after).astype(dtype), sideways)
+        blend(at(row, across.before).astype(dtype), at(row, across.after).astype(dtype), sideways, np.where)
         for row in (down.before, down.after)
     )
-    return resampling.rounded(blend(upper, lower, down.fraction(np.arange(height), dtype)[:, None, None]), x.dtype)
+    return resampling.rounded(
+        blend(upper, lower, down.fraction(np.arange(height), dtype)[:, None, None], np.where), x.dtype
+    )
 
 
 resize.implementation("pixels", priority=1)(resampling.pixels)

@@ -43,7 +43,7 @@ def test_float16_is_rounded_once():
 
 
 @pytest.mark.memory
-@pytest.mark.parametrize(("axis", "dtype"), [(-1, np.float32), (1, np.float16)])
+@pytest.mark.parametrize(("axis", "dtype"), [(-1, np.float32), ((0, 1), np.float16)])
 def test_softmax(rng, path, axis, dtype):
     x = normal(rng, (2, 5, 37), dtype) * 30
     close(ops.softmax(x, axis), special.softmax(x.astype(np.float64), axis), dtype)
@@ -55,7 +55,21 @@ def test_layer_norm_far_from_zero(rng, path, covered):
     x, weight, bias = normal(rng, (2, 5, 37)) + 1000, normal(rng, covered), normal(rng, covered)
     wide, axes = x.astype(np.float64), tuple(range(-len(covered), 0))
     normalised = (wide - wide.mean(axes, keepdims=True)) / np.sqrt(wide.var(axes, keepdims=True) + 1e-3)
-    close(ops.layer_norm(x, weight, bias, eps=1e-3), normalised * weight + bias, slack=50)
+    close(
+        ops.layer_norm(x, weight, bias, eps=1e-3),
+        normalised * weight + bias,
+    )
+
+
+def test_layer_norm_of_equal_values_is_zero():
+    assert not ops.layer_norm(np.full((1, 777), 1000.1, np.float32)).any()
+
+
+def test_a_new_slope_needs_no_new_kernel():
+    ops.leaky_relu(VALUES, 0.2)
+    builds = ckw.context().stats.builds
+    np.testing.assert_array_equal(ops.leaky_relu(VALUES, 0.5), np.maximum(VALUES, VALUES / 2))
+    assert ckw.context().stats.builds == builds
 
 
 def test_cast():

@@ -25,7 +25,17 @@ def test_pool(rng, path, by_definition, kind, exclude):
 def test_a_large_window_of_float16(rng):
     x = normal(rng, (1, 70, 61, 3), np.float16) + np.float16(60)  # The sums overflow float16.
     expected = reference.pool2d(x, "avg", (70, 30), (70, 30), ((0, 0), (0, 0)))
-    close(ops.pool2d(x, "avg", (70, 30)), expected, np.float16)
+    for name in ops.pool2d.implementations:
+        close(ops.pool2d(x, "avg", (70, 30), implementation=name), expected, np.float16)
+
+
+def test_a_global_mean_stays_accurate():
+    close(ops.pool2d(np.full((1, 512, 512, 3), 0.7, np.float32), "avg", 512), np.full((1, 1, 1, 3), 0.7), slack=3)
+
+
+def test_resizing_to_the_same_size_keeps_infinities():
+    x = np.float32([1, np.inf, 2, 3]).reshape(1, 2, 2, 1)
+    np.testing.assert_array_equal(ops.resize(x, 2), x)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float32])
@@ -64,6 +74,8 @@ def test_gradients():
     x = np.float32([[1, 5], [2, 3]]).reshape(1, 2, 2, 1)
     slope = ckw.grad(lambda x: 10 * ops.pool2d(x, "max", 2).sum() + ops.resize(x, 4).sum())(x)
     np.testing.assert_allclose(slope.ravel(), [4, 14, 4, 4])
+    slope = ckw.grad(lambda x: ops.pool2d(x, "l2", (1, 2)).sum())(np.float32([0, 0, 3, 3]).reshape(1, 2, 2, 1))
+    np.testing.assert_allclose(slope.ravel(), [0, 0, 0.5, 0.5])
 
 
 @pytest.mark.parametrize(

@@ -181,10 +181,10 @@ def quantised(rng, shape, dtype):
 )
 def test_qmatmul_is_exact(rng, path, name):
     a, b = quantised(rng, (2, 7, 37), np.uint8), quantised(rng, (37, 19), np.int8)
-    a_zero, b_zero, bias = quantised(rng, 7, np.uint8), quantised(rng, 19, np.int8), quantised(rng, 19, np.int16)
+    a_zero, b_zero, bias = quantised(rng, (7, 1), np.uint8), quantised(rng, 19, np.int8), quantised(rng, 19, np.int16)
     with ckw.Context(paths=path):
         got = ops.qmatmul(a, b, a_zero=a_zero, b_zero=b_zero, bias=bias, implementation=name)
-    expected = (a.astype(np.int32) - a_zero[:, None]) @ (b.astype(np.int32) - b_zero) + bias
+    expected = (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero) + bias
     np.testing.assert_array_equal(got, expected, strict=True)
 
 

@@ -18,7 +18,7 @@ from ckw.writer import api as ckw
 
 _WORD = np.dtype(np.int32)
 
-# A number, a tensor of one element, or a vector.
+# A number, a tensor of one element, or a vector, which may be a matrix's one row or column.
 Parameter = ckw.Tile | ckw.Tensor
 
 
@@ -73,7 +73,9 @@ def _packed(w: ckw.KernelWriter, source: Matrices, name: str, keep: bool) -> tup
 def _values(parameter: Parameter, first: Index, count: int) -> ckw.Tile:
     if isinstance(parameter, ckw.Tile):
         return parameter
-    return parameter.load((0,) * parameter.ndim) if parameter.size == 1 else parameter.load(first, count)
+    if parameter.size == 1:
+        return parameter.load((0,) * parameter.ndim)
+    return parameter.merge(*range(parameter.ndim)).load(first, count)
 
 
 def _add_pairs(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:

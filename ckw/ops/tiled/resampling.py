@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,8 +50,9 @@ def blending_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float32)
 
 
-def blend(before: Any, after: Any, fraction: Any) -> Any:
-    return before * (1 - fraction) + after * fraction
+def blend(before: Any, after: Any, fraction: Any, where: Callable[..., Any]) -> Any:
+    """A neighbour with no weight is left out, since it may be infinite."""
+    return where(fraction == 0, before, before * (1 - fraction) + after * fraction)
 
 
 def rounded(blended: Any, dtype: np.dtype[Any]) -> Any:
@@ -68,12 +70,14 @@ def pixels(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Ax
 
         def line(row: Index) -> Any:
             left, right = (at(row, side(j)).astype(dtype) for side in (across.before, across.after))
-            return blend(left, right, across.fraction(j, dtype))
+            return blend(left, right, across.fraction(j, dtype), ckw.where)
 
         if nearest:
             value = at(down.before(i), across.before(j))
         else:
-            value = rounded(blend(line(down.before(i)), line(down.after(i)), down.fraction(i, dtype)), x.dtype)
+            value = rounded(
+                blend(line(down.before(i)), line(down.after(i)), down.fraction(i, dtype), ckw.where), x.dtype
+            )
         out.store(value, (image, i, j, channel))
 
     with places(w, out, 1, lanes) as place:
