@@ -32,7 +32,8 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if across is None:
         return across_rows(Frame(body, starts(w.grid, {})))
     apart = nest.atomic or any(abs(each.indices[0].slope(across) or 0) > 4 for each in nest.loads)
-    width = choose_width(w, plan, 1 if apart else lanes(nest, w.target), 1, 2, 4, 8, 16)
+    few = bool(nest.sweep) and nest.height < _GROUP * w.target.compute_units
+    width = choose_width(w, plan, 1 if apart or few else lanes(nest, w.target), 1, 2, 4, 8, 16)
     height = choose_height(w, plan, 4)
     at = starts(w.grid, {var: width if var == across else height if var == down else 1 for var in nest.rows})
     return across_rows(Frame(body, at, across, width, down, height))

@@ -6,7 +6,6 @@ import graphlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.index import Index, Var, as_index
 from ckw.fusion.nests import Buffer, Nest
@@ -64,8 +63,8 @@ def _align(first: Nest, second: Nest, link: dict[Var, Var]) -> tuple[Nest, Nest]
     return replace(first, sweep=first.sweep or second.sweep), second
 
 
-def _forward(first: Nest, second: Nest) -> list[Node] | None:
-    """The second's values, with those of the first in place of their loads."""
+def _forward(first: Nest, second: Nest) -> Nest | None:
+    """The second, with the values of the first in place of their loads."""
     values: dict[Node, Node] = {}
     stores = {store.buffer: store for store in first.stores}
     for each in second.loads:
@@ -73,10 +72,7 @@ def _forward(first: Nest, second: Nest) -> list[Node] | None:
             if store.address != each.indices[0]:
                 return None
             values[each] = store.value
-    new: dict[Node, Node] = dict(values)
-    for node in graph.postorder(second.roots, values):
-        new[node] = graph.rebuild(node, new)
-    return [new[store.value] for store in second.stores]
+    return second.replacing(values)
 
 
 def _depth(nest: Nest) -> int:
@@ -107,11 +103,9 @@ def join(first: Nest, second: Nest) -> Nest | None:
         return None
     link = _link(first, second)
     aligned = None if link is None else _align(first, second, link)
-    if aligned is None or (values := _forward(*aligned)) is None:
+    if aligned is None or (forwarded := _forward(*aligned)) is None:
         return None
-    first, second = aligned
-    stores = [replace(store, value=value) for store, value in zip(second.stores, values, strict=True)]
-    merged = replace(first, stores=(*first.stores, *stores))
+    merged = replace(aligned[0], stores=(*aligned[0].stores, *forwarded.stores))
     return merged if _allowed(merged) else None
 
 

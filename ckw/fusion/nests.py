@@ -162,6 +162,13 @@ class Nest:
         ]
         return Nest(tuple(rows), tuple(sweep), tuple(stores), self.call)
 
+    def replacing(self, values: Mapping[Node, Node]) -> Nest:
+        """With other nodes in place of some."""
+        new = dict(values)
+        for node in graph.postorder([store.value for store in self.stores], values):
+            new[node] = graph.rebuild(node, new)
+        return replace(self, stores=tuple(replace(store, value=new[store.value]) for store in self.stores))
+
     def renamed(self, rows: Sequence[Var], sweep: Sequence[Var]) -> Nest:
         """Its variables regrouped, under the names that all nests use, so that equal work is one node."""
         new_rows, new_sweep = (

@@ -25,6 +25,8 @@ WARP = 32
 COLUMN_BLOCK = 4096
 # Work this small is not worth a second launch.
 _SMALL = 2**15
+_MAX_PACKED_SWEEP = 1024
+_MIN_REUSE = 32
 _LONG_RUN = 256
 _MAX_ROW = 2**18
 
@@ -134,9 +136,10 @@ def _chunk(plan: Schedule, target: Target) -> int:
     if nest.height * nest.length <= _SMALL:
         return nest.length
     if target.path == "gpu":
-        parts = cdiv(16 * units, nest.height) if plan.along else cdiv(4096 * units, nest.height)
+        parts = cdiv(16 * units, nest.height) if plan.along else cdiv(8192 * units, nest.height)
         least, most = (2**12, 2**19) if plan.along else (32, 2**12)
-        chunk: int = min(max(cdiv(nest.length, parts), least), most)
+        chunk = min(max(1 << (cdiv(nest.length, parts) - 1).bit_length(), least), most)
+        chunk = chunk if nest.length >= 4 * chunk else nest.length
     elif plan.along:
         chunk = 2**14 if nest.height < 8 * units or nest.length > 2**16 else nest.length
     elif plan.reduces_columns:
@@ -145,7 +148,7 @@ def _chunk(plan: Schedule, target: Target) -> int:
         chunk = max(2**14 // nest.height, 64)
     # The partial results must stay far smaller than what is read, however much that is broadcast.
     most_parts = max(sum(each.span for each in nest.reads) // (8 * nest.height), 2**16 // nest.height, 1)
-    return max(chunk, cdiv(nest.length, most_parts))
+    return int(max(chunk, cdiv(nest.length, most_parts)))
 
 
 def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
@@ -178,9 +181,32 @@ def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
             body = graph.select(graph.test((), [cut.size - 1 - position]), body, graph.identity(kind, dtype))
             stores.append(Store(buffer, place + number * count, fold(kind, sweep, body)))
             finished[each] = fold(kind, parts, load(buffer, stores[-1].address))
-    values = graph.rewrite([each.value for each in nest.stores], lambda node: finished.get(node, node))
-    last = tuple(replace(store, value=value) for store, value in zip(nest.stores, values, strict=True))
-    return Nest(tuple(rows), tuple(sweep), tuple(stores)), Nest(nest.rows, tuple(parts), last)
+    return Nest(tuple(rows), tuple(sweep), tuple(stores)), replace(nest.replacing(finished), sweep=tuple(parts))
+
+
+def pack_operands(name: str, nest: Nest) -> list[Nest]:
+    """Where a sum reads a small array many times against the grain of its result, a turned copy is made first.
+
+    Whole vectors of results then grow side by side, as in a matrix product, and no lanes are added across.
+    """
+    vector = nest.rows[-1] if nest.rows else None
+    if vector is None or vector.size < WARP or not nest.levels or nest.revisits or nest.length > _MAX_PACKED_SWEEP:
+        return [nest]
+    packs: list[Nest] = []
+    replaced = {}
+    for each in nest.loads:
+        at, others = each.indices[0], [var for var in (*nest.rows[:-1], *nest.sweep) if var in each.vars]
+        if at.slope(vector) in (0, 1) or each.vars.isdisjoint(nest.sweep):
+            continue
+        sizes = [var.size for var in (*others, vector)]
+        count = math.prod(sizes)
+        if not at.linear or count > each.arg.span or nest.height * nest.length < max(_MIN_REUSE * count, 2**20):
+            return [nest]
+        buffer = Buffer(f"{name}_packed{len(packs)}", each.dtype, count)
+        place = address([as_index(var) for var in (*others, vector)], c_strides(sizes))
+        packs.append(Nest((*others, vector), (), (Store(buffer, place, each),)))
+        replaced[each] = load(buffer, place)
+    return [*packs, nest.replacing(replaced)]
 
 
 def _last(among: tuple[Var, ...], *chosen: Var | None) -> tuple[Var, ...]:
@@ -201,10 +227,12 @@ def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Sche
     """One for each launch."""
     if nest.call:
         return [Schedule(name, nest)]
+    *packs, nest = pack_operands(name, nest)
+    packing = [_arrange(f"{name}_pack{number}", each, target) for number, each in enumerate(packs)]
     plan = _arrange(name, nest, target)
     if not plan.nest.levels or plan.nest.revisits or 2 * (chunk := _chunk(plan, target)) > plan.nest.length:
-        return [plan]
+        return [*packing, plan]
     options = (chunk, chunk // 4, chunk // 2, chunk * 2, chunk * 4)
     chunk = choose(f"{name}_chunk", *(each for each in options if 2 <= each <= plan.nest.length // 2))
     partial, final = split_sweep(plan, chunk)
-    return [_arrange(f"{name}_parts", partial, target), *schedule(f"{name}_rest", final, target, choose)]
+    return [*packing, _arrange(f"{name}_parts", partial, target), *schedule(f"{name}_rest", final, target, choose)]

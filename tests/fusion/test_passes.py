@@ -114,7 +114,7 @@ def test_a_reduction_never_stores_its_broadcast(target, axis):
 def test_dead_temporaries_share_memory():
     def chain(x):
         for _ in range(10):
-            x = np.einsum("ij,kj", x, x)
+            x = np.einsum("ij,jk", x, x)
         return x
 
     assert temporaries(planned(chain, (300, 300))) == 2 * 300 * 300

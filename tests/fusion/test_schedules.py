@@ -47,6 +47,7 @@ LARGE = {
     "squared error": (lambda a, b: ((a - b) ** 2).sum(), [(331, 1103)] * 2, 2),
     "channel statistics": (lambda x: (x.mean((0, 1)), x.max((0, 1))), [(331, 211, 3)], 2),
     "outer axes": (lambda x: x.sum((0, 2)), [(101, 3, 1103)], None),
+    "packed distances": (SMALL["distances"][0], [(203, 45), (131, 45)], 2),
     "long softmax": (softmax, [(37, 20_011)], 1),
 }
 
