@@ -90,6 +90,18 @@ class Traced(NDArrayOperatorsMixin):
         self.ndim, self.size, self.itemsize = len(self.shape), math.prod(self.shape), self.dtype.itemsize
         self.nbytes = self.size * self.itemsize
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # So that isinstance(x, np.ndarray) says what it would without the decorator.
+        return Traced if self.is_scalar else np.ndarray
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or name in ("real", "imag", "flat", "strides", "T"):
+            unsupported(f"setting an array's .{name}", "make a new array instead")
+        vars(self)[name] = value
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.copy("K")
+
     def _chain(self) -> list[Node]:
         if self.storage.trace is not current():
             raise TraceError(
@@ -218,6 +230,7 @@ class Traced(NDArrayOperatorsMixin):
 
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, conj, conjugate = property(lambda self: self), _method(np.conjugate), _method(np.conjugate)
+    imag = property(_method(np.imag))
     __copy__, __round__ = copy, _method(np.round)
 
 

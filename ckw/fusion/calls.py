@@ -37,7 +37,7 @@ class Operand:
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Implementation:
     name: str
     write: Callable[..., Any]
@@ -53,7 +53,7 @@ class Call:
     """The `arg` of a CALL. `kinds` says of each input whether it is an "array", a "number" or "none"."""
 
     name: str
-    implementations: tuple[Implementation, ...] = field(repr=False, compare=False)
+    implementations: tuple[Implementation, ...]
     kinds: tuple[str, ...]
     key: object  # Equal for equal options of one operator.
     options: Mapping[str, Any] = field(compare=False)
@@ -74,7 +74,7 @@ class Choice:
 
     label: str
     call: Call
-    implementation: Implementation = field(repr=False, compare=False)
+    implementation: Implementation = field(repr=False)
 
 
 def view_of(node: Node, strides: Mapping[Node, Shape]) -> tuple[Node, Shape, int]:

@@ -16,6 +16,11 @@ Rule = Callable[..., Any]
 _LN2, _ERF_SLOPE = math.log(2), 2 / math.sqrt(math.pi)
 
 
+def length(squares: Any) -> Any:
+    """The square root in a norm or a deviation, whose gradient at zero is taken to be zero."""
+    return tiles.sqrt(squares)
+
+
 def _winner(g: Any, y: Any, own: Any, other: Any) -> Any:
     """A tie is shared."""
     return np.where(own == y, np.where(other == y, g * 0.5, g), 0)
@@ -56,6 +61,7 @@ _TABLE: dict[tuple[Any, ...], tuple[Rule | None, ...]] = {
     (np.square,): (lambda g, y, x: g * 2 * x,),
     (np.reciprocal,): (lambda g, y, x: -g * y * y,),
     (np.sqrt,): (lambda g, y, x: g * 0.5 / y,),
+    (length,): (lambda g, y, x: np.where(y == 0, 0, g * 0.5 / y),),
     (tiles.rsqrt,): (lambda g, y, x: g * -0.5 * y * y * y,),
     (np.cbrt,): (lambda g, y, x: g / (3 * y * y),),
     (np.exp,): (lambda g, y, x: g * y,),

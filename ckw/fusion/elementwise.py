@@ -14,6 +14,7 @@ from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, resu
 from ckw.fusion.graph import BOOL, INT64, DType, Function, Node
 from ckw.fusion.mistakes import blame, unsupported
 from ckw.fusion.numbers import Number, static
+from ckw.fusion.trace import current
 from ckw.writer import api as tiles
 from ckw.writer.tile import UFUNCS
 
@@ -79,6 +80,7 @@ def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = 
     """
     with blame("ckw.apply"):
         nodes = [node_of(each) for each in arrays]
+        current().functions.append(function)
         return result(graph.apply(Function(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes))
 
 
@@ -146,6 +148,21 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     return result(node, None if copy else x)
 
 
+@implements(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = a if weak(a) else traced(a), b * 1.0 if weak(b) else traced(b) * 1.0
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    chosen = array(node_of(default, supported(common_dtype(*choicelist, default))))
+    for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
+        chosen = _where(condition, choice, chosen)
+    return chosen
+
+
 @implements(np.astype)
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     return x.astype(dtype, copy=copy)
@@ -189,6 +206,8 @@ FUNCTIONS |= {
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
     np.real: lambda val: val,
+    np.imag: lambda val: _full_like(val, 0),
+    np.fix: np.trunc,
     np.isposinf: lambda x: x == np.inf,
     np.isneginf: lambda x: x == -np.inf,
 }

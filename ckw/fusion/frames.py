@@ -24,6 +24,13 @@ from ckw.fusion.schedule import MAX_INTERLEAVED, transposed
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tile
 
+_MAX_NESTING = 8
+
+
+def _patches(node: Node) -> bool:
+    """Whether a SELECT replaces a small part. Such ones come in long chains, whose blocks must not nest."""
+    return bool(node.arg <= 1 / 8)
+
 
 def _divides(at: Index, var: Var) -> bool:
     return any(isinstance(atom, Div) and var in atom.inner.vars for atom in at.atoms())
@@ -53,7 +60,7 @@ class Frame:
     width: int = 1
     down: Var | None = None
     height: int = 1
-    known: ChainMap[Any, Any] = field(default_factory=ChainMap)
+    known: ChainMap[Any, Any] = field(default_factory=ChainMap)  # One map for each block that it is inside.
 
     def __post_init__(self) -> None:
         self.across, self.down = (
@@ -84,6 +91,8 @@ class Frame:
         """Whether whole tiles can skip one side of a SELECT."""
         if node.op is not Op.SELECT or node.arg is None or node.args[0].op is not Op.TEST:
             return False
+        if len(self.known.maps) > _MAX_NESTING:
+            return False
         return all(
             each.slope(var) is not None for each in node.args[0].indices for var in (self.across, self.down) if var
         )
@@ -92,8 +101,8 @@ class Frame:
         """Before a branch come the values that its sides share with anything else."""
         if not self._branches(node):
             return node.args
-        shared = [node.args[0]]
-        for side in node.args[1:]:
+        shared = [node.args[0], *node.args[2:] * _patches(node)]
+        for side in node.args[1 : 3 - _patches(node)]:
             met: Counter[Node] = Counter()
             pending = [side]
             while pending:
@@ -127,7 +136,14 @@ class Frame:
             reach = [x + sum(end(x.terms.get(var, 0) * far, 0) for var, far in spans) for x in condition.indices]
             return functools.reduce(operator.and_, [self.index(each, first=True) >= 0 for each in reach])
 
-        joined = w.var(tiles.zeros(() if node.vars.isdisjoint(dict(spans)) else self.shape, node.dtype))
+        shape = () if node.vars.isdisjoint(dict(spans)) else self.shape
+        if _patches(node):
+            joined = w.var(tiles.broadcast_to(self.known[sides[1]], shape))
+            with w.if_(holds(max)):
+                frame = self.inner()
+                joined.set(tiles.where(frame.value(condition), frame.value(sides[0]), joined))
+            return joined[...]
+        joined = w.var(tiles.zeros(shape, node.dtype))
         with w.if_(holds(max)):
             joined.set(self.inner().value(sides[0]))
         with w.if_(tiles.logical_not(holds(min))):

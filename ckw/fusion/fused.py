@@ -25,6 +25,7 @@ from ckw.fusion import reductions as reductions
 from ckw.fusion import trees
 from ckw.fusion.capture import Wrapper
 from ckw.fusion.explain import describe
+from ckw.fusion.mistakes import unsupported
 from ckw.fusion.program import Program
 from ckw.fusion.trace import active, laid_out
 from ckw.fusion.variant import Variant
@@ -119,7 +120,8 @@ class Fused(Wrapper):
             if not current or (kinds := signature(values)) is None:
                 names = self._names(args, keywords)
                 values = [
-                    x if isinstance(x, TensorInfo) else normalise(x, name) for name, x in zip(names, given, strict=True)
+                    x if isinstance(x, TensorInfo | np.matrix) else normalise(x, name)
+                    for name, x in zip(names, given, strict=True)
                 ]
                 kinds = (current and signature(values)) or tuple(
                     (type(x), declare(x, name)) for name, x in zip(names, values, strict=True)
@@ -133,7 +135,12 @@ class Fused(Wrapper):
             fill = iter(traced)
             function, fixed_args, fixed_keywords = roots
             filled = [trees.unflatten(each, fill) for each in fixed_args]
-            return function._body(*filled, **trees.unflatten(fixed_keywords, fill))
+            named = trees.unflatten(fixed_keywords, fill)
+            before = trees.leaves((filled, named))
+            returned = function._body(*filled, **named)
+            if [*map(id, before)] != [*map(id, trees.leaves((filled, named)))]:
+                unsupported("replacing an item of an argument", "return the new one, or assign to an array's [...]")
+            return returned
 
         with self._lock:
             # The call's own arrays are hidden, so that only those inside other arguments count as captured.

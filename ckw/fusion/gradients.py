@@ -11,7 +11,7 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.fusion import graph, inverse, trees
 from ckw.fusion.array import Storage, Traced, array, node_of
-from ckw.fusion.derivatives import DERIVATIVES
+from ckw.fusion.derivatives import DERIVATIVES, length
 from ckw.fusion.fused import Fused
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.mistakes import unsupported
@@ -54,7 +54,7 @@ def _of_matmul(g: Any, a: Any, b: Any, number: int) -> Node:
 
 def _of_map(node: Node, g: Traced, number: int) -> Any:
     function, name = node.arg.on_tiles, node.arg.name
-    known = isinstance(function, np.ufunc) or function in (graph.astype, getattr(tiles, name, None))
+    known = isinstance(function, np.ufunc) or function in (graph.astype, length, getattr(tiles, name, None))
     if not known or name not in DERIVATIVES:
         unsupported(f"the gradient of {name}", "write it with functions that have one")
     base, *rest = map(array, node.args)
@@ -115,6 +115,8 @@ def _like(node: Node, model: Any) -> Traced:
 def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any, Callable[[Any], Any]]:
     """Each primal gets a mark of its own, so that its other uses do not count."""
     given = trees.leaves(primals)
+    if others := [each for each in given if not trees.is_array(each) and not is_number(each)]:
+        raise ArgumentError(f"a gradient is taken with respect to floats, but an argument holds {others[0]!r}")
     nodes = [node_of(each) for each in given]
     if wrong := [each.dtype for each in nodes if each.dtype.kind != "f"]:
         raise ArgumentError(f"a gradient is taken with respect to floats, but an argument is {wrong[0]}")
@@ -163,7 +165,7 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Fuse
 
 
 def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], with_value: bool) -> Fused:
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    numbers: list[int] = np.ravel(argnums).tolist()
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **keywords: Any) -> Any:
@@ -181,7 +183,7 @@ def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], 
 
         value, pullback = _traced_vjp(of_chosen, [args[each] for each in numbers])
         found = pullback(1.0)
-        found = found[0] if isinstance(argnums, int) else found
+        found = found if np.ndim(argnums) else found[0]
         return (value, found) if with_value else found
 
     return Fused(gradient, f"grad_{Fused(function).__name__}")

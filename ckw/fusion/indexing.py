@@ -51,7 +51,7 @@ def _checked(index: Traced, size: int, axis: int, used: bool) -> Node:
     if used:
         message = f"an index is out of bounds for axis {axis} with size {size}"
         current().checks.append((((at < -size) | (at >= size)).any().node, message, users_line()))
-    return node_of(at if index.dtype.kind == "u" else np.where(at < 0, at + size, at))
+    return node_of(at if index.dtype.kind == "u" and index.itemsize < 8 else np.where(at < 0, at + size, at))
 
 
 def _gather(x: Traced, shape: Shape, coordinates: Sequence[Index | Node]) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -91,6 +92,12 @@ class Number:
     def __format__(self, spec: str) -> str:
         return format(self.fix(), spec)
 
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
     def __round__(self, digits: int | None = None) -> Number:
         return self.compute(round, (self, digits))
 
@@ -121,6 +128,8 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Number, f"__{_name}__", _binary(getattr(operator, _name), False))
 for _name in ("neg", "pos", "abs", "invert"):
     setattr(Number, f"__{_name}__", _unary(getattr(operator, _name), False))
+for _name in ("trunc", "floor", "ceil"):
+    setattr(Number, f"__{_name}__", _unary(getattr(math, _name), False))
 for _function in (bool, int, float, operator.index):
     setattr(Number, f"__{_function.__name__}__", _unary(_function, True))
 

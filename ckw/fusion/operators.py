@@ -129,6 +129,7 @@ class Operator(Fused):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
             key = value_key(options)
+            current().functions += [each.write for each in self._implementations.values()]
             options = self._normalise(*inputs, **options) if self._normalise else options
             call = Call(self.__name__, tuple(self._implementations.values()), kinds, key, options, implementation)
             node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)

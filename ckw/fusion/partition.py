@@ -27,7 +27,18 @@ _CHEAP = frozenset(
     "not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and "
     "bitwise_or bitwise_xor invert left_shift right_shift isnan isinf isfinite signbit floor ceil trunc rint".split()
 )
-_COSTS = {"divide": 4, "reciprocal": 4, "sqrt": 4, "rsqrt": 4, "exp": 10, "exp2": 10, "log": 14, "tanh": 14, "erf": 14}
+_COSTS = {
+    "divide": 4,
+    "reciprocal": 4,
+    "sqrt": 4,
+    "length": 4,
+    "rsqrt": 4,
+    "exp": 10,
+    "exp2": 10,
+    "log": 14,
+    "tanh": 14,
+    "erf": 14,
+}
 _DEAR = 40
 
 

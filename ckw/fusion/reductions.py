@@ -15,11 +15,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
 from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
+from ckw.fusion.derivatives import length
+from ckw.fusion.elementwise import apply
 from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op
 from ckw.fusion.index import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numbers import static
-from ckw.fusion.shaping import view_by
+from ckw.fusion.shaping import stand_in, view_by
 from ckw.fusion.trace import current
 from ckw.runtime.arguments import c_strides
 from ckw.writer.api import cdiv
@@ -128,7 +130,7 @@ def _spread(
     gap = x - _mean(x, over, keepdims=True)
     count = max(math.prod(x.shape[axis] for axis in over) - static(ddof if correction is None else correction), 0)
     variance = (gap * gap).sum(over) / float(count)
-    return _finish(node_of(np.sqrt(variance) if root else variance, final), x, over, keepdims, out)
+    return _finish(node_of(apply(length, variance) if root else variance, final), x, over, keepdims, out)
 
 
 def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
@@ -183,7 +185,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     over = _axes(x, axis)
     if ord is None or ord == (2 if len(over) == 1 else "fro"):
-        return np.sqrt((x * x).sum(over, keepdims=keepdims))
+        return apply(length, (x * x).sum(over, keepdims=keepdims))
     if len(over) != 1 or ord not in (1, math.inf):
         unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
     return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)
@@ -232,7 +234,18 @@ def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, o
     counts = Counter(name for names in labels for name in names)
     wanted = wanted if arrow else "..." + "".join(x for x in sorted(string.ascii_letters) if counts[x] == 1)
     rank = len(wanted.replace(".", "")) + sum(isinstance(name, int) for name in counts)
-    return result(contract(operands, labels, spelled(wanted, rank), dtype), out)
+    output = spelled(wanted, rank)
+    if optimize and len(operands) > 2:
+        dtype = np.result_type(*(x.dtype for x in operands)) if dtype is None else dtype
+        for group in np.einsum_path(subscripts, *(stand_in(x.shape) for x in operands), optimize=optimize)[0][1:-1]:
+            taken = [operands.pop(at) for at in sorted(group, reverse=True)]
+            names = [labels.pop(at) for at in sorted(group, reverse=True)]
+            kept = [
+                x for x in counts if any(x in each for each in names) and any(x in each for each in (output, *labels))
+            ]
+            operands.append(array(contract(taken, names, kept, dtype)))
+            labels.append(kept)
+    return result(contract(operands, labels, output, dtype), out)
 
 
 @implements(np.matmul)
@@ -275,5 +288,9 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 FUNCTIONS |= {
     np.inner: lambda a, b: result(_tensordot(a, b, ([-1], [-1])).node),
     np.vdot: lambda a, b: _dot(traced(a).ravel(), traced(b).ravel()),
-    np.vecdot: functools.partial(_einsum, "...k,...k"),
 }
+
+
+@implements(np.vecdot)
+def _vecdot(a: Any, b: Any, axis: int = -1) -> Traced:
+    return _einsum("...k,...k", *(view_by(np.moveaxis, each, axis, -1) for each in (a, b)))

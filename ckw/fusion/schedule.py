@@ -27,6 +27,7 @@ COLUMN_BLOCK = 4096
 _SMALL = 2**15
 _MAX_PACKED_SWEEP = 1024
 _MIN_REUSE = 32
+_MAX_TILED_NODES = 120
 _LONG_RUN = 256
 _MAX_ROW = 2**18
 
@@ -74,7 +75,7 @@ def _step_cost(at: Index, var: Var) -> float:
     if slope is None:
         return 2 if at.steps(var)[1] <= 1 else 12
     step = abs(slope)
-    return 0.25 if step == 0 else 1 if step == 1 else 1 + step / 4 if step <= MAX_INTERLEAVED else 10
+    return 1 if step <= 1 else 1 + step / 4 if step <= MAX_INTERLEAVED else 10
 
 
 def vector_var(nest: Nest, target: Target) -> Var | None:
@@ -119,7 +120,7 @@ def transposed(at: Index, vector: Var, down: Var) -> bool:
 def _down(nest: Nest, vector: Var) -> Var | None:
     """The variable to tile with: one that a far-strided access is contiguous in, or in a sum, one that shares loads."""
     others = [var for var in nest.rows[::-1] if var != vector and var.size >= 4]
-    if nest.atomic:
+    if nest.atomic or len(nest.nodes) > _MAX_TILED_NODES:
         return None
     if nest.sweep:
         vectors = [

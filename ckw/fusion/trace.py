@@ -42,12 +42,15 @@ class Trace:
         self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
         self.checks: list[tuple[Node, str, Location]] = []  # Each is true if an index is out of range.
         self.defining: list[str] = []  # The operators whose definitions are being traced.
+        self.functions: list[Any] = []  # Those that will write parts of the kernel.
         self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
         self._shares = shares_host_memory
         self._captured: dict[int, tuple[Any, Source]] = {}
         self._strides: dict[Node, Shape] = {}
 
     def source(self, name: str, value: Any, argument: int | None = None) -> Source:
+        if isinstance(value, np.matrix):
+            raise ArgumentError(f"'{name}' is an np.matrix, whose operators differ from an array's; pass its .A")
         info = declare(value, name, self._shares)
         assert isinstance(info, TensorInfo)
         shape: Any = info.shape

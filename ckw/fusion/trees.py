@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ckw.fusion.array import Traced
-from ckw.fusion.numbers import is_number
+from ckw.fusion.numbers import Number, is_number
 from ckw.runtime.arguments import is_tensor
 from ckw.runtime.keys import value_key
 from ckw.writer.api import TensorInfo
@@ -32,7 +33,7 @@ def children(value: Any) -> dict[Any, Any] | None:
         return dict(enumerate(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type | TensorInfo):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else vars(value) if isinstance(value, SimpleNamespace) else None
 
 
 def refill(model: Any, items: dict[Any, Any]) -> Any:
@@ -61,6 +62,15 @@ def transform(function: Callable[[Any], Any], tree: Any) -> Any:
 def leaves(tree: Any) -> list[Any]:
     items = children(tree)
     return [tree] if items is None else [leaf for each in items.values() for leaf in leaves(each)]
+
+
+def holds_traced(tree: Any) -> bool:
+    """In its leaves, or in their own attributes."""
+    found = leaves(tree)
+    found += [
+        each for leaf in found if type(leaf) not in (Traced, Number) for each in getattr(leaf, "__dict__", {}).values()
+    ]
+    return any(type(each) in (Traced, Number) for each in found)
 
 
 def travels(value: Any, nested: bool) -> bool:

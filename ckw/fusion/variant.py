@@ -18,7 +18,7 @@ from ckw.fusion.array import Storage, Traced, node_of
 from ckw.fusion.capture import Capture
 from ckw.fusion.graph import DType, Node, Shape
 from ckw.fusion.index import axes
-from ckw.fusion.mistakes import BadIndexError, BadNumberError
+from ckw.fusion.mistakes import BadIndexError, BadNumberError, unsupported
 from ckw.fusion.nests import Buffer, Place
 from ckw.fusion.numbers import Number, is_number
 from ckw.fusion.trace import Source, Trace, active
@@ -80,12 +80,13 @@ class Variant:
                 break
             except Exception:
                 # The function may need a captured array's values. NumPy then gets the array, and each call checks it.
-                if not substitute or not self._capture.arrays:
+                self._capture.undo()
+                if not substitute or not self._capture.replaced:
                     raise
             finally:
                 active.reset(token)
-                self._capture.release()
-        self._watch = Watch(self._capture.functions)
+        self._capture.commit()
+        self._watches.append(Watch(trace.functions))
         self.programs: list[program.Program] = []
         self.kernel = self.kernel_function(self.programs)
 
@@ -106,14 +107,14 @@ class Variant:
             wrapped.append((source, Traced(Storage(source.node, True), writeable=writeable)))
             return wrapped[-1][1]
 
-        self._capture = Capture(lambda name, value: wrap(name, normalise(value, name)) if substitute else value)
+        self._capture = Capture((lambda name, value: wrap(name, normalise(value, name))) if substitute else None)
         arguments = [
             Number(trace.tape, self._numbers.index(at), value) if at in self._numbers else wrap(name, value, at)
             for at, (name, value) in enumerate(zip(names, values, strict=True))
         ]
-        roots = self._capture.visit(roots, "")
-        if not substitute:
-            self._snapshots = [(x, x.tobytes()) for x in self._capture.arrays if isinstance(x, np.ndarray)]
+        roots = self._capture.walk(roots)
+        self._watches = [Watch(self._capture.functions)]
+        self._snapshots = [(x, x.tobytes()) for x in self._capture.frozen.values() if isinstance(x, np.ndarray)]
         returned = run(roots, arguments)
         results: dict[int, tuple[Any, Node]] = {}
 
@@ -121,6 +122,8 @@ class Variant:
             if type(value) is Number:
                 return Returned(2, value.register)
             if not trees.is_array(value):
+                if trees.holds_traced(value):
+                    unsupported(f"returning arrays in a {type(value).__name__}", "use a tuple, dict or dataclass")
                 return value
             for source, array in wrapped:
                 if array is value and source.argument is not None:
@@ -216,7 +219,7 @@ class Variant:
 
     def stale(self) -> bool:
         """Whether something that the function reached while it was traced has changed since."""
-        if self._watch.changed() or self._capture.changed():
+        if self._watches[0].changed() or self._watches[1].changed() or self._capture.changed():
             return True
         return bool(self._snapshots) and any(array.tobytes() != seen for array, seen in self._snapshots)
 

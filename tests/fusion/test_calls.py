@@ -6,6 +6,7 @@ import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -138,12 +139,13 @@ def test_fused_functions_nest_into_one_kernel():
 
 
 def test_a_traced_array_cannot_outlive_its_call():
-    leaked = []
-    ckw.fuse(lambda x: leaked.append(x))(X)
+    queue = SimpleQueue()
+    ckw.fuse(lambda x: queue.put(x))(X)
+    leaked = [queue.get()]
     with pytest.raises(ckw.TraceError, match="after its fused function has returned"):
         leaked[0] + 1
     with pytest.raises(ckw.TraceError, match="another call"):
-        ckw.fuse(lambda x: x + leaked[0])(X)
+        ckw.fuse(lambda x: x + queue.get())(queue.put(leaked[0]) or X)
 
 
 def test_threads_share_a_function():

@@ -88,6 +88,13 @@ def test_zeros_in_a_product_and_ties_in_a_maximum():
     same(ckw.grad(np.max)(x), (x == 3).astype(np.float32) / 3)
 
 
+def test_a_norm_of_zero_has_a_gradient_of_zero():
+    same(
+        ckw.grad(lambda x: np.linalg.norm(x, axis=1).sum())(np.float32([[0, 0], [3, 4]])),
+        np.float32([[0, 0], [0.6, 0.8]]),
+    )
+
+
 def test_gradients_nest():
     inner = ckw.grad(lambda x, i: (x[i] ** 3).sum())
     same(ckw.grad(lambda x, i: inner(x, i).sum())(B, PICKS), 6 * B * np.bincount(PICKS % 6))

@@ -102,6 +102,18 @@ CASES = {
         ),
         CUBE,
     ),
+    "conveniences": (
+        lambda a, b: (
+            np.isclose(a, a + b * 1e-5),
+            np.select([a > 1, b > 0], [a, 2]),
+            np.fix(a),
+            a.imag,
+            np.vecdot(a, b, axis=0),
+        ),
+        X,
+        Y,
+    ),
+    "einsum by pairs": (lambda a, b: np.einsum("ij,kj,kl->il", a, b, a, optimize=True), X, Y),
     "empty": (
         lambda a, b: (a.sum(), a.sum(1), a @ b, a + 1, a.max(0), np.pad(a, 1), np.concatenate([b, b])),
         floats(3, 0),
@@ -137,6 +149,16 @@ def test_writes_go_through_views_and_reach_the_arguments(path):
         return before + 0, total, kept
 
     agree(update, X, Y)
+
+
+def test_filling_an_array_row_by_row():
+    def recur(x):
+        out, state = np.zeros_like(x), x[0]
+        for at, row in enumerate(x):
+            out[at] = state = state * 0.5 + row
+        return out
+
+    agree(recur, floats(70, 16))
 
 
 def test_an_argument_that_is_returned_is_the_same_array():

@@ -72,6 +72,17 @@ def test_following_work_runs_before_the_store(flip, name):
     assert len(fused.kernels(X, BIAS, 2.0)) == len(flip.kernels(X, implementation=name))
 
 
+def test_a_new_implementation_serves_the_next_call(flip):
+    flip(X)
+
+    @flip.implementation("zeros", priority=3)
+    def zeros(w, x, bias, out, scale):
+        with w.stage("fill"):
+            out.store(0, w.grid(*out.shape))
+
+    assert not flip(X).any()
+
+
 def test_several_calls_share_a_function(flip):
     def chain(flip, x):
         y = flip(flip(x[1:].T * 2), scale=3)
