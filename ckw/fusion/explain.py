@@ -66,4 +66,5 @@ def describe(name: str, program: Program, launches: int) -> str:
         f"{name}: {program.micro_ops} micro-ops in {program.nests} loop nests became {launches} "
         f"kernel{'s' * (launches != 1)}, moving {_bytes(moved)} with {_bytes(scratch)} of temporaries"
     )
+    heading += ", besides the operators' own" * any(step.nest.call for step in program.steps)
     return "\n".join([heading, *lines])

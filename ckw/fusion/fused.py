@@ -62,6 +62,7 @@ class Fused(Wrapper):
         functools.update_wrapper(self, function, updated=())
         self.wrapped = function
         self.__name__: str = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
+        self._most_plain = math.inf  # Further positional arguments may be arrays that are really options.
         self._pinned: dict[str, Any] = {}
         self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
         self._last: list[Program] = []  # That of the latest call, if it launched anything.
@@ -113,7 +114,8 @@ class Fused(Wrapper):
         given: Sequence[Any] = args
         values, structure = given, None
         # Without a context there may be no driver, which `signature` needs.
-        if keywords or not current or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
+        plain = current and not keywords and len(args) <= self._most_plain
+        if not plain or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
             given, (args, keywords) = [], self._with_arrays(args, keywords)
             structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
             values = given
@@ -231,7 +233,7 @@ class Fused(Wrapper):
         known = [name for name in inspect.signature(KernelFunction.tune).parameters if name not in own]
         options = {name: keywords.pop(name) for name in known if name in keywords}
         bound = self._prepare(args, keywords, math.inf if workspace is None else workspace)
-        if "reference" not in options:
+        if "reference" not in options and not bound.variant.idle:
             options["reference"] = self._reference(args, keywords)
         return bound.function.tune(*bound.arguments, **options)
 

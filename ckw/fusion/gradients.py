@@ -17,6 +17,7 @@ from ckw.fusion.graph import Node, Op
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numbers import is_number
 from ckw.fusion.trace import active, current
+from ckw.runtime.api import Constant
 from ckw.runtime.caches import Cache
 from ckw.writer import api as tiles
 
@@ -210,4 +211,20 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
 
     there, back = _halves.get(function) or _halves.put(function, (Fused(forward), Fused(pullback)))
     value, saved = there(*primals)
-    return value, functools.partial(back, saved)
+    variant = there.bind(*primals).variant
+
+    def contents() -> list[bytes]:
+        arrays = [each for each in variant.captured().values() if not isinstance(each, Constant)]
+        return [(each if isinstance(each, np.ndarray) else each.get()).tobytes() for each in arrays]
+
+    before = contents()
+
+    def pull(cotangent: Any) -> Any:
+        if variant.stale() or contents() != before:
+            raise ArgumentError(
+                "something that the function captures has changed since ckw.vjp; pass it as a primal, "
+                "or call ckw.vjp inside a fused function"
+            )
+        return back(saved, cotangent)
+
+    return value, pull

@@ -28,6 +28,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 Options = Callable[..., Mapping[str, Any]]
 
 
+def _option(value: Any) -> Any:
+    """An option is fixed by its value, even if it comes as an array."""
+    return value.tolist() if type(value) is np.ndarray else value
+
+
 class Operator(Fused):
     """What `@ckw.operator` returns. A call also takes `out=`, and `implementation=` to force one."""
 
@@ -53,6 +58,7 @@ class Operator(Fused):
                 f"'{self.__name__}' must name all its parameters, and none of them `out` or `implementation`"
             )
         self._normalise = options
+        self._most_plain = len([*itertools.takewhile(self._inputs.__contains__, parameters)])
         self._implementations: dict[str, Implementation] = {}
 
     def __repr__(self) -> str:
@@ -96,7 +102,9 @@ class Operator(Fused):
 
     def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         def convert(name: str | None, value: Any) -> Any:
-            return normalise(value, name) if name in self._inputs and isinstance(value, list | tuple | range) else value
+            if name not in (*self._inputs, "out"):
+                return _option(value)
+            return normalise(value, str(name)) if isinstance(value, list | tuple | range) else value
 
         names = itertools.chain(self._signature.parameters, itertools.repeat(None))
         return tuple(map(convert, names, args)), {name: convert(name, value) for name, value in keywords.items()}
@@ -109,12 +117,12 @@ class Operator(Fused):
         try:
             bound = self._signature.bind(*args, **keywords)
         except TypeError as error:
-            raise ArgumentError(f"{self.__name__} takes {self._signature}: {error}") from None
+            raise ArgumentError(f"{self.__name__} takes ({', '.join(self._signature.parameters)}): {error}") from None
         bound.apply_defaults()
         given = bound.arguments
         for name, value in given.items():
             if name not in self._inputs:
-                given[name] = static(value)
+                given[name] = _option(static(value))
             elif value is not None and not is_number(value):
                 given[name] = Traced(Storage(traced(value).node, True), writeable=False)
         defining = current().defining

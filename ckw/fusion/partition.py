@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op
-from ckw.fusion.index import Index, Var, as_index, axes, axis_vars
+from ckw.fusion.index import Div, Index, Mod, Ramp, Var, as_index, axes, axis_vars
 
 Coordinates = tuple[Index, ...]
+# How many times a node is computed, for each kernel and each place in it.
+Places = dict[tuple[Node, Coordinates], float]
 
 MAX_NODES = 400
 MAX_DEPTH = 120
@@ -17,6 +19,9 @@ MAX_DEPTH = 120
 MAX_LEAVES = 48
 # A reduction this short is written out as elementwise work.
 MAX_SPELLED_OUT = 4
+# And one this long, if its result would be too large to store.
+_MAX_SPELLED_OUT_TO_FIT = 64
+_MAX_ATOMS = 40
 
 # Costs are in additions for each element.
 STORE_COST = 16
@@ -49,9 +54,16 @@ def own_cost(node: Node) -> int:
     return 1 if node.arg.name in _CHEAP or small_power else _COSTS.get(node.arg.name, _DEAR)
 
 
-def spell_out(node: Node) -> Node:
-    """A rewrite rule for short reductions, so that a last axis of 3 costs no loop."""
-    if node.op is not Op.REDUCE or node.args[0].size > MAX_SPELLED_OUT * node.size:
+def largest_temporary(roots: Sequence[Node]) -> int:
+    """Anything with more elements is a broadcast, such as all pairs of two sets of points, and is better recomputed."""
+    inputs = [node for node in graph.postorder(roots) if node.op is Op.INPUT]
+    return max(8 * sum(node.size for node in (*inputs, *roots)), 2**22)
+
+
+def spell_out(node: Node, most: int) -> Node:
+    """A rewrite rule for short reductions, so that a last axis of 3 costs no loop and no memory."""
+    longest = _MAX_SPELLED_OUT_TO_FIT if node.size > most else MAX_SPELLED_OUT
+    if node.op is not Op.REDUCE or node.args[0].size > longest * node.size:
         return node
     source, (kind, over) = node.args[0], node.arg
     places: list[list[Index]] = [list(axes(node.shape))]
@@ -88,10 +100,6 @@ def _operands(node: Node, at: Coordinates) -> Iterator[tuple[Node, Coordinates, 
         yield from ((each, at if each.shape else (), share) for each, share in zip(node.args, shares, strict=True))
 
 
-def is_view(node: Node) -> bool:
-    return node.op is Op.REINDEX and all(each.linear for each in node.indices) or node.arg == "reshape"  # noqa: RUF021
-
-
 def _capped(order: Sequence[Node], stored: set[Node]) -> tuple[dict[Node, int], dict[Node, int]]:
     """Stores operands wherever a kernel would get too large. Returns what each node costs, and its code's size."""
     behind: dict[Node, frozenset[Node]] = {}
@@ -114,25 +122,43 @@ def _capped(order: Sequence[Node], stored: set[Node]) -> tuple[dict[Node, int], 
     return cost, {node: len(each) for node, each in behind.items()}
 
 
+def _tangled(node: Node, at: Coordinates) -> bool:
+    """Whether a reindex would make these coordinates unwieldy. Each reshape in a chain multiplies their size."""
+    composed = [each.substitute(bind(node, at)) for each in node.indices]
+    atoms = [atom for each in composed for atom in each.atoms()]
+    sums = [*composed, *(atom.inner for atom in atoms if isinstance(atom, Div | Mod | Ramp))]
+    factors = (abs(each) for index in sums for each in (index.constant, *index.terms.values()))
+    return len(atoms) > _MAX_ATOMS or max(factors, default=0) > max(node.size, node.args[0].size, 2**16)
+
+
+def _worth_storing(node: Node, places: Places, cost: int, code: int, most: int) -> bool:
+    """Whether computing it at each of these places takes more time, or far more code, than storing it."""
+    if node.op is Op.REINDEX:
+        return any(at != axes(node.shape) and _tangled(node, at) for _, at in places)
+    if node.op not in (Op.MAP, Op.SELECT):
+        return False
+    copies = len(places) - len({kernel for kernel, _ in places}) + 1
+    if node.size > most:
+        return copies * code > 8 * MAX_NODES
+    again = (sum(places.values()) - node.size) * (cost - _LOAD_COST)
+    slow = again > STORE_COST * node.size + _LAUNCH_COST and (bool(node.shape) or cost > _DEAR)
+    return (
+        slow
+        or (copies > 1 and copies * code > MAX_NODES // 2)
+        or (len(places) > 2 and len(places) * code > 2 * MAX_NODES)
+    )
+
+
 def partition(roots: Sequence[Node], needed: Sequence[Node] = ()) -> set[Node]:
     """The roots and what is `needed`, reductions, and whatever is dearer to compute again than to store."""
-    order = graph.postorder(roots)
+    order, most = graph.postorder(roots), largest_temporary(roots)
     stored = {*roots, *needed, *(node for node in order if node.op in (Op.REDUCE, Op.SCATTER, Op.CALL))}
     cost, code = _capped(order, stored)
-    # How many times a node is computed, for each kernel and each place in it.
-    uses: dict[Node, dict[tuple[Node, Coordinates], float]] = defaultdict(dict)
+    uses: dict[Node, Places] = defaultdict(dict)
     for node in reversed(order):
         places = uses.pop(node, {})
-        if node.op in (Op.MAP, Op.SELECT) and places:
-            again = (sum(places.values()) - node.size) * (cost[node] - _LOAD_COST)
-            copies = len(places) - len({kernel for kernel, _ in places}) + 1
-            if (
-                (node.shape and again > STORE_COST * node.size + _LAUNCH_COST)
-                or (copies > 1 and copies * code[node] > MAX_NODES // 2)
-                or (not node.shape and cost[node] > _DEAR and again > _LAUNCH_COST)
-                or (len(places) > 2 and len(places) * code[node] > 2 * MAX_NODES)
-            ):
-                stored.add(node)
+        if places and _worth_storing(node, places, cost[node], code[node], most):
+            stored.add(node)
         if node in stored:
             places = {(node, axes(node.shape)): node.size}
         for (kernel, at), count in places.items():

@@ -17,7 +17,7 @@ from ckw.fusion.lower import Lowering
 from ckw.fusion.memory import Memory, share_scratch
 from ckw.fusion.merge import drop_unused, merge
 from ckw.fusion.nests import Buffer, Invocation, Nest, Place
-from ckw.fusion.partition import partition, spell_out
+from ckw.fusion.partition import largest_temporary, partition, spell_out
 from ckw.fusion.schedule import Choose, Schedule, schedule, worth_merging
 from ckw.writer.api import KernelWriter, Target
 
@@ -93,7 +93,8 @@ def _name(nest: Nest) -> str:
 def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf) -> Program:
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
     roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is Op.INPUT else x for x, _ in job.updates]
-    settled = settle(graph.rewrite(roots, spell_out), target, choose, workspace)
+    roots = graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
+    settled = settle(roots, target, choose, workspace)
     nests = lower(job, settled.roots)
     merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
     steps = [

@@ -26,6 +26,7 @@ COLUMN_BLOCK = 4096
 # Work this small is not worth a second launch.
 _SMALL = 2**15
 _MAX_PACKED_SWEEP = 1024
+_MAX_PACKS = 4
 _MIN_REUSE = 32
 _MAX_TILED_NODES = 120
 _LONG_RUN = 256
@@ -207,7 +208,7 @@ def pack_operands(name: str, nest: Nest) -> list[Nest]:
         place = address([as_index(var) for var in (*others, vector)], c_strides(sizes))
         packs.append(Nest((*others, vector), (), (Store(buffer, place, each),)))
         replaced[each] = load(buffer, place)
-    return [*packs, nest.replacing(replaced)]
+    return [*packs, nest.replacing(replaced)] if len(packs) <= _MAX_PACKS else [nest]
 
 
 def _last(among: tuple[Var, ...], *chosen: Var | None) -> tuple[Var, ...]:

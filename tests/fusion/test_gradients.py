@@ -130,6 +130,15 @@ def test_vjp_keeps_the_primals_as_they_were():
         pullback(A)
 
 
+def test_a_pullback_refuses_captured_values_that_have_changed():
+    scale = B.copy()
+    _, pullback = ckw.vjp(lambda x: x * scale, B)
+    same(pullback(B), (B * B,))
+    scale[0] = 9
+    with pytest.raises(ckw.ArgumentError, match="has changed"):
+        pullback(B)
+
+
 @pytest.mark.parametrize(
     ("gradient", "argument", "words"),
     [

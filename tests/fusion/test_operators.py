@@ -103,6 +103,15 @@ def test_out_may_be_an_input(flip, name):
     same(x, expected(X, BIAS))
 
 
+def test_an_option_may_come_as_an_array_and_an_input_as_a_list():
+    @ckw.operator(inputs=["x"])
+    def shaped(x, shape):
+        return x.reshape(shape)
+
+    for shape in [2, 3], [3, 2]:
+        same(shaped([1.0] * 6, np.array(shape)), np.ones(shape))
+
+
 def test_the_definition_gives_the_gradient(flip):
     slope, shift = ckw.grad(lambda x, bias: (flip(x, bias, scale=3) * X).sum(), (0, 1))(X, BIAS)
     same((slope, shift), (3 * X[::-1], X.sum(0)))

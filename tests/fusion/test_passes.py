@@ -111,6 +111,19 @@ def test_a_reduction_never_stores_its_broadcast(target, axis):
     assert temporaries(plan) < 3000 * 500
 
 
+@pytest.mark.parametrize("features", [3, 8, 50])
+def test_all_pairs_are_not_stored_between_two_reductions(features):
+    def nearest(x, centres):
+        return ((x[:, None] - centres) ** 2).sum(-1).argmin(1)
+
+    def forces(x, centres):
+        gaps = x[:, None] - centres
+        return (gaps * ((gaps * gaps).sum(-1, keepdims=True) + 0.01) ** -1.5).sum(1)
+
+    for function in nearest, forces:
+        assert temporaries(planned(function, (30_000, features), (20_000, features))) <= 30_000 * (features + 8)
+
+
 def test_dead_temporaries_share_memory():
     def chain(x):
         for _ in range(10):

@@ -99,6 +99,21 @@ def test_any_argument_names_build():
     agree(main, *floats(6, 5))
 
 
+def test_chains_of_reshapes_and_transposes():
+    def shuffle(x):
+        for _ in range(13):
+            x = x.reshape(2, 58, -1).swapaxes(0, 1).reshape(116, -1) + 1
+        return x
+
+    def scramble(x):
+        for rows in (6, 42, 110, 11, 55, 30, 35):
+            x = np.roll(x.reshape(rows, -1), 1, 1).T.reshape(-1)
+        return x
+
+    agree(shuffle, floats(116, 49))
+    assert len(agree(scramble, np.arange(2310)).source(np.arange(2310))) < 100_000
+
+
 @pytest.mark.slow
 def test_large_graphs():
     def doubling(y):

@@ -48,6 +48,7 @@ LARGE = {
     "channel statistics": (lambda x: (x.mean((0, 1)), x.max((0, 1))), [(331, 211, 3)], 2),
     "outer axes": (lambda x: x.sum((0, 2)), [(101, 3, 1103)], None),
     "packed distances": (SMALL["distances"][0], [(203, 45), (131, 45)], 2),
+    "nearest": (lambda a, b: ((a[:, None] - b) ** 2).sum(-1).min(1), [(2111, 6), (2003, 6)], None),
     "long softmax": (softmax, [(37, 20_011)], 1),
 }
 
