@@ -135,11 +135,12 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = traced(a)
     a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    size, index = a.shape[axis], traced(indices).astype(INT64, casting="same_kind")
-    index = {"raise": index, "wrap": index % max(size, 1), "clip": index.clip(0, size - 1)}.get(mode)
-    if index is None:
+    size, index = a.shape[axis], traced(indices)
+    index = index.astype(INT64, casting="same_kind" if index.size else "unsafe")  # An empty list is float64.
+    modes = {"raise": index, "wrap": index % max(size, 1), "clip": index.clip(0, size - 1)}
+    if mode not in modes:
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    return result(a[(*[slice(None)] * axis, index)].node, out)
+    return result(a[(*[slice(None)] * axis, modes[mode])].node, out)
 
 
 @implements(np.take_along_axis)

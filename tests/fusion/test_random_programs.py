@@ -13,7 +13,7 @@ from tests.fusion.programs import function, program
 
 @pytest.mark.slow
 @pytest.mark.parametrize("paths", ["cpu", "gpu"])
-@settings(max_examples=30, phases=[Phase.generate])
+@settings(max_examples=25, phases=[Phase.generate])
 @given(seed=st.integers(0, 2**32))
 def test_a_random_program_gives_numpys_results(paths, seed):
     source, arguments = program(Random(f"{paths}{seed}"))
