@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from ckw.ops.tiled import registers
-from ckw.ops.tiled.convolution import filters, with_bias
+from ckw.ops.tiled.convolution import Bias, filters, with_bias
 from ckw.ops.tiled.product import Index, even_piece, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
+from ckw.writer.api import KernelWriter, Tensor
 
 # Rows of a window up to this wide are written out, so that neighbouring results share their loads.
 _UNROLLED_WIDTH = 7
 _MOST_PREFETCHES = 32
 
 
-def _tile(w: ckw.KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
+def _tile(w: KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
     """How many neighbouring pixels, and how many channels, are computed at once."""
     _, _, width, channels = out.shape
     lanes = w.target.vector_width(dtype)
@@ -30,7 +31,7 @@ def _tile(w: ckw.KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int
 
 
 @contextmanager
-def places(w: ckw.KernelWriter, out: Any, pixels: int, lanes: int) -> Iterator[tuple[Index, Index, Index, Index]]:
+def places(w: KernelWriter, out: Any, pixels: int, lanes: int) -> Iterator[tuple[Index, Index, Index, Index]]:
     """A stage that visits the start of each tile of the result, in the order of memory."""
     images, height, width, channels = out.shape
     with w.stage("windows"):
@@ -44,7 +45,7 @@ def places(w: ckw.KernelWriter, out: Any, pixels: int, lanes: int) -> Iterator[t
             yield image, i, across // vectors * pixels, across % vectors * lanes
 
 
-def _prefetch(w: ckw.KernelWriter, x: ckw.Tensor, window: Window, at: tuple[Index, ...], pixels: int) -> None:
+def _prefetch(w: KernelWriter, x: Tensor, window: Window, at: tuple[Index, ...], pixels: int) -> None:
     """Asks for the pixels that the tile after next is the first to read, since a CPU does not foresee this order."""
     (image, i, j, channel), (down, across) = at, window.stride
     rows, left = range(max(window.size[0] - down, 0), window.size[0]), window.source(1, j + 2 * pixels, 0)
@@ -54,7 +55,7 @@ def _prefetch(w: ckw.KernelWriter, x: ckw.Tensor, window: Window, at: tuple[Inde
 
 
 def _slide(
-    w: ckw.KernelWriter,
+    w: KernelWriter,
     window: Window,
     i: Index,
     j: Index,
@@ -79,16 +80,7 @@ def _slide(
                 row_of_taps(p, q, 1)
 
 
-def depthwise(
-    w: ckw.KernelWriter,
-    x: ckw.Tensor,
-    weights: ckw.Tensor,
-    bias: ckw.Tensor | None,
-    *,
-    out: Any,
-    window: Window,
-    groups: int,
-) -> None:
+def depthwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """It also serves groups of a few channels, for which a vector of results spans several groups."""
     dtype, (outputs, _, _, depth) = working_dtype(out.dtype), weights.shape
     (pixels, lanes), each = _tile(w, out, dtype), outputs // groups
@@ -123,7 +115,7 @@ def taps_inside(window: Window, axis: int, position: Any, size: int) -> Any:
     return np.minimum(first + window.size[axis], size) - np.maximum(first, 0)
 
 
-def pool(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, kind: str, window: Window, exclude_padding: bool) -> None:
+def pool(w: KernelWriter, x: Tensor, *, out: Any, kind: str, window: Window, exclude_padding: bool) -> None:
     dtype = working_dtype(out.dtype)
     pixels, lanes = _tile(w, out, dtype)
     pixels = min(pixels, max(1, 16 // window.stride[1]))  # Windows that lie far apart share nothing.

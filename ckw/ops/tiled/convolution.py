@@ -12,16 +12,19 @@ from ckw.ops.tiled import blocks, cores, registers
 from ckw.ops.tiled.product import Index, Matrices, Product, Shape, distance, unravel, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
+from ckw.writer.api import KernelWriter, Tensor
 
 # Taps are read as one run only while that is short enough to leave a choice of where a pass ends.
 _LONGEST_RUN = 1024
 
+Bias = Tensor | None
 
-def with_bias(tile: ckw.Tile, bias: ckw.Tensor | None, channel: Index) -> ckw.Tile:
+
+def with_bias(tile: ckw.Tile, bias: Bias, channel: Index) -> ckw.Tile:
     return tile if bias is None else tile + bias.load(channel, tile.shape[-1]).astype(tile.dtype)
 
 
-def filters(weights: ckw.Tensor, groups: int = 1) -> Matrices:
+def filters(weights: Tensor, groups: int = 1) -> Matrices:
     """For each group, a matrix with a column for each filter. Past its last column come the next group's."""
     whole, each = Matrices.of(weights.merge(1, 2, 3)).T, weights.dim(0) // groups
 
@@ -31,7 +34,7 @@ def filters(weights: ckw.Tensor, groups: int = 1) -> Matrices:
     return replace(whole, read=read, count=groups, columns=each)
 
 
-def _tap(x: ckw.Tensor, window: Window, groups: int, group: Index, row: Index, k: Index) -> tuple[Any, Any]:
+def _tap(x: Tensor, window: Window, groups: int, group: Index, row: Index, k: Index) -> tuple[Any, Any]:
     """The coordinates of step `k` of the window numbered `row`, and whether the window has such a step."""
     images, height, width, channels = x.shape
     image, i, j = unravel(row, (images, *window.positions(height, width)))
@@ -40,7 +43,7 @@ def _tap(x: ckw.Tensor, window: Window, groups: int, group: Index, row: Index, k
     return at, p < window.size[0]
 
 
-def _patches(x: ckw.Tensor, window: Window, groups: int) -> Matrices:
+def _patches(x: Tensor, window: Window, groups: int) -> Matrices:
     """For each group, a matrix with a row for each place of the window."""
     images, height, width, channels = x.shape
 
@@ -54,7 +57,7 @@ def _patches(x: ckw.Tensor, window: Window, groups: int) -> Matrices:
     return Matrices(read, groups, rows, depth, x.dtype)
 
 
-def _as_product(left: Matrices, weights: ckw.Tensor, bias: ckw.Tensor | None, out: Any) -> Product:
+def _as_product(left: Matrices, weights: Tensor, bias: Bias, out: Any) -> Product:
     right, pixels = filters(weights, left.count), out.merge(0, 1, 2)
 
     def store(group: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
@@ -65,7 +68,7 @@ def _as_product(left: Matrices, weights: ckw.Tensor, bias: ckw.Tensor | None, ou
     return Product(left, right, left.count, working_dtype(out.dtype), store)
 
 
-def _padded(w: ckw.KernelWriter, x: ckw.Tensor, window: Window, dtype: np.dtype[Any]) -> ckw.Tensor:
+def _padded(w: KernelWriter, x: Tensor, window: Window, dtype: np.dtype[Any]) -> Tensor:
     """The images with their padding, contiguous and in `dtype`, so that the inner loop needs no tests."""
     images, height, width, channels = x.shape
     if not window.padded and x.dtype == dtype and distance(x.merge(2, 3), 2) == 1:
@@ -80,16 +83,7 @@ def _padded(w: ckw.KernelWriter, x: ckw.Tensor, window: Window, dtype: np.dtype[
     return padded
 
 
-def direct(
-    w: ckw.KernelWriter,
-    x: ckw.Tensor,
-    weights: ckw.Tensor,
-    bias: ckw.Tensor | None,
-    *,
-    out: Any,
-    window: Window,
-    groups: int,
-) -> None:
+def direct(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """The cpu path. Each row of a register tile reads its own pixel's taps from the padded image."""
     product = _as_product(_patches(x, window, groups), weights, bias, out)
     padded, bare = _padded(w, x, window, product.dtype), replace(window, padding=((0, 0), (0, 0)))
@@ -106,42 +100,22 @@ def direct(
     registers.multiply(w, product, "stage", registers.Runs(length, read))
 
 
-def implicit(
-    w: ckw.KernelWriter,
-    x: ckw.Tensor,
-    weights: ckw.Tensor,
-    bias: ckw.Tensor | None,
-    *,
-    out: Any,
-    window: Window,
-    groups: int,
-) -> None:
+def implicit(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """The gpu path. Taps are gathered on their way into local memory."""
     blocks.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out))
 
 
-def on_cores(
-    w: ckw.KernelWriter,
-    x: ckw.Tensor,
-    weights: ckw.Tensor,
-    bias: ckw.Tensor | None,
-    *,
-    out: Any,
-    window: Window,
-    groups: int,
-) -> None:
+def on_cores(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """float16 on tensor cores. If taps are not whole chunks of memory, the matrix of patches is built first."""
 
-    def chunk(group: Index, row: Index, k: Index) -> tuple[ckw.Tensor, tuple[Index, ...], Any]:
+    def chunk(group: Index, row: Index, k: Index) -> tuple[Tensor, tuple[Index, ...], Any]:
         return x, *_tap(x, window, groups, group, row, k)
 
     whole = weights.dim(3) % cores.CHUNK == 0 and distance(x, 3) == 1
     cores.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out), chunk if whole else None)
 
 
-def pointwise(
-    w: ckw.KernelWriter, x: ckw.Tensor, weights: ckw.Tensor, bias: ckw.Tensor | None, *, out: Any, **_: Any
-) -> None:
+def pointwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, *, out: Any, **_: Any) -> None:
     """A 1x1 filter with no stride, padding or groups: the images are the left operand as they are."""
     product = _as_product(Matrices.of(x.merge(0, 1, 2)), weights, bias, out)
     if w.target.path == "cpu":

@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 
 from ckw.ops.tiled import blocks, registers
-from ckw.ops.tiled.convolution import filters, with_bias
+from ckw.ops.tiled.convolution import Bias, filters, with_bias
 from ckw.ops.tiled.product import Index, Matrices, Product, even_piece, unravel
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
+from ckw.writer.api import KernelWriter, Tensor
 
 # Points on either side of 1, at about the same ratio, round several times less than the customary 1 and 2.
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
@@ -74,10 +75,10 @@ def _both_ways(line: Callable[[Sequence[float], Line], list[ckw.Tile]], side: in
 
 @dataclass(frozen=True)
 class _Convolution:
-    w: ckw.KernelWriter
-    x: ckw.Tensor
-    weights: ckw.Tensor
-    bias: ckw.Tensor | None
+    w: KernelWriter
+    x: Tensor
+    weights: Tensor
+    bias: Bias
     out: Any
     window: Window
     side: int
@@ -95,7 +96,7 @@ class _Convolution:
     def lanes(self) -> int:
         return self.w.target.vector_width(_DTYPE)
 
-    def transform_filters(self, width: int) -> ckw.Tensor:
+    def transform_filters(self, width: int) -> Tensor:
         """A stage that gives panels of shape (panel, point, channel, width)."""
         (count, _, _, channels), lanes = self.weights.shape, min(self.lanes, width)
         plain = registers.pack(self.w, filters(self.weights), width, _DTYPE)
@@ -107,7 +108,7 @@ class _Convolution:
                 panels.store(value, (panel, point, channel, j * lanes))
         return panels
 
-    def transform_image(self, square: Index, channel: Index, into: ckw.Tensor, row: Index) -> None:
+    def transform_image(self, square: Index, channel: Index, into: Tensor, row: Index) -> None:
         """One vector of channels of one square, into a tensor of shape (row, point, channel)."""
         image, i, j = unravel(square, self.squares)
         top, left = self.window.source(0, i * self.side, 0), self.window.source(1, j * self.side, 0)
@@ -118,7 +119,7 @@ class _Convolution:
         for point, value in enumerate(_both_ways(_image_line, self.side, pixels)):
             into.store(value, (row, point, channel))
 
-    def transform_images(self) -> ckw.Tensor:
+    def transform_images(self) -> Tensor:
         """A stage that transforms every square."""
         count, channels = math.prod(self.squares), self.x.dim(3)
         images = self.w.scratch(_DTYPE, (count, self.points, ckw.round_up(channels, self.lanes)), name="images")
@@ -152,7 +153,7 @@ class _Convolution:
         return total.sum()
 
 
-def _element(tensor: ckw.Tensor, *at: Index) -> ckw.Tile:
+def _element(tensor: Tensor, *at: Index) -> ckw.Tile:
     return tensor.load(at)
 
 
@@ -236,15 +237,7 @@ def _in_blocks(conv: _Convolution) -> None:
 
 
 def winograd(
-    w: ckw.KernelWriter,
-    x: ckw.Tensor,
-    weights: ckw.Tensor,
-    bias: ckw.Tensor | None,
-    *,
-    out: Any,
-    window: Window,
-    groups: int,
-    side: int,
+    w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int, side: int
 ) -> None:
     conv = _Convolution(w, x, weights, bias, out, window, side)
     (_in_registers if w.target.path == "cpu" else _in_blocks)(conv)
