@@ -22,6 +22,9 @@ _PANEL_BYTES = 2**18
 _SUM_BYTES = 2**19
 _STRIP_BYTES = 2**13
 _LINE_BYTES = 64
+# The fewest tiles worth fetching a panel for, and worth packing one for.
+_LEAST_TILES = 8
+_PACKING_TILES = 128
 _MOST_PREFETCHED_USES = 40
 
 Packing = Literal["stage", "item", "none"]
@@ -146,7 +149,9 @@ class _Blocks:
     together: int
 
 
-def _blocks(w: ckw.KernelWriter, product: Product, tile: tuple[int, int], length: int, KC: int, NP: int) -> _Blocks:
+def _blocks(
+    w: ckw.KernelWriter, product: Product, tile: tuple[int, int], length: int, KC: int, NP: int, packs: bool
+) -> _Blocks:
     (m, depth, n), (MR, NR) = product.sizes, tile
     tiles, panels = ckw.cdiv(m, MR), ckw.cdiv(n, NR)
     together = even_piece(ckw.cdiv(depth, length), KC // length)
@@ -154,7 +159,11 @@ def _blocks(w: ckw.KernelWriter, product: Product, tile: tuple[int, int], length
     # Enough work-items to keep every core busy, and a count that they share evenly if there are only a few.
     cores, strips = w.target.compute_units, product.count * ckw.cdiv(panels, NP)
     most = max(1, _SUM_BYTES // (MR * NP * NR * product.dtype.itemsize)) if together * length < depth else tiles
-    blocks = ckw.cdiv(tiles, most)
+    # Small shares let a core that wakes early take work from the others, but each that packs has to pack again.
+    wanted = min(
+        ckw.cdiv(w.choice("SHARES", 16, 1, 4) * cores, strips), tiles // (_PACKING_TILES if packs else _LEAST_TILES)
+    )
+    blocks = max(ckw.cdiv(tiles, most), wanted)
     while blocks < tiles and -(blocks * strips) % cores * 16 > blocks * strips:
         blocks += 1
     return _Blocks(MR, NR, ckw.cdiv(tiles, blocks), NP, together)
@@ -183,7 +192,7 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
         KC = _PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
     KC, NP = w.choice("KC", KC, KC // 2, KC * 2), w.choice("NP", max(NP, 1), 1, 2, 4, 8)
     runs = runs or _plain_runs(w, product.left, dtype, even_piece(depth, KC, 8) if depth > KC else depth)
-    blocks = _blocks(w, product, (MR, NR), runs.length, KC, NP)
+    blocks = _blocks(w, product, (MR, NR), runs.length, KC, NP, packing == "item")
     shared = pack(w, right, NR, dtype) if packing == "stage" else None
     with w.stage("multiply"):
         _work_item(w, product, runs, blocks, shared, packing == "item")
