@@ -66,8 +66,8 @@ def pool2d(
             wide.dtype
         )
     mean = windows(wide * wide if kind == "l2" else wide, 0).sum(axis=(3, 4)) / count
-    if kind == "l2":  # The root's slope at 0 is infinite, and would make the gradient of a window of zeros NaN.
-        mean = np.where(mean == 0, 0, np.sqrt(np.where(mean == 0, 1, mean)))
+    if kind == "l2":  # The root's slope at 0 is infinite. The `where` keeps that out of the gradient.
+        mean = np.sqrt(np.where(mean == 0, 0, mean))
     return mean.astype(x.dtype)
 
 

@@ -37,6 +37,13 @@ def test_a_depth_of_several_passes_or_parts(rng, path):
     check(rng, (1, 4, 5, 700), (70, 3, 3, 700), general(path), padding=ONE)
 
 
+@pytest.mark.memory
+def test_vast_padding_takes_no_memory(rng, path):
+    x, w = normal(rng, (2, 4, 3, 6), np.float16), normal(rng, (4, 3, 3, 3), np.float16)
+    got = ops.conv2d(x, w, padding=(10**5, 1), dilation=(10**5, 1), groups=2, implementation=general(path))
+    close(got, reference.conv2d(x, w[:, 1:2], padding=((0, 0), (1, 1)), groups=2), np.float16)
+
+
 @pytest.mark.slow
 def test_definition(rng):
     options = {"stride": (2, 3), "dilation": (1, 2), "groups": 3, "padding": ((0, 1), (2, 1))}

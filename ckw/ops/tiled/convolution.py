@@ -16,6 +16,8 @@ from ckw.writer.api import KernelWriter, Tensor
 
 # Taps are read as one run only while that is short enough to leave a choice of where a pass ends.
 _LONGEST_RUN = 1024
+# How many times larger than the images and the result together a padded copy may be.
+_MOST_PADDED = 4
 
 Bias = Tensor | None
 
@@ -83,9 +85,23 @@ def _padded(w: KernelWriter, x: Tensor, window: Window, dtype: np.dtype[Any]) ->
     return padded
 
 
+def _tested_runs(x: Tensor, window: Window, groups: int, dtype: np.dtype[Any]) -> registers.Runs:
+    """Each tap as a run, read from the images as they are, for padding that would dwarf them."""
+    length = x.dim(3) // groups
+
+    def read(group: Index, row: Index, run: Index, k: Index) -> ckw.Tile:
+        (*pixel, first), _ = _tap(x, window, groups, group, row, run * length)
+        return x.load((*pixel, first + k)).astype(dtype)
+
+    return registers.Runs(length, read)
+
+
 def direct(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """The cpu path. Each row of a register tile reads its own pixel's taps from the padded image."""
     product = _as_product(_patches(x, window, groups), weights, bias, out)
+    (images, height, width, channels), (down, across) = x.shape, map(sum, window.padding)
+    if images * (height + down) * (width + across) * channels > _MOST_PADDED * (x.size + out.size):
+        return registers.multiply(w, product, "stage", _tested_runs(x, window, groups, product.dtype))
     padded, bare = _padded(w, x, window, product.dtype), replace(window, padding=((0, 0), (0, 0)))
     lines, each = padded.merge(2, 3), weights.dim(3)
     joined = groups == 1 and window.dilation[1] == 1 and window.size[1] * each <= _LONGEST_RUN
@@ -97,7 +113,7 @@ def direct(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, wi
         at = image, bare.source(0, i, p), bare.source(1, j, q) * x.dim(3) + group * each + k
         return lines.load(at)
 
-    registers.multiply(w, product, "stage", registers.Runs(length, read))
+    return registers.multiply(w, product, "stage", registers.Runs(length, read))
 
 
 def implicit(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
