@@ -36,7 +36,7 @@ def optional(module):
 
 
 def sample(name):
-    path = next(Path(__file__).parent.parent.glob(f"samples/*_{name}.py"))
+    path = next(Path(__file__).parent.parent.glob(f"samples/??_{name}.py"))
     spec = importlib.util.spec_from_file_location(name, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
