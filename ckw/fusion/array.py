@@ -24,6 +24,11 @@ from ckw.ir.types import BY_DTYPE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Box = tuple[range, ...]
+
+_MAX_BOXES = 16
+_LAUNCH_ELEMENTS = 2**15
+
 # What each NumPy function does to traced arrays. The other modules fill it.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
@@ -57,12 +62,20 @@ class View:
 
 
 class Storage:
-    """The contents of one block of memory. `written` has the range, along each axis, that has been assigned to."""
+    """The contents of one block of memory. `written` has a box round each assignment."""
 
     def __init__(self, node: Node, borrowed: bool) -> None:
         self.first = self.node = node
         self.borrowed, self.trace = borrowed, current()
-        self.written: list[tuple[int, int]] | None = None
+        self.written: dict[Box, None] = {}
+
+    def boxes(self) -> list[Box]:
+        """What to write back: one box round everything, unless a few small ones are far less, as boundaries are."""
+        whole = tuple(
+            range(min(x.start for x in each), max(x.stop for x in each)) for each in zip(*self.written, strict=True)
+        )
+        apart = sum(4 * math.prod(map(len, box)) + _LAUNCH_ELEMENTS for box in self.written)
+        return list(self.written) if len(self.written) <= _MAX_BOXES and apart < math.prod(map(len, whole)) else [whole]
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,10 +161,8 @@ class Traced(NDArrayOperatorsMixin):
             value = view.put(parent, value)
             at = tuple(each.substitute(dict(zip(axis_vars(view.shape), at, strict=True))) for each in view.coordinates)
         storage = self.storage
-        reach = [(max(each.lo, 0), min(each.hi, size - 1)) for each, size in zip(at, value.shape, strict=True)]
-        storage.written = [
-            (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(reach, storage.written or reach, strict=True)
-        ]
+        reach = zip(at, value.shape, strict=True)
+        storage.written[tuple(range(max(each.lo, 0), min(each.hi + 1, size)) for each, size in reach)] = None
         storage.node = value
 
     def __repr__(self) -> str:

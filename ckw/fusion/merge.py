@@ -86,9 +86,11 @@ def _allowed(nest: Nest) -> bool:
     scalars = sum(node.op is Op.SCALAR for node in nest.nodes)
     if len(nest.nodes) > MAX_NODES or len(nest.reads + nest.writes) + scalars > MAX_LEAVES or _depth(nest) > MAX_DEPTH:
         return False
-    # An argument that is updated may be read only at the very element that is being written.
+    # An argument that is updated has one store, and may be read only at the very element that is being written.
     places = {store.buffer: store.address for store in nest.stores}
-    if any(places.get(each.arg, each.indices[0]) != each.indices[0] for each in nest.loads):
+    if len(places) < len(nest.stores) or any(
+        places.get(each.arg, each.indices[0]) != each.indices[0] for each in nest.loads
+    ):
         return False
     if nest.call is None:
         return True

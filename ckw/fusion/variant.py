@@ -134,7 +134,7 @@ class Variant:
         self._result = trees.transform(leaf, returned)
         scalars = [getattr(value, "is_scalar", False) for value, _ in results.values()]
         nodes = [node for _, node in results.values()]
-        updates = [(source, array.storage) for source, array in wrapped if array.storage.written is not None]
+        updates = [(source, array.storage) for source, array in wrapped if array.storage.written]
         self._checks = [(message, where) for _, message, where in trace.checks]
         failed = graph.const(0, _FLAG)
         for number, (wrong, _, _) in reversed([*enumerate(trace.checks, 1)]):
@@ -156,10 +156,9 @@ class Variant:
     ) -> None:
         """The kernel takes the arrays that are used, then the outputs, then the numbers."""
         changes = []
-        for source, storage in updates:
-            box = storage.written or []
-            shape = tuple(high - low + 1 for low, high in box)
-            at = [each + low for each, (low, _) in zip(axes(shape), box, strict=True)]
+        for source, storage, box in ((*each, box) for each in updates for box in each[1].boxes()):
+            shape = tuple(map(len, box))
+            at = [each + side.start for each, side in zip(axes(shape), box, strict=True)]
             # A call that raises leaves its arguments as they were.
             changes.append((source, graph.reindex(graph.select(failed, source.node, storage.node), shape, at), at))
         used = {*graph.postorder([*nodes, *(node for _, node, _ in changes)]), *(x.node for x, _ in updates)}

@@ -151,6 +151,15 @@ def test_writes_go_through_views_and_reach_the_arguments(path):
     agree(update, X, Y)
 
 
+def test_boundaries_that_read_each_other():
+    def wrap(u):
+        u[0], u[-1] = u[-1] + 1, u[0] * 2
+        u[:, 0] += u[:, -1]
+        u[:, -1] = u[::-1, 0]
+
+    agree(wrap, floats(601, 601))
+
+
 def test_filling_an_array_row_by_row():
     def recur(x):
         out, state = np.zeros_like(x), x[0]

@@ -70,6 +70,13 @@ def test_only_the_assigned_part_of_an_argument_is_written():
     assert (reads, sum(writes.values())) == ({}, 160)
 
 
+def test_boundaries_are_written_apart():
+    def edges(u):
+        u[0] = u[-1] = 0
+
+    assert [sum(traffic(nest)[1].values()) for nest in nests(edges, (1000, 1000))] == [4000, 4000]
+
+
 def test_nests_with_matching_bounds_merge():
     assert len(nests(lambda a, b: (a + b, a * b), (50, 60), (50, 60))) == 1
     assert len(nests(lambda x: (x.min(1), x.max(1)), (500, 600))) == 1
