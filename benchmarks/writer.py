@@ -1,6 +1,7 @@
 """Kernels written on the public writer, and the cost of generating and calling them."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -20,20 +21,34 @@ def product(m, k, n):
     return race(f"sample matmul {m}x{k}x{n}", lambda: matmul(a, b, out), peers, 0.9, rounds=5)
 
 
-def elementwise():
-    def call(kernel, shape):
-        a, b = rng.random(shape, np.float32), rng.random(shape, np.float32)
-        out = np.empty_like(a)
-        kernel(a, b, out)
-        np.testing.assert_allclose(out, np.exp(a + b), rtol=1e-6)
-        return (lambda: kernel(a, b, out)), (lambda: np.exp(a + b)), (lambda: np.exp(np.add(a, b, out=out), out=out))
+def advised_add_exp(w, a, b, out):
+    """The first sample, with the writer's two pieces of advice for arrays that are larger than the caches."""
+    rows, cols = w.same_shape(a, b, out)
+    i, j = w.grid(rows, ckw.cdiv(cols, 16))
+    at = (i, j * 16)
+    for x in (a, b):
+        x.prefetch((i, j * 16 + 512))
+    out.store(ckw.exp(a.load(at, 16) + b.load(at, 16)), at, stream=True)
 
-    static, plain, in_place = call(add_exp, (4096, 4096))
-    dynamic = call(ckw.kernel(fold=False)(add_exp.__wrapped__), (4093, 4099))[0]
-    times = compare({"static": static, "dynamic": dynamic, "NumPy": plain, "NumPy with out=": in_place}, rounds=5)
-    static_time, dynamic_time = times.pop("static"), times.pop("dynamic")
-    yield Row("exp(a + b), 4096x4096", static_time, times, 3, against=("NumPy",))
-    yield Row("the same, all dynamic, 4093x4099", dynamic_time, {"static": static_time}, 0.9)
+
+def elementwise():
+    round_sized, odd_sized = (
+        [rng.random(shape, np.float32) for _ in range(3)] for shape in ((4096, 4096), (4093, 4099))
+    )
+    a, b, out = round_sized
+    calls = {"NumPy": lambda: np.exp(a + b), "NumPy with out=": lambda: np.exp(np.add(a, b, out=out), out=out)}
+    kernels = {"the sample": add_exp.__wrapped__, "with prefetch and stream": advised_add_exp}
+    for name, function in kernels.items():
+        for fold, arrays in ((True, round_sized), (False, odd_sized)):
+            calls[name, fold] = partial(ckw.kernel(fold=fold)(function), *arrays)
+            arrays[2].fill(0)
+            calls[name, fold]()
+            np.testing.assert_allclose(arrays[2], np.exp(arrays[0] + arrays[1]), rtol=1e-6)
+    times = compare(calls, seconds=0.15, rounds=7)
+    for name in kernels:
+        peers = {peer: times[peer] for peer in ("NumPy", "NumPy with out=")}
+        yield Row(f"exp(a + b), 4096x4096, {name}", times[name, True], peers, 3, against=("NumPy",))
+        yield Row("the same, all dynamic, 4093x4099", times[name, False], {"static": times[name, True]}, 0.9)
 
 
 def warm_call():
