@@ -236,6 +236,11 @@ class Traced(NDArrayOperatorsMixin):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def __pow__(self, exponent: Any) -> Any:
+        # NumPy's operator squares for a Python 2, and the square of a bool is an int8, unlike its power.
+        squares = self.dtype == bool and type(exponent) is int and exponent == 2
+        return np.square(self) if squares else np.power(self, exponent)
+
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out)
 

@@ -129,3 +129,12 @@ def test_large_graphs():
     agree(lambda *arrays: sum(arrays), *floats(300, 9))
     assert len(agree(doubling, floats(9)).source(floats(9))) < 4000
     agree(chain, np.arange(9))
+
+
+def test_the_square_of_a_bool_has_numpys_dtype():
+    def powers(x):
+        return x**2, x**3, np.power(x, 2)
+
+    x = np.array([True, False])
+    for ours, theirs in zip(ckw.fuse(powers)(x), powers(x), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
