@@ -4,13 +4,14 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import ckw
 
-# Seeded, so that a failure repeats. HYPOTHESIS_PROFILE=explore draws new cases each time.
+# Seeded, so that a failure repeats. HYPOTHESIS_PROFILE=explore draws new cases each time, and shrinks failures,
+# which takes long when every step is a build.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("seeded", derandomize=True, **_common)
+settings.register_profile("seeded", derandomize=True, phases=[Phase.explicit, Phase.generate], **_common)
 settings.register_profile("explore", derandomize=False, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 

@@ -235,7 +235,12 @@ class Speller:
             node.arg.name == "fma" and "fma" in self._target.x86
         ):  # It always contracts there, and the builtin may be slow.
             return _multiply_add(*args)
-        function = self._helpers.function(node.arg.name, args[0].type, node.lanes)
+        name = node.arg.name
+        if node.lanes == 2 and type is F32 and not self._helpers.has_own(name):
+            # PoCL pads a float2 with undefined lanes, and the optimiser lets those spoil the real ones.
+            halves = [call(name, type, 1, *(_swizzle(arg, [lane]) for arg in args)) for lane in range(2)]
+            return Expr(type, 2, "(float2)({0}, {1})", tuple(halves), UNARY)
+        function = self._helpers.function(name, args[0].type, node.lanes)
         return call(function, type, node.lanes, *(splat(arg, node.lanes) for arg in args))
 
     def _shuffle(self, node: Node, args: Sequence[Expr]) -> Expr:

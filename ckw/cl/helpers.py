@@ -59,12 +59,15 @@ class Helpers:
         self.definitions.update(needed)
         return function
 
+    def has_own(self, name: str) -> str | None:
+        """The folder of our version of a function: if OpenCL lacks it, or on the cpu path if ours is faster."""
+        folders = ("helpers", "math") if self._target.path == "cpu" else ("helpers",)
+        return next((folder for folder in folders if templates.exists(f"{folder}/{name}.cl.j2")), None)
+
     def function(self, name: str, type: Type, lanes: int) -> str:
-        """A math function: ours if OpenCL lacks it, or on the cpu path if we have a faster one; else the builtin."""
-        if templates.exists(f"helpers/{name}.cl.j2"):
-            return self.use(name, type, lanes)
-        if self._target.path == "cpu" and templates.exists(f"math/{name}.cl.j2"):
-            return self.use(name, type, lanes, folder="math")
+        """A math function: ours, or else the builtin."""
+        if folder := self.has_own(name):
+            return self.use(name, type, lanes, folder=folder)
         if lanes > 1 and templates.exists(f"math/repairs/{name}.cl.j2"):  # PoCL's vector builtin is wrong.
             return self.use(name, type, lanes, folder="math/repairs")
         return name

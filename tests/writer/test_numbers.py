@@ -322,3 +322,10 @@ def test_python_floats_keep_their_precision_beside_float64(rng):
 
     same_as_numpy(mixed, np.array([1.0, -1.0]))
     assert compute(lambda w, x: [ckw.matmul(x, x, 0), ckw.matmul(x, x, 0.0)], np.array([0.9])) == [0.9 * 0.9] * 2
+
+
+def test_remainders_of_two_lanes_beside_other_widths(path):
+    def remainders(xp, a, b):
+        yield from (xp.fmod(a, b), xp.fmod(a[:2], b[:2]), xp.fmod(a[0], b[0]), a[:2] % b[:2])
+
+    same_as_numpy(remainders, np.float32([2, 4, 6, 29494, 1, 5, -3, 7]), np.float32([2, 2, 3, 29494, 1, 5, 3, 2]))
