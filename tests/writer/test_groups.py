@@ -34,7 +34,7 @@ def exchange(w, x, moved, sums, peaks, *, team):
     item = w.items(x.dim(0))
     tile = x.load((item, 0), 2)
     moved.store(w.shuffle(tile, 3 * item - 1, team), (item, 0))
-    sums.store(w.group_reduce("sum", tile.view(f"u{x.dtype.itemsize}") & 3, team), (item, 0))
+    sums.store(w.group_reduce("sum", [item, item * item], team), (item, 0))
     peaks.store(w.group_reduce("max", tile, team), (item, 0))
 
 
@@ -50,7 +50,7 @@ def test_shuffles_and_team_reductions(where, items, team, dtype, rng):
     size, item = team or items, np.arange(items)
     teams = x.reshape(-1, size, 2)
     np.testing.assert_array_equal(moved, x[item // size * size + (3 * item - 1) % size])
-    np.testing.assert_array_equal(sums, (teams.view(f"u{x.itemsize}") & 3).sum(1).repeat(size, 0))
+    np.testing.assert_array_equal(sums, np.stack([item, item * item], 1).reshape(teams.shape).sum(1).repeat(size, 0))
     np.testing.assert_array_equal(peaks, teams.max(1).repeat(size, 0))
 
 
