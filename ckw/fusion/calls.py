@@ -58,6 +58,7 @@ class Call:
     key: object  # Equal for equal options of one operator.
     options: Mapping[str, Any] = field(compare=False)
     forced: str | None = None
+    normalise: Callable[..., Mapping[str, Any]] | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"{self.name}{self.kinds}{self.forced}"
@@ -75,6 +76,7 @@ class Choice:
     label: str
     call: Call
     implementation: Implementation = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False, compare=False)
 
 
 def view_of(node: Node, strides: Mapping[Node, Shape]) -> tuple[Node, Shape, int]:
@@ -91,8 +93,10 @@ def view_of(node: Node, strides: Mapping[Node, Shape]) -> tuple[Node, Shape, int
     return node, steps, offset
 
 
-def _ranked(node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], target: Target, limit: float) -> list[str]:
-    """The implementations that serve, the default first."""
+def _ranked(
+    node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], target: Target, limit: float
+) -> tuple[list[str], Mapping[str, Any]]:
+    """The implementations that serve, the default first, and the options in the form that they get."""
     call: Call = node.arg
     layouts.infer(inputs, strides)
     operands = []
@@ -101,9 +105,10 @@ def _ranked(node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], targ
         constant = bool(leaves) and all(leaf.arg.constant for leaf in leaves)
         operands.append(Operand(each.shape, view_of(each, strides)[1], each.dtype, constant, target))
     out = Operand(node.shape, c_strides(node.shape), node.dtype, False, target)
+    options = call.normalise(*call.spread(operands), **call.options) if call.normalise else call.options
 
     def ask(question: Any) -> Any:
-        return question(*call.spread(operands), out=out, **call.options) if callable(question) else question
+        return question(*call.spread(operands), out=out, **options) if callable(question) else question
 
     ranks = {
         each.name: ask(each.priority)
@@ -113,7 +118,7 @@ def _ranked(node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], targ
         and ask(each.serves or True)
         and ask(each.workspace or 0) <= limit
     } | {DEFINITION: 0}
-    return sorted(ranks, key=lambda name: -ranks[name])
+    return sorted(ranks, key=lambda name: -ranks[name]), options
 
 
 @dataclass
@@ -137,11 +142,11 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, workspace: flo
         call: Call = node.arg
         label = f"{call.name}{calls.index(node)}" if len(calls) > 1 else ""
         inputs = node.args[1:]
-        names = _ranked(node, inputs, strides, target, workspace)
+        names, options = _ranked(node, inputs, strides, target, workspace)
         if names == [DEFINITION] or call.forced not in (None, *names):  # One may yet serve copies in C order.
             scattered = [view_of(each, strides)[1] != c_strides(each.shape) for each in inputs]
             inputs = tuple(graph.copy(each) if apart else each for each, apart in zip(inputs, scattered, strict=True))
-            names = _ranked(node, inputs, strides, target, workspace)
+            names, options = _ranked(node, inputs, strides, target, workspace)
         name = call.forced or choose("_".join(filter(None, (label, "implementation"))), *names)
         if name not in names:
             shapes = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs)
@@ -150,7 +155,7 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, workspace: flo
             )
         chosen.append((call, names, name))
         found = next((each for each in call.implementations if each.name == name), None)
-        plans[node] = (Choice(label, call, found), inputs) if found else (None, node.args[:1])
+        plans[node] = (Choice(label, call, found, options), inputs) if found else (None, node.args[:1])
         return plans[node][1]
 
     new: dict[Node, Node] = {}

@@ -19,14 +19,14 @@ import numpy as np
 
 from ckw.cl.compile import generate
 from ckw.errors import ArgumentError, DeviceError
+from ckw.fusion import dynamic, kernels, trees
 from ckw.fusion import elementwise as elementwise  # These fill the table of NumPy's functions.
 from ckw.fusion import indexing as indexing
 from ckw.fusion import reductions as reductions
-from ckw.fusion import trees
 from ckw.fusion.capture import Wrapper
 from ckw.fusion.explain import describe
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.program import Program
+from ckw.fusion.program import Job, Program
 from ckw.fusion.trace import active, laid_out
 from ckw.fusion.variant import Variant
 from ckw.runtime.api import Context, KernelFunction, context
@@ -62,9 +62,9 @@ class Fused(Wrapper):
         functools.update_wrapper(self, function, updated=())
         self.wrapped = function
         self.__name__: str = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
-        self._most_plain = math.inf  # Further positional arguments may be arrays that are really options.
         self._pinned: dict[str, Any] = {}
         self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
+        self._families = kernels.Families()
         self._last: list[Program] = []  # That of the latest call, if it launched anything.
         self._lock = threading.RLock()
 
@@ -99,9 +99,16 @@ class Fused(Wrapper):
         variant, given, values, registers = self._find(current, args, keywords)
         outputs = variant.allocate(current)
         if not variant.idle:
-            variant.kernel(*variant.arguments(values, outputs, registers))
-        self._last[:] = variant.programs
+            launcher = variant.launcher or self._launcher(variant)
+            launcher.run(current, variant.arguments(values, outputs, registers))
+        self._last[:] = () if variant.idle else launcher.current.programs
         return variant.result(given, outputs, registers)
+
+    def _launcher(self, variant: Variant) -> kernels.Launcher:
+        with self._lock:
+            shared = None if self._pinned else self._families.shared(variant.job, variant.writers)
+            variant.launcher = kernels.Launcher(variant.job, self._pinned, shared)
+            return variant.launcher
 
     def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with arrays for the lists that stand for them. In a plain function a list stays a list."""
@@ -111,14 +118,17 @@ class Fused(Wrapper):
         self, current: Context | None, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Variant, Sequence[Any], Sequence[Any], list[Any]]:
         """The variant for a call, its arrays and numbers as given and as the kernel takes them, and its registers."""
-        given: Sequence[Any] = args
-        values, structure = given, None
+        flat, fixed = trees.split_flat((*args, *keywords.values()))
         # Without a context there may be no driver, which `signature` needs.
-        plain = current and not keywords and len(args) <= self._most_plain
-        if not plain or (kinds := signature(args)) is None or bool in kinds or type(None) in kinds:
-            given, (args, keywords) = [], self._with_arrays(args, keywords)
-            structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
-            values = given
+        kinds = current and signature(flat)
+        key: object = (kinds, fixed, *keywords, current, revision[0])
+        if found := self._known(key, flat):
+            return found[0], flat, flat, found[1]
+        given: list[Any] = []
+        args, keywords = self._with_arrays(args, keywords)
+        structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
+        values = given
+        if kinds is None or [*map(id, given)] != [*map(id, flat)]:
             if not current or (kinds := signature(values)) is None:
                 names = self._names(args, keywords)
                 values = [
@@ -128,16 +138,15 @@ class Fused(Wrapper):
                 kinds = (current and signature(values)) or tuple(
                     (type(x), declare(x, name)) for name, x in zip(names, values, strict=True)
                 )
-        key = (kinds, structure, current, revision[0])
-        for variant in self._variants.get(key, ()):
-            if not variant.stale() and (registers := variant.registers(values)) is not None:
-                return variant, given, values, registers
+            key = (structure, kinds, current, revision[0], "nested")
+            if found := self._known(key, values):
+                return found[0], given, values, found[1]
 
         def run(roots: Any, traced: list[Any]) -> Any:
             fill = iter(traced)
             function, fixed_args, fixed_keywords = roots
             filled = [trees.unflatten(each, fill) for each in fixed_args]
-            named = trees.unflatten(fixed_keywords, fill)
+            named = trees.unflatten(dict(fixed_keywords), fill)
             before = trees.leaves((filled, named))
             returned = function._body(*filled, **named)
             if [*map(id, before)] != [*map(id, trees.leaves((filled, named)))]:
@@ -146,13 +155,18 @@ class Fused(Wrapper):
 
         with self._lock:
             # The call's own arrays are hidden, so that only those inside other arguments count as captured.
-            hidden = trees.transform(lambda x: 0.0 if trees.is_array(x) else x, (args, keywords))
+            hidden = trees.transform(lambda x: 0.0 if trees.is_array(x) else x, (args, tuple(keywords.items())))
             shares = current is None or current.shares_host_memory
             variant = Variant(self.__name__, (self, *hidden), run, self._names(args, keywords), values, shares)
-            variant.kernel = variant.kernel.pin(**self._pinned)
             others = [each for each in self._variants.get(key, ()) if not each.stale()]
             self._variants.put(key, [variant, *others[: _MAX_VARIANTS - 1]])
         return variant, given, values, variant.registers(values) or []
+
+    def _known(self, key: object, values: Sequence[Any]) -> tuple[Variant, list[Any]] | None:
+        for variant in self._variants.get(key, ()):
+            if not variant.stale() and (registers := variant.registers(values)) is not None:
+                return variant, registers
+        return None
 
     def _names(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[str]:
         try:
@@ -173,11 +187,21 @@ class Fused(Wrapper):
         if current is None and not described:
             with contextlib.suppress(DeviceError):
                 current = context()
-        variant, _, values, registers = self._find(current, args, keywords)
-        outputs = variant.allocate(None if described else current)
-        programs: list[Program] = []
-        function = variant.kernel_function(programs, workspace).pin(**self._pinned)
-        return Bound(function, variant.arguments(values, outputs, registers), outputs, variant, programs)
+        variants: list[Variant] = []
+
+        def bind(tree: Any) -> tuple[Job, list[Any]]:
+            variant, _, values, registers = self._find(current, *tree)
+            variants.append(variant)
+            return variant.job, variant.arguments(values, variant.allocate(None if described else current), registers)
+
+        if any(map(dynamic.is_dynamic, trees.leaves((args, keywords)))):
+            writing, arguments = dynamic.writing((args, keywords), bind)
+        else:
+            job, arguments = bind((args, keywords))
+            writing = kernels.exact(job, workspace)
+        variant = variants[-1]
+        outputs = arguments[len(variant.job.inputs) : variant.job.tensors]
+        return Bound(writing.function.pin(**self._pinned), arguments, outputs, variant, writing.programs)
 
     def bind(self, *args: Any, **keywords: Any) -> Bound:
         """The kernel function behind a call, and its arguments: the arrays it uses, new outputs, then numbers."""

@@ -135,20 +135,22 @@ def postorder(
     return order
 
 
-def rebuild(node: Node, new: Mapping[Node, Node], values: Mapping[Any, Index] | None = None) -> Node:
-    """The node with other operands, and with values for some of its variables."""
-    args = [new.get(each, each) for each in node.args]
-    if all(a is b for a, b in zip(args, node.args, strict=True)) and not (values and node.indices):
+def rebuild(
+    node: Node, new: Mapping[Node, Node], values: Mapping[Any, Index] | None = None, shape: Shape | None = None
+) -> Node:
+    """The node with other operands, with values for some of its variables, and perhaps in another shape."""
+    args, shape = [new.get(each, each) for each in node.args], shape or node.shape
+    if (*args, shape) == (*node.args, node.shape) and not (values and node.indices):
         return node
     if node.op is Op.SELECT:
         return select(args[0], args[1], args[2], node.arg)
     if not node.indices:
-        return make(node.op, node.dtype, node.shape, args, node.arg)
+        return make(node.op, node.dtype, shape, args, node.arg)
     data = {Data(old): as_index(Data(now)) for old, now in zip(node.args, args, strict=True)}
     indices = [each.substitute({**data, **(values or {})}) for each in node.indices]
     if node.op is Op.TEST:
-        return test(node.shape, indices)
-    return make(node.op, node.dtype, node.shape, args[: node.op in (Op.REINDEX, Op.SCATTER)], node.arg, indices)
+        return test(shape, indices)
+    return make(node.op, node.dtype, shape, args[: node.op in (Op.REINDEX, Op.SCATTER)], node.arg, indices)
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:

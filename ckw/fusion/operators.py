@@ -58,7 +58,6 @@ class Operator(Fused):
                 f"'{self.__name__}' must name all its parameters, and none of them `out` or `implementation`"
             )
         self._normalise = options
-        self._most_plain = len([*itertools.takewhile(self._inputs.__contains__, parameters)])
         self._implementations: dict[str, Implementation] = {}
 
     def __repr__(self) -> str:
@@ -138,8 +137,8 @@ class Operator(Fused):
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
             key = value_key(options)
             current().functions += [each.write for each in self._implementations.values()]
-            options = self._normalise(*inputs, **options) if self._normalise else options
-            call = Call(self.__name__, tuple(self._implementations.values()), kinds, key, options, implementation)
+            known = tuple(self._implementations.values())
+            call = Call(self.__name__, known, kinds, key, options, implementation, self._normalise)
             node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
         if out is not None and (getattr(out, "shape", None), getattr(out, "dtype", None)) != (node.shape, node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__

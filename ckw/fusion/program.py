@@ -24,11 +24,32 @@ from ckw.writer.api import KernelWriter, Target
 
 @dataclass(frozen=True)
 class Job:
-    """Where the inputs lie, and where each result goes. An update goes to the memory of an input."""
+    """Where the inputs lie, and where each result goes. An update goes to the memory of an input.
 
+    The first so many `tensors` of the kernel's `parameters` are arrays, and the rest numbers.
+    """
+
+    name: str
+    parameters: tuple[str, ...]
+    tensors: int
     inputs: dict[Node, Place]
     results: list[tuple[Node, Place]]
     updates: list[tuple[Node, Place]]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [node for node, _ in self.results + self.updates]
+
+    @property
+    def digest(self) -> str:
+        """The same in every process, but blind to the code of `ckw.apply`'s functions."""
+        return " ".join(f"{node.digest} {place.offset}" for node, place in self.results + self.updates)
+
+    @property
+    def key(self) -> object:
+        """Equal only for jobs that one kernel can do."""
+        places = (*self.inputs.items(), *self.results, *self.updates)
+        return self.parameters, *((node, place.buffer.slot, place.strides, place.offset) for node, place in places)
 
 
 @dataclass(frozen=True)
@@ -51,7 +72,7 @@ def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape
 
     pairs = zip(call.kinds, call.spread(node.args), strict=True)
     inputs = tuple(placed(each) if kind == "array" else each for kind, each in pairs)
-    return Invocation(choice.label, choice.implementation, inputs, call.options, node.shape, node.dtype)
+    return Invocation(choice.label, choice.implementation, inputs, choice.options, node.shape, node.dtype)
 
 
 def lower(job: Job, roots: Sequence[Node]) -> list[Nest]:

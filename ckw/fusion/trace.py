@@ -56,9 +56,7 @@ class Trace:
         shape: Any = info.shape
         strides: Any = info.strides or None
         if not all(isinstance(each, int) for each in (*shape, *(strides or ()))):
-            raise ArgumentError(
-                f"'{name}' has a dynamic size or stride, and a fused function is written for static ones"
-            )
+            raise ArgumentError(f"'{name}' has a dynamic stride, and a fused function is written for static ones")
         place = Input(len(self.sources), strides or c_strides(shape), isinstance(value, Constant))
         node = graph.make(Op.INPUT, info.dtype, shape, arg=place)
         self.sources.append(Source(name, node, value if argument is None else None, argument))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,8 @@ from ckw.fusion.numbers import Number, is_number
 from ckw.runtime.arguments import is_tensor
 from ckw.runtime.keys import value_key
 from ckw.writer.api import TensorInfo
+
+_CONSTANTS = frozenset({type(None), bool, str})
 
 
 def is_array(value: Any) -> bool:
@@ -78,6 +80,19 @@ def travels(value: Any, nested: bool) -> bool:
     return is_array(value) or (
         is_number(value) and not isinstance(value, bool) and not (nested and isinstance(value, int))
     )
+
+
+def split_flat(items: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+    """Quicker than `flatten`, and as good if the items that are not plainly constant all turn out to travel."""
+    others, fixed = [], []
+    for item in items:
+        kind = type(item)
+        if kind in _CONSTANTS or (kind is tuple and {*map(type, item)} <= {int}):
+            fixed.append(item)
+        else:
+            others.append(item)
+            fixed.append(...)
+    return others, tuple(fixed)
 
 
 def flatten(tree: Any, values: list[Any], nested: bool = False) -> object:

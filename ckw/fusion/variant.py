@@ -1,11 +1,8 @@
-"""A fused function as traced for one kind of call, and the kernel that does its work."""
+"""A fused function as traced for one kind of call: its job, and how a call's values go to the kernel and back."""
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 import keyword
-import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,20 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion import graph, layouts, program, trees
+from ckw.fusion import graph, layouts, trees
 from ckw.fusion.array import Storage, Traced, node_of
 from ckw.fusion.capture import Capture
 from ckw.fusion.graph import DType, Node, Shape
 from ckw.fusion.index import axes
+from ckw.fusion.kernels import Launcher
 from ckw.fusion.mistakes import BadIndexError, BadNumberError, unsupported
 from ckw.fusion.nests import Buffer, Place
 from ckw.fusion.numbers import Number, is_number
+from ckw.fusion.program import Job
 from ckw.fusion.trace import Source, Trace, active
 from ckw.runtime import driver
-from ckw.runtime.api import Constant, Context, KernelFunction, kernel
+from ckw.runtime.api import Constant, Context
 from ckw.runtime.arguments import View, c_strides, normalise
 from ckw.runtime.watch import Watch
-from ckw.writer.api import KernelWriter, TensorInfo
+from ckw.writer.api import TensorInfo
 
 _FLAG = np.dtype(np.int32)
 
@@ -86,9 +85,8 @@ class Variant:
             finally:
                 active.reset(token)
         self._capture.commit()
-        self._watches.append(Watch(trace.functions))
-        self.programs: list[program.Program] = []
-        self.kernel = self.kernel_function(self.programs)
+        self.writers = Watch(trace.functions)
+        self.launcher: Launcher | None = None  # Until it is called.
 
     def _trace(
         self,
@@ -113,7 +111,7 @@ class Variant:
             for at, (name, value) in enumerate(zip(names, values, strict=True))
         ]
         roots = self._capture.walk(roots)
-        self._watches = [Watch(self._capture.functions)]
+        self._watch = Watch(self._capture.functions)
         self._snapshots = [(x, x.tobytes()) for x in self._capture.frozen.values() if isinstance(x, np.ndarray)]
         returned = run(roots, arguments)
         results: dict[int, tuple[Any, Node]] = {}
@@ -191,22 +189,8 @@ class Variant:
         for source, node, at in changes:
             whole = inputs[source.node]
             boxes.append((node, Place(whole.buffer, node.shape, whole.strides, whole.address(at).constant)))
-        self.job = program.Job(inputs, results, boxes)
+        self.job = Job(self.name, tuple(self._names), len(inputs) + len(nodes), inputs, results, boxes)
         self.idle = not results and not boxes
-
-    def kernel_function(self, programs: list[program.Program], workspace: float = math.inf) -> KernelFunction:
-        """A new one, with nothing cached. Each time it is traced, `programs` gets what it wrote."""
-        job, count = self.job, len(self._sources) + len(self.outputs)
-
-        def write(w: KernelWriter, *arguments: Any) -> None:
-            programs[:] = [program.plan(job, w.target, w.choice, workspace)]
-            program.write(w, programs[0], arguments[:count], arguments[count:])
-
-        write.__name__ = self.name
-        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in ("w", *self._names)]
-        write.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        work = " ".join(f"{node.digest} {place.offset}" for node, place in job.results + job.updates)
-        return kernel(fold=True, identity=hashlib.sha256(work.encode()).hexdigest())(write)
 
     def captured(self) -> dict[str, Any]:
         """The arrays that the kernel takes and a call does not bring, by the kernel's names for them."""
@@ -218,12 +202,14 @@ class Variant:
 
     def stale(self) -> bool:
         """Whether something that the function reached while it was traced has changed since."""
-        if self._watches[0].changed() or self._watches[1].changed() or self._capture.changed():
+        if self._watch.changed() or self.writers.changed() or self._capture.changed():
             return True
         return bool(self._snapshots) and any(array.tobytes() != seen for array, seen in self._snapshots)
 
     def registers(self, values: Sequence[Any]) -> list[Any] | None:
         """None if these numbers take the function another way."""
+        if not self._numbers:
+            return []
         registers = [values[at] for at in self._numbers]
         return registers if self._tape.run(registers) else None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ckw.runtime import devices, driver
 from ckw.runtime.build import Built
 from ckw.runtime.caches import Cache
 from ckw.runtime.memory import Pool
+from ckw.runtime.waiting import Waiter
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -92,6 +94,7 @@ class Context:
         # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
         self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
         self.latest: list[Any] = []  # The events of an array that only the latest launch has touched.
+        self.waiter: Waiter | None = None  # For that launch, until something has waited.
         self.launching = threading.Lock()
         self._held: collections.deque[tuple[Any, object]] = collections.deque()
         self._programs: Cache[tuple[str, ...], Built] = Cache(_MAX_PROGRAMS)
@@ -107,6 +110,9 @@ class Context:
 
     def finish(self) -> None:
         """Waits for everything that has been launched."""
+        waiter, self.waiter = self.waiter, None
+        if waiter is not None and self.latest:
+            waiter.wait(self.latest[0], time.perf_counter())
         self.queue.finish()
         self._let_go()
 

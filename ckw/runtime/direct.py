@@ -7,6 +7,7 @@ plan's, and returns False with nothing done if it has any doubt, which leaves ev
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from ckw.runtime.arguments import OFFSET_BITS
 from ckw.runtime.constants import Constant, constant_cache
 from ckw.runtime.recipe import launch_error
 from ckw.runtime.staging import span_of
+from ckw.runtime.waiting import Waiter
 
 if TYPE_CHECKING:
     from ckw.runtime.plan import Plan, Prepared
@@ -162,6 +164,7 @@ class _Writer:
         events = [f"e{at}" for at in on_device]
         settled = " and ".join(f"{each} == latest" for each in events) or "True"
         lines += [f"latest = {context}.latest", f"waits = None if {settled} else {' + '.join(events) or None}"]
+        lines += [f"start = {name(time.perf_counter)}()"] if on_host else []
         lines += [f"{lock}.acquire()", "try:"]
         for at, command in enumerate(commands):
             kernel, sizes = command.function.kernel, f"{name(command.global_size)}, {name(command.local_size)}"
@@ -177,7 +180,9 @@ class _Writer:
         lines.append(f"{context}.advisories = {name(self.plan.advisories)}")
         lines.append(f"{context}.last_path = {name(self.plan.path)}")
         if on_host:
-            lines.append("event.wait()")
+            lines.append(f"{name(Waiter().wait)}(event, start)")
+        elif self.context.uses_host_memory:
+            lines.append(f"{context}.waiter = {name(Waiter())}")
 
 
 def generate(plan: Plan, prepared: Prepared, values: Sequence[Any]) -> Direct:

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -27,7 +27,7 @@ from ckw.runtime.identity import text
 from ckw.runtime.keys import keywords_key
 from ckw.runtime.plan import Plan
 from ckw.runtime.recipe import Handwritten
-from ckw.runtime.specialise import Specialiser, declare
+from ckw.runtime.specialise import BUILD_SECONDS, Axes, Specialiser, declare
 from ckw.runtime.tracing import Declaration, Definition
 from ckw.runtime.tuning.key import tuning_key
 from ckw.runtime.tuning.store import Store
@@ -40,8 +40,7 @@ if TYPE_CHECKING:
     from ckw.runtime.tuning.report import Report
     from ckw.runtime.tuning.verification import Check
 
-# About what a build takes. A shape whose calls have cost more has earned a kernel of its own.
-_BUILD_SECONDS = 0.3
+_NONE: Mapping[str, Any] = {}
 
 
 @dataclass(slots=True)
@@ -81,7 +80,7 @@ def _without_group(config: Config) -> Config:
 class KernelFunction:
     """What `@ckw.kernel` returns. Call it with arrays and numbers; keywords are constants or pin choices."""
 
-    def __init__(self, definition: Definition, fold: bool | None, pinned: Config) -> None:
+    def __init__(self, definition: Definition, fold: bool | Axes | None, pinned: Config) -> None:
         functools.update_wrapper(self, definition.function)
         self.definition, self._fold, self._pinned = definition, fold, pinned
         self._specialiser = Specialiser(definition, fold)
@@ -97,7 +96,10 @@ class KernelFunction:
         return KernelFunction(self.definition, self._fold, {**self._pinned, **values})
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
-        current = context()
+        self.run(context(), args, keywords)
+
+    def run(self, current: Context, args: Sequence[Any], keywords: Mapping[str, Any] = _NONE) -> None:
+        """A call, for a caller that has the current context already."""
         recent = self._recent.get(current)  # Checking the last call's plan is quicker than looking one up.
         if recent is not None and not keywords and not recent.watch.changed() and recent.plan.direct(args):
             return None
@@ -114,7 +116,7 @@ class KernelFunction:
         except RequirementError:  # Nothing has run, and another choice may suit these scalars.
             return self._call(current, args, keywords, replan=True)
 
-    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[_Request, object]:
+    def _bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[_Request, object]:
         names, values, options = self.definition.bind(args, keywords)
         values = [
             each if isinstance(each, TensorInfo | type) else normalise(each, name)
@@ -129,7 +131,7 @@ class KernelFunction:
             )
         return found
 
-    def _call(self, current: Context, args: Sequence[Any], keywords: dict[str, Any], replan: bool = False) -> None:
+    def _call(self, current: Context, args: Sequence[Any], keywords: Mapping[str, Any], replan: bool = False) -> None:
         request, options = self._bind(args, keywords)
         key: object = (current, self._signature(request), options)
         builds = current.stats.builds
@@ -169,7 +171,7 @@ class KernelFunction:
             )
             self.definition.check_keywords(request.pinned, space)
             plan = Plan(current, kernel, request.present, config.get("work_group"))
-            credit = _BUILD_SECONDS if declarations != folded and self._fold is None else None
+            credit = BUILD_SECONDS if declarations != folded and self._fold is None else None
             return _Ready(plan, watch, credit, by_aliasing)
 
         return first_valid(attempt, request.pinned)
@@ -183,6 +185,10 @@ class KernelFunction:
         key = tuning_key(current, self.definition, request.values, request.pinned)
         found = [store.load(each) for each in ([key, {**key, "aliasing": []}] if key["aliasing"] else [key])]
         return next((each.best for each in found if each and each.best), None), store.has_aliased(key)
+
+    def is_tuned(self, *args: Any, **keywords: Any) -> bool:
+        """Whether a stored tuning result applies to this call."""
+        return self._stored(context(), self._bind(args, keywords)[0])[0] is not None
 
     def _trace(self, current: Context, request: _Request, wishes: Wishes, space: Space) -> tuple[Kernel, Watch]:
         folded = request.declarations(current.shares_host_memory)

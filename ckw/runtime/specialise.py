@@ -25,6 +25,8 @@ from ckw.writer.tile import NotStaticError
 Axes = frozenset[tuple[int, int]]
 
 FOLDED_SHAPES = 8
+# About what a build takes. A shape whose calls have cost more has earned a kernel of its own.
+BUILD_SECONDS = 0.3
 # A sparse view of host memory is packed before it is sent to a device, not sent with its gaps.
 _MAX_GAPS = 2
 
@@ -55,7 +57,10 @@ def loosen(declarations: Sequence[Declaration], dynamic: Axes, strided: frozense
     """Makes some axes dynamic, and the strides of some arguments, except those that say which axis is contiguous."""
 
     def loosened(position: int, info: TensorInfo) -> TensorInfo:
-        shape = [None if (position, axis) in dynamic else size for axis, size in enumerate(info.shape)]
+        shape = [
+            None if (position, axis) in dynamic and isinstance(size, int) else size
+            for axis, size in enumerate(info.shape)
+        ]
         strides = info.strides
         if strides is not None and position in strided:
             strides = tuple(stride if stride in (-1, 0, 1) else None for stride in strides)
@@ -93,9 +98,9 @@ class History:
 
 
 class Specialiser:
-    """The kernels of one definition. `fold` is True or False to overrule the history of its calls."""
+    """The kernels of one definition. `fold` overrules the history of its calls: True, False, or the dynamic axes."""
 
-    def __init__(self, definition: Definition, fold: bool | None) -> None:
+    def __init__(self, definition: Definition, fold: bool | Axes | None) -> None:
         self._definition, self._fold = definition, fold
         self._kernels: Cache[object, tuple[Kernel, Watch]] = Cache(128)
         self._histories: Cache[object, History] = Cache(128)
@@ -124,6 +129,8 @@ class Specialiser:
 
         constants = keywords_key(config)
         key = (target, family(folded), constants, wishes)
+        if isinstance(self._fold, frozenset):
+            return trace(loosen(folded, self._fold, frozenset()))
         if self._fold or (fold and self._fold is None):
             return trace(folded)
         history = self._histories.get(key) or self._histories.put(key, History())

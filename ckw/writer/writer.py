@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
@@ -15,7 +16,8 @@ from ckw.cl.target import Target
 from ckw.errors import Location, RequirementError, TraceError
 from ckw.ir import build
 from ckw.ir.arguments import MAX_EXTENT, Argument, Component, ScalarArgument, TensorArgument, TensorInfo, element_type
-from ckw.ir.node import DEVICE, FALSE, SCALAR, TRUE, ZERO, Node, index, leaf
+from ckw.ir.batches import Batches, Window
+from ckw.ir.node import DEVICE, FALSE, ONE, SCALAR, TRUE, ZERO, Node, index, leaf
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Requirement, Stage
 from ckw.ir.statements import Buffer, Comment
@@ -56,6 +58,7 @@ class KernelWriter(Matrices):
         self._parameters: set[Node] = set()
         self._shared: dict[object, Node] = {}  # Named axes and products, so that asking twice gives the same.
         self._requirements: list[Requirement] = []
+        self._batches: Batches | None = None
 
     def _declare(self, argument: Argument) -> None:
         if argument.name in self._arguments:
@@ -181,6 +184,29 @@ class KernelWriter(Matrices):
             shape = [known if new.flags else new for known, new in zip(shape, tensor.layout.sizes, strict=True)]
         return tuple(map(number, shape))
 
+    def batches(self, rows: int, *tensors: Tensor, axes: int = 1) -> tuple[Tensor, ...]:
+        """Static views of so many rows of tensors whose first `axes` axes pick a row, and may be dynamic.
+
+        Each stage that touches one runs for all such batches side by side, with its own part of the scratch that it
+        writes. Rows past the end lie outside the view.
+        """
+        if self._batches is not None or not tensors or not isinstance(rows, int) or rows < 1 or axes < 1:
+            raise TraceError("w.batches is called once, with a positive int and all the tensors that it divides")
+        views, windows = [], {}
+        for tensor in tensors:
+            lead, rest = tensor.layout.sizes[:axes], tensor.layout.sizes[axes:]
+            if len(lead) < axes or not tensor.contiguous or product(rest).flags or isinstance(tensor, Image):
+                raise TraceError(
+                    f"'{tensor.name}' has no such rows; it must be in C order, and static after {axes} axes"
+                )
+            tests = map(build.equal, lead, tensors[0].layout.sizes)
+            self._require(build.all_of(tests), f"'{tensor.name}' must have as many rows as '{tensors[0].name}'")
+            buffer, layout = replace(tensor.buffer), Layout((*[ONE] * (axes - 1), index(rows), *rest))
+            windows[buffer] = Window(tensor.buffer, tensor.layout.offset, product(layout.sizes), product(rest).arg)
+            views.append(Tensor(self._recorder, buffer, element_type(tensor.dtype), layout))
+        self._batches = Batches(rows, as_tile(tensors[0].dim(*range(axes))).row(0), windows)
+        return tuple(views)
+
     def stage(self, name: str) -> Opening[None]:
         """One launch, with its own grid. Stages run in order; a name that is taken gets a number."""
         return Opening(self._recorder, "stage", self._stage(name))
@@ -217,7 +243,9 @@ class KernelWriter(Matrices):
         )
         for stage in stages:
             validate(stage, self._parameters)
-        pointwise = not recorder.stages and "grid" in loose.ids
+        if self._batches is not None:
+            stages = self._batches.repeat(stages)
+        pointwise = not recorder.stages and self._batches is None and "grid" in loose.ids
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
         program = Program(self.name, tuple(self._arguments.values()), stages, tuple(self._requirements), in_place)
         return generate(optimise(program, self.target), self.target, dict(self.choices))

@@ -166,7 +166,7 @@ class Product:
 def in_parts(w: ckw.KernelWriter, product: Product, parts: int, multiply: Callable[[Product], None]) -> None:
     """Split-K: cuts the depth into parts that `multiply` sums side by side, and adds those up in a last stage."""
     m, depth, n = product.sizes
-    length = even_piece(depth, ckw.cdiv(depth, w.choice("SPLIT", max(parts, 1), 1, 2, 8, 32)), _PART_MULTIPLE)
+    length = ckw.round_up(ckw.cdiv(depth, w.choice("SPLIT", max(parts, 1), 1, 2, 8, 32)), _PART_MULTIPLE)
     parts = ckw.cdiv(depth, length)
     if parts <= 1:
         return multiply(product)
