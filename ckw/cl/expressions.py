@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, CONDITIONAL, PRODUCT, SUM, UNARY, Expr
@@ -12,7 +13,7 @@ from ckw.cl.syntax import literal, type_name
 from ckw.cl.target import Target
 from ckw.ir.node import Node
 from ckw.ir.ops import ARITHMETIC, COMPARISONS, PLAIN, Op
-from ckw.ir.types import BOOL, F16, F32, I32, I64, INDEX, SIGNED, U32, UNSIGNED, Type
+from ckw.ir.types import BOOL, F16, F32, F64, I32, I64, INDEX, SIGNED, U32, UNSIGNED, Type
 
 _OPERATORS = {
     Op.ADD: ("+", SUM), Op.SUB: ("-", SUM), Op.MUL: ("*", PRODUCT), Op.DIV: ("/", PRODUCT),
@@ -23,6 +24,9 @@ _OPERATORS = {
 }  # fmt: skip
 _MIRRORED = {"<": ">", "<=": ">="}
 _LOGICAL = {Op.AND: "&&", Op.OR: "||", Op.XOR: "!="}
+# Of `Target.faulty_builtins`. A huge angle spoils the other lanes; with AVX-512, pow overflows and fmod can hang.
+# Besides these, every float2 is padded with undefined lanes, which the optimiser lets spoil the real ones.
+_WRONG_FROM_LANES = {("sin", F32): 2, ("cos", F32): 2, ("tan", F32): 2, ("pow", F64): 8, ("fmod", F64): 8}
 
 
 def constant(type: Type, value: object) -> Expr:
@@ -145,7 +149,7 @@ class Speller:
         if node.type is BOOL:
             return self._logic(op, lanes, args)
         if op is Op.CALL:
-            return self._call(node, type, args)
+            return self._call(node.arg.name, type, lanes, args)
         if op is Op.MULADD:
             return _multiply_add(*args)
         if op in (Op.MIN, Op.MAX):
@@ -209,9 +213,8 @@ class Speller:
         if type.is_integer and not self._target.clang_vectors:
             return call(name, type, lanes, splat(a, lanes), splat(b, lanes))
         limit = node.args[1]
-        if type.is_integer or (
-            limit.op is Op.CONST and limit.arg == limit.arg
-        ):  # A NaN in `a` fails the test and stays.
+        # A NaN in `a` fails the test and stays.
+        if type.is_integer or (limit.op is Op.CONST and limit.arg == limit.arg):
             test = infix(">" if node.op is Op.MIN else "<", COMPARISON, SIGNED[type.size] if lanes > 1 else BOOL, a, b)
             return conditional(test, splat(b, lanes), splat(a, lanes))
         return call(self._helpers.use(f"{name}imum", type, lanes), type, lanes, splat(a, lanes), splat(b, lanes))
@@ -230,18 +233,16 @@ class Speller:
         function = self._helpers.use("floor_divide" if node.op is Op.FLOORDIV else "remainder_int", type, node.lanes)
         return call(function, type, node.lanes, splat(a, node.lanes), splat(b, node.lanes))
 
-    def _call(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
-        if (
-            node.arg.name == "fma" and "fma" in self._target.x86
-        ):  # It always contracts there, and the builtin may be slow.
+    def _call(self, name: str, type: Type, lanes: int, args: Sequence[Expr]) -> Expr:
+        if name == "fma" and "fma" in self._target.x86:  # It always contracts there, and the builtin may be slow.
             return _multiply_add(*args)
-        name = node.arg.name
-        if node.lanes == 2 and type is F32 and not self._helpers.has_own(name):
-            # PoCL pads a float2 with undefined lanes, and the optimiser lets those spoil the real ones.
-            halves = [call(name, type, 1, *(_swizzle(arg, [lane]) for arg in args)) for lane in range(2)]
-            return Expr(type, 2, "(float2)({0}, {1})", tuple(halves), UNARY)
-        function = self._helpers.function(name, args[0].type, node.lanes)
-        return call(function, type, node.lanes, *(splat(arg, node.lanes) for arg in args))
+        function = self._helpers.own(name, args[0].type, lanes)
+        if function is None and self._target.faulty_builtins:
+            if (type, lanes) == (F32, 2) or lanes >= _WRONG_FROM_LANES.get((name, type), math.inf):
+                each = [self._call(name, type, 1, [_swizzle(arg, [lane]) for arg in args]) for lane in range(lanes)]
+                return _vector(type, lanes, each)
+            function = self._helpers.use("saturating_tanh", type, lanes) if name == "tanh" else None
+        return call(function or name, type, lanes, *(splat(arg, lanes) for arg in args))
 
     def _shuffle(self, node: Node, args: Sequence[Expr]) -> Expr:
         if node.type is BOOL:
@@ -262,9 +263,13 @@ class Speller:
         pieces = [_swizzle(source, run[chunk.start : chunk.stop]) for source, run in runs for chunk in chunks(len(run))]
         if not node.flags:
             pieces = [args[source] for source, _ in node.arg]
-        result = call(f"({type_name(type, lanes)})", type, lanes, *pieces)
-        result.level = UNARY
-        return result
+        return _vector(type, lanes, pieces)
+
+
+def _vector(type: Type, lanes: int, pieces: Sequence[Expr]) -> Expr:
+    result = call(f"({type_name(type, lanes)})", type, lanes, *pieces)
+    result.level = UNARY
+    return result
 
 
 def _swizzle(source: Expr, lanes: list[int]) -> Expr:

@@ -59,15 +59,8 @@ class Helpers:
         self.definitions.update(needed)
         return function
 
-    def has_own(self, name: str) -> str | None:
-        """The folder of our version of a function: if OpenCL lacks it, or on the cpu path if ours is faster."""
+    def own(self, name: str, type: Type, lanes: int) -> str | None:
+        """Our version of a function, if OpenCL lacks it, or on the cpu path if ours is faster."""
         folders = ("helpers", "math") if self._target.path == "cpu" else ("helpers",)
-        return next((folder for folder in folders if templates.exists(f"{folder}/{name}.cl.j2")), None)
-
-    def function(self, name: str, type: Type, lanes: int) -> str:
-        """A math function: ours, or else the builtin."""
-        if folder := self.has_own(name):
-            return self.use(name, type, lanes, folder=folder)
-        if lanes > 1 and templates.exists(f"math/repairs/{name}.cl.j2"):  # PoCL's vector builtin is wrong.
-            return self.use(name, type, lanes, folder="math/repairs")
-        return name
+        folder = next((each for each in folders if templates.exists(f"{each}/{name}.cl.j2")), None)
+        return folder and self.use(name, type, lanes, folder=folder)

@@ -35,6 +35,8 @@ class Target:
     # The driver takes a binary that has been retargeted to sm_90a, which wgmma needs.
     wgmma: bool = False
 
+    # PoCL gets some vector builtins wrong, and its tanh stops short of 1. Portable code may run there.
+    faulty_builtins: bool = True
     # Clang's vector builtins exist. They compile to single instructions, where library functions may stay calls.
     clang_vectors: bool = False
     # The x86 extensions that the compiler has turned on, among "avx2", "avx512", "f16c" and "fma".

@@ -22,7 +22,7 @@ from ckw.writer.api import cdiv, round_up
 _LINE_BYTES = 64
 # Stores bypass the caches once a stage moves more than those hold.
 _STREAM_FROM = 2**25
-_PREFETCH_FROM = 2**23
+_PREFETCH_FROM = 2**21
 _MAX_KEPT_BYTES = 2**16
 _WORTH_KEEPING = 8
 

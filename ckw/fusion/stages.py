@@ -53,7 +53,7 @@ def run_rows(
             for each, total, start in zip(level, totals, neutral, strict=True):
                 value = frame.value(each.args[0])
                 value = value if valid is None else tiles.where(valid, value, start)
-                total[part] = COMBINE[each.arg[0]](total[part], value)
+                total[part] = COMBINE[each.arg[0]](value, total[part])
         for each, total in zip(level, totals, strict=True):
             row.known[each] = finish(each.arg[0], total).astype(each.dtype)
     row.hoist([each.value for each in nest.stores], nest.sweep)

@@ -52,8 +52,8 @@ def _favourite(a: Array, b: Array) -> str:
     depth, lanes = a.shape[-1], a.target.vector_width(a.dtype)
     n = b.shape[-1] if b.ndim > 1 else 1
     m = a.size // depth if b.ndim <= 2 else a.shape[-2] if a.ndim > 1 else 1
-    # Too narrow for a register tile, and too short or too low to gain from vectors along the depth.
-    if n <= _TINY and (depth < 2 * lanes or m <= _TINY):
+    # Too narrow for a register tile and too short for vectors along the depth, or a plain sum.
+    if n <= _TINY and (depth < 2 * lanes or m * n == 1):
         return "definition"
     if a.target.path != "cpu":
         return "skinny" if min(m, n) <= _SKINNY and depth >= 2 * lanes else "blocked"

@@ -180,6 +180,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         float64="cl_khr_fp64" in device.extensions,
         int64_atomics="cl_khr_int64_base_atomics" in device.extensions,
         images=bool(device.image_support),
+        faulty_builtins=is_pocl(device),
         clang_vectors="clang" in features,
         x86=x86,
         subgroups="subgroups" in chosen and "cl_khr_subgroups" in device.extensions.split(),
