@@ -77,7 +77,8 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     statements = [statement for stage in program.stages for statement in walk(stage.body)]
     intrinsics = {each.helper for each in statements if isinstance(each, Intrinsic)}
     needs = {
-        "subgroups": "sub_groups" in intrinsics,
+        "subgroups": any("sub_group" in each for each in intrinsics),
+        "subgroup_shuffle": "sub_group_shuffle" in intrinsics,
         "wgmma": "wgmma" in intrinsics,
         "float64": F64 in types,
         "int64_atomics": any(isinstance(each, Atomic) and each.value.type.size == 8 for each in statements),

@@ -30,6 +30,8 @@ class Target:
 
     # cl_khr_subgroups is there, and the "subgroups" path is on.
     subgroups: bool = False
+    # So is cl_khr_subgroup_shuffle.
+    subgroup_shuffle: bool = False
     # On the "nvidia" path, the compute capability as in sm_90; else 0. Inline PTX is then accepted.
     nvidia: int = 0
     # The driver takes a binary that has been retargeted to sm_90a, which wgmma needs.

@@ -27,6 +27,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 Box = tuple[range, ...]
 
 _MAX_BOXES = 16
+# Writing elements that lie closer than this is no quicker than writing the gaps too.
+_LEAST_STEP = 8
 _LAUNCH_ELEMENTS = 2**15
 
 # What each NumPy function does to traced arrays. The other modules fill it.
@@ -61,6 +63,22 @@ class View:
         return graph.select(graph.test(parent.shape, found.tests), written, parent, value.size / parent.size)
 
 
+def _reach(at: Index, size: int) -> range:
+    """A range that has every value of a coordinate."""
+    step = math.gcd(*at.terms.values())
+    return (
+        range(at.lo, at.hi + 1, step)
+        if at.linear and step >= _LEAST_STEP
+        else range(max(at.lo, 0), min(at.hi + 1, size))
+    )
+
+
+def _round_all(sides: Sequence[range]) -> range:
+    start = min(each.start for each in sides)
+    step = math.gcd(*(each.start - start for each in sides), *(each.step for each in sides if len(each) > 1))
+    return range(start, max(each.stop for each in sides), step if step >= _LEAST_STEP else 1)
+
+
 class Storage:
     """The contents of one block of memory. `written` has a box round each assignment."""
 
@@ -71,9 +89,7 @@ class Storage:
 
     def boxes(self) -> list[Box]:
         """What to write back: one box round everything, unless a few small ones are far less, as boundaries are."""
-        whole = tuple(
-            range(min(x.start for x in each), max(x.stop for x in each)) for each in zip(*self.written, strict=True)
-        )
+        whole = tuple(map(_round_all, zip(*self.written, strict=True)))
         apart = sum(4 * math.prod(map(len, box)) + _LAUNCH_ELEMENTS for box in self.written)
         return list(self.written) if len(self.written) <= _MAX_BOXES and apart < math.prod(map(len, whole)) else [whole]
 
@@ -160,10 +176,8 @@ class Traced(NDArrayOperatorsMixin):
         for parent, view in zip(parents[::-1], self.views[::-1], strict=True):
             value = view.put(parent, value)
             at = tuple(each.substitute(dict(zip(axis_vars(view.shape), at, strict=True))) for each in view.coordinates)
-        storage = self.storage
-        reach = zip(at, value.shape, strict=True)
-        storage.written[tuple(range(max(each.lo, 0), min(each.hi + 1, size)) for each, size in reach)] = None
-        storage.node = value
+        self.storage.written[tuple(map(_reach, at, value.shape))] = None
+        self.storage.node = value
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"

@@ -59,6 +59,7 @@ class Call:
     options: Mapping[str, Any] = field(compare=False)
     forced: str | None = None
     normalise: Callable[..., Mapping[str, Any]] | None = field(default=None, compare=False)
+    gradient: Callable[..., Any] | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"{self.name}{self.kinds}{self.forced}"

@@ -22,6 +22,7 @@ from ckw.errors import ArgumentError, DeviceError
 from ckw.fusion import dynamic, kernels, trees
 from ckw.fusion import elementwise as elementwise  # These fill the table of NumPy's functions.
 from ckw.fusion import indexing as indexing
+from ckw.fusion import products as products
 from ckw.fusion import reductions as reductions
 from ckw.fusion.capture import Wrapper
 from ckw.fusion.explain import describe

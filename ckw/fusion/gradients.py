@@ -11,6 +11,7 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.fusion import graph, inverse, trees
 from ckw.fusion.array import Storage, Traced, array, node_of
+from ckw.fusion.calls import Call
 from ckw.fusion.derivatives import DERIVATIVES, length
 from ckw.fusion.fused import Fused
 from ckw.fusion.graph import Node, Op
@@ -41,16 +42,14 @@ def _of_reduction(node: Node, g: Traced) -> Any:
     return np.where(won, g / won.sum(over, x.dtype, keepdims=True), 0)
 
 
-def _of_matmul(g: Any, a: Any, b: Any, number: int) -> Node:
-    """As two more products, which the tiled implementations then serve too."""
-    shape = (a, b)[number].shape
-    if b.ndim == 1:
-        b, g = b[:, None], g[..., None]
-    if a.ndim == 1:
-        a, g = a[None], g[..., None, :]
-    if number and b.ndim == 2:
-        a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
-    return graph.reshape(_sum_to(a.mT @ g, b.shape) if number else _sum_to(g @ b.mT, a.shape), shape)
+def _of_call(node: Node, g: Traced) -> list[tuple[Node, Any]]:
+    call: Call = node.arg
+    operands = call.spread(node.args[1:])
+    inputs = [each and array(each) for each in operands]
+    options = call.normalise(*inputs, **call.options) if call.normalise else call.options
+    if call.gradient is None or (shares := call.gradient(g, *inputs, **options)) is None:
+        return [(node.args[0], g)]
+    return [(each, share) for each, share in zip(operands, shares, strict=True) if each]
 
 
 def _of_map(node: Node, g: Traced, number: int) -> Any:
@@ -82,11 +81,8 @@ def _pull(node: Node, g: Traced, wanted: set[Node]) -> Iterator[tuple[Node, Any]
             yield source, np.where(array(inverse.inside(node.shape, source.shape, node.indices)), taken, 0)
         case Op.REDUCE:
             yield source, _of_reduction(node, g)
-        case Op.CALL if node.arg.name == "matmul" and node.arg.kinds == ("array", "array"):
-            a, b = map(array, node.args[1:])
-            yield from (
-                (x, array(_of_matmul(g, a, b, number))) for number, x in enumerate(node.args[1:]) if x in wanted
-            )
+        case Op.CALL:
+            yield from _of_call(node, g)
         case _:
             yield source, g
 

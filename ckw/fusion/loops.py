@@ -69,6 +69,12 @@ def collapse(nest: Nest) -> Nest:
     return nest if sum(map(len, joined)) == len(values) else nest.substitute(values, *joined)
 
 
+def part(nest: Nest, var: Var, start: int, stop: int) -> Nest:
+    """Just these steps of one row variable."""
+    new = Var(var.name, stop - start)
+    return nest.substitute({var: as_index(new) + start}, _swap(nest.rows, var, [new] * (new.size > 1)), nest.sweep)
+
+
 def unroll(nest: Nest, var: Var) -> Nest:
     """Writes out every step of one loop."""
     sweep = _swap(nest.sweep, var, ())

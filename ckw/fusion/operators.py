@@ -18,7 +18,7 @@ from ckw.fusion.calls import DEFINITION, Call, Implementation
 from ckw.fusion.fused import Fused, revision
 from ckw.fusion.graph import Op
 from ckw.fusion.numbers import is_number, static
-from ckw.fusion.reductions import OPERATORS
+from ckw.fusion.products import OPERATORS
 from ckw.fusion.trace import current
 from ckw.runtime.api import context
 from ckw.runtime.arguments import normalise
@@ -58,6 +58,7 @@ class Operator(Fused):
                 f"'{self.__name__}' must name all its parameters, and none of them `out` or `implementation`"
             )
         self._normalise = options
+        self._gradient: Callable[..., Any] | None = None
         self._implementations: dict[str, Implementation] = {}
 
     def __repr__(self) -> str:
@@ -99,6 +100,16 @@ class Operator(Fused):
 
         return register
 
+    def gradient(self, rule: F) -> F:
+        """Registers `rule(g, *inputs, **options)`, a quicker way to the gradients than through the definition.
+
+        Given the result's gradient, it returns one for each input, or None to leave this call to the definition.
+        Those that nobody wants cost nothing. A gradient may have the shape that its input was broadcast to.
+        """
+        self._gradient = rule
+        revision[0] += 1
+        return rule
+
     def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         def convert(name: str | None, value: Any) -> Any:
             if name not in (*self._inputs, "out"):
@@ -132,13 +143,13 @@ class Operator(Fused):
             defining.pop()
         inputs = [given[name] for name in self._inputs]
         operands = [node_of(each) for each in inputs if each is not None]
-        if self._implementations and all(each.size for each in (node, *operands)):
+        if (self._implementations or self._gradient) and all(each.size for each in (node, *operands)):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
             key = value_key(options)
-            current().functions += [each.write for each in self._implementations.values()]
+            current().functions += [each.write for each in self._implementations.values()] + [self._gradient]
             known = tuple(self._implementations.values())
-            call = Call(self.__name__, known, kinds, key, options, implementation, self._normalise)
+            call = Call(self.__name__, known, kinds, key, options, implementation, self._normalise, self._gradient)
             node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
         if out is not None and (getattr(out, "shape", None), getattr(out, "dtype", None)) != (node.shape, node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__

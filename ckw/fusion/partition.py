@@ -122,19 +122,19 @@ def _capped(order: Sequence[Node], stored: set[Node]) -> tuple[dict[Node, int], 
     return cost, {node: len(each) for node, each in behind.items()}
 
 
-def _tangled(node: Node, at: Coordinates) -> bool:
+def _tangled(node: Node, at: Coordinates, most: int) -> bool:
     """Whether a reindex would make these coordinates unwieldy. Each reshape in a chain multiplies their size."""
     composed = [each.substitute(bind(node, at)) for each in node.indices]
     atoms = [atom for each in composed for atom in each.atoms()]
     sums = [*composed, *(atom.inner for atom in atoms if isinstance(atom, Div | Mod | Ramp))]
     factors = (abs(each) for index in sums for each in (index.constant, *index.terms.values()))
-    return len(atoms) > _MAX_ATOMS or max(factors, default=0) > max(node.size, node.args[0].size, 2**16)
+    return len(atoms) > _MAX_ATOMS or max(factors, default=0) > max(node.size, node.args[0].size, most)
 
 
 def _worth_storing(node: Node, places: Places, cost: int, code: int, most: int) -> bool:
     """Whether computing it at each of these places takes more time, or far more code, than storing it."""
     if node.op is Op.REINDEX:
-        return any(at != axes(node.shape) and _tangled(node, at) for _, at in places)
+        return any(at != axes(node.shape) and _tangled(node, at, most) for _, at in places)
     if node.op not in (Op.MAP, Op.SELECT):
         return False
     copies = len(places) - len({kernel for kernel, _ in places}) + 1

@@ -1,12 +1,10 @@
-"""NumPy's reductions and products."""
+"""NumPy's reductions."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-import string
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,13 +19,9 @@ from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op
 from ckw.fusion.index import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numbers import static
-from ckw.fusion.shaping import stand_in, view_by
-from ckw.fusion.trace import current
+from ckw.fusion.shaping import view_by
 from ckw.runtime.arguments import c_strides
 from ckw.writer.api import cdiv
-
-# The registered operators by name. That of "matmul" serves `@`.
-OPERATORS: dict[str, Any] = {}
 
 _BLOCK = 4096
 _KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
@@ -189,108 +183,3 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if len(over) != 1 or ord not in (1, math.inf):
         unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
     return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)
-
-
-def contract(
-    operands: Sequence[Traced], labels: Sequence[Sequence[Any]], output: Sequence[Any], dtype: Any = None
-) -> Node:
-    """Reindex, multiply, sum. An axis of size 1 broadcasts."""
-    sizes: dict[Any, int] = {}
-    for x, names in zip(operands, labels, strict=True):
-        for name, size in zip(names, x.shape, strict=True):
-            if size != 1 and sizes.get(name, 1) not in (1, size):
-                raise ValueError(
-                    f"shapes {', '.join(str(each.shape) for each in operands)} do not fit: {sizes[name]} is not {size}"
-                )
-            sizes[name] = size if size != 1 else sizes.get(name, 1)
-    order = [*output, *(name for name in sizes if name not in output)]
-    shape = tuple(sizes[name] for name in order)
-    at = dict(zip(order, axes(shape), strict=True))
-    final = supported(np.result_type(*(x.dtype for x in operands)) if dtype is None else dtype)
-    factors = [
-        graph.reindex(
-            graph.cast(node_of(x, final), graph.accumulator(final)),
-            shape,
-            [at[name] if size != 1 else Index() for name, size in zip(names, x.shape, strict=True)],
-        )
-        for x, names in zip(operands, labels, strict=True)
-    ]
-    return graph.cast(graph.reduce("sum", graph.combine("prod", factors), range(len(output), len(order))), final)
-
-
-@implements(np.einsum)
-def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Traced:
-    if not isinstance(subscripts, str):
-        unsupported("np.einsum with lists of axes", "give the subscripts as a string")
-    operands = [traced(each) for each in arrays]
-    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in operands))  # NumPy judges the subscripts.
-    inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
-
-    def spelled(term: str, rank: int) -> list[Any]:
-        before, dots, after = term.partition("...")
-        return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
-
-    labels = [spelled(term, x.ndim) for term, x in zip(inputs.split(","), operands, strict=True)]
-    counts = Counter(name for names in labels for name in names)
-    wanted = wanted if arrow else "..." + "".join(x for x in sorted(string.ascii_letters) if counts[x] == 1)
-    rank = len(wanted.replace(".", "")) + sum(isinstance(name, int) for name in counts)
-    output = spelled(wanted, rank)
-    if optimize and len(operands) > 2:
-        dtype = np.result_type(*(x.dtype for x in operands)) if dtype is None else dtype
-        for group in np.einsum_path(subscripts, *(stand_in(x.shape) for x in operands), optimize=optimize)[0][1:-1]:
-            taken = [operands.pop(at) for at in sorted(group, reverse=True)]
-            names = [labels.pop(at) for at in sorted(group, reverse=True)]
-            kept = [
-                x for x in counts if any(x in each for each in names) and any(x in each for each in (output, *labels))
-            ]
-            operands.append(array(contract(taken, names, kept, dtype)))
-            labels.append(kept)
-    return result(contract(operands, labels, output, dtype), out)
-
-
-@implements(np.matmul)
-def _matmul(a: Any, b: Any, out: Any = None, dtype: Any = None) -> Traced:
-    a, b = traced(a), traced(b)
-    if not a.shape or not b.shape or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} do not fit (n?,k),(k,m?)->(n?,m?)")
-    batch = range(-len(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])), 0)
-    final = supported(np.result_type(a.dtype, b.dtype) if dtype is None else dtype)
-    if "matmul" in OPERATORS and "matmul" not in current().defining:
-        return result(OPERATORS["matmul"](a.astype(final), b.astype(final)).node, out)
-    left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
-    return result(contract([a, b], [left, right], [*batch, *"n" * (a.ndim > 1), *"m" * (b.ndim > 1)], final), out)
-
-
-@implements(np.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
-    a, b, axes = traced(a), traced(b), static(axes)
-    pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
-    left, right = (normalize_axis_tuple(each, x.ndim) for each, x in zip(pairs, (a, b), strict=True))
-    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned on axes {left} and {right}")
-    labels = [left[right.index(axis)] if axis in right else a.ndim + axis for axis in range(b.ndim)]
-    return array(contract([a, b], [range(a.ndim), labels], [x for x in (*range(a.ndim), *labels) if x not in left]))
-
-
-@implements(np.dot)
-def _dot(a: Any, b: Any, out: Any = None) -> Traced:
-    a, b = traced(a), traced(b)
-    if not a.shape or not b.shape:
-        return result((a * b).node, out)
-    return _matmul(a, b, out) if b.ndim <= 2 else result(_tensordot(a, b, ([-1], [-2])).node, out)
-
-
-@implements(np.outer)
-def _outer(a: Any, b: Any, out: Any = None) -> Any:
-    return np.multiply(traced(a).reshape(-1, 1), traced(b).reshape(-1), out)
-
-
-FUNCTIONS |= {
-    np.inner: lambda a, b: result(_tensordot(a, b, ([-1], [-1])).node),
-    np.vdot: lambda a, b: _dot(traced(a).ravel(), traced(b).ravel()),
-}
-
-
-@implements(np.vecdot)
-def _vecdot(a: Any, b: Any, axis: int = -1) -> Traced:
-    return _einsum("...k,...k", *(view_by(np.moveaxis, each, axis, -1) for each in (a, b)))

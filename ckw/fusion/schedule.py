@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.fusion import graph, loops
-from ckw.fusion.graph import DType, Node
+from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.index import Index, Var, address, as_index
 from ckw.fusion.nests import Buffer, Nest, Store, fold, load
 from ckw.runtime.arguments import c_strides
@@ -31,6 +32,8 @@ _MIN_REUSE = 32
 _MAX_TILED_NODES = 120
 _LONG_RUN = 256
 _MAX_ROW = 2**18
+# Work that pays for two more launches.
+_LEAST_BORDERED = 2**19
 
 
 @dataclass(frozen=True)
@@ -211,6 +214,27 @@ def pack_operands(name: str, nest: Nest) -> list[Nest]:
     return [*packs, nest.replacing(replaced)] if len(packs) <= _MAX_PACKS else [nest]
 
 
+def _bends(nest: Nest, name: str) -> bool:
+    """Whether a test, a clamp or a wrap depends on the row variable of this name."""
+    var = next(each for each in nest.rows if each.name == name)
+    tests = (at for node in nest.nodes if node.op is Op.TEST for at in node.indices)
+    return any(var in at.vars for at in tests) or any(at.slope(var) is None for at in nest.indices())
+
+
+def split_border(nest: Nest) -> list[Nest]:
+    """Sets a thin border along the innermost long axis apart, if what is left then reads plain runs of memory."""
+    short = list(itertools.takewhile(lambda var: var.size < MAX_INTERLEAVED, nest.rows[::-1]))
+    if nest.atomic or nest.height * nest.length < _LEAST_BORDERED or len(short) == len(nest.rows):
+        return [nest]
+    var = nest.rows[-1 - len(short)]
+    gathers = sum(each.indices[0].slope(var) is None for each in nest.loads)
+    if math.prod(each.size for each in short) < MAX_INTERLEAVED and (short or gathers > 1) and _bends(nest, var.name):
+        for margin in (each for each in (1, 2, 4, 8, 16, 32) if 16 * each <= var.size):
+            if not _bends(inside := loops.part(nest, var, margin, var.size - margin), var.name):
+                return [inside, loops.part(nest, var, 0, margin), loops.part(nest, var, var.size - margin, var.size)]
+    return [nest]
+
+
 def _last(among: tuple[Var, ...], *chosen: Var | None) -> tuple[Var, ...]:
     return (*(var for var in among if var not in chosen), *(var for var in chosen if var and var in among))
 
@@ -229,6 +253,14 @@ def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Sche
     """One for each launch."""
     if nest.call:
         return [Schedule(name, nest)]
+    pieces = split_border(nest) if target.path == "cpu" and not nest.revisits else [nest]
+    if len(pieces) > 1 and choose(f"{name}_border", True, False):
+        named = zip((name, f"{name}_first", f"{name}_last"), pieces, strict=True)
+        return [step for title, piece in named for step in _staged(title, piece, target, choose)]
+    return _staged(name, nest, target, choose)
+
+
+def _staged(name: str, nest: Nest, target: Target, choose: Choose) -> list[Schedule]:
     *packs, nest = pack_operands(name, nest)
     packing = [_arrange(f"{name}_pack{number}", each, target) for number, each in enumerate(packs)]
     plan = _arrange(name, nest, target)
@@ -237,4 +269,4 @@ def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Sche
     options = (chunk, chunk // 4, chunk // 2, chunk * 2, chunk * 4)
     chunk = choose(f"{name}_chunk", *(each for each in options if 2 <= each <= plan.nest.length // 2))
     partial, final = split_sweep(plan, chunk)
-    return [*packing, _arrange(f"{name}_parts", partial, target), *schedule(f"{name}_rest", final, target, choose)]
+    return [*packing, _arrange(f"{name}_parts", partial, target), *_staged(f"{name}_rest", final, target, choose)]

@@ -14,7 +14,7 @@ from ckw.fusion import graph, layouts, trees
 from ckw.fusion.array import Storage, Traced, node_of
 from ckw.fusion.capture import Capture
 from ckw.fusion.graph import DType, Node, Shape
-from ckw.fusion.index import axes
+from ckw.fusion.index import as_index, axes
 from ckw.fusion.kernels import Launcher
 from ckw.fusion.mistakes import BadIndexError, BadNumberError, unsupported
 from ckw.fusion.nests import Buffer, Place
@@ -156,9 +156,9 @@ class Variant:
         changes = []
         for source, storage, box in ((*each, box) for each in updates for box in each[1].boxes()):
             shape = tuple(map(len, box))
-            at = [each + side.start for each, side in zip(axes(shape), box, strict=True)]
+            at = [each * side.step + side.start for each, side in zip(axes(shape), box, strict=True)]
             # A call that raises leaves its arguments as they were.
-            changes.append((source, graph.reindex(graph.select(failed, source.node, storage.node), shape, at), at))
+            changes.append((source, graph.reindex(graph.select(failed, source.node, storage.node), shape, at), box))
         used = {*graph.postorder([*nodes, *(node for _, node, _ in changes)]), *(x.node for x, _ in updates)}
         self._sources = [each for each in trace.sources if each.node in used]
         self.on_device = any(map(_on_device, [*values, *(each.value for each in self._sources)]))
@@ -186,9 +186,11 @@ class Variant:
             if node.size:
                 results.append((node, _place(self._names[slot], slot, node, strides)))
         boxes = []
-        for source, node, at in changes:
+        for source, node, box in changes:
             whole = inputs[source.node]
-            boxes.append((node, Place(whole.buffer, node.shape, whole.strides, whole.address(at).constant)))
+            strides = tuple(stride * side.step for stride, side in zip(whole.strides, box, strict=True))
+            start = whole.address([as_index(side.start) for side in box]).constant
+            boxes.append((node, Place(whole.buffer, node.shape, strides, start)))
         self.job = Job(self.name, tuple(self._names), len(inputs) + len(nodes), inputs, results, boxes)
         self.idle = not results and not boxes
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import ArgumentError
-from ckw.fusion.api import operator, reindex
+from ckw.fusion.api import operator, reindex, vjp
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
 from ckw.ops.products import cores_priority, suits_cores
@@ -38,6 +38,16 @@ def _options(x: Array, w: Array, bias: Array, *, stride: Any, padding: Any, dila
     return {"window": window, "groups": groups}
 
 
+def _patches(x: Array, window: Window, groups: int) -> Array:
+    """What lies under each place of the window, as (image, row, column, group, height, width, channel)."""
+    each = x.shape[3] // groups
+
+    def under(n: Any, i: Any, j: Any, group: Any, p: Any, q: Any, c: Any) -> Any:
+        return n, window.source(0, i, p), window.source(1, j, q), group * each + c
+
+    return reindex(x, (x.shape[0], *window.positions(*x.shape[1:3]), groups, *window.size, each), under)
+
+
 @operator(inputs=("x", "w", "bias"), options=_options)
 def conv2d(
     x: Array, w: Array, bias: Array = None, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
@@ -53,15 +63,27 @@ def conv2d(
     """
     window = _options(x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups)["window"]
     dtype, (outputs, *taps) = np.result_type(x.dtype, w.dtype), w.shape
-    wide, pixels = working_dtype(dtype), (x.shape[0], *window.positions(*x.shape[1:3]))
-
-    def under(n: Any, i: Any, j: Any, group: Any, p: Any, q: Any, c: Any) -> Any:
-        return n, window.source(0, i, p), window.source(1, j, q), group * taps[2] + c
-
-    patches = reindex(x.astype(wide), (*pixels, groups, *taps), under)
+    wide = working_dtype(dtype)
+    patches = _patches(x.astype(wide), window, groups)
     filters = w.astype(wide).reshape(groups, outputs // groups, *taps)
-    total = np.einsum("nijgpqc,gopqc->nijgo", patches, filters).reshape(*pixels, outputs)
+    total = np.einsum("nijgpqc,gopqc->nijgo", patches, filters).reshape(*patches.shape[:3], outputs)
     return (total if bias is None else total + bias.astype(wide)).astype(dtype)
+
+
+@conv2d.gradient
+def _two_convolutions(g: Array, x: Array, w: Array, bias: Array, *, window: Window, groups: int) -> Any:
+    rest = [[window.extent(axis) - 1 - side for side in window.padding[axis]] for axis in range(2)]
+    if groups > 1 or min(*rest[0], *rest[1]) < 0:
+        return None
+    if window.stride == (1, 1):
+        of_x = conv2d(g, w[:, ::-1, ::-1].transpose(3, 1, 2, 0), padding=rest, dilation=window.dilation)
+    else:  # As a convolution, most of its terms would be the zeros between the strides.
+        patches, pullback = vjp(partial(_patches, window=window, groups=1), x.astype(working_dtype(g.dtype)))
+        (of_x,) = pullback((g.astype(patches.dtype) @ w.reshape(len(w), -1)).reshape(patches.shape))
+    # With images and channels changing places, the result's gradient is the filter.
+    swapped = (each.transpose(3, 1, 2, 0) for each in (x, g))
+    of_w = conv2d(*swapped, stride=window.dilation, padding=window.padding, dilation=window.stride)
+    return of_x, of_w[:, : w.shape[1], : w.shape[2]].transpose(3, 1, 2, 0), g
 
 
 def _is_pointwise(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:

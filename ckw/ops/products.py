@@ -47,6 +47,18 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b
 
 
+@matmul.gradient
+def _two_products(g: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    g = g if b.ndim > 1 else g[..., None]
+    g = g if a.ndim > 1 else g[..., None, :]
+    of_left = g @ right.mT
+    if right.ndim == 2:  # One deep product, where a stack of them would have to be summed.
+        left, g = left.reshape(-1, left.shape[-1]), g.reshape(-1, g.shape[-1])
+    of_right = left.mT @ g
+    return of_left, of_right if b.ndim > 1 else of_right[..., 0]
+
+
 def _favourite(a: Array, b: Array) -> str:
     """The implementation that is expected to be fastest, tensor cores aside."""
     depth, lanes = a.shape[-1], a.target.vector_width(a.dtype)

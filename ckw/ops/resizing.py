@@ -13,6 +13,9 @@ from ckw.ops.checks import Array
 from ckw.ops.tiled import resampling
 from ckw.ops.tiled.resampling import Axis, blend
 
+_LONGEST_ROW = 2**15
+_FEW_CHANNELS = 4
+
 
 def _options(x: Array, *, size: Any, method: str, align_corners: bool, sampling: str) -> dict[str, Any]:
     checks.images(x)
@@ -46,14 +49,22 @@ def resize(
     if method == "nearest":
         return at(down.before, across.before)
     dtype = resampling.blending_dtype(x.dtype)
-    sideways = across.fraction(np.arange(width), dtype)[:, None]
-    upper, lower = (
-        blend(at(row, across.before).astype(dtype), at(row, across.after).astype(dtype), sideways, np.where)
-        for row in (down.before, down.after)
+    downwards = down.fraction(np.arange(height), dtype)[:, None, None]
+    left, right = (
+        blend(at(down.before, column).astype(dtype), at(down.after, column).astype(dtype), downwards, np.where)
+        for column in (across.before, across.after)
     )
-    return resampling.rounded(
-        blend(upper, lower, down.fraction(np.arange(height), dtype)[:, None, None], np.where), x.dtype
-    )
+    return resampling.rounded(blend(left, right, across.fraction(np.arange(width), dtype)[:, None], np.where), x.dtype)
+
+
+def _has_short_rows(x: Array, *, out: Array, axes: Any, nearest: bool) -> bool:
+    return not nearest and x.shape[2] * x.shape[3] <= _LONGEST_ROW and x.shape[3] <= _FEW_CHANNELS
+
+
+def _rows_priority(x: Array, *, out: Array, **_: Any) -> float:
+    """Blending whole rows is wasted on a much narrower result."""
+    return 2 if x.shape[2] <= 8 * out.shape[2] and out.shape[1] >= 8 else 0.5
 
 
 resize.implementation("pixels", priority=1)(resampling.pixels)
+resize.implementation("rows", paths=("cpu",), serves=_has_short_rows, priority=_rows_priority)(resampling.rows)

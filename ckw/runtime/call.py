@@ -27,7 +27,12 @@ from ckw.runtime.staging import Binding, bind
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
 
-_FEATURES = {"int64_atomics": "64-bit atomics", "subgroups": "the subgroups path", "wgmma": "wgmma on the nvidia path"}
+_FEATURES = {
+    "int64_atomics": "64-bit atomics",
+    "subgroups": "the subgroups path",
+    "subgroup_shuffle": "sub-group shuffles",
+    "wgmma": "wgmma on the nvidia path",
+}
 _MAX_ITEMS = 2**62
 
 

@@ -51,6 +51,10 @@ def is_pocl(device: cl.Device) -> bool:
     return bool(device.platform.name == "Portable Computing Language")
 
 
+def _version(device: cl.Device) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", device.driver_version)[:2]]
+
+
 def identify(device: cl.Device) -> dict[str, Any]:
     """Equal for devices, in any process or machine, on which a kernel is equally fast."""
     return {
@@ -73,14 +77,11 @@ class Opened:
 def open_device(device: cl.Device) -> Opened:
     """All of a device's `ckw.Context`s share the OpenCL context, so that arrays pass between them."""
     cl = driver.cl
-    if (
-        is_pocl(device)
-        and is_cpu(device)
-        and sys.platform == "linux"
-        and not os.path.exists("/usr/bin/ld")
-        and not shutil.which("ld")
-    ):
-        raise DeviceError(f"{device.name} needs the system's linker, `ld`, which is missing")  # PoCL would abort.
+    if is_pocl(device) and is_cpu(device):
+        if sys.platform == "linux" and not os.path.exists("/usr/bin/ld") and not shutil.which("ld"):
+            raise DeviceError(f"{device.name} needs the system's linker, `ld`, which is missing")  # PoCL would abort.
+        if _version(device) >= [7]:
+            environment.keep_loads_before_barriers()
     macros = [macro for group in _FEATURES.values() for macro in group]
     found = np.zeros(len(macros) + 1, np.int32)
     try:
@@ -123,8 +124,7 @@ def all_devices() -> list[cl.Device]:
 
     def rank(device: Any) -> tuple[object, ...]:
         gpu, cpu = (bool(device.type & kind) for kind in (cl.device_type.GPU, cl.device_type.CPU))
-        version = [int(part) for part in re.findall(r"\d+", device.driver_version)[:2]]
-        return gpu != cpu, gpu, not device.host_unified_memory, device.max_compute_units, version
+        return gpu != cpu, gpu, not device.host_unified_memory, device.max_compute_units, _version(device)
 
     return sorted(_load_devices(), key=rank, reverse=True)
 
@@ -171,18 +171,21 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
     features = open_device(device).features if on_cpu_path and is_cpu(device) else frozenset()
     x86 = features - {"clang"} if "clang" in features else frozenset()
     native_bytes = 64 if "avx512" in x86 else 32 if "avx2" in x86 else max(16, 4 * device.native_vector_width_float)
+    extensions = device.extensions.split()
+    subgroups = "subgroups" in chosen and "cl_khr_subgroups" in extensions
     target = Target(
         paths=chosen,
         compute_units=device.max_compute_units,
         max_items=device.max_work_group_size,
         local_bytes=device.local_mem_size,
         vector_bytes=native_bytes if on_cpu_path else 16,
-        float64="cl_khr_fp64" in device.extensions,
-        int64_atomics="cl_khr_int64_base_atomics" in device.extensions,
+        float64="cl_khr_fp64" in extensions,
+        int64_atomics="cl_khr_int64_base_atomics" in extensions,
         images=bool(device.image_support),
         faulty_builtins=is_pocl(device),
         clang_vectors="clang" in features,
         x86=x86,
-        subgroups="subgroups" in chosen and "cl_khr_subgroups" in device.extensions.split(),
+        subgroups=subgroups,
+        subgroup_shuffle=subgroups and "cl_khr_subgroup_shuffle" in extensions,
     )
     return nvidia.extend(target, device, open_device(device).context) if "nvidia" in chosen else target

@@ -1,4 +1,4 @@
-"""Drivers take their settings from environment variables as they load. These set them for just that long."""
+"""Drivers take their settings from environment variables, mostly as they load. Those are set for just that long."""
 
 from __future__ import annotations
 
@@ -66,6 +66,11 @@ def _threads() -> dict[str, str]:
     # PoCL pins thread i to core i whatever the process is allowed, so it may only if the process has every core.
     has_all = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(os.cpu_count() or 0))
     return {"POCL_AFFINITY": "1"} if has_all and os.environ.keys().isdisjoint(("POCL_AFFINITY", *_POCL_THREADS)) else {}
+
+
+def keep_loads_before_barriers() -> None:
+    """PoCL 7 may repeat a load after a barrier, when the memory has changed. It reads this whenever it compiles."""
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
 
 
 def _nvidia_is_unlisted() -> bool:

@@ -26,8 +26,8 @@ class Writer(KernelWriter):
     """Grants wishes as their choices are declared, which is when their values become known."""
 
     def __init__(self, name: str, target: Target, config: Config, space: Space, wishes: Wishes) -> None:
-        super().__init__(name, target, config)
-        self.choices, self._wishes = space, dict(wishes)
+        super().__init__(name, target)
+        self._chosen, self.choices, self._wishes = dict(config), space, dict(wishes)  # `config` has constants too.
 
     def choice(self, name: str, default: T, *others: T) -> T:
         chosen = super().choice(name, default, *others)

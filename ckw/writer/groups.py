@@ -21,6 +21,7 @@ from ckw.writer.variable import Var
 from ckw.writer.workitems import WorkItems
 
 WARP = 32
+_LARGEST_SUBGROUP = 64
 # A wide tile is exchanged in pieces, to leave local memory for the author.
 _EXCHANGE_BYTES = 8192
 _GPU_FAN_IN = 8
@@ -85,6 +86,17 @@ class Groups(WorkItems):
         other = item // team * team + as_index(source, "a shuffle's source").reshape(()) % team
         if self._has_warps(count, team) and team <= WARP:
             return self._warp_shuffle(value, other % WARP, count)
+        if not self.target.subgroup_shuffle or count > _LARGEST_SUBGROUP:
+            return self._local_shuffle(value, item, other, count)
+        fits, result = self.var(0, np.int32), self.var(value)
+        self._intrinsic("is_one_sub_group", I32, fits, cast(item, I32), uniform=True)
+        with self.if_(fits != 0):
+            result.set(self._by_words("sub_group_shuffle", value, cast(other, I32)))
+        with self.else_():
+            result.set(self._local_shuffle(value, item, other, count))
+        return result.copy()
+
+    def _local_shuffle(self, value: Tile, item: Tile, other: Tile, count: int) -> Tile:
         pieces = []
         for piece in self._pieces(value, count):
             shared = self._exchange(piece, count)
@@ -95,21 +107,16 @@ class Groups(WorkItems):
         return cast(concatenate(pieces).reshape(value.shape), value.type)
 
     def _warp_shuffle(self, value: Tile, lane: TileLike, count: int, uniform: bool = False) -> Tile:
-        """The instruction moves 32 bits, so narrower elements are widened and wider ones halved."""
+        members = as_tile(np.uint32(2 ** min(count, WARP) - 1))
+        return self._by_words("shuffle", value, cast(as_tile(lane), I32), members, uniform=uniform)
+
+    def _by_words(self, helper: str, value: Tile, *arguments: Tile, uniform: bool = False) -> Tile:
+        """The instructions move 32 bits, so narrower elements are widened and wider ones halved."""
         bits = value.reshape(-1).view(f"u{min(value.type.size, 4)}")
-        moved = []
-        for word in bits:
-            result = self.var(word, np.uint32)
-            self._intrinsic(
-                "shuffle",
-                U32,
-                result,
-                cast(as_tile(lane), I32),
-                as_tile(np.uint32(2 ** min(count, WARP) - 1)),
-                uniform=uniform,
-            )
-            moved.append(result.astype(bits.dtype))
-        return cast(stack(moved).view(value.dtype).reshape(value.shape), value.type)
+        moved = [self.var(word, np.uint32) for word in bits]
+        for word in moved:
+            self._intrinsic(helper, U32, word, *arguments, uniform=uniform)
+        return cast(stack(moved).astype(bits.dtype).view(value.dtype).reshape(value.shape), value.type)
 
     def group_reduce(self, kind: str, tile: TileLike, team: int | None = None) -> Tile:
         """The "sum", "prod", "max", "min", "any" or "all" of each element over the group, for every work-item.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, Generic, NoReturn, TypeVar
 
 from ckw.cl.target import Target
@@ -62,6 +63,11 @@ class Opening(Generic[T]):
         raise TraceError(f"Python's `if` and `while` cannot run on the device; write `with w.{self._kind}(...):`")
 
 
+def _names_in(author: FrameType) -> list[tuple[str, Any]]:
+    variables = author.f_locals
+    return [each for each in variables.items() if each[0].strip("_")] if len(variables) <= _MAX_LOCALS_SEARCHED else []
+
+
 class Recorder:
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -78,11 +84,12 @@ class Recorder:
 
     def learn_names(self) -> None:
         """Gives values the names that the author's Python variables have for them."""
-        variables = author_frame().f_locals
-        if len(variables) <= _MAX_LOCALS_SEARCHED:
-            for name, value in list(variables.items()):
-                if issubclass(type(value), Tile) and not value.named and name.strip("_"):
-                    value.suggest_name(name)
+        for name, value in _names_in(author_frame()):
+            if issubclass(type(value), Tile) and not value.named:
+                value.suggest_name(name)
+
+    def _is_variable(self, value: Any) -> bool:
+        return issubclass(type(value), Tile) and value.assignable_in is self
 
     @property
     def in_loop(self) -> bool:
@@ -101,10 +108,19 @@ class Recorder:
         inner = scope.Scope(
             frame.kind, here, here if frame.kind in ("loop", "while_") else outer.loop if outer else None
         )
+        author = author_frame()
+        variables = {name: value for name, value in _names_in(author) if self._is_variable(value)}
         token = scope.current.set(inner)
         self.frames.append(frame)
         try:
             yield frame.statements
+            for name, value in _names_in(author) if variables else ():
+                if name in variables and not self._is_variable(value):
+                    raise TraceError(
+                        f"`{name} = ...` in this w.{frame.kind} block only rebinds the Python name of a variable; "
+                        f"write {name}.set(...), or use another name",
+                        here,
+                    )
         finally:
             self.frames.pop()
             inner.open = False

@@ -106,6 +106,11 @@ class Tile:
     def width(self) -> int:
         return self.shape[-1] if self.shape else 1
 
+    @property
+    def assignable_in(self) -> object:
+        """For a variable whose block is still open, its kernel's recorder."""
+        return None
+
     def suggest_name(self, name: str) -> None:
         self.named = True
         for number, node in enumerate(self._rows):

@@ -46,6 +46,10 @@ class Var(Tile):
         self.storage = [Variable(type, self.width) for _ in values]
         recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
 
+    @property
+    def assignable_in(self) -> object:
+        return self._recorder if self._scope is None or self._scope.open else None
+
     def suggest_name(self, name: str) -> None:
         self.named = True
         for number, variable in enumerate(self.storage):

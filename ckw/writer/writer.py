@@ -54,6 +54,7 @@ class KernelWriter(Matrices):
         self.name = name
         self.choices: dict[str, tuple[Any, ...]] = {}  # The values of each choice declared so far, the default first.
         self._chosen = dict(choices or {})
+        self._must_declare = tuple(self._chosen)
         self._arguments: dict[str, Argument] = {}
         self._parameters: set[Node] = set()
         self._shared: dict[object, Node] = {}  # Named axes and products, so that asking twice gives the same.
@@ -235,6 +236,8 @@ class KernelWriter(Matrices):
             raise TraceError(
                 f"w.{kind} was called without `with`; write `with w.{kind}(...):` and indent its body", location
             )
+        if unknown := [name for name in self._must_declare if name not in self.choices]:
+            raise TraceError(f"choices= sets {unknown[0]!r}, but the kernel's choices are {list(self.choices)}")
         loose = recorder.loose
         if recorder.stages and (loose.axes or not all(isinstance(each, Comment) for each in loose.frame.statements)):
             raise TraceError("some statements are outside every w.stage; in a kernel with stages, put each inside one")

@@ -141,3 +141,19 @@ def test_wide_indices_and_float16_scalars(tmp_path):
     np.testing.assert_array_equal(got[0], 4 * (np.arange(4) * 2**39 + np.arange(4) * -3 // 2))
     with np.errstate(over="ignore"):
         assert got[1].tobytes() == np.array(values).astype(np.float16).tobytes()
+
+
+def test_operators_in_a_fused_function_take_any_number_of_rows(tmp_path, rng):
+    def layer(x, w):
+        e = np.exp(x @ w)
+        return e / e.sum(-1, keepdims=True)
+
+    x, w = rng.random((301, 40), np.float32), rng.random((40, 24), np.float32)
+    ckw.context()
+    ckw.fuse(layer).export(tmp_path, ckw.TensorInfo(np.float32, ("rows", 40)), ckw.TensorInfo(np.float32, w.shape))
+    counts = {2: 1, 3: 300, 4: 0}
+    calls = "".join(f"OK(layer_launch(&k, queue, m[0], {rows}, m[1], m[{at}]));" for at, rows in counts.items())
+    results = run_from_c(tmp_path, "layer", calls, x, w, *np.full((3, 301, 24), -1, np.float32))
+    for at, rows in counts.items():
+        np.testing.assert_allclose(results[at][:rows], layer(x[:rows], w), rtol=1e-4)
+        assert (results[at][rows:] == -1).all()

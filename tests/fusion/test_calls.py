@@ -175,11 +175,6 @@ def test_source_needs_no_driver_and_is_the_same_in_every_process():
     assert b"kernel void" in first
 
 
-def test_dynamic_sizes_are_refused():
-    with pytest.raises(ckw.ArgumentError, match="'x' has a dynamic size"):
-        ckw.fuse(lambda x: x + 1).source(ckw.TensorInfo(np.float32, ("n",)))
-
-
 def test_an_export_has_the_captured_arrays(tmp_path):
     bias = floats(7)
 

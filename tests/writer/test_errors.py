@@ -37,6 +37,13 @@ def python_break(k):
             break
 
 
+def rebound_variable(k):
+    found = k.w.var(False)
+    with k.w.if_(k.n > 0):
+        found = True
+    return found
+
+
 def many_branches(k):
     for number in range(100):
         with (k.w.elif_ if number else k.w.if_)(k.n == number):
@@ -45,6 +52,10 @@ def many_branches(k):
 
 # In each, k.x is a float32 tensor of (n, 8), k.t a tile of (2, 4) loaded from it, and k.n its dynamic dimension.
 CASES = {
+    "only rebinds the Python name of a variable; write found.set": rebound_variable,
+    "choices= sets 'typo'": lambda k: ckw.KernelWriter("b", choices={"typo": 1}).emit(),
+    "w.batches is called once": lambda k: (k.w.batches(4, k.x), k.w.batches(4, k.x)),
+    "has no such rows": lambda k: k.w.batches(4, k.w.tensor("y", ckw.TensorInfo(F32, ("n", "m")))),
     "Python cannot branch on it; write `with w.if_": lambda k: 1 if k.t[0, 0] > 0 else 2,
     "cannot be a Python int; write `with w.loop": lambda k: range(k.n),
     "cannot be a Python int; write .astype": lambda k: int(k.t[0, 0]),

@@ -87,3 +87,33 @@ def test_the_ptx_of_a_product_assembles(target, dtype, instructions, tmp_path):
 def test_the_ptx_of_shuffles_assembles(tmp_path):
     x = np.zeros((256, 2), np.float32)
     assert "shfl.sync" in nvidia.assemble(emit(exchange, nvidia.target(80), x, x, x, x, team=32), tmp_path)
+
+
+@pytest.mark.memory
+def test_what_was_loaded_before_a_barrier_keeps_its_value():
+    def twice(w, x, y):
+        item = w.items(8)
+        first, second = (w.shuffle(each.load(item), item ^ 1) for each in (x, y))
+        mirrored = y.load(7 - item)
+        w.barrier()
+        y.store(-1, item)
+        w.barrier()
+        x.store(first + 10 * second + 100 * mirrored, item)
+
+    x, y, item = np.arange(8), np.arange(8, 0, -1), np.arange(8)
+    expected = x[item ^ 1] + 10 * y[item ^ 1] + 100 * y[::-1]
+    run(twice, "device", x, y)
+    np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("shape", [(16,), (4, 4)])
+def test_sub_groups_shuffle_like_local_memory(shape):
+    def rotate(w, x):
+        at = w.items(shape)
+        x.store(w.shuffle(x.load(at), (at[0] * 4 + at[1] if len(shape) > 1 else at) + 5), at)
+
+    x = np.arange(16.0).reshape(shape)
+    with ckw.Context(paths="subgroups") as context:
+        assert ("sub_group_shuffle" in emit(rotate, context.target, x).source) == context.target.subgroup_shuffle
+        run(rotate, "device", x)
+    np.testing.assert_array_equal(x.ravel(), np.roll(np.arange(16), -5))

@@ -1,4 +1,4 @@
-"""Where a resized image's pixels come from, in exact integers, and the implementation that reads them."""
+"""Where a resized image's pixels come from, in exact integers, and the implementations that read them."""
 
 from __future__ import annotations
 
@@ -68,17 +68,47 @@ def pixels(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Ax
         def at(row: Index, column: Index) -> ckw.Tile:
             return x.load((image, row, column, channel), lanes)
 
-        def line(row: Index) -> Any:
-            left, right = (at(row, side(j)).astype(dtype) for side in (across.before, across.after))
-            return blend(left, right, across.fraction(j, dtype), ckw.where)
+        def line(column: Index) -> Any:
+            upper, lower = (at(side(i), column).astype(dtype) for side in (down.before, down.after))
+            return blend(upper, lower, down.fraction(i, dtype), ckw.where)
 
         if nearest:
             value = at(down.before(i), across.before(j))
         else:
             value = rounded(
-                blend(line(down.before(i)), line(down.after(i)), down.fraction(i, dtype), ckw.where), x.dtype
+                blend(line(across.before(j)), line(across.after(j)), across.fraction(j, dtype), ckw.where), x.dtype
             )
         out.store(value, (image, i, j, channel))
 
     with places(w, out, 1, lanes) as place:
         write(*place)
+
+
+def rows(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Axis], nearest: bool) -> None:
+    """Bilinear, for a few channels. A work-item blends two whole rows, and then picks a vector of pixels at a time."""
+    (images, height, width, channels), (down, across), dtype = out.shape, axes, blending_dtype(x.dtype)
+    lanes, source, result = w.target.vector_width(dtype), x.merge(2, 3), out.merge(2, 3)
+    slot = 1 << (channels - 1).bit_length()  # The lanes that a pixel takes, so that each is one load.
+    pixels = max(lanes // slot, 1)
+    count = ckw.round_up(width, pixels)
+    starts, fractions = w.scratch(np.int32, count, name="starts"), w.scratch(dtype, (count, slot), name="fractions")
+    with w.stage("columns"):
+        j = w.grid(count)
+        starts.store(across.before(j) * channels, j)
+        fractions.store(ckw.full(slot, across.fraction(j, dtype)), (j, 0))
+    with w.stage("rows"):
+        image, i = w.grid(images, height)
+        length = source.dim(2)
+        line = w.private(dtype, length + lanes + 2 * slot, name="line")
+        with w.loop(0, length, lanes) as k:
+            upper, lower = (source.load((image, side(i), k), lanes).astype(dtype) for side in (down.before, down.after))
+            line.store(blend(upper, lower, down.fraction(i, dtype), ckw.where), k)
+        # The last pixel is its own neighbour.
+        line.store(line.load(length - channels, channels), length)
+        line.store(ckw.zeros(2 * slot - channels, dtype), length + channels)
+        with w.loop(0, width, pixels) as j:
+            firsts = [ckw.clip(starts.load(j + at), 0, length - channels) for at in range(pixels)]
+            pairs = [line.load(first, 2 * slot) for first in firsts]
+            left, right = (ckw.concatenate([each[at : at + slot] for each in pairs]) for at in (0, channels))
+            value = rounded(blend(left, right, fractions.merge(0, 1).load(j * slot, pixels * slot), ckw.where), x.dtype)
+            result.store(value[np.arange(pixels * slot) % slot < channels], (image, i, j * channels))
