@@ -65,7 +65,7 @@ class Fused(Wrapper):
         self.__name__: str = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
         self._pinned: dict[str, Any] = {}
         self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
-        self._families = kernels.Families()
+        self._families: kernels.Families | None = kernels.Families()
         self._last: list[Program] = []  # That of the latest call, if it launched anything.
         self._lock = threading.RLock()
 
@@ -84,8 +84,9 @@ class Fused(Wrapper):
         return made
 
     def pin(self, **choices: Any) -> Any:
-        """A new function with these choices fixed. `emit(...).choices` lists them."""
+        """A new function with these choices fixed, and a kernel for each shape. `emit(...).choices` lists them."""
         made = copy.copy(self)
+        made._families = None
         made._pinned, made._variants = {**self._pinned, **choices}, Cache(256, holds_plans=True)
         return made
 
@@ -107,7 +108,7 @@ class Fused(Wrapper):
 
     def _launcher(self, variant: Variant) -> kernels.Launcher:
         with self._lock:
-            shared = None if self._pinned else self._families.shared(variant.job, variant.writers)
+            shared = self._families and self._families.shared(variant.job, variant.writers)
             variant.launcher = kernels.Launcher(variant.job, self._pinned, shared)
             return variant.launcher
 

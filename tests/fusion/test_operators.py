@@ -151,3 +151,19 @@ def test_tuning_keeps_within_the_workspace_and_rejects_what_is_wrong(flip):
 def test_mistakes(flip, options, words):
     with pytest.raises(ckw.ArgumentError, match=words):
         flip(**{"x": X} | options)
+
+
+def test_a_gradient_rule_replaces_the_definitions_where_it_serves():
+    @ckw.operator
+    def rounded(x, scale, *, through=True):
+        return np.rint(x) * scale
+
+    @rounded.gradient
+    def _(g, x, scale, *, through):
+        return (g * scale, g * np.rint(x)) if through else None
+
+    x = np.float32([0.4, 1.6])
+    for through, expected in [(True, [3, 3]), (False, [0, 0])]:
+        slopes = ckw.grad(lambda *inputs, **options: rounded(*inputs, **options).sum(), (0, 1))
+        of_x, of_scale = slopes(x, np.float32(3), through=through)
+        assert (of_x.tolist(), of_scale) == (expected, 2)

@@ -72,9 +72,9 @@ def test_only_the_assigned_part_of_an_argument_is_written():
 
 def test_boundaries_are_written_apart():
     def edges(u):
-        u[0] = u[-1] = 0
+        u[:2] = u[-1] = 0
 
-    assert [sum(traffic(nest)[1].values()) for nest in nests(edges, (1000, 1000))] == [4000, 4000]
+    assert [sum(traffic(nest)[1].values()) for nest in nests(edges, (1000, 1000))] == [4000, 8000]
 
 
 def test_nests_with_matching_bounds_merge():

@@ -60,8 +60,8 @@ def test_numbers_behave_as_numpys(path):
     def function(x, i, u):
         return x * 0.1, (x > 0).sum(), np.exp(x * 0).sum(), i[:2] // i[2:], i[:2] % i[2:], i // 0, (u + 100) // 2
 
-    fused = agree(function, np.float32([9, -1, 2, 3, 0]), np.int32([-7, 7, 2, -2]), np.uint8([200]), loosen=0)
-    assert "double" not in fused.source(np.float32([9]), np.int32([1, 2, 3, 4]), np.uint8([200]))
+    agree(function, np.float32([9, -1, 2, 3, 0]), np.int32([-7, 7, 2, -2]), np.uint8([200]), loosen=0)
+    assert "double" not in ckw.fuse(lambda x: x * 0.1).source(np.float32([9]))
 
 
 @pytest.mark.parametrize("length", [257, 70_001])

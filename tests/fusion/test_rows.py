@@ -91,6 +91,7 @@ def test_the_first_shapes_and_busy_ones_get_kernels_of_their_own(monkeypatch):
     monkeypatch.setattr(kernels, "FOLDED_SHAPES", 2)
     fused = ckw.fuse(function)
     assert [builds(fused, function, [(count,)]) for count in (11, 12, 13, 14, 15, 11)] == [1, 1, 1, 0, 0, 0]
+    assert builds(fused.pin(), function, [(17,), (18,)]) == 2
     monkeypatch.setattr(kernels, "BUILD_SECONDS", 1e-7)
     assert builds(fused, function, [(16,)] * 3) == 1
 

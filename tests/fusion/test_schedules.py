@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ckw
+from ckw.fusion import schedule
 from tests.fusion.agree import agree, floats, same
 
 
@@ -97,3 +98,50 @@ def test_a_small_gpu(limits, name):
 def test_outputs_larger_than_the_caches(function):
     with ckw.Context(paths="cpu"):
         agree(function, floats(2063, 2053))
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize(("mode", "channels"), [("edge", (3,)), ("constant", (2,)), ("wrap", ())])
+def test_a_border_runs_apart_from_the_interior(mode, channels, monkeypatch):
+    def blur(x):
+        padded = np.pad(x, [(1, 1), (2, 1), *[(0, 0)] * len(channels)], mode)
+        return padded[:-2, :-3] + 2 * padded[1:-1, 2:-1] + 3 * padded[2:, 3:]
+
+    monkeypatch.setattr(schedule, "_LEAST_BORDERED", 0)
+    with ckw.Context(paths="cpu"):
+        agree(blur, floats(4, 41, *channels), kernels=3)
+
+
+def test_many_long_pieces_are_joined_in_one_kernel():
+    agree(lambda x: np.concatenate([row * 2 for row in x]), floats(9, 20_011), kernels=1)
+
+
+@pytest.mark.memory
+def test_a_write_with_a_long_step_touches_only_its_elements():
+    def sparse(u):
+        u[1::16, 3::-2] += 1
+        u[33:8:-8, 1] = 7
+
+    assert "writes  u (60 B)" in agree(sparse, floats(40, 4)).explain(floats(40, 4))
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes", "tiled"),
+    [
+        ("bqd,kbd->qkb", [(2, 17, 19), (21, 2, 19)], True),
+        ("iajc,cjk->aki", [(4, 5, 3, 6), (6, 3, 16)], True),
+        ("ij,jk->k", [(17, 19), (19, 21)], False),
+        ("iij,jk", [(17, 17, 19), (19, 21)], False),
+        ("bij,bjk->bik", [(1, 17, 19), (2, 19, 21)], False),
+    ],
+)
+def test_sums_that_are_matrix_products_use_the_operator(subscripts, shapes, tiled):
+    fused = agree(lambda a, b: np.einsum(subscripts, a, b), *arguments(shapes))
+    assert ("operator result" in fused.explain(*arguments(shapes))) == tiled
+
+
+def test_windows_are_not_stored_for_a_product():
+    def convolve(x, w):
+        return np.tensordot(np.lib.stride_tricks.sliding_window_view(x, (4, 4)), w, 2)
+
+    agree(convolve, floats(20, 21), floats(4, 4, 16), kernels=1)

@@ -199,3 +199,20 @@ def test_gradient(rng):
 def test_refuses(options, message):
     with pytest.raises(ckw.ArgumentError, match=message):
         ops.conv2d(**{"x": np.ones((1, 5, 5, 4), np.float32), "w": np.ones((6, 3, 3, 4), np.float32), **options})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [{"padding": ((1, 0), (2, 1)), "dilation": (1, 2)}, {"stride": (2, 3), "padding": 1}, {"padding": 3}],
+    ids=str,
+)
+def test_gradients_are_the_transposes(rng, options):
+    x, w, bias = (normal(rng, shape, np.float64) for shape in [(2, 8, 9, 3), (4, 3, 2, 3), 4])
+    result, pullback = ckw.vjp(lambda *arrays: ops.conv2d(*arrays, **options), x, w, bias)
+    g = normal(rng, result.shape, np.float64)
+    # It is linear in each, so a gradient's product with any change is that of `g` with the change in the result.
+    changes = [normal(rng, each.shape, np.float64) for each in (x, w, bias)]
+    moved = [ops.conv2d(changes[0], w, **options), ops.conv2d(x, changes[1], **options), changes[2]]
+    for gradient, change, effect in zip(pullback(g), changes, moved, strict=True):
+        assert np.isclose((gradient * change).sum(), (g * effect).sum(), rtol=1e-10)

@@ -96,3 +96,20 @@ def test_gradients():
 def test_refuses(call, message):
     with pytest.raises(ckw.ArgumentError, match=message):
         call(np.ones((1, 4, 4, 2), np.float32))
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "f4"), (2, "f2"), (3, "u1"), (4, "f8")])
+def test_resize_by_rows(rng, channels, dtype):
+    x = (rng.random((2, 3, 23, channels + 1)) * 255).astype(dtype)[..., channels == 2 :][..., :channels]
+    x = x if channels == 2 else x.copy()
+    with ckw.Context(paths="cpu"):
+        for size in [(2, 9), (4, 37)]:
+            got = ops.resize(x, size, implementation="rows")
+            expected = reference.resize(x, size, "bilinear", "center")
+            np.testing.assert_allclose(got, expected, 1e-3 if dtype == "f2" else 1e-6, 0.501 * (dtype == "u1"))
+
+
+def test_a_global_pool_takes_several_vectors_of_channels(rng):
+    x = normal(rng, (2, 3, 3, 203))
+    close(ops.pool2d(x, "avg", 3), x.mean((1, 2), keepdims=True))

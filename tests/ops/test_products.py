@@ -235,3 +235,7 @@ def test_dot_pairs_at_every_width(rng):
     np.testing.assert_array_equal(out, (a.astype(np.int32) * b).reshape(31, 2).sum(axis=1, dtype=np.int32))
     with pytest.raises(ckw.TraceError, match="int32 words"):
         dots(a, b, out)
+
+
+def test_a_ragged_depth_is_not_split(path):
+    assert len(ops.matmul.kernels(np.zeros((1009, 203), np.float32), np.zeros(203, np.float32))) == 1

@@ -69,7 +69,7 @@ def test_offsets_scalars_and_aliasing_cause_no_new_trace(fresh):
 
 
 def test_a_shape_is_folded_again_once_its_calls_have_cost_more_than_a_build(monkeypatch):
-    monkeypatch.setattr(jit, "_BUILD_SECONDS", 1e-12)
+    monkeypatch.setattr(jit, "BUILD_SECONDS", 1e-12)
     kernel, shapes = recording(nothing)
     for size in [*range(1, 10), 9, 9, 9]:
         kernel(np.zeros(size))

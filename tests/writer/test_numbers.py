@@ -329,3 +329,17 @@ def test_remainders_of_two_lanes_beside_other_widths(path):
         yield from (xp.fmod(a, b), xp.fmod(a[:2], b[:2]), xp.fmod(a[0], b[0]), a[:2] % b[:2])
 
     same_as_numpy(remainders, np.float32([2, 4, 6, 29494, 1, 5, -3, 7]), np.float32([2, 2, 3, 29494, 1, 5, 3, 2]))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+def test_division_is_exact_beside_whole_quotients(dtype, rng):
+    """Where a float's rounding would show, up to the largest operands that may be divided as floats."""
+    top = min(np.iinfo(dtype).max, 2**51 - 1)
+    b = rng.integers(2, top >> rng.integers(1, top.bit_length() - 2, 30), dtype=np.int64)
+    a = np.stack([top // b * b - 1, top // b * b, 1 - top // b * b * (np.iinfo(dtype).min < 0)]).astype(dtype)
+    same_as_numpy(lambda xp, a, b: (a // b, a % b), a, b.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_tanh_saturates(dtype, path):
+    same_as_numpy(lambda xp, x: [xp.tanh(x)], np.array([-np.inf, -100, 21, 1e4, np.inf, np.nan, 0], dtype))
