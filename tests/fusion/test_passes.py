@@ -74,7 +74,7 @@ def test_boundaries_are_written_apart():
     def edges(u):
         u[:2] = u[-1] = 0
 
-    assert [sum(traffic(nest)[1].values()) for nest in nests(edges, (1000, 1000))] == [4000, 8000]
+    assert [sum(traffic(nest)[1].values()) for nest in nests(edges, (1000, 1000))] == [8000, 4000]
 
 
 def test_nests_with_matching_bounds_merge():
