@@ -9,19 +9,12 @@ from rich.table import Table
 
 import benchmarks
 import ckw
-
-
-def duration(seconds):
-    if seconds is None:
-        return "missing"
-    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.3g} {unit}"
+from ckw.runtime.tuning.report import duration
 
 
 def main(names):
-    known = [
-        each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name not in ("__main__", "harness")
-    ]
+    modules = (each.name for each in pkgutil.iter_modules(benchmarks.__path__))
+    known = [name for name in modules if not name.startswith("_") and name != "harness"]
     if unknown := set(names) - set(known):
         sys.exit(f"no benchmark named {', '.join(unknown)}; there are {', '.join(known)}")
     console = Console(width=None if sys.stdout.isatty() else 170)
@@ -30,7 +23,9 @@ def main(names):
     for name in names or known:
         table = Table("work", "ckw", "peers", "ratio", "target", "note", title=name)
         for row in importlib.import_module(f"benchmarks.{name}").run():
-            peers = ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in row.peers.items())
+            peers = ", ".join(
+                f"{peer} {duration(seconds) if seconds else 'missing'}" for peer, seconds in row.peers.items()
+            )
             ratio = f"{row.ratio:.2f}x" if row.ratio else ""
             verdict = (
                 f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""

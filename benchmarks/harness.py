@@ -35,6 +35,15 @@ def optional(module):
     return importlib.import_module(module) if importlib.util.find_spec(module) else None
 
 
+def pytorch():
+    """None if it is missing, or cannot use the GPU that ckw does. It keeps to float32, as ckw does."""
+    torch = optional("torch")
+    if torch is None or ckw.context().is_cpu:
+        return torch
+    torch.backends.cudnn.allow_tf32 = False
+    return torch if torch.cuda.is_available() else None
+
+
 def sample(name):
     path = next(Path(__file__).parent.parent.glob(f"samples/??_{name}.py"))
     spec = importlib.util.spec_from_file_location(name, path)

@@ -7,16 +7,13 @@ import numpy as np
 
 import ckw
 from benchmarks import _clblast, _resnet
-from benchmarks.harness import Row, optional, race, sample
+from benchmarks.harness import Row, pytorch, race, sample
 from ckw import ops
 
 rng = np.random.default_rng(0)
-torch = optional("torch")
+torch = pytorch()
 ON_CPU = ckw.context().is_cpu
 TORCH_DEVICE = "cpu" if ON_CPU else "cuda"
-if torch and not ON_CPU:
-    torch.backends.cudnn.allow_tf32 = False
-    torch = torch if torch.cuda.is_available() else None
 BRIEFLY = {"seconds": 0.1, "rounds": 3}
 
 

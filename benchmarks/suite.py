@@ -13,16 +13,13 @@ import numpy as np
 
 import ckw
 from benchmarks import _clblast, fusion
-from benchmarks.harness import Row, compare, optional
+from benchmarks.harness import Row, compare, optional, pytorch
 from ckw import ops
 
 CHART = Path(__file__).parent.parent / "docs" / "suite.svg"
 ON_CPU = ckw.context().is_cpu
 rng = np.random.default_rng(0)
-torch, tinygrad = optional("torch"), optional("tinygrad")
-if torch and not ON_CPU:
-    torch.backends.cudnn.allow_tf32 = False
-    torch = torch if torch.cuda.is_available() else None
+torch, tinygrad = pytorch(), optional("tinygrad")
 
 
 @dataclass

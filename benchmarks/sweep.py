@@ -1,26 +1,28 @@
 """Every way in, on sizes, shapes, dtypes and layouts that nothing was tuned for, ranked by the ratio to NumPy.
 
-Only the worst cases and the summary are shown. Cases of a million elements or more should reach 0.8x.
+Of the cases with a million elements or more, only those that miss the target are shown.
 """
 
+import itertools
 import statistics
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import ckw
-from benchmarks import fusion
-from benchmarks.harness import Row, compare
+from benchmarks import _programs, fusion
+from benchmarks.harness import Row, compare, race
 from ckw import ops
 
-SHOWN = 12
+TARGET = 0.8
 rng = np.random.default_rng(0)
 
 
 def random(shape, dtype=np.float32):
-    """A short random run, repeated: drawing a hundred million numbers would take longer than the timing."""
-    scale = 1 if np.dtype(dtype).kind == "f" else 10
-    return np.resize((rng.random(10007) * scale).astype(dtype), shape)
+    """Floats are at most 1, so that float16 can hold their sums."""
+    values = _programs.data(*np.ravel(shape), dtype=dtype)
+    return np.divide(values, 100, out=values) if values.dtype.kind == "f" else values
 
 
 ARRAYS = {
@@ -94,36 +96,57 @@ def contests(x):
             yield f"ops matmul, {name}", partial(ops.matmul, b=other), lambda x, other=other: x @ other
 
 
-def measure(kind):
+def check(name, got, expected):
+    """Loosely, since NumPy's own float16 sums are poor and its float32 ones drift."""
+    rtol, atol = 5e-2 if got.dtype == np.float16 else 2e-3, 1 if got.dtype == np.uint8 else 1e-4
+    np.testing.assert_allclose(got, expected, rtol, atol, err_msg=name)
+
+
+def ways_in(kind):
     x = ARRAYS[kind]()
     resident = ckw.to_device(x) if x.flags.c_contiguous else None
     for name, ours, theirs in contests(x):
-        got = np.array(ours(x))
-        # Loosely, since NumPy's own float16 sums are poor and its float32 ones drift.
-        np.testing.assert_allclose(
-            got, theirs(x), rtol=5e-2 if got.dtype == np.float16 else 2e-3, atol=1e-4, err_msg=name
-        )
-        del got
+        check(name, np.array(ours(x)), theirs(x))
         calls = {"NumPy": partial(theirs, x), "host": partial(ours, x)}
-        calls["device"] = (
-            partial(ours, resident) if resident is not None and name.startswith(("@fuse", "ops")) else None
-        )
+        if resident is not None and name.startswith(("@fuse", "ops")):
+            calls["device"] = partial(ours, resident)
         times = compare(calls, seconds=0.02, rounds=1 if x.size > 10**7 else 3, pause=0.15 * ("matmul" in name))
-        for where in ("host", "device"):
-            if times[where]:
-                yield x.size, Row(f"{name}, {kind}, {where} arrays", times[where], {"NumPy": times["NumPy"]})
+        peers = {"NumPy": times.pop("NumPy")}
+        yield from (Row(f"{name}, {kind}, {where} arrays", seconds, peers) for where, seconds in times.items())
 
 
-def run(kinds=ARRAYS):
-    results = [result for kind in kinds for result in measure(kind)]
-    large = sorted((row for size, row in results if size >= 10**6), key=lambda row: row.ratio)
-    small = [row for size, row in results if size < 10**6]
-    for row in large[:SHOWN]:
-        row.target = 0.8
-        yield row
-    for title, rows in (("1M elements or more", large), ("1K elements", small)):
-        if rows:
-            ours, theirs = (
-                statistics.geometric_mean(row.seconds * row.ratio**power for row in rows) for power in (0, 1)
-            )
-            yield Row(f"geometric mean of {len(rows)} cases of {title}", ours, {"NumPy": theirs})
+def programs():
+    for name, function, make in _programs.cases():
+        arguments, fused = make(), ckw.fuse(function)
+        if function is not _programs.update:
+            check(name, fused(*arguments), function(*arguments))
+        ours, theirs = (partial(each, *arguments) for each in (fused, function))
+        yield race(f"@fuse {name}", ours, {"NumPy": theirs}, seconds=0.03, rounds=2)
+
+
+def new_shapes():
+    """Every call has a number of rows that the function has not met. The first few, which build, are left out."""
+    x, weights = random((2200, 1013)), random((1013, 251))
+    for name, function in (("softmax", FUSED["softmax"]), ("layer", lambda x: np.maximum(x @ weights, 0))):
+        fused, counts = ckw.fuse(function), iter(rng.permutation(range(1100, len(x))))
+        for count in itertools.islice(counts, 10):
+            check(name, fused(x[:count]), function(x[:count]))
+        ours, theirs = (lambda each=each, counts=counts: each(x[: next(counts)]) for each in (fused, function))
+        yield race(f"@fuse {name}, a new shape on each call", ours, {"NumPy": theirs}, seconds=0.05)
+
+
+def mean(title, rows):
+    ours = statistics.geometric_mean(row.seconds for row in rows)
+    theirs = ours * statistics.geometric_mean(row.ratio for row in rows)
+    return Row(f"geometric mean of {len(rows)} cases of {title}", ours, {"NumPy": theirs})
+
+
+def run():
+    small = list(ways_in("1K"))
+    large = [*(row for kind in ARRAYS if kind != "1K" for row in ways_in(kind)), *programs()]
+    for row in sorted(large, key=lambda row: row.ratio):
+        if row.ratio < TARGET:
+            yield replace(row, target=TARGET)
+    yield mean("1M elements or more", large)
+    yield mean("1K elements", small)
+    yield from new_shapes()

@@ -24,6 +24,7 @@ class Target:
     max_items: int = 256
     local_bytes: int = 32768
     vector_bytes: int = 16
+    line_bytes: int = 64  # Of a cache.
     float64: bool = True
     int64_atomics: bool = True
     images: bool = True

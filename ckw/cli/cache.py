@@ -6,8 +6,9 @@ import argparse
 import json
 from typing import Any
 
-from ckw.cli.output import command, duration, print_json, print_table
+from ckw.cli.output import command, print_json, print_table
 from ckw.runtime.tuning import store
+from ckw.runtime.tuning.report import duration
 
 
 def _arguments(key: dict[str, Any]) -> str:

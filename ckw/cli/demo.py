@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import ckw
-from ckw.cli.output import command, console, duration, print_code, print_table, progress_bar
+from ckw.cli.output import command, console, print_code, print_table, progress_bar
+from ckw.runtime.tuning.report import duration
 
 _SHAPE = (2048, 2048)
 _TUNING_SECONDS = 5

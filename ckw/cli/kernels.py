@@ -73,13 +73,9 @@ def show(options: argparse.Namespace) -> None:
     print_code(*((dump(kernel.program) + "\n", "text") if options.ir else (kernel.source, "c")))
 
     def fate(each: dict[str, Any]) -> str:
-        return (
-            f"folded to {each['folded']}"
-            if each["folded"] is not None
-            else f"parameter {each['parameter']}"
-            if each["parameter"]
-            else "not passed"
-        )
+        if each["folded"] is not None:
+            return f"folded to {each['folded']}"
+        return f"parameter {each['parameter']}" if each["parameter"] else "not passed"
 
     return print_table(
         ("argument", "component", "became"), [(each["argument"], each["component"], fate(each)) for each in components]
@@ -112,10 +108,7 @@ def export(options: argparse.Namespace) -> None:
         if isinstance(subject, Kernel):
             paths = export_kernel(subject, options.output)
         else:
-            static = not any(
-                isinstance(each, TensorInfo) and not all(isinstance(size, int) for size in each.shape)
-                for each in values
-            )
+            static = not any(isinstance(each, TensorInfo) and each.has_dynamic_axes for each in values)
             paths = subject.export(
                 options.output, *(loading.with_data(values) if options.device and static else values), **keywords
             )

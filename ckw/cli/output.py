@@ -51,10 +51,6 @@ def print_code(code: str, language: str = "c") -> None:
         print(code)
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds * 1e3:.3g} ms"
-
-
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Yields the function to call with (done, total). The bar goes to stderr, which keeps stdout for results."""

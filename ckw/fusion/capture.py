@@ -7,7 +7,6 @@ traced as a copy in which those arrays are traced ones too. Everything else that
 from __future__ import annotations
 
 import copy
-import dis
 import functools
 import operator
 import random
@@ -24,7 +23,7 @@ import numpy as np
 from ckw.fusion import trees
 from ckw.fusion.mistakes import unsupported
 from ckw.runtime.arguments import is_tensor
-from ckw.runtime.watch import contents, global_names
+from ckw.runtime.watch import contents, global_names, named_by, with_nested
 
 _MAX_DEPTH = 16
 _MAX_VISITS = 20_000
@@ -51,9 +50,7 @@ def _package(module: object) -> str:
 
 def _names(code: CodeType) -> Iterator[str]:
     """The attributes that it may ask for."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        yield from _names(constant) if isinstance(constant, CodeType) else [constant] * isinstance(constant, str)
+    return (name for part in with_nested(code) for name in (*part.co_names, *part.co_consts) if isinstance(name, str))
 
 
 def _read(owner: Any, names: Collection[Any] | None) -> dict[Any, Any]:
@@ -238,8 +235,8 @@ class Capture:
         if _package(space.get("__name__")) not in _LIBRARIES:
             self._names.update(_names(code))
             self.random |= "random" in code.co_names
-            self._assigned.update(_named_by(code, "STORE_ATTR"))
-            named = [*global_names(code), *_named_by(code, "STORE_GLOBAL")]
+            self._assigned.update(named_by(code, "STORE_ATTR"))
+            named = [*global_names(code), *named_by(code, "STORE_GLOBAL")]
             space = self._hold(space, named, "", depth, watched=False)
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         closure = tuple(self._hold(cell, None, name, depth, watched=False) for name, cell in cells)
@@ -254,8 +251,3 @@ class Capture:
         made = FunctionType(code, space, function.__name__, None, closure)
         made.__defaults__, made.__kwdefaults__ = new_defaults
         return made
-
-
-@functools.lru_cache(maxsize=1024)
-def _named_by(code: CodeType, instruction: str) -> list[str]:
-    return [each.argval for each in dis.get_instructions(code) if each.opname == instruction]

@@ -19,7 +19,6 @@ from ckw.fusion.stages import across_rows, choose_height, choose_width, nested_l
 from ckw.writer import api as tiles
 from ckw.writer.api import cdiv, round_up
 
-_LINE_BYTES = 64
 # Stores bypass the caches once a stage moves more than those hold.
 _STREAM_FROM = 2**25
 _PREFETCH_FROM = 2**21
@@ -35,11 +34,16 @@ def _weight(nest: Nest) -> int:
     return sum(map(own_cost, nest.nodes))
 
 
-def _row_start(store: Store, vector: Var) -> Index:
+def _line(body: Body, buffer: Buffer) -> int:
+    """The elements in a cache line."""
+    return body.w.target.line_bytes // buffer.dtype.itemsize
+
+
+def _row_start(body: Body, store: Store, vector: Var) -> Index:
     """Where a run of stores starts within its cache line, in elements."""
     step = store.address.terms.get(vector, 0)
     start = store.address - as_index(vector) * step
-    return (start - start.constant % max(step, 1)) % (_LINE_BYTES // store.buffer.dtype.itemsize)
+    return (start - start.constant % max(step, 1)) % _line(body, store.buffer)
 
 
 def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None:
@@ -74,15 +78,15 @@ def _worth_prefetching(body: Body, plan: Schedule) -> dict[Buffer, list[Index]]:
 
 
 def _prefetch(frame: Frame, buffer: Buffer, at: Index) -> None:
-    for lane in range(0, frame.width, _LINE_BYTES // buffer.dtype.itemsize):
+    for lane in range(0, frame.width, _line(frame.body, buffer)):
         frame.body.memory.flat(buffer).prefetch(frame.index(at + lane, first=True))
 
 
-def _vectors(plan: Schedule, natural: int) -> int:
+def _vectors(body: Body, plan: Schedule, natural: int) -> int:
     """How many vectors wide a tile is: more for light work, whose overheads matter, and fewer where code is dear."""
     nest, weight = plan.nest, _weight(plan.nest)
     if plan.down and not nest.sweep:
-        return max(1, min(_LINE_BYTES // nest.writes[0].dtype.itemsize, 16) // natural)
+        return max(1, min(_line(body, nest.writes[0]), 16) // natural)
     gathers = any(plan.vector and each.slope(plan.vector) is None for each in (x.indices[0] for x in nest.loads))
     return 1 if nest.atomic or gathers or len(nest.stores) > 2 or weight > 48 else 2 if weight > 8 else 4
 
@@ -92,10 +96,10 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if across is None:
         return across_rows(Frame(body, starts(w.grid, {})))
     natural = lanes(nest, w.target)
-    width = choose_width(w, plan, *(each * natural for each in (_vectors(plan, natural), 1, 2, 4, 8)))
+    width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
     height = choose_height(w, plan, 4 if nest.sweep else natural)
     counts = dict.fromkeys(nest.rows, 1) | {across: width}
-    lined = [x for x in nest.stores if not x.atomic and width * x.buffer.dtype.itemsize % _LINE_BYTES == 0]
+    lined = [x for x in nest.stores if not x.atomic and width % _line(body, x.buffer) == 0]
     shift = Index()
     if down:
         if not nest.sweep:  # Going down, a transposed array is read in order, and each store is a line of its own.
@@ -104,9 +108,11 @@ def _across_rows(body: Body, plan: Schedule) -> None:
         counts[down] = height
     elif lined:
         shift = (
-            _row_start(lined[0], across) if lined[0].address.slope(across) == 1 and across.size >= 8 * width else shift
+            _row_start(body, lined[0], across)
+            if lined[0].address.slope(across) == 1 and across.size >= 8 * width
+            else shift
         )
-        _choose_streams(body, plan, [each for each in lined if _row_start(each, across) == shift])
+        _choose_streams(body, plan, [each for each in lined if _row_start(body, each, across) == shift])
     # Each row's tiles may start early, on a cache line of the output.
     shift = shift if body.streamed else Index()
     longer = Var(across.name, across.size + shift.hi)
@@ -202,7 +208,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     )
     at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
     row = Frame(body, at, down, height)
-    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(x, across) == Index()])
+    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(body, x, across) == Index()])
     passes = enumerate(_worth_keeping(nest))
     ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
     kept: dict[Node, Any] = {}

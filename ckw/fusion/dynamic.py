@@ -21,7 +21,7 @@ _USUAL_ROWS = 256
 
 
 def is_dynamic(value: Any) -> bool:
-    return isinstance(value, TensorInfo) and not all(isinstance(each, int) for each in value.shape)
+    return isinstance(value, TensorInfo) and value.has_dynamic_axes
 
 
 def _leading_axes(infos: Sequence[TensorInfo]) -> Lead:

@@ -28,12 +28,13 @@ from ckw.fusion.capture import Wrapper
 from ckw.fusion.explain import describe
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.program import Job, Program
-from ckw.fusion.trace import active, laid_out
+from ckw.fusion.trace import active, restrided
 from ckw.fusion.variant import Variant
 from ckw.runtime.api import Context, KernelFunction, context
 from ckw.runtime.arguments import normalise, signature
 from ckw.runtime.caches import Cache
 from ckw.runtime.context import existing_context
+from ckw.runtime.launch import to_host
 from ckw.runtime.specialise import declare
 from ckw.writer.api import Kernel, TensorInfo
 
@@ -108,7 +109,7 @@ class Fused(Wrapper):
 
     def _launcher(self, variant: Variant) -> kernels.Launcher:
         with self._lock:
-            shared = self._families and self._families.shared(variant.job, variant.writers)
+            shared = self._families.shared(variant.job, variant.writers) if self._families else None
             variant.launcher = kernels.Launcher(variant.job, self._pinned, shared)
             return variant.launcher
 
@@ -233,9 +234,7 @@ class Fused(Wrapper):
         places = {place.buffer.name: place for place in bound.variant.job.inputs.values()}
         for name, array in bound.variant.captured().items():
             paths.append(Path(folder, f"{name}.bin"))
-            laid_out(array.get() if hasattr(array, "get") else np.asarray(array), places[name].strides)[0].tofile(
-                paths[-1]
-            )
+            restrided(to_host(array), places[name].strides)[0].tofile(paths[-1])
         return paths
 
     def kernels(self, *args: Any, **keywords: Any) -> list[Kernel]:

@@ -20,6 +20,7 @@ from ckw.fusion.numbers import is_number
 from ckw.fusion.trace import active, current
 from ckw.runtime.api import Constant
 from ckw.runtime.caches import Cache
+from ckw.runtime.launch import to_host
 from ckw.writer import api as tiles
 
 
@@ -166,9 +167,8 @@ def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], 
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **keywords: Any) -> Any:
-        if not all(-len(args) <= each < len(args) for each in numbers) or len({x % len(args) for x in numbers}) < len(
-            numbers
-        ):
+        positions = {each % len(args) for each in numbers if -len(args) <= each < len(args)}
+        if len(positions) < len(numbers):
             raise ArgumentError(f"argnums={argnums} must name distinct ones among the {len(args)} positional arguments")
 
         def of_chosen(*chosen: Any) -> Any:
@@ -211,7 +211,7 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
 
     def contents() -> list[bytes]:
         arrays = [each for each in variant.captured().values() if not isinstance(each, Constant)]
-        return [(each if isinstance(each, np.ndarray) else each.get()).tobytes() for each in arrays]
+        return [to_host(each).tobytes() for each in arrays]
 
     before = contents()
 

@@ -10,7 +10,7 @@ import hashlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion.index import Data, Index, Var, address, as_index, axes, unflatten
+from ckw.ir.node import postorder as postorder
 from ckw.runtime.arguments import c_strides
 from ckw.writer.api import where
 
@@ -115,24 +116,6 @@ def make(
         if node is None:
             node = _interned[key] = Node(*parts)
     return node
-
-
-def postorder(
-    roots: Iterable[Node], done: Container[Node] = (), children: Callable[[Node], Sequence[Node]] | None = None
-) -> list[Node]:
-    """Operands before their users, leaving out what is `done` and whatever only that needs."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
-        elif node not in seen and node not in done:
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(each, False) for each in reversed(children(node) if children else node.args)]
-    return order
 
 
 def rebuild(

@@ -1,4 +1,8 @@
-"""Index expressions: sums of loop variables, kept in one normal form together with their ranges."""
+"""Index expressions: sums of loop variables, kept in one normal form together with their ranges.
+
+The IR's polynomials prove bounds for dynamic sizes. These have static sizes, and must compare equal, cancel a reshape
+against its inverse, and be solved for a variable, all before there is a kernel.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +85,12 @@ def _bounds(atom: Atom) -> tuple[int, int]:
         case Ramp(inner):
             return 0, inner.hi
     return -_UNBOUNDED, _UNBOUNDED
+
+
+def _apply(atom: Div | Mod | Ramp, inner: Any, larger: Callable[[Any, int], Any]) -> Any:
+    if isinstance(atom, Ramp):
+        return larger(inner, 0)
+    return inner // atom.by if isinstance(atom, Div) else inner % atom.by
 
 
 def variables(atom: Atom) -> frozenset[Var]:
@@ -200,15 +210,8 @@ class Index:
         """Computes it in any arithmetic. `leaf` gives the value of a Var or Data, and `larger` is the maximum."""
 
         def value(atom: Atom) -> Any:
-            if isinstance(atom, Var | Data):
-                return leaf(atom)
-            inner = atom.inner.evaluate(leaf, larger)
             return (
-                larger(inner, 0)
-                if isinstance(atom, Ramp)
-                else inner // atom.by
-                if isinstance(atom, Div)
-                else inner % atom.by
+                leaf(atom) if isinstance(atom, Var | Data) else _apply(atom, atom.inner.evaluate(leaf, larger), larger)
             )
 
         parts = [value(atom) if factor == 1 else value(atom) * factor for atom, factor in self.terms.items()]
@@ -218,14 +221,8 @@ class Index:
         def value(atom: Atom) -> Index:
             if isinstance(atom, Var | Data):
                 return values[atom] if atom in values else as_index(atom)
-            inner = atom.inner.substitute(values)
-            return (
-                maximum(inner, 0)
-                if isinstance(atom, Ramp)
-                else inner // atom.by
-                if isinstance(atom, Div)
-                else inner % atom.by
-            )
+            result: Index = _apply(atom, atom.inner.substitute(values), maximum)
+            return result
 
         return _recombined(total([(value(atom), factor) for atom, factor in self.terms.items()], self.constant))
 

@@ -20,9 +20,9 @@ from ckw.fusion.graph import Op
 from ckw.fusion.numbers import is_number, static
 from ckw.fusion.products import OPERATORS
 from ckw.fusion.trace import current
-from ckw.runtime.api import context
 from ckw.runtime.arguments import normalise
 from ckw.runtime.keys import value_key
+from ckw.runtime.launch import to_host
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = Callable[..., Mapping[str, Any]]
@@ -177,9 +177,7 @@ class Operator(Fused):
         options = {name: value for name, value in keywords.items() if name != "out"} | {"implementation": DEFINITION}
         unpinned = self.pin()
         unpinned._pinned = {}
-        right = unpinned(*args, **options)
-        context().finish()
-        return right.get() if hasattr(right, "get") else np.asarray(right)
+        return to_host(unpinned(*args, **options))
 
 
 @overload

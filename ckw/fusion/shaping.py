@@ -44,19 +44,10 @@ def view_by(function: Callable[..., Any], x: Any, *args: Any, **options: Any) ->
 
 
 for _function in (
-    *(
-        np.transpose,
-        np.matrix_transpose,
-        np.swapaxes,
-        np.moveaxis,
-        np.rollaxis,
-        np.squeeze,
-        np.expand_dims,
-        np.diagonal,
-    ),
-    *(np.fliplr, np.flipud, np.rot90, np.broadcast_to, sliding_window_view),
-    *(np.split, np.array_split, np.hsplit, np.vsplit),
-):
+    np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze, np.expand_dims, np.diagonal,
+    np.fliplr, np.flipud, np.rot90, np.broadcast_to, sliding_window_view,
+    np.split, np.array_split, np.hsplit, np.vsplit,
+):  # fmt: skip
     FUNCTIONS[_function] = functools.partial(view_by, _function)
 
 

@@ -16,8 +16,9 @@ from ckw.fusion.graph import DType, Input, Node, Op, Shape
 from ckw.fusion.mistakes import users_line
 from ckw.fusion.numbers import Number, Tape
 from ckw.runtime.api import Constant
-from ckw.runtime.arguments import c_strides, normalise
+from ckw.runtime.arguments import View, c_strides, normalise
 from ckw.runtime.specialise import declare
+from ckw.runtime.staging import laid_out
 from ckw.writer.api import TensorInfo
 
 # Larger arrays that a function makes for itself are taken not to change while it is traced.
@@ -55,7 +56,7 @@ class Trace:
         assert isinstance(info, TensorInfo)
         shape: Any = info.shape
         strides: Any = info.strides or None
-        if not all(isinstance(each, int) for each in (*shape, *(strides or ()))):
+        if None in (strides or ()):
             raise ArgumentError(f"'{name}' has a dynamic stride, and a fused function is written for static ones")
         place = Input(len(self.sources), strides or c_strides(shape), isinstance(value, Constant))
         node = graph.make(Op.INPUT, info.dtype, shape, arg=place)
@@ -77,7 +78,7 @@ class Trace:
         for source in self.sources:
             if source.seen is not None and source.seen != source.value.tobytes():
                 earlier = np.frombuffer(source.seen, source.value.dtype).reshape(source.value.shape)
-                source.value = laid_out(earlier, source.node.arg.strides)[1]
+                source.value = restrided(earlier, source.node.arg.strides)[1]
             source.seen = None
 
     def scalar(self, number: Number, dtype: DType) -> Node:
@@ -94,14 +95,12 @@ class Trace:
         return layouts.infer([node], self._strides)[node]
 
 
-def laid_out(array: Any, strides: Shape) -> tuple[Any, Any]:
+def restrided(array: Any, strides: Shape) -> tuple[Any, Any]:
     """New memory, and the view of it with these strides and the array's values."""
-    reach = [(size - 1) * step for size, step in zip(array.shape, strides, strict=True)]
-    memory = np.zeros(sum(map(abs, reach)) + 1, array.dtype.newbyteorder("="))
-    first = -sum(each for each in reach if each < 0)
-    view = np.lib.stride_tricks.as_strided(memory[first:], array.shape, [step * array.itemsize for step in strides])
-    view[...] = array
-    return memory, view
+    view = View(array.shape, strides)
+    memory = np.zeros(view.span, array.dtype.newbyteorder("="))
+    (copy := laid_out(memory, view))[...] = array
+    return memory, copy
 
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
 from collections.abc import Callable, Sequence
@@ -258,7 +259,6 @@ def _identifiers(names: Sequence[str]) -> list[str]:
     for name in names:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
         name = name if name.isidentifier() and not keyword.iskeyword(name) else f"x{name}"
-        taken[next(each for each in (name, *(f"{name}_{n}" for n in range(len(taken) + 1))) if each not in taken)] = (
-            None
-        )
+        candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count()))
+        taken[next(each for each in candidates if each not in taken)] = None
     return [*taken][1:]

@@ -75,6 +75,10 @@ class TensorInfo:
             dynamic_offset=dynamic_offset,
         )
 
+    @property
+    def has_dynamic_axes(self) -> bool:
+        return not all(isinstance(size, int) for size in self.shape)
+
 
 @dataclass(frozen=True)
 class TensorArgument:

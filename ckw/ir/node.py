@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Container, Iterable
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -153,10 +153,20 @@ def unwrap(node: Node) -> Node:
     return node
 
 
-def postorder(roots: Iterable[Node], skip: Container[Node] = ()) -> list[Node]:
+class _HasOperands(Protocol):
+    @property
+    def args(self) -> Sequence[Self]: ...
+
+
+N = TypeVar("N", bound=_HasOperands)
+
+
+def postorder(
+    roots: Iterable[N], skip: Container[N] = (), children: Callable[[N], Sequence[N]] | None = None
+) -> list[N]:
     """Each reachable node once, operands first, not entering those in `skip`. Chains may be of any length."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+    order: list[N] = []
+    seen: set[N] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
         node, expanded = stack.pop()
@@ -165,7 +175,7 @@ def postorder(roots: Iterable[Node], skip: Container[Node] = ()) -> list[Node]:
         elif node not in seen and node not in skip:
             seen.add(node)
             stack.append((node, True))
-            for operand in node.args[::-1]:
+            for operand in reversed(children(node) if children else node.args):
                 stack.append((operand, False))
     return order
 

@@ -44,9 +44,8 @@ def pool2d(
     >>> pool2d(np.arange(8, dtype=np.float32).reshape(1, 2, 4, 1), "max", 2).ravel()
     array([5., 7.], dtype=float32)
     """
-    window = _options(x, kind=kind, size=size, stride=stride, padding=padding, exclude_padding=exclude_padding)[
-        "window"
-    ]
+    options = _options(x, kind=kind, size=size, stride=stride, padding=padding, exclude_padding=exclude_padding)
+    window = options["window"]
     images, height, width, channels = x.shape
     rows, columns = window.positions(height, width)
 
@@ -62,9 +61,8 @@ def pool2d(
     count: Any = window.size[0] * window.size[1]
     if exclude_padding:
         down = channelwise.taps_inside(window, 0, np.arange(rows), height)
-        count = np.outer(down, channelwise.taps_inside(window, 1, np.arange(columns), width))[..., None].astype(
-            wide.dtype
-        )
+        across = channelwise.taps_inside(window, 1, np.arange(columns), width)
+        count = np.outer(down, across)[..., None].astype(wide.dtype)
     mean = windows(wide * wide if kind == "l2" else wide, 0).sum(axis=(3, 4)) / count
     if kind == "l2":  # The root's slope at 0 is infinite. The `where` keeps that out of the gradient.
         mean = np.sqrt(np.where(mean == 0, 0, mean))

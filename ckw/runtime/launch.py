@@ -75,7 +75,7 @@ def to_device(array: Any) -> Any:
     return result
 
 
-def _to_host(value: Any) -> NDArray[Any]:
+def to_host(value: Any) -> NDArray[Any]:
     """A C-contiguous copy of any array, in native byte order."""
     if not driver.is_device_array(value):
         return np.array(value, np.asarray(value).dtype.newbyteorder("="), order="C")
@@ -103,4 +103,4 @@ def constant(array: Any) -> Constant:
     value = _real(value)
     if (current := existing_context()) is not None:
         current.pool.check(value.nbytes, "a constant")
-    return Constant(_to_host(value), not driver.is_device_array(value))
+    return Constant(to_host(value), not driver.is_device_array(value))

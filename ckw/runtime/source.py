@@ -25,7 +25,7 @@ from ckw.runtime.identity import digest, spell
 from ckw.runtime.jit import KernelFunction
 from ckw.runtime.recipe import Handwritten
 from ckw.runtime.tracing import Declaration, Definition, Writer
-from ckw.writer.tile import as_tile, host_index
+from ckw.writer.operands import as_tile, host_index
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # There is no telling how much a work-item does. This gives a CPU groups of 64 until it is tuned.

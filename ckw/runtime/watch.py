@@ -12,12 +12,21 @@ from typing import Any
 _UNBOUND = object()
 
 
+def with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        yield from with_nested(constant) if isinstance(constant, CodeType) else ()
+
+
 @functools.lru_cache(maxsize=1024)
+def named_by(code: CodeType, *operations: str) -> tuple[str, ...]:
+    """What these instructions name in a function, and in its nested functions."""
+    instructions = (each for part in with_nested(code) for each in dis.get_instructions(part))
+    return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
+
+
 def global_names(code: CodeType) -> tuple[str, ...]:
-    """The globals that a function reads, in its nested functions too."""
-    names = [each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    nested = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in global_names(constant)]
-    return tuple(dict.fromkeys(names + nested))
+    return named_by(code, "LOAD_GLOBAL", "LOAD_NAME")
 
 
 def contents(cell: CellType) -> Any:
@@ -29,8 +38,7 @@ def contents(cell: CellType) -> Any:
 
 def all_names(code: CodeType) -> tuple[str, ...]:
     """The globals and attributes that a function names, in its nested functions too."""
-    nested = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in all_names(constant)]
-    return tuple(dict.fromkeys([*code.co_names, *nested]))
+    return tuple(dict.fromkeys(name for part in with_nested(code) for name in part.co_names))
 
 
 def _helpers_in(owners: Iterable[Any], names: tuple[str, ...]) -> Iterator[FunctionType]:

@@ -17,8 +17,9 @@ from ckw.ir.node import DEVICE, LOADED
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
 from ckw.writer.arrays import full
-from ckw.writer.tile import FUNCTIONS, UFUNCS, Tile, TileLike, as_tile, elementwise, rows_as
-from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote
+from ckw.writer.operands import as_tile, elementwise, rows_as
+from ckw.writer.tile import FUNCTIONS, Tile, TileLike
+from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote, publish
 
 _MAX_UNROLLED_POWER = 8
 _MAX_PYTHON_EXPONENT = 4096
@@ -68,10 +69,7 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
             return compare(cast(a, INDEX), cast(b, INDEX))
         return compare(*(x.astype(np.uint8) if x.type is BOOL else x for x in promote(np.less, (a, b))))
 
-    function.__name__ = function.__qualname__ = ufunc.__name__
-    function.__doc__ = f"`numpy.{ufunc.__name__}` on tiles."
-    UFUNCS[ufunc] = function
-    return function
+    return publish(ufunc, function)
 
 
 def _on_host(*tiles: Tile) -> bool:
@@ -183,10 +181,7 @@ def _logical(ufunc: np.ufunc, combine: Callable[..., Tile]) -> TileFunction:
         tiles = [as_tile(value) for value in values]
         return like_operands(combine(*(cast(tile, BOOL) for tile in tiles)), tiles)
 
-    function.__name__ = function.__qualname__ = ufunc.__name__
-    function.__doc__ = f"`numpy.{ufunc.__name__}` on tiles."
-    UFUNCS[ufunc] = function
-    return function
+    return publish(ufunc, function)
 
 
 add = define(np.add, primitive(Op.ADD, on_bools=Op.OR))

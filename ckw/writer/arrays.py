@@ -16,7 +16,8 @@ from ckw.ir.arguments import element_type
 from ckw.ir.node import Node
 from ckw.ir.types import F16, F32, F64, INDEX, Type
 from ckw.writer import promotion, rows
-from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, as_tile, check_shape, rows_as
+from ckw.writer.operands import as_tile, rows_as
+from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, check_shape
 from ckw.writer.ufunc import cast
 
 

@@ -17,9 +17,10 @@ from ckw.ir.ops import Op
 from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
 from ckw.ir.types import BOOL, F16, F32, INDEX
 from ckw.writer.arrays import own_type
+from ckw.writer.operands import as_index, as_tile, scalar_node
 from ckw.writer.raw import raw_statement
 from ckw.writer.recorder import MAX_NESTING, Frame, Opening, Recorder
-from ckw.writer.tile import Tile, TileLike, as_index, as_tile, scalar_node
+from ckw.writer.tile import Tile, TileLike
 from ckw.writer.ufunc import cast
 from ckw.writer.variable import Var
 

@@ -14,8 +14,9 @@ from ckw.ir.types import F16, F32, I32, U32, Type
 from ckw.writer import promotion, rows
 from ckw.writer.arrays import concatenate, own_type, stack, zeros
 from ckw.writer.layout import flatten
+from ckw.writer.operands import as_index, as_tile, elementwise
 from ckw.writer.tensor import Tensor
-from ckw.writer.tile import Tile, TileLike, as_index, as_tile, elementwise
+from ckw.writer.tile import Tile, TileLike
 from ckw.writer.ufunc import cast
 from ckw.writer.variable import Var
 from ckw.writer.workitems import WorkItems

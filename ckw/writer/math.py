@@ -9,7 +9,8 @@ import numpy as np
 
 from ckw.ir.types import F16, I32, SIGNED, U8, UNSIGNED
 from ckw.writer.arithmetic import absolute, clip, maximum, where
-from ckw.writer.tile import Tile, TileLike, as_tile
+from ckw.writer.operands import as_tile
+from ckw.writer.tile import Tile, TileLike
 from ckw.writer.ufunc import TileFunction, builtin, cast, define, native
 
 

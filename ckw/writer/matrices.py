@@ -23,9 +23,10 @@ from ckw.ir.types import F16, F32, F64, U8, U32
 from ckw.writer.arrays import matmul, zeros
 from ckw.writer.groups import WARP, Groups
 from ckw.writer.layout import flatten
+from ckw.writer.operands import as_index, as_tile
 from ckw.writer.region import region
 from ckw.writer.tensor import Tensor
-from ckw.writer.tile import Tile, TileLike, as_index, as_tile, check_shape
+from ckw.writer.tile import Tile, TileLike, check_shape
 
 _CHUNK_BYTES = 16  # What one asynchronous copy moves, and one row of an ldmatrix.
 _SWIZZLED_DEPTH = 64  # Rows of 128 bytes, which is the layout that wgmma reads fastest.

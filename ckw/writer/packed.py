@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from ckw.errors import TraceError
 from ckw.ir.types import I32
-from ckw.writer.tile import Tile, TileLike, as_tile
+from ckw.writer.operands import as_tile
+from ckw.writer.tile import Tile, TileLike
 from ckw.writer.ufunc import builtin
 
 

@@ -15,7 +15,8 @@ from ckw.ir.build import add, less, less_equal, mul, sub
 from ckw.ir.node import ONE, TRUE, ZERO, Node, index, iota
 from ckw.ir.types import INDEX
 from ckw.writer.aliasing import Box
-from ckw.writer.tile import Shape, TileLike, as_index, broadcast_shapes, rows_as, scalar_node
+from ckw.writer.operands import as_index, broadcast_shapes, rows_as, scalar_node
+from ckw.writer.tile import Shape, TileLike
 
 
 def within(coordinate: Node, size: Node) -> list[Node]:

@@ -16,9 +16,10 @@ from ckw.ir.node import LOADED, TRUE, Node, index, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
+from ckw.writer.operands import as_tile, number, rows_as
 from ckw.writer.recorder import Recorder
 from ckw.writer.region import Region, Row, region
-from ckw.writer.tile import Shape, Tile, TileLike, as_tile, check_shape, number, rows_as
+from ckw.writer.tile import Shape, Tile, TileLike, check_shape
 
 ATOMICS = ("add", "min", "max", "exchange")
 

@@ -14,7 +14,8 @@ from ckw.ir.node import DEVICE
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, Type
 from ckw.writer import promotion
-from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, elementwise, rows_as
+from ckw.writer.operands import as_tile, elementwise, rows_as
+from ckw.writer.tile import UFUNCS, Tile, TileLike
 
 TileFunction = Callable[..., Tile]
 
@@ -69,6 +70,11 @@ def define(
         )
         return finished if ufunc.nout > 1 else finished[0]
 
+    return publish(ufunc, function, name)
+
+
+def publish(ufunc: np.ufunc, function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """Names and documents a function. Without a `name` of its own, it is what `ufunc` does to tiles."""
     function.__name__ = function.__qualname__ = name or ufunc.__name__
     function.__doc__ = f"`{name}` of each element." if name else f"`numpy.{ufunc.__name__}` on tiles."
     if name is None:

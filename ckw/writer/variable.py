@@ -12,8 +12,9 @@ from ckw.ir import build
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.statements import Assign, Read, Variable
 from ckw.ir.types import F64, Type
+from ckw.writer.operands import as_tile, rows_as
 from ckw.writer.recorder import Recorder
-from ckw.writer.tile import UFUNCS, Tile, TileLike, as_tile, check_shape, rows_as
+from ckw.writer.tile import UFUNCS, Tile, TileLike, check_shape
 
 
 def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:

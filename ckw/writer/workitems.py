@@ -17,9 +17,10 @@ from ckw.ir.types import BOOL, INDEX, U8, Type
 from ckw.ir.validate import DIVERGENT_BARRIER
 from ckw.writer.control import Statements
 from ckw.writer.layout import Layout, product, unflatten
+from ckw.writer.operands import host_index
 from ckw.writer.region import within
 from ckw.writer.tensor import Tensor
-from ckw.writer.tile import Tile, TileLike, host_index
+from ckw.writer.tile import Tile, TileLike
 
 _DEFAULT_NAMES = {"grid": "id", "groups": "group", "items": "item"}
 

@@ -21,7 +21,6 @@ _PANEL_BYTES = 2**18
 # The most that a work-item keeps of unfinished sums.
 _SUM_BYTES = 2**19
 _STRIP_BYTES = 2**13
-_LINE_BYTES = 64
 # The fewest tiles worth fetching a panel for, and worth packing one for.
 _LEAST_TILES = 8
 _PACKING_TILES = 128
@@ -66,7 +65,9 @@ def tile_rows(top: Index, height: int, rows: Index) -> list[Index]:
     return [ckw.minimum(top + row, rows - 1) for row in range(height)]
 
 
-def prefetch_next(panels: ckw.Tensor, at: tuple[Index, ...], depth: int, use: Index, uses: int, k: Index) -> None:
+def prefetch_next(
+    w: ckw.KernelWriter, panels: ckw.Tensor, at: tuple[Index, ...], depth: int, use: Index, uses: int, k: Index
+) -> None:
     """Fetches a share of the `depth` rows of a panel that follow those at `at`, which are used `uses` times.
 
     Otherwise the first use waits for memory, which idles during the rest.
@@ -74,7 +75,7 @@ def prefetch_next(panels: ckw.Tensor, at: tuple[Index, ...], depth: int, use: In
     if uses > _MOST_PREFETCHED_USES:
         return
     *outer, first, _ = at
-    share, line = ckw.cdiv(panels.dim(-1), uses), _LINE_BYTES // panels.dtype.itemsize
+    share, line = ckw.cdiv(panels.dim(-1), uses), w.target.line_bytes // panels.dtype.itemsize
     for offset in range(0, share, line):
         panels.prefetch((*outer, first + depth, (use * depth + k) * share + offset))
 
@@ -217,7 +218,7 @@ def _work_item(
         if shared:
             at = right_batch, strip * NP + p, turn * pass_depth, 0
             if NP == 1:
-                prefetch_next(shared, at, pass_depth, i, MT, first + k)
+                prefetch_next(w, shared, at, pass_depth, i, MT, first + k)
             return shared.load((*at[:2], at[2] + first + k, 0), NR)
         return product.right.load(right_batch, turn * pass_depth + first + k, (strip * NP + p) * NR, (1, NR))[0].astype(
             dtype

@@ -206,7 +206,7 @@ def _in_registers(conv: _Convolution) -> None:
                 acc = w.var(ckw.zeros((MR, NR), _DTYPE))
 
                 def right(k: Index) -> ckw.Tile:
-                    registers.prefetch_next(filters, (panel, point, 0, 0), channels, i, MT, k)
+                    registers.prefetch_next(w, filters, (panel, point, 0, 0), channels, i, MT, k)
                     return filters.load((panel, point, k, 0), NR)
 
                 registers.accumulate(w, acc, channels, left, right)

@@ -15,6 +15,7 @@ from ckw.runtime.arguments import View, is_tensor
 from ckw.runtime.call import Call
 from ckw.runtime.constants import Constant
 from ckw.runtime.devices import identify
+from ckw.runtime.launch import to_host
 from ckw.runtime.recipe import Handwritten, Recipe, WorkGroup
 from ckw.runtime.staging import laid_out
 from ckw.runtime.tuning.verification import Expected, bits, poison, tolerance
@@ -113,7 +114,7 @@ class Problem:
                 wanted = ", ".join(self.names[position] for position in written)
                 raise ArgumentError(f"reference= gave {len(results)} arrays, but the kernel writes these: {wanted}")
             for position, result in zip(written, results, strict=True):
-                array, result = arrays[position], np.asarray(result.get() if driver.is_device_array(result) else result)
+                array, result = arrays[position], to_host(result)
                 if result.shape != array.shape and not result.size == array.size == 1:
                     raise ArgumentError(
                         f"reference= gave shape {result.shape} for '{self.names[position]}', which has {array.shape}"

@@ -55,7 +55,7 @@ def _show(value: Any) -> str:
     return str(getattr(value, "__name__", value))
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.4g} {unit}"
 
@@ -105,7 +105,7 @@ class Report:
         for trial in shown:
             role = ", ".join(name for name in ("best", "default") if getattr(self, name) is trial)
             gain = f"{default / trial.seconds:.2f}x" if default and trial.seconds else ""
-            table.add_row(role, Text(trial.label), _duration(trial.seconds or 0), gain, style="bold" if role else "")
+            table.add_row(role, Text(trial.label), duration(trial.seconds or 0), gain, style="bold" if role else "")
         if len(ranked) > len(shown):
             table.add_row("", f"and {len(ranked) - len(shown)} more", style="dim")
         reasons: dict[str, list[str]] = {}

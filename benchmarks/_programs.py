@@ -1,16 +1,12 @@
-"""`@ckw.fuse` against NumPy over many shapes, layouts and dtypes, untuned."""
-
-import functools
+"""NumPy functions for the sweep, each with arguments of its own."""
 
 import numpy as np
-
-import ckw
-from benchmarks.harness import race
 
 rng = np.random.default_rng(0)
 
 
 def data(*shape, dtype=np.float32):
+    """A short random run, repeated: drawing a hundred million numbers would take longer than the timing."""
     return np.resize(rng.uniform(1, 100, 100_003).astype(dtype), shape)
 
 
@@ -27,19 +23,19 @@ def update(x, y):
     x += y
 
 
+def blur(x):
+    padded, (height, width, _) = np.pad(x, ((1, 1), (1, 1), (0, 0)), "edge"), x.shape
+    return sum(padded[i : i + height, j : j + width] for i, j in np.ndindex(3, 3)) / 9
+
+
 def cases():
     """Each is a name, a function, and a function that makes its arguments."""
-    for size in (10**3, 10**5, 10**6, 10**8):
-        yield f"a + b, {size}", add, lambda size=size: (data(size), data(size))
     for dtype in ("uint8", "int64", "float16", "float64"):
         square = lambda dtype=dtype: [data(1009, 1013, dtype=dtype) for _ in "ab"]  # noqa: E731
         yield f"a + b, {dtype}", add, square
-        yield f"row sum, {dtype}", lambda a, b: (a // 64 if a.dtype == "f2" else a).sum(1), square
-        yield f"column max, {dtype}", lambda a, b: a.max(0), square
         yield f"max, {dtype}", lambda a, b: a.max(), square
         yield f"argmax, {dtype}", lambda a, b: a.argmax(), square
-        yield f"transposed copy, {dtype}", lambda a, b: a.T.copy(), square
-    for last in (1, 3, 10, 17, 100):
+    for last in (3, 10, 17, 100):
         rows = lambda last=last: (data(1_200_007 // last, last), data(last))  # noqa: E731
         yield f"x + bias, last axis {last}", add, rows
         yield f"row sum, last axis {last}", lambda x, _: x.sum(-1), rows
@@ -89,15 +85,16 @@ def cases():
     yield "2x2 max pool", lambda x: x.reshape(-1, 2, 701, 2).max((1, 3)), lambda: (data(1402, 1402),)
     yield "gather rows", lambda x, i: x[i], lambda: (data(10007, 101), rng.integers(0, 10007, 20011))
     yield "gather elements", lambda x, i: x[i], lambda: (data(10007), rng.integers(0, 10007, 1_000_003))
-
-
-def run():
-    for name, function, make in cases():
-        arguments, fused = make(), ckw.fuse(function)
-        if function is not update:
-            found = fused(*arguments)
-            np.testing.assert_allclose(found, function(*arguments), rtol=2e-3, atol=int(found.dtype == np.uint8))
-        ours, theirs = (functools.partial(each, *arguments) for each in (fused, function))
-        # Below a million elements, the time is that of a launch and a wait.
-        target = 0.8 if max(each.size for each in arguments) >= 10**6 else None
-        yield race(name, ours, {"NumPy": theirs}, target, seconds=0.03, rounds=2)
+    yield "tensordot", lambda a, b: np.tensordot(a, b, 2), lambda: (data(1301, 21, 31), data(21, 31, 403))
+    yield "attention", lambda q, k, v: softmax(q @ k.mT / 1e4) @ v, lambda: [data(11, 509, 61)] * 3
+    yield "many 4x4 products", lambda a, b: a @ b, lambda: [data(70_001, 4, 4)] * 2
+    yield (
+        "nearest centre",
+        lambda x, c: ((x[:, None] - c) ** 2).sum(-1).min(1),
+        lambda: (data(10_007, 100), data(9, 100)),
+    )
+    yield "z-scores", lambda x: (x - x.mean(0, np.float64)) / x.std(0, np.float64), lambda: (data(100_003, 29),)
+    yield "40 pieces joined", lambda x: np.concatenate([row * 2 for row in x]), lambda: (data(40, 30_011),)
+    yield "blur with clamped edges", blur, image
+    for dtype in ("uint8", "int32", "int64"):
+        yield f"x // 7 at run time, {dtype}", lambda x, k: x // k, lambda d=dtype: (data(2003, 1009, dtype=d), 7)

@@ -1,0 +1,112 @@
+"""Turns what an author passes into tiles, and tiles into the nodes that an operation needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import TraceError
+from ckw.ir import build
+from ckw.ir.arguments import element_type
+from ckw.ir.node import DEVICE, Node, const
+from ckw.ir.ops import CHECKED, Op
+from ckw.ir.types import BOOL, F32, F64, I64, INDEX, Type
+from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
+
+
+def as_tile(value: TileLike) -> Tile:
+    if isinstance(value, Tile):
+        return value if value.__class__ is Tile else value.copy()
+    if isinstance(value, list | tuple) and _holds_tiles(value):
+        joined: Tile = FUNCTIONS[np.stack](value)
+        return joined
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        type = BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else F64
+        return Tile([const(type, value)], (), weak=True)
+    if not isinstance(value, np.ndarray | np.generic | list | tuple | range):
+        remedy = "load from it first" if hasattr(value, "load") else "use a tile, a number or a small array"
+        raise TraceError(f"{value!r} is not a value; {remedy}")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise TraceError("the rows of a constant tile differ in length; make them equal") from None
+    shape, type = check_shape(array.shape), element_type(array.dtype)
+    lines = array.reshape(-1, shape[-1] if shape else 1).tolist()
+    # Python's numbers bring no float64, and its ints are indices.
+    own = type if isinstance(value, np.ndarray | np.generic) else {F64: F32, I64: INDEX}.get(type, type)
+    tile = Tile([build.constants(own, line) for line in lines], shape)
+    tile.unrounded = tuple(build.constants(F64, line) for line in lines) if type is F64 and own is F32 else None
+    return tile
+
+
+def _holds_tiles(values: Sequence[Any]) -> bool:
+    return any(isinstance(each, Tile) or (isinstance(each, list | tuple) and _holds_tiles(each)) for each in values)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    distinct = {shape for shape in shapes if shape}
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else ()
+    try:
+        return check_shape(np.broadcast_shapes(*distinct))
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise TraceError(f"shapes {listed} do not broadcast; slice, reshape or transpose one of them") from None
+
+
+def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
+    """The rows of a tile broadcast to `shape`, cast as by assignment: a Python int has to fit."""
+    if (
+        tile.shape
+        and tile.shape != shape
+        and broadcast_shapes(tile.shape, shape)[-2:] not in (shape, (1, *shape), (1, 1, *shape))
+    ):
+        raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
+    rows = tile.rows
+    if type is F64 and tile.unrounded:
+        rows = tile.unrounded
+    elif tile.type is not type:
+        checked = (
+            tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
+        )
+        try:
+            rows = tuple(build.cast(row, type, CHECKED if checked else None) for row in rows)
+        except OverflowError as error:
+            raise TraceError(f"{error}; convert the other operand to a wider dtype with .astype()") from None
+    return rows * shape[0] if len(shape) == 2 and len(rows) == 1 else rows
+
+
+def elementwise(function: Callable[..., Node], *tiles: Tile) -> Tile:
+    """Applies a function of nodes to each row."""
+    shape = broadcast_shapes(*(tile.shape for tile in tiles))
+    return Tile(list(map(function, *(rows_as(tile, tile.type, shape) for tile in tiles))), shape)
+
+
+def as_index(value: TileLike, role: str) -> Tile:
+    tile = as_tile(value)
+    if not tile.type.is_integer:
+        raise TraceError(f"{role} must be an integer, not {tile.dtype}; use // to divide, or convert with .astype()")
+    return tile if tile.type is INDEX else Tile([build.cast(row, INDEX) for row in tile.rows], tile.shape)
+
+
+def scalar_node(tile: Tile, role: str) -> Node:
+    if tile.size != 1:
+        raise TraceError(
+            f"{role} must be one value, not a tile of shape {tile.shape}; reduce it, as with .any() or .max()"
+        )
+    return tile.row(0)
+
+
+def host_index(value: TileLike, role: str) -> Node:
+    """An integer that the host can compute before the launch."""
+    node = scalar_node(as_index(value, role), role)
+    if node.flags & DEVICE:
+        raise TraceError(f"{role} must be known before the launch; build it from dimensions, scalars and constants")
+    return node
+
+
+def number(node: Node) -> Any:
+    """A component as the author sees it: a Python int if it is static."""
+    return node.arg if node.op is Op.CONST else Tile([node], (), weak=True)
