@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto
 
-.PHONY: demo test lint bench gpu oclgrind system-pocl
+.PHONY: demo test lint bench gpu gpu-path oclgrind subgroups system-pocl
 
 demo: $(VENV)/.device
 	$(BIN)/ckw demo
@@ -27,6 +27,19 @@ gpu: $(VENV)/.with-test $(VENV)/.device
 	$(BIN)/python -c "import ckw, sys; sys.exit('no GPU was found' if ckw.context().is_cpu else 0)"
 	for paths in gpu subgroups nvidia; do CKW_PATHS=$$paths $(BIN)/python -m pytest -q -n 4 || exit; done
 	CKW_PATHS=nvidia,subgroups $(BIN)/python -m benchmarks suite ops writer
+
+# The code shapes for GPUs, on whatever device there is.
+gpu-path: $(VENV)/.with-test $(VENV)/.device
+	CKW_PATHS=gpu $(PYTEST) -m "not slow"
+
+# Needs micromamba. conda-forge's PoCL is the only CPU driver with sub-groups.
+POCL7 := $(abspath $(VENV))/pocl7
+subgroups: $(VENV)/.with-test $(POCL7)
+	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors $(BIN)/python -c "import ckw; assert ckw.Context(paths='subgroups').target.subgroups"
+	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors CKW_PATHS=subgroups $(PYTEST) -m memory tests/writer tests/fusion
+
+$(POCL7):
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge "pocl-cpu>=7"
 
 # Needs Debian's oclgrind. The second run passes only if a planted race fails.
 OCLGRIND_LIBRARY ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so

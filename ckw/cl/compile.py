@@ -12,6 +12,7 @@ import numpy as np
 
 from ckw import templates
 from ckw.cl import resources
+from ckw.cl.alignment import Alignments
 from ckw.cl.code import Line
 from ckw.cl.helpers import Helpers
 from ckw.cl.kernel import Entry, Kernel, Parameter
@@ -60,9 +61,10 @@ def optimise(program: Program, target: Target) -> Program:
 def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, ...]], wide: bool = False) -> Kernel:
     """The kernel for an optimised program."""
     helpers, widths, names, origins = Helpers(target), Widths(wide), Names(), Origins()
+    alignments = Alignments(wide)
     lowered = []
     for stage in program.stages:
-        lowering = Lowering(target, helpers, widths)
+        lowering = Lowering(target, helpers, widths, alignments)
         used = set(postorder(node for statement in walk(stage.body) for node in operands(statement)))
         lowered.append(_Lowered(stage, lowering, lowering.stage(stage, used)))
     titles = [names.take("_".join(filter(None, (program.name, stage.name)))) for stage in program.stages]
@@ -102,6 +104,7 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
         widen,
         choices,
         widths.overflow_check,
+        frozenset(alignments.assumed),
     )
     sys.audit("ckw.kernel", kernel)  # `ckw check` listens, to find the kernels of a script.
     return kernel

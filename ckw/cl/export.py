@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ckw import templates
+from ckw.cl.alignment import BOUNDARY
 from ckw.cl.host import HostCode, host_type
 from ckw.cl.kernel import Entry, Kernel
 from ckw.cl.names import Names, identifier
@@ -55,7 +56,13 @@ def export(
     ]
     memory = {buffer: f"k->scratch[{number}]" for number, buffer in enumerate(scratch)}
     memory |= {each["buffer"]: each["name"] for each in inputs if "buffer" in each}
-    wide = kernel.wide if any(kernel.size_check) else kernel
+    offsets = [
+        f"{each['name']} % {BOUNDARY // buffer.type.size} == 0"
+        for each in inputs
+        for buffer in kernel.aligned
+        if each.get("component") == (buffer.argument, "offset", 0)
+    ]
+    wide = kernel.wide if any(kernel.size_check) or offsets else kernel
     wide = wide if wide.source != kernel.source else kernel
     stages = [
         _stage(stage.name, entry, wide_entry, (work_groups or {}).get(stage.name), code, memory)
@@ -67,7 +74,7 @@ def export(
         for each in scratch
         if each.size
     ]
-    bound = _magnitude(kernel.size_check, code)
+    usual = " && ".join([f"{_magnitude(kernel.size_check, code) or 0} < {NARROW_LIMIT}.0", *offsets])
     if any(wide.overflow_check):
         checks.append((f"{_magnitude(wide.overflow_check, code)} < {WIDE_LIMIT}.0", "no index may overflow 64 bits"))
     sources = [each.source for each in dict.fromkeys((kernel, wide))]
@@ -80,7 +87,7 @@ def export(
         definitions=code.definitions,
         checks=[(test, " ".join(comment_lines(message))) for test, message in checks + code.checks],
         scratch=sizes,
-        needs_wide=f"{bound} >= {NARROW_LIMIT}.0" if wide is not kernel else None,
+        needs_wide=f"!({usual})" if wide is not kernel else None,
     )
     manifest = {
         "format": "ckw-export",
@@ -95,7 +102,7 @@ def export(
         ],
         "definitions": {name: value for _, name, value in code.definitions},
         "requirements": [{"condition": test, "message": message} for test, message in checks + code.checks],
-        "size_check": f"{bound} < {NARROW_LIMIT}" if wide is not kernel else None,
+        "source_check": usual if wide is not kernel else None,
         "scratch": sizes,
         "stages": stages,
     }

@@ -55,6 +55,7 @@ class Kernel:
     widen: Callable[[], Kernel]
     choices: Mapping[str, tuple[Any, ...]]  # The values of each choice, the default first.
     overflow_check: Magnitude = field(default_factory=dict)
+    aligned: frozenset[Buffer] = frozenset()  # Arguments whose buffer and first element must be on a boundary.
 
     @property
     def name(self) -> str:
@@ -67,7 +68,7 @@ class Kernel:
 
     @functools.cached_property
     def wide(self) -> Kernel:
-        """The same kernel with 64-bit indices, for launches that fail the size check."""
+        """The same kernel with 64-bit indices and nothing `aligned`, for launches that fail either check."""
         return self.widen()
 
     def _repr_html_(self) -> str:

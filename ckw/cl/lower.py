@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ckw.cl.alignment import Alignments
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
 from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
 from ckw.cl.helpers import Helpers
@@ -44,7 +45,8 @@ _PRINT_FORMATS = {"f4": "%g", "f8": "%g", "i4": "%d", "u4": "%u", "i8": "%ld", "
 
 
 class Lowering:
-    def __init__(self, target: Target, helpers: Helpers, widths: Widths) -> None:
+    def __init__(self, target: Target, helpers: Helpers, widths: Widths, alignments: Alignments) -> None:
+        self._alignments = alignments
         self._target, self._helpers, self._widths = target, helpers, widths
         self._speller = Speller(target, helpers)
         self._variables: dict[Variable, Expr] = {}
@@ -144,6 +146,7 @@ class Lowering:
                 counter = values.define(symbol, I64 if self._target.long_counters else needed)
                 counter.small = needed is I32
                 self._counters.append(symbol)
+                self._alignments.counter(symbol, start, step)
                 line = _compound("for", operands, self._block(body))
                 self._counters.pop()
                 line.defines, line.details = counter, {"unroll": unroll}
@@ -186,13 +189,18 @@ class Lowering:
                 return Expr(buffer.type, 1, "{0:0}[{1}]", parts, trivial=True)
         if lanes == 1:
             return Expr(buffer.type, 1, "{0}[{1}]", (self._pointer(buffer), self.values(access.offset)), trivial=True)
-        if not self._target.clang_vectors:
+        aligned = self._needs_alignment(access) and self._alignments.proves(access)
+        if not aligned and not self._target.clang_vectors:
             return None
-        form = f"*({buffer.space} {qualifier}{self._helpers.use('unaligned', buffer.type, lanes)} *){{0:0}}"
+        vector = self._helpers.use("aligned" if aligned else "unaligned", buffer.type, lanes)
+        form = f"*({buffer.space} {qualifier}{vector} *){{0:0}}"
         return Expr(buffer.type, lanes, form, (self._address(buffer, access.offset),), UNARY, trivial=True)
 
-    def _tests_alignment(self, access: Access) -> bool:
+    def _needs_alignment(self, access: Access) -> bool:
         return self._target.path == "gpu" and access.lanes > 1 and access.buffer.space != "private"
+
+    def _tests_alignment(self, access: Access) -> bool:
+        return self._needs_alignment(access) and not self._alignments.proves(access)
 
     def _by_lanes(self, verbs: tuple[str, str], access: Access, mask: Node, value: Node) -> Expr:
         """A call of the helper for a masked vector, or of the one that goes lane by lane."""

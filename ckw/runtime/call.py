@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ckw.cl.alignment import BOUNDARY
 from ckw.cl.kernel import Kernel
 from ckw.cl.narrow import WIDE_LIMIT, fits
 from ckw.errors import ArgumentError, LimitError, RequirementError
@@ -56,6 +57,7 @@ class Call:
                 tensors[position] = bind(context, position, argument, value, argument.buffer in written)
         used = {each.source for each in kernel.parameters}
         self.bindings = [binding for binding in tensors.values() if binding.argument.buffer in used]
+        self.aligned = [binding for binding in self.bindings if binding.argument.buffer in kernel.aligned]
         constants = [each.argument.buffer for each in self.bindings if type(values[each.position]) is Constant]
         self._cached = cached_stages(kernel.entries, constants) if constants else set()
 
@@ -102,7 +104,10 @@ class Call:
         }
         _check(self.context, self.kernel, values)
         _compute([atom for term in self.kernel.size_check for atom in term], values)
-        kernel = self.kernel if fits(self.kernel.size_check, values | self._largest) else self.kernel.wide
+        usual = fits(self.kernel.size_check, values | self._largest) and not any(
+            each.view.lead * each.argument.info.dtype.itemsize % BOUNDARY for each in self.aligned
+        )
+        kernel = self.kernel if usual else self.kernel.wide
         _compute([atom for term in kernel.overflow_check for atom in term], values)
         if not fits(kernel.overflow_check, values | self._largest, WIDE_LIMIT):
             raise ArgumentError(

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ckw.cl.alignment import BOUNDARY
 from ckw.runtime import driver, overlap
 from ckw.runtime.arguments import OFFSET_BITS
 from ckw.runtime.constants import Constant, constant_cache
@@ -98,18 +99,21 @@ class _Writer:
             else:
                 on_device.append(at)
                 self.lines += [f"m{at} = a{at}.base_data", f"o{at} = a{at}.offset", f"e{at} = a{at}.events"]
-                self._offset(at, value, binding.argument.info.dynamic_offset)
+                self._offset(at, value, binding.argument.info.dynamic_offset, binding in self.plan.call.aligned)
         return on_host, on_device
 
-    def _offset(self, at: int, array: Any, dynamic: bool) -> None:
+    def _offset(self, at: int, array: Any, dynamic: bool, aligned: bool) -> None:
         """Turns it from bytes to elements."""
         size, band = array.dtype.itemsize, array.offset >> OFFSET_BITS
-        unlike = f"o{at} >> {OFFSET_BITS} != {band} or o{at} % {size}" if dynamic else "True"
+        unlike = f"o{at} >> {OFFSET_BITS} != {band} or o{at} % {BOUNDARY if aligned else size}" if dynamic else "True"
         self.lines += [f"if {'True' if band else f'o{at}'}:", f"    if {unlike}: return False", f"    o{at} //= {size}"]
 
-    def check_overlap(self, values: Sequence[Any], on_host: list[int], on_device: list[int]) -> None:
+    def check_places(self, values: Sequence[Any], on_host: list[int], on_device: list[int]) -> None:
         bindings = {each.position: each for each in self.plan.call.bindings if each.position in (*on_host, *on_device)}
-        for at in on_device if len(bindings) > 1 else ():
+        aligned = [each.position for each in self.plan.call.aligned]
+        for at in (at for at in on_host if at in aligned):
+            self.give_up(f"a{at}.ctypes.data % {BOUNDARY}")
+        for at in on_device if len(bindings) > 1 or aligned else ():
             pooled = f"type(m{at}) is {self.name(driver.cl.tools.PooledBuffer)}"
             self.lines.append(f"r{at} = m{at}.int_ptr if {pooled} else {self.name(overlap.root)}(m{at})[0]")
             self.give_up(f"not r{at}")  # It lies in the host's memory.
@@ -196,7 +200,7 @@ def generate(plan: Plan, prepared: Prepared, values: Sequence[Any]) -> Direct:
     writer = _Writer(plan, prepared)
     writer.check_signature(values)
     on_host, on_device = writer.memory(values)
-    writer.check_overlap(values, on_host, on_device)
+    writer.check_places(values, on_host, on_device)
     slots = [f"m{binding.position}" for binding in bindings] + writer.numbers(values)
     slots += [*map(writer.name, prepared.recipe.fixed), *writer.scratch()]
     start = len(writer.lines)

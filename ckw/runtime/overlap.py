@@ -1,4 +1,4 @@
-"""Arguments that share memory. The result is always as if the inputs had been copied first."""
+"""Where arguments lie. If they share memory, the result is always as if the inputs had been copied first."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ckw.cl.alignment import BOUNDARY
 from ckw.errors import ArgumentError
 from ckw.runtime import driver
 from ckw.runtime.arguments import is_tensor
@@ -27,6 +28,13 @@ def root(memory: Any) -> tuple[int, int]:
     if memory.flags & driver.cl.mem_flags.USE_HOST_PTR:
         return 0, memory.get_host_array((1,), np.uint8).ctypes.data
     return (memory.int_ptr, 0) if parent is None else (parent.int_ptr, memory.offset)
+
+
+def is_aligned(context: Context, value: Any) -> bool:
+    """Whether the device will find an array's buffer, and its first element, on a boundary."""
+    if isinstance(value, np.ndarray):
+        return not context.shares_host_memory or not value.ctypes.data % BOUNDARY
+    return type(value) is Constant or not (value.offset % BOUNDARY or root(value.base_data)[1] % BOUNDARY)
 
 
 def _addresses(value: Any) -> tuple[int, Any]:

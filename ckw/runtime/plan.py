@@ -55,6 +55,7 @@ class Plan:
         self.advisories = tuple(advisories.about_arguments(context, call.bindings))
         self.prepared = Prepared(call, call.numbers(values), work_group)
         self.direct: direct.Direct = direct.never
+        self._wide: Plan | None = None  # For arrays that are not aligned, which a signature does not show.
         self._runs = 0  # With the same `prepared`, and not by `direct`.
 
     def run(self, values: Sequence[Any]) -> None:
@@ -62,6 +63,9 @@ class Plan:
         if self.direct(values):
             return None
         context, bindings = self.context, self.call.bindings
+        if not all(each.repacked or overlap.is_aligned(context, values[each.position]) for each in self.call.aligned):
+            self._wide = self._wide or Plan(context, self.kernel.wide, values, self._work_group)
+            return self._wide.run(values)
         placed, foreign = list(values), []
         for binding in bindings:
             value = values[binding.position]

@@ -157,3 +157,13 @@ def test_operators_in_a_fused_function_take_any_number_of_rows(tmp_path, rng):
     for at, rows in counts.items():
         np.testing.assert_allclose(results[at][:rows], layer(x[:rows], w), rtol=1e-4)
         assert (results[at][rows:] == -1).all()
+
+
+def test_an_offset_that_is_not_aligned(tmp_path):
+    w = ckw.KernelWriter("twice", ckw.Target(("gpu", "portable")))
+    x = w.tensor("x", ckw.TensorInfo(np.float32, 8, dynamic_offset=True))
+    i = w.grid(2) * 4
+    x.store(x.load(i, 4) * 2, i)
+    ckw.export(w.emit(), tmp_path)
+    calls = "OK(twice_launch(&k, queue, m[0], 4)); OK(twice_launch(&k, queue, m[0], 1));"
+    assert run_from_c(tmp_path, "twice", calls, np.ones(12, np.float32))[0].tolist() == [1, 2, 2, 2, *[4] * 5, 2, 2, 2]

@@ -1,6 +1,7 @@
 """Two ways to try the nvidia path without a GPU: assemble its PTX, and run it with the instructions emulated."""
 
 import dataclasses
+import os
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from ckw.cl.ptx import retarget
 
 CLANG = next(filter(None, map(shutil.which, ("clang", "clang-15"))), None)
 PTXAS = next(Path(sysconfig.get_path("purelib")).glob("nvidia/cuda_nvcc/bin/ptxas"), None) or shutil.which("ptxas")
+MISSING = not (CLANG and PTXAS) and not os.environ.get("CI")
 
 # What the kernels need of OpenCL's library, which Clang alone does not have.
 LIBRARY = """

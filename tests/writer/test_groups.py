@@ -1,6 +1,5 @@
 """Shuffles, team reductions and group products mean the same on every path."""
 
-import os
 import runpy
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from tests.support import awkward, info
 from tests.writer import nvidia
 
 SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples/09_group_matmul.py"))["matmul_transposed"].__wrapped__
-NO_TOOLS = not (nvidia.CLANG and nvidia.PTXAS) and not os.environ.get("CI")
 
 
 def emit(function, target, *arrays, **constants):
@@ -66,7 +64,7 @@ def test_group_products(where, side, dtype, rng):
     np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32).T)
 
 
-@pytest.mark.skipif(NO_TOOLS, reason="needs clang and ptxas")
+@pytest.mark.skipif(nvidia.MISSING, reason="needs clang and ptxas")
 @pytest.mark.parametrize(
     ("target", "dtype", "instructions"),
     [
@@ -83,7 +81,7 @@ def test_the_ptx_of_a_product_assembles(target, dtype, instructions, tmp_path):
     assert ("mma" in ptx) == (dtype == "f2")  # float32 never drops to a lower precision.
 
 
-@pytest.mark.skipif(NO_TOOLS, reason="needs clang and ptxas")
+@pytest.mark.skipif(nvidia.MISSING, reason="needs clang and ptxas")
 def test_the_ptx_of_shuffles_assembles(tmp_path):
     x = np.zeros((256, 2), np.float32)
     assert "shfl.sync" in nvidia.assemble(emit(exchange, nvidia.target(80), x, x, x, x, team=32), tmp_path)

@@ -1,0 +1,49 @@
+"""Proves that a vector access is aligned, which a GPU needs to move it in one piece.
+
+Local arrays and scratch start on a boundary. An argument is taken to, with its offset, and the launch checks that: a
+call in which one does not gets the wide build, which assumes nothing.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ckw.ir.node import Node
+from ckw.ir.ops import Op
+from ckw.ir.statements import Access, Buffer
+
+BOUNDARY = 16
+
+
+class Alignments:
+    def __init__(self, wide: bool) -> None:
+        self.assumed: set[Buffer] = set()
+        self._wide = wide
+        self._counters: dict[Node, tuple[Node, Node]] = {}
+        self._divisors: dict[tuple[Node, Buffer], int] = {}
+
+    def counter(self, symbol: Node, start: Node, step: Node) -> None:
+        self._counters[symbol] = start, step
+
+    def proves(self, access: Access) -> bool:
+        """Whether it starts on a boundary, or on a multiple of its own size if that is less."""
+        buffer, size = access.buffer, access.buffer.type.size
+        if self._divisor(access.offset, buffer) * size % min(BOUNDARY, size * access.lanes):
+            return False
+        if buffer.argument is not None and not self._wide:
+            self.assumed.add(buffer)
+        return buffer.argument is None or not self._wide
+
+    def _divisor(self, node: Node, buffer: Buffer) -> int:
+        """A number that always divides this index, or 0 if the index is 0."""
+        if (node, buffer) not in self._divisors:
+            terms = (factor * math.prod(self._of_atom(x, buffer) for x in term) for term, factor in node.poly.items())
+            self._divisors[node, buffer] = math.gcd(*terms)
+        return self._divisors[node, buffer]
+
+    def _of_atom(self, atom: Node, buffer: Buffer) -> int:
+        if atom.op is Op.PARAM and (atom.arg.kind, atom.arg.argument) == ("offset", buffer.argument):
+            return BOUNDARY // buffer.type.size
+        # A remainder is the dividend less a multiple of the divisor.
+        parts = atom.args if atom.op in (Op.MOD, Op.MIN, Op.MAX) and atom.depth < 64 else self._counters.get(atom)
+        return math.gcd(*(self._divisor(each, buffer) for each in parts)) if parts else 1
