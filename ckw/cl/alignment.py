@@ -10,7 +10,7 @@ import math
 
 from ckw.ir.node import Node
 from ckw.ir.ops import Op
-from ckw.ir.statements import Access, Buffer
+from ckw.ir.statements import Buffer
 
 BOUNDARY = 16
 
@@ -25,10 +25,9 @@ class Alignments:
     def counter(self, symbol: Node, start: Node, step: Node) -> None:
         self._counters[symbol] = start, step
 
-    def proves(self, access: Access) -> bool:
-        """Whether it starts on a boundary, or on a multiple of its own size if that is less."""
-        buffer, size = access.buffer, access.buffer.type.size
-        if self._divisor(access.offset, buffer) * size % min(BOUNDARY, size * access.lanes):
+    def proves(self, buffer: Buffer, offset: Node, lanes: int) -> bool:
+        """Whether a vector starts on a boundary, or on a multiple of its own size if that is less."""
+        if self._divisor(offset, buffer) * buffer.type.size % min(BOUNDARY, buffer.type.size * lanes):
             return False
         if buffer.argument is not None and not self._wide:
             self.assumed.add(buffer)

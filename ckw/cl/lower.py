@@ -162,6 +162,9 @@ class Lowering:
             case Print(parts):
                 return self._print(parts)
             case Intrinsic(parts, _, helper, type, lanes):
+                pointers = (part for part in parts if isinstance(part, Pointer))
+                if helper == "copy_async" and all(self._alignments.proves(x.buffer, x.node, lanes) for x in pointers):
+                    helper = "aligned_copy_async"
                 arguments = ", ".join(f"{'&' * isinstance(part, Variable)}{{{at}}}" for at, part in enumerate(parts))
                 return self._raw(statement, f"{self._helpers.use(helper, type, lanes, folder='gpu')}({arguments});")
             case Raw():
@@ -189,7 +192,7 @@ class Lowering:
                 return Expr(buffer.type, 1, "{0:0}[{1}]", parts, trivial=True)
         if lanes == 1:
             return Expr(buffer.type, 1, "{0}[{1}]", (self._pointer(buffer), self.values(access.offset)), trivial=True)
-        aligned = self._needs_alignment(access) and self._alignments.proves(access)
+        aligned = self._needs_alignment(access) and self._alignments.proves(access.buffer, access.offset, access.lanes)
         if not aligned and not self._target.clang_vectors:
             return None
         vector = self._helpers.use("aligned" if aligned else "unaligned", buffer.type, lanes)
@@ -200,7 +203,7 @@ class Lowering:
         return self._target.path == "gpu" and access.lanes > 1 and access.buffer.space != "private"
 
     def _tests_alignment(self, access: Access) -> bool:
-        return self._needs_alignment(access) and not self._alignments.proves(access)
+        return self._needs_alignment(access) and not self._alignments.proves(access.buffer, access.offset, access.lanes)
 
     def _by_lanes(self, verbs: tuple[str, str], access: Access, mask: Node, value: Node) -> Expr:
         """A call of the helper for a masked vector, or of the one that goes lane by lane."""

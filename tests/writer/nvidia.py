@@ -93,7 +93,7 @@ HELPER void emulate_wgmma(float16 *sums, int part, local const ushort *a, local 
 #define ckw_load_matrices_uint4(words, row) emulate_load_matrices(registers, words, row)
 #define ckw_mma_float4(sums, a, b) emulate_mma(registers, sums, a, b)
 #define ckw_wgmma_float64(s0, s1, a, b) emulate_wgmma(s0, 0, a, b); emulate_wgmma(s1, 1, a, b)
-#define ckw_copy_async_ushort8(to, from) vstore8(vload8(0, from), 0, to)
+#define ckw_aligned_copy_async_ushort8(to, from) (*(local ushort8 *)(to) = *(global const ushort8 *)(from))
 #define ckw_commit_copies_uchar()
 #define ckw_wait_copies_uchar()
 #define ckw_wait_copies_uchar2()
