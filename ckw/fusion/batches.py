@@ -26,8 +26,8 @@ Axes = tuple[int, ...]
 _LEAST_ELEMENTS = 2**12
 
 
-class _Mixed(Exception):
-    """The work tells rows apart, or combines them."""
+class MixedRowsError(Exception):
+    """Says how the work tells rows apart, or combines them."""
 
 
 def _through_reindex(node: Node, over: Axes) -> Axes:
@@ -37,7 +37,7 @@ def _through_reindex(node: Node, over: Axes) -> Axes:
     found = {node.indices[axis]: axis for axis in users}
     own = tuple(found.get(as_index(var), -1) for var in picking) if users else ()
     if sorted(own) != users or any(source[axis] != var.size for axis, var in zip(own, picking, strict=False)):
-        raise _Mixed
+        raise MixedRowsError("it slices, reorders or reshapes those axes")
     return own
 
 
@@ -52,7 +52,7 @@ def _operands(node: Node, over: Axes) -> Iterator[tuple[Node, Axes]]:
         yield node.args[0], _through_reindex(node, over)
         yield from ((each, over) for each in node.args[1:])
     elif node.op is Op.SCATTER or any(axis_vars(node.shape)[x] in at.vars for at in node.indices for x in over):
-        raise _Mixed
+        raise MixedRowsError("it uses a row's position, or adds into other rows")
     else:
         yield from ((each, over if each.shape else ()) for each in node.args)
 
@@ -121,18 +121,20 @@ class RowWise:
         )
 
 
-def _analyse(job: Job, lead: Shape) -> RowWise:
+def analyse(job: Job, lead: Shape) -> RowWise:
     first = tuple(axis for axis, size in enumerate(lead) if size > 1)
     picked_by: dict[Node, Axes] = {}
 
     def settle(node: Node, over: Axes) -> None:
         if picked_by.setdefault(node, over) != over:
-            raise _Mixed
+            raise MixedRowsError("a row of its result depends on other rows")
 
+    if not job.roots:
+        raise MixedRowsError("it computes nothing")
     updated = {place.buffer for _, place in job.updates}
     for node, place in (*job.results, *job.updates, *(x for x in job.inputs.items() if x[1].buffer in updated)):
         if node.shape[: len(lead)] != lead or (place.buffer not in updated and place.strides != c_strides(node.shape)):
-            raise _Mixed
+            raise MixedRowsError("what it writes does not start with those axes, in C order")
         settle(node, first)
     for node in reversed(graph.postorder(job.roots)):
         for operand, over in _operands(node, picked_by.setdefault(node, ())):
@@ -140,15 +142,15 @@ def _analyse(job: Job, lead: Shape) -> RowWise:
     for node, place in job.inputs.items():
         whole = picked_by[node] == first and node.shape[: len(lead)] == lead and place.strides == c_strides(node.shape)
         if picked_by[node] and not whole:
-            raise _Mixed
+            raise MixedRowsError(f"'{place.buffer.name}' does not start with those axes, in C order")
     return RowWise(job, lead, picked_by)
 
 
-def row_wise(job: Job, rank: int | None = None) -> RowWise | None:
-    """The job with `rank` axes that pick a row, by default as many as it allows. None if it does not allow that."""
+def row_wise(job: Job) -> RowWise | None:
+    """The job with as many axes picking a row as it allows, or None if it allows none."""
     shape = job.roots[0].shape if job.roots else ()
     for count in range(len(shape), 0, -1):
-        if rank in (None, count) and shape[count - 1] > 1:
-            with contextlib.suppress(_Mixed):
-                return _analyse(job, shape[:count])
+        if shape[count - 1] > 1:
+            with contextlib.suppress(MixedRowsError):
+                return analyse(job, shape[:count])
     return None

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ckw.errors import ArgumentError, TraceError
 from ckw.fusion import kernels, trees
-from ckw.fusion.batches import row_wise
+from ckw.fusion.batches import MixedRowsError, RowWise, analyse
 from ckw.fusion.program import Job
+from ckw.runtime.keys import value_key
+from ckw.runtime.launch import to_host
 from ckw.writer.api import TensorInfo
 
 Lead = Sequence[int | str]
 
-# For the first dynamic axis, and for each other.
-_STAND_INS = ((65537, 3), (7, 5), (2, 2))
+# The largest size that is traced, and so the largest that is known to work: a slice may end anywhere.
+_MOST = 2**31
 # What batches are sized for, as there is no telling how many rows will come.
 _USUAL_ROWS = 256
 
@@ -46,31 +48,35 @@ def _stand_in(lead: Lead, value: Any) -> Any:
     return _with_lead(lead, value) if is_dynamic(value) else value
 
 
+def _stand_ins(lead: Lead) -> Iterator[list[int]]:
+    """Small sizes come first, so that a function that makes an array for each row is refused before that is vast."""
+    dynamic = [axis for axis, size in enumerate(lead) if isinstance(size, str)]
+    for usual, vast in [(2, None), (7, None), *((3, axis) for axis in dynamic)]:
+        yield [size if isinstance(size, int) else _MOST if axis == vast else usual for axis, size in enumerate(lead)]
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return a is b or (a == b if isinstance(a, TensorInfo) else value_key(to_host(a)) == value_key(to_host(b)))
+
+
 def writing(tree: Any, bind: Callable[[Any], tuple[Job, list[Any]]]) -> tuple[kernels.Writing, list[Any]]:
     """The kernel for any sizes, and its arguments. `bind` gives the job and the arguments for a static tree."""
     lead = _leading_axes([each for each in trees.leaves(tree) if is_dynamic(each)])
-    first = next(axis for axis, size in enumerate(lead) if isinstance(size, str))
-    digests = set()
-    for sizes in _STAND_INS:
-        static = [size if isinstance(size, int) else sizes[axis > first] for axis, size in enumerate(lead)]
+    found: list[tuple[RowWise, list[Any]]] = []
+    for static in _stand_ins(lead):
         try:
             job, arguments = bind(trees.transform(functools.partial(_stand_in, static), tree))
         except TraceError as error:
             error.add_note(f"The leading axes {tuple(lead)} were traced as {tuple(static)}.")
             raise
-        rows = row_wise(job, len(lead))
-        if rows is not None:
-            digests.add(rows.batch(2).digest)
-        if (
-            rows is None
-            or len(digests) > 1
-            or rows.lead != tuple(static)
-            or not all(isinstance(arguments[slot], TensorInfo) for slot in rows.slots)
-        ):
-            raise ArgumentError(
-                f"'{job.name}' cannot have the dynamic leading axes {tuple(lead)}: its C-ordered results must start "
-                "with them too, and it must treat each row alike, alone, and without using their number"
-            )
-    assert rows is not None
-    described = [_with_lead(lead, each) if slot in rows.slots else each for slot, each in enumerate(arguments)]
-    return kernels.batched(rows, rows.batch_size(_USUAL_ROWS)), described
+        try:
+            rows = analyse(job, tuple(static))
+            if not all(isinstance(arguments[slot], TensorInfo) for slot in rows.slots):
+                raise MixedRowsError("it uses an array of its own that has a value for each row")
+            found.append((rows, [_with_lead(lead, x) if at in rows.slots else x for at, x in enumerate(arguments)]))
+            (first, described), (_, others) = found[0], found[-1]
+            if rows.batch(2).digest != first.batch(2).digest or not all(map(_equal, described, others)):
+                raise MixedRowsError("its work depends on their sizes")
+        except MixedRowsError as error:
+            raise ArgumentError(f"'{job.name}' cannot have the dynamic leading axes {tuple(lead)}: {error}") from None
+    return kernels.batched(first, first.batch_size(_USUAL_ROWS), _MOST), described

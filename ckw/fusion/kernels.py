@@ -35,12 +35,14 @@ def exact(job: Job, workspace: float = math.inf) -> Writing:
     return _writing(job, lambda w, tensors: (job, tensors), True, workspace)
 
 
-def batched(rows: RowWise, size: int) -> Writing:
-    """It takes any number of rows."""
+def batched(rows: RowWise, size: int, most: int | None = None) -> Writing:
+    """It takes any number of rows, or if there is a `most`, up to so many along each of their axes."""
     slots, rank = rows.slots, len(rows.lead)
 
     def prepare(w: KernelWriter, tensors: list[Any]) -> tuple[Job, list[Any]]:
         chosen = w.choice("batch", size)
+        for count in tensors[slots[0]].shape[:rank] if most else ():
+            w.require(count <= most, f"a dynamic axis has at most {most} elements")
         views = dict(zip(slots, w.batches(chosen, *(tensors[slot] for slot in slots), axes=rank), strict=True))
         return rows.batch(chosen), [views.get(slot, each) for slot, each in enumerate(tensors)]
 

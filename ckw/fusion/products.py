@@ -23,8 +23,8 @@ from ckw.fusion.trace import current
 # The registered operators by name. That of "matmul" serves `@`.
 OPERATORS: dict[str, Any] = {}
 
-# With fewer rows, columns or terms than this, a product gains nothing from tiles.
-_LEAST_SIDE = 16
+# With fewer terms than this, a product gains nothing from tiles.
+_LEAST_DEPTH = 16
 
 Labels = Sequence[Any]
 
@@ -43,7 +43,7 @@ def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Lab
     rows, columns = ([name for name in side if name not in shared] for side in (left, right))
     m, k, n = (math.prod(sizes[name] for name in group) for group in (rows, depth, columns))
     plain = len(left) + len(right) == sum(map(len, labels)) and all(left[name] == right[name] for name in shared)
-    if not plain or len(batch + rows + columns) != len(output) or min(m, k, n) < _LEAST_SIDE:
+    if not (plain and rows and columns) or len(batch + rows + columns) != len(output) or k < _LEAST_DEPTH:
         return None
     orders = (batch + rows + depth, batch + depth + columns)
     a, b = (

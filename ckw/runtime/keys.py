@@ -26,6 +26,8 @@ def value_key(value: Any) -> object:
         return kind, repr(value)
     if isinstance(value, tuple | list):
         return kind, *map(value_key, value)
+    if isinstance(value, slice):
+        return kind, value_key((value.start, value.stop, value.step))
     if isinstance(value, Mapping):
         return kind, *((value_key(name), value_key(item)) for name, item in value.items())
     if isinstance(value, set | frozenset):

@@ -84,6 +84,12 @@ class Tensor:
     def __getitem__(self, key: object) -> NoReturn:
         raise TraceError(f"a tensor is not indexed with []; write {self.name}.load(at, shape)")
 
+    def __len__(self) -> NoReturn:
+        raise TraceError(f"a tensor's length may be dynamic, which len() cannot give; write {self.name}.dim(0)")
+
+    def __bool__(self) -> bool:
+        return True
+
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise TraceError(f"a tensor is not indexed with []; write {self.name}.store(tile, at)")
 

@@ -190,16 +190,18 @@ class KernelWriter(Matrices):
         """Static views of so many rows of tensors whose first `axes` axes pick a row, and may be dynamic.
 
         Each stage that touches one runs for all such batches side by side, with its own part of the scratch that it
-        writes. Rows past the end lie outside the view.
+        writes. The last batch is padded with rows that load as `fill` and are never written.
         """
-        if self._batches is not None or not tensors or not isinstance(rows, int) or rows < 1 or axes < 1:
-            raise TraceError("w.batches is called once, with a positive int and all the tensors that it divides")
+        fits = all(isinstance(each, int) and each > 0 for each in (rows, axes)) and {*map(type, tensors)} == {Tensor}
+        if self._batches is not None or not fits:
+            raise TraceError("w.batches is called once, as w.batches(rows, x, y, ...), with no images")
         views, windows = [], {}
         for tensor in tensors:
             lead, rest = tensor.layout.sizes[:axes], tensor.layout.sizes[axes:]
-            if len(lead) < axes or not tensor.contiguous or product(rest).flags or isinstance(tensor, Image):
+            if len(lead) < axes or not tensor.contiguous or product(rest).flags:
                 raise TraceError(
-                    f"'{tensor.name}' has no such rows; it must be in C order, and static after {axes} axes"
+                    f"'{tensor.name}' cannot be cut into batches; "
+                    f"it must be declared in C order, with dynamic sizes only in its first {axes}"
                 )
             tests = map(build.equal, lead, tensors[0].layout.sizes)
             self._require(build.all_of(tests), f"'{tensor.name}' must have as many rows as '{tensors[0].name}'")

@@ -199,3 +199,8 @@ def test_tuning_leaves_the_arguments_alone_and_is_then_used():
     assert ckw.fuse(bump).source(x) == fused.pin(map0_width=report.best["map0_width"]).source(x)
     fused(x)
     assert (x == 1).all()
+
+
+def test_a_slice_is_a_constant():
+    fused, x = ckw.fuse(lambda x, part: x[part] * 2), np.arange(5)
+    assert [fused(x, part).tolist() for part in (slice(2), slice(3, None))] == [[0, 2], [6, 8]]

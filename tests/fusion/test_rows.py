@@ -84,6 +84,20 @@ def test_work_that_tells_rows_apart_is_not_shared(function, sharing_at_once):
         ckw.fuse(function).source(ckw.TensorInfo(np.float32, ("rows", 6)))
 
 
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x, s: x + np.full(6, len(x)), "depends on their sizes"),
+        (lambda x, s: x * (s / len(x)), "depends on their sizes"),
+        (lambda x, s: x[-(10**8) :] + 1, "does not start with those axes"),
+        (lambda x, s: x + np.arange(len(x))[:, None], "an array of its own"),
+    ],
+)
+def test_what_python_took_from_a_dynamic_size_is_noticed(function, reason):
+    with pytest.raises(ckw.ArgumentError, match=reason):
+        ckw.fuse(function).source(ckw.TensorInfo(np.float32, ("rows", 6)), 2.0)
+
+
 def test_the_first_shapes_and_busy_ones_get_kernels_of_their_own(monkeypatch):
     def function(x):
         return x * 3 - 1
@@ -125,5 +139,5 @@ def test_described_axes_become_parameters():
         fused.source(ckw.TensorInfo("f4", ("n", 8)), ckw.TensorInfo("f4", ("m", 8)), 2.0)
     with pytest.raises(ckw.ArgumentError, match="dynamic stride"):
         fused.source(ckw.TensorInfo("f4", (3, 8), strided=True), ckw.TensorInfo("f4", (3, 8)), 2.0)
-    with pytest.raises(ckw.ArgumentError, match="dynamic leading axes"):
-        ckw.fuse(lambda x: x + np.arange(len(x))).source(ckw.TensorInfo("f4", ("n",)))
+    product = ckw.fuse(lambda x: np.einsum("nk,kj->nj", x[..., ::-1], WEIGHTS) * np.float32([1]))
+    assert "x_dim0" in product.source(ckw.TensorInfo("f4", ("n", 40)))

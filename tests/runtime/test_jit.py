@@ -65,7 +65,8 @@ def test_offsets_scalars_and_aliasing_cause_no_new_trace(fresh):
     host = np.ones(6, np.float32)
     for array in (host[:3], host[3:], host[:3].copy()):
         kernel(array, 2.0)
-    assert (len(shapes), fresh.stats.builds, fresh.stats.launches) == (2, 2, 7)
+    builds = 4 if fresh.target.path == "gpu" else 2  # There, all offsets that are not aligned share one more.
+    assert (len(shapes), fresh.stats.builds, fresh.stats.launches) == (2, builds, 7)
 
 
 def test_a_shape_is_folded_again_once_its_calls_have_cost_more_than_a_build(monkeypatch):

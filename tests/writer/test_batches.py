@@ -37,7 +37,7 @@ def test_each_batch_has_its_own_scratch_and_shared_stages_run_once(path, rng):
         np.testing.assert_array_equal(guarded.get(), np.pad(expected.ravel(), 6, constant_values=-1))
 
 
-def test_rows_past_the_end_are_outside():
+def test_padding_loads_as_fill_and_is_not_written():
     w = writer()
     x, out = w.batches(4, *(w.tensor(name, ckw.TensorInfo(np.float32, (None,))) for name in ("x", "out")))
     out.store(ckw.full(4, x.load(0, 4, fill=100).sum()), 0)

@@ -54,8 +54,10 @@ def many_branches(k):
 CASES = {
     "only rebinds the Python name of a variable; write found.set": rebound_variable,
     "choices= sets 'typo'": lambda k: ckw.KernelWriter("b", choices={"typo": 1}).emit(),
+    "w.batches(rows, x, y, ...)": lambda k: k.w.batches(4, [k.x]),
+    "write x.dim(0)": lambda k: len(k.x),
     "w.batches is called once": lambda k: (k.w.batches(4, k.x), k.w.batches(4, k.x)),
-    "has no such rows": lambda k: k.w.batches(4, k.w.tensor("y", ckw.TensorInfo(F32, ("n", "m")))),
+    "cannot be cut into batches": lambda k: k.w.batches(4, k.w.tensor("y", ckw.TensorInfo(F32, ("n", "m")))),
     "Python cannot branch on it; write `with w.if_": lambda k: 1 if k.t[0, 0] > 0 else 2,
     "cannot be a Python int; write `with w.loop": lambda k: range(k.n),
     "cannot be a Python int; write .astype": lambda k: int(k.t[0, 0]),
