@@ -24,6 +24,8 @@ Axes = tuple[int, ...]
 
 # The fewest elements of a batch. Below this, vectors and cache lines are wasted at its ends.
 _LEAST_ELEMENTS = 2**12
+# How often a batch should use each shared element, to hide the time that fetching it takes.
+_ENOUGH_USES = 48
 
 
 class MixedRowsError(Exception):
@@ -85,7 +87,8 @@ class RowWise:
         row = max(each.size for each in arrays if self.picked_by.get(each)) // self.rows
         shared = max((each.size for each in arrays if not self.picked_by.get(each)), default=0)
         size = 1 << (max(_LEAST_ELEMENTS // row, 1).bit_length() - 1)
-        while 16 * size <= rows and size * row < shared:
+        work = max(node.size for node, over in self.picked_by.items() if over) // self.rows
+        while 16 * size <= rows and size * row < shared and size * work < _ENOUGH_USES * shared:
             size *= 4
         return size
 

@@ -59,9 +59,7 @@ def _threads() -> dict[str, str]:
     if cap := os.environ.get("CKW_THREADS"):
         if not cap.isdecimal() or not int(cap):
             raise ArgumentError(f"CKW_THREADS must be a positive integer, but is {cap!r}")
-        # PoCL's basic device has no threads to wake: it runs each kernel in the caller's.
-        alone = {"POCL_DEVICES": "basic"} if int(cap) == 1 and "POCL_DEVICES" not in os.environ else {}
-        return dict.fromkeys(_POCL_THREADS, str(min(int(cap), os.cpu_count() or 1))) | alone
+        return dict.fromkeys(_POCL_THREADS, str(min(int(cap), os.cpu_count() or 1)))
     # Left to itself, Linux wakes PoCL's threads on one core, and a kernel under half a millisecond runs serially.
     # PoCL pins thread i to core i whatever the process is allowed, so it may only if the process has every core.
     has_all = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(os.cpu_count() or 0))
