@@ -1,6 +1,6 @@
 """Work that treats all rows alike, restated for a fixed number of them so that one kernel serves any number.
 
-A row is what the first `rank` axes of an array pick. The restatement starts from a real trace, and keeps everything
+A row is what the first few axes of an array pick. The restatement starts from a real trace, and keeps everything
 that Python worked out from the sizes. So two calls get equal restatements only if they do the same to each row.
 """
 

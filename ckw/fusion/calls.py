@@ -58,8 +58,8 @@ class Call:
     key: object  # Equal for equal options of one operator.
     options: Mapping[str, Any] = field(compare=False)
     forced: str | None = None
-    normalise: Callable[..., Mapping[str, Any]] | None = field(default=None, compare=False)
-    gradient: Callable[..., Any] | None = field(default=None, compare=False)
+    normalise: Callable[..., Mapping[str, Any]] | None = None
+    gradient: Callable[..., Any] | None = None
 
     def __repr__(self) -> str:
         return f"{self.name}{self.kinds}{self.forced}"

@@ -101,6 +101,7 @@ class Launcher:
     def __init__(self, job: Job, pinned: dict[str, Any], shared: Writing | None) -> None:
         self._job, self._pinned = job, pinned
         self._credit = BUILD_SECONDS
+        self._least = 0.0  # What a call is taken to cost at least, as it may not wait for the device.
         self.current = shared or self._exact()
         self.run: Callable[[Context, Sequence[Any]], None] = self._first if shared else self.current.function.run
 
@@ -117,7 +118,7 @@ class Launcher:
         if current.tuning != "off" or self._exact().function.is_tuned(*arguments):
             return self._fold(current, arguments)
         additions = sum(own_cost(node) * node.size for node in graph.postorder(self._job.roots))
-        self._least = additions * 1e-9 / current.target.compute_units / 16  # A call may not wait for the device.
+        self._least = additions * 1e-9 / current.target.compute_units / 16
         self.run = self._shared
         return self.run(current, arguments)
 

@@ -75,8 +75,10 @@ class Statements:
         if unroll is True:
             trips = build.ceildiv(build.sub(bounds[1], bounds[0]), bounds[2])
             unroll = max(trips.arg, 1) if trips.op is Op.CONST else None
-        with self._recorder.block(Frame("loop", bool(flags & VARYING))) as body:
-            yield Tile([counter if stride.lo >= 0 else build.add(first, build.mul(counter, stride))], ())
+        frame = Frame("loop", bool(flags & VARYING))
+        with self._recorder.block(frame) as body:
+            frame.counter = Tile([counter if stride.lo >= 0 else build.add(first, build.mul(counter, stride))], ())
+            yield frame.counter
         self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None))
 
     def while_(self, condition: Callable[[], TileLike]) -> Opening[None]:

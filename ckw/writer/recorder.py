@@ -32,6 +32,7 @@ class Frame:
     kind: str
     varying: bool = False
     statements: list[Statement] = field(default_factory=list)
+    counter: Tile | None = None
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Recorder:
                 value.suggest_name(name)
 
     def _is_variable(self, value: Any) -> bool:
-        return issubclass(type(value), Tile) and value.assignable_in is self
+        return issubclass(type(value), Tile) and value.recorder is self and value.in_scope
 
     @property
     def in_loop(self) -> bool:
@@ -109,19 +110,26 @@ class Recorder:
             frame.kind, here, here if frame.kind in ("loop", "while_") else outer.loop if outer else None
         )
         author = author_frame()
-        variables = {name: value for name, value in _names_in(author) if self._is_variable(value)}
+        variables = {name for name, value in _names_in(author) if self._is_variable(value)}
         token = scope.current.set(inner)
         self.frames.append(frame)
         try:
             yield frame.statements
-            for name, value in _names_in(author) if variables else ():
-                if name in variables and not self._is_variable(value):
-                    raise TraceError(
-                        f"`{name} = ...` in this w.{frame.kind} block only rebinds the Python name of a variable; "
-                        f"write {name}.set(...), or use another name",
-                        here,
-                    )
         finally:
             self.frames.pop()
             inner.open = False
             scope.current.reset(token)
+        for name, value in _names_in(author) if variables else ():
+            if name in variables and not self._is_variable(value) and _misleads(frame, value):
+                raise TraceError(
+                    f"`{name} = ...` in this w.{frame.kind} block only rebinds the Python name of a variable; "
+                    f"write {name}.set(...), or use another name",
+                    here,
+                )
+
+
+def _misleads(frame: Frame, value: Any) -> bool:
+    """Whether a name given this value in the block would go unnoticed, after it or in its next iteration."""
+    if not issubclass(type(value), Tile) or value.in_scope:
+        return True
+    return frame.kind in ("loop", "while_") and value is not frame.counter

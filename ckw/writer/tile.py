@@ -68,6 +68,7 @@ class Tile:
     """A value of shape `()`, `(w,)` or `(h, w)` that behaves like a NumPy array of that shape."""
 
     __slots__ = ("_rows", "_scope", "named", "shape", "type", "unrounded", "weak")
+    recorder: Any = None  # Only a variable has one.
 
     def __init__(self, rows: Sequence[Node], shape: Shape, weak: bool = False) -> None:
         self._rows = tuple(rows)
@@ -107,9 +108,8 @@ class Tile:
         return self.shape[-1] if self.shape else 1
 
     @property
-    def assignable_in(self) -> object:
-        """For a variable whose block is still open, its kernel's recorder."""
-        return None
+    def in_scope(self) -> bool:
+        return self._scope is None or self._scope.open
 
     def suggest_name(self, name: str) -> None:
         self.named = True

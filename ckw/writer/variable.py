@@ -37,19 +37,15 @@ def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
 class Var(Tile):
     """Made by `w.var`. It reads like a tile, each read being a snapshot; its shape and dtype never change."""
 
-    __slots__ = ("_guessed", "_recorder", "storage")
+    __slots__ = ("_guessed", "recorder", "storage")
 
     def __init__(self, recorder: Recorder, start: Tile, type: Type, guessed: bool) -> None:
         self._guessed = guessed  # It is float32 only because it started as a Python float.
         values = rows_as(start, type, start.shape)
         super().__init__(values, start.shape)
-        self._recorder = recorder
+        self.recorder = recorder
         self.storage = [Variable(type, self.width) for _ in values]
         recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
-
-    @property
-    def assignable_in(self) -> object:
-        return self._recorder if self._scope is None or self._scope.open else None
 
     def suggest_name(self, name: str) -> None:
         self.named = True
@@ -63,7 +59,7 @@ class Var(Tile):
 
     def row(self, number: int) -> Node:
         snapshot = symbol(self.type, "value", self.width, flags=LOADED)
-        self._recorder.frames[-1].statements.append(Read(snapshot, self._variable(number)))
+        self.recorder.frames[-1].statements.append(Read(snapshot, self._variable(number)))
         return snapshot
 
     @property
@@ -73,7 +69,7 @@ class Var(Tile):
     def set(self, value: TileLike) -> None:
         """Like `v[...] = value` in NumPy."""
         rows = rows_as(as_tile(value), self.type, self.shape)
-        self._recorder.emit(*(Assign(self._variable(number), row) for number, row in enumerate(rows)))
+        self.recorder.emit(*(Assign(self._variable(number), row) for number, row in enumerate(rows)))
 
     def __setitem__(self, key: Any, value: TileLike) -> None:
         positions = self.locate(key)
@@ -90,7 +86,7 @@ class Var(Tile):
             if len(new) < self.width:
                 old = self.row(number)
                 new = {lane: (old, lane) for lane in range(self.width)} | new
-            self._recorder.emit(Assign(self._variable(number), build.gather([new[lane] for lane in range(self.width)])))
+            self.recorder.emit(Assign(self._variable(number), build.gather([new[lane] for lane in range(self.width)])))
 
     __iadd__, __isub__, __imul__ = _update(np.add), _update(np.subtract), _update(np.multiply)
     __itruediv__, __ifloordiv__, __imod__ = _update(np.divide), _update(np.floor_divide), _update(np.remainder)

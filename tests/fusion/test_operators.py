@@ -167,3 +167,5 @@ def test_a_gradient_rule_replaces_the_definitions_where_it_serves():
         slopes = ckw.grad(lambda *inputs, **options: rounded(*inputs, **options).sum(), (0, 1))
         of_x, of_scale = slopes(x, np.float32(3), through=through)
         assert (of_x.tolist(), of_scale) == (expected, 2)
+    rounded.gradient(lambda g, x, scale, *, through: (-g, g))
+    assert slopes(x, np.float32(3), through=False)[0].tolist() == [-1, -1]

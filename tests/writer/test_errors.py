@@ -44,6 +44,13 @@ def rebound_variable(k):
     return found
 
 
+def carried_in_python(k):
+    previous = k.w.var(0.0)
+    with k.w.loop(k.n) as i:
+        k.x.store(previous, (i, 1))
+        previous = k.x.load((i, 0))
+
+
 def many_branches(k):
     for number in range(100):
         with (k.w.elif_ if number else k.w.if_)(k.n == number):
@@ -52,6 +59,7 @@ def many_branches(k):
 
 # In each, k.x is a float32 tensor of (n, 8), k.t a tile of (2, 4) loaded from it, and k.n its dynamic dimension.
 CASES = {
+    "write previous.set": carried_in_python,
     "only rebinds the Python name of a variable; write found.set": rebound_variable,
     "choices= sets 'typo'": lambda k: ckw.KernelWriter("b", choices={"typo": 1}).emit(),
     "w.batches(rows, x, y, ...)": lambda k: k.w.batches(4, [k.x]),

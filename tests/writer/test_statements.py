@@ -260,3 +260,19 @@ def test_any_name_builds(title):
     data = np.zeros(len(names), np.float32)
     ckw.launch(w.emit(), data, *range(len(names)))
     assert data.tolist() == list(range(len(names)))
+
+
+def test_a_variables_name_may_be_reused_where_that_means_the_same():
+    @ckw.kernel
+    def reuse(w, out):
+        total, k = w.var(1), w.var(5)
+        total += k
+        with w.loop(3) as k:
+            total += k
+        with w.if_(total > 0):
+            total = total * 2
+            out.store(total, 0)
+
+    out = np.zeros(1, np.int64)
+    reuse(out)
+    assert out[0] == 18
