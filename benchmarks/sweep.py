@@ -110,6 +110,7 @@ def ways_in(kind):
         calls = {"NumPy": partial(theirs, x), "host": partial(ours, x)}
         if resident is not None and name.startswith(("@fuse", "ops")):
             calls["device"] = partial(ours, resident)
+            check(name, calls["device"]().get(), theirs(x))
         times = compare(calls, seconds=0.02, rounds=1 if x.size > 10**7 else 3, pause=0.15 * ("matmul" in name))
         peers = {"NumPy": times.pop("NumPy")}
         yield from (Row(f"{name}, {kind}, {where} arrays", seconds, peers) for where, seconds in times.items())

@@ -10,10 +10,10 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.frames import Body, Frame
-from ckw.fusion.graph import COMBINE, Node
+from ckw.fusion.graph import COMBINE, Node, Op
 from ckw.fusion.index import Index, Var, as_index
 from ckw.fusion.nests import Buffer, Nest, Store
-from ckw.fusion.partition import own_cost
+from ckw.fusion.partition import own_cost, shares
 from ckw.fusion.schedule import COLUMN_BLOCK, Schedule, lanes
 from ckw.fusion.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
 from ckw.writer import api as tiles
@@ -32,6 +32,15 @@ def write_stage(body: Body, plan: Schedule) -> None:
 
 def _weight(nest: Nest) -> int:
     return sum(map(own_cost, nest.nodes))
+
+
+def _usual_weight(nest: Nest) -> float:
+    """That of the average tile, which computes one piece of a concatenation. Finding the piece is overhead."""
+    often = dict.fromkeys(nest.nodes, 0.0) | dict.fromkeys(nest.roots, 1.0)
+    for node in reversed(nest.nodes):
+        for each, share in zip(node.args, shares(node), strict=True):
+            often[each] = min(often[each] + often[node] * share, 1)
+    return sum(own_cost(node) * often[node] for node in nest.nodes if node.op is not Op.TEST and min(shares(node), default=1) == 1)
 
 
 def _line(body: Body, buffer: Buffer) -> int:
@@ -84,11 +93,14 @@ def _prefetch(frame: Frame, buffer: Buffer, at: Index) -> None:
 
 def _vectors(body: Body, plan: Schedule, natural: int) -> int:
     """How many vectors wide a tile is: more for light work, whose overheads matter, and fewer where code is dear."""
-    nest, weight = plan.nest, _weight(plan.nest)
+    nest, vector = plan.nest, plan.vector
     if plan.down and not nest.sweep:
         return max(1, min(_line(body, nest.writes[0]), 16) // natural)
-    gathers = any(plan.vector and each.slope(plan.vector) is None for each in (x.indices[0] for x in nest.loads))
-    return 1 if nest.atomic or gathers or len(nest.stores) > 2 or weight > 48 else 2 if weight > 8 else 4
+    weight = max(_usual_weight(nest), _weight(nest) / 32)
+    bent = [at.steps(vector)[1] for at in (x.indices[0] for x in nest.loads) if vector and at.slope(vector) is None]
+    if nest.atomic or sum(max(step, 1) for step in bent) > 1 or len(nest.stores) > 2 or weight > 48:
+        return 1
+    return 2 if bent or weight > 8 else 4
 
 
 def _across_rows(body: Body, plan: Schedule) -> None:

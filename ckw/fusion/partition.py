@@ -86,6 +86,11 @@ def chosen_side(node: Node, at: Coordinates) -> Node | None:
     return None
 
 
+def shares(node: Node) -> tuple[float, ...]:
+    """The part of an elementwise node's elements that each operand is needed for."""
+    return (1, node.arg, 1 - node.arg) if node.op is Op.SELECT and node.arg else (1,) * len(node.args)
+
+
 def _operands(node: Node, at: Coordinates) -> Iterator[tuple[Node, Coordinates, float]]:
     """Each with the coordinates it is read at, and how often for each element of the node."""
     if node.op is Op.REINDEX:
@@ -96,8 +101,8 @@ def _operands(node: Node, at: Coordinates) -> Iterator[tuple[Node, Coordinates, 
     elif node.op is Op.SELECT and (side := chosen_side(node, at)):
         yield side, at if side.shape else (), 1
     else:
-        shares = (1, node.arg, 1 - node.arg) if node.op is Op.SELECT and node.arg else (1,) * len(node.args)
-        yield from ((each, at if each.shape else (), share) for each, share in zip(node.args, shares, strict=True))
+        parts = zip(node.args, shares(node), strict=True)
+        yield from ((each, at if each.shape else (), share) for each, share in parts)
 
 
 def _capped(order: Sequence[Node], stored: set[Node]) -> tuple[dict[Node, int], dict[Node, int]]:
