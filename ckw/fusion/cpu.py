@@ -40,7 +40,8 @@ def _usual_weight(nest: Nest) -> float:
     for node in reversed(nest.nodes):
         for each, share in zip(node.args, shares(node), strict=True):
             often[each] = min(often[each] + often[node] * share, 1)
-    return sum(own_cost(node) * often[node] for node in nest.nodes if node.op is not Op.TEST and min(shares(node), default=1) == 1)
+    work = (node for node in nest.nodes if node.op is not Op.TEST and all(share == 1 for share in shares(node)))
+    return sum(own_cost(node) * often[node] for node in work)
 
 
 def _line(body: Body, buffer: Buffer) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ckw.fusion import graph, layouts
 from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced, weak
 from ckw.fusion.graph import BOOL, INT64, DType, Function, Node
-from ckw.fusion.mistakes import blame, unsupported
+from ckw.fusion.mistakes import BadValueError, blame, unsupported
 from ckw.fusion.numbers import Number, static
 from ckw.fusion.trace import current
 from ckw.writer import api as tiles
@@ -39,6 +39,15 @@ def _compared(value: Any, dtype: DType) -> Node:
     )
 
 
+def _refuse_negative_powers(base: Any, exponent: Any, where: Any) -> None:
+    message = "integers to negative integer powers are not allowed"
+    if weak(exponent):
+        if exponent < 0:
+            raise ValueError(message)
+    elif exponent.dtype.kind == "i" and (weak(base) or base.size):
+        current().raise_if(node_of(np.logical_and(exponent < 0, where).any()), BadValueError, message)
+
+
 @implements((np.ufunc, "__call__"))
 def call(
     ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
@@ -50,8 +59,8 @@ def call(
     operands = [each if weak(each) else traced(each) for each in inputs]
     outs = out or (None,) * ufunc.nout
     loop = _loop(ufunc, operands, outs, dtype, casting)
-    if ufunc is np.power and loop[1].kind == "i" and weak(operands[1]) and operands[1] < 0:
-        raise ValueError("Integers to negative integer powers are not allowed.")
+    if ufunc is np.power and loop[1].kind == "i":
+        _refuse_negative_powers(operands[0], operands[1], where)
     convert = _compared if ufunc in _COMPARISONS else node_of
     nodes = [convert(each, own) for each, own in zip(operands, loop, strict=False)]
     results = []

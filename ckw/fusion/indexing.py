@@ -15,7 +15,7 @@ from ckw.fusion.array import Traced, array, implements, node_of, result, traced
 from ckw.fusion.graph import BOOL, INT64, Node, Shape
 from ckw.fusion.index import Data, Index, as_index, axes, axis_vars, maximum, minimum
 from ckw.fusion.inverse import inside
-from ckw.fusion.mistakes import blame, unsupported, users_line
+from ckw.fusion.mistakes import BadIndexError, blame, unsupported
 from ckw.fusion.numbers import is_number, static
 from ckw.fusion.shaping import view_by
 from ckw.fusion.trace import active, current
@@ -44,13 +44,13 @@ def _basic(x: Traced, parts: Sequence[Any]) -> Traced:
 
 
 def _checked(index: Traced, size: int, axis: int, used: bool) -> Node:
-    """Negative indices count from the end. Whether any is out of range becomes one more result of the call."""
+    """Negative indices count from the end."""
     if index.dtype.kind not in "iu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
     at = index.astype(INT64)
     if used:
         message = f"an index is out of bounds for axis {axis} with size {size}"
-        current().checks.append((((at < -size) | (at >= size)).any().node, message, users_line()))
+        current().raise_if(((at < -size) | (at >= size)).any().node, BadIndexError, message)
     return node_of(at if index.dtype.kind == "u" and index.itemsize < 8 else np.where(at < 0, at + size, at))
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ckw.errors import ArgumentError, Location, TraceError
+from ckw.errors import ArgumentError, TraceError
 from ckw.fusion import graph, layouts
 from ckw.fusion.graph import DType, Input, Node, Op, Shape
 from ckw.fusion.mistakes import users_line
@@ -41,7 +43,7 @@ class Trace:
         self.tape = Tape(numbers)
         self.sources: list[Source] = []
         self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
-        self.checks: list[tuple[Node, str, Location]] = []  # Each is true if an index is out of range.
+        self.checks: list[tuple[Node, Callable[[], TraceError]]] = []
         self.defining: list[str] = []  # The operators whose definitions are being traced.
         self.functions: list[Any] = []  # Those that will write parts of the kernel.
         self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
@@ -72,6 +74,10 @@ class Trace:
             self._captured[id(value)] = value, self.source(f"captured{len(self.sources)}", array)
             self.sources[-1].seen = seen
         return self._captured[id(value)][1].node
+
+    def raise_if(self, wrong: Node, kind: type[TraceError], message: str) -> None:
+        """For what only the data can tell. `wrong` is one bool, which becomes one more result of the call."""
+        self.checks.append((wrong, functools.partial(kind, message, users_line())))
 
     def finish(self) -> None:
         """An array that the function changed after using it keeps the values that it had then."""

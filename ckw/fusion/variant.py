@@ -17,7 +17,7 @@ from ckw.fusion.capture import Capture
 from ckw.fusion.graph import DType, Node, Shape
 from ckw.fusion.index import as_index, axes
 from ckw.fusion.kernels import Launcher
-from ckw.fusion.mistakes import BadIndexError, BadNumberError, unsupported
+from ckw.fusion.mistakes import BadNumberError, unsupported
 from ckw.fusion.nests import Buffer, Place
 from ckw.fusion.numbers import Number, is_number
 from ckw.fusion.program import Job
@@ -134,9 +134,9 @@ class Variant:
         scalars = [getattr(value, "is_scalar", False) for value, _ in results.values()]
         nodes = [node for _, node in results.values()]
         updates = [(source, array.storage) for source, array in wrapped if array.storage.written]
-        self._checks = [(message, where) for _, message, where in trace.checks]
+        self._checks = [error for _, error in trace.checks]
         failed = graph.const(0, _FLAG)
-        for number, (wrong, _, _) in reversed([*enumerate(trace.checks, 1)]):
+        for number, (wrong, _) in reversed([*enumerate(trace.checks, 1)]):
             failed = graph.select(wrong, graph.const(number, _FLAG), failed)
         if trace.checks:
             nodes, scalars = [*nodes, failed], [*scalars, False]
@@ -165,7 +165,7 @@ class Variant:
         self.on_device = any(map(_on_device, [*values, *(each.value for each in self._sources)]))
         self._tape, self._scalars = trace.tape, [(register, dtype.type) for register, dtype in trace.scalars]
         outputs = [f"out{number}" if len(nodes) > 1 + bool(self._checks) else "out" for number in range(len(nodes))]
-        outputs[-1:] = ["out_of_bounds"] if self._checks else outputs[-1:]
+        outputs[-1:] = ["failed"] if self._checks else outputs[-1:]
         numbers = [names[self._numbers[at]] if at < len(self._numbers) else "number" for at, _ in self._scalars]
         self._names = _identifiers([*(x.name for x in self._sources), *outputs, *numbers])
         inputs = {
@@ -243,7 +243,7 @@ class Variant:
 
     def result(self, values: Sequence[Any], outputs: list[Any], registers: list[Any]) -> Any:
         if self._checks and (failed := int(outputs[-1].get() if self.on_device else outputs[-1])):
-            raise BadIndexError(*self._checks[failed - 1])
+            raise self._checks[failed - 1]()
 
         def leaf(each: Any) -> Any:
             if type(each) is not Returned:

@@ -167,3 +167,22 @@ def test_an_offset_that_is_not_aligned(tmp_path):
     ckw.export(w.emit(), tmp_path)
     calls = "OK(twice_launch(&k, queue, m[0], 4)); OK(twice_launch(&k, queue, m[0], 1));"
     assert run_from_c(tmp_path, "twice", calls, np.ones(12, np.float32))[0].tolist() == [1, 2, 2, 2, *[4] * 5, 2, 2, 2]
+
+
+def test_what_was_loaded_before_a_barrier_keeps_its_value(tmp_path, monkeypatch):
+    w = ckw.KernelWriter("mirror")
+    x, y = (w.tensor(name, ckw.TensorInfo(np.int64, 8)) for name in "xy")
+    item = w.items(8)
+    first, second = (w.shuffle(each.load(item), item ^ 1) for each in (x, y))
+    w.barrier()
+    y.store(-1, item)
+    w.barrier()
+    x.store(first + 10 * second, item)
+    ckw.export(w.emit(), tmp_path)
+
+    ckw.context()
+    monkeypatch.delenv("POCL_PREGION_VALUE_REMAT", raising=False)
+    monkeypatch.setenv("POCL_KERNEL_CACHE", "0")
+    values = np.arange(8)
+    found, _ = run_from_c(tmp_path, "mirror", "OK(mirror_launch(&k, queue, m[0], m[1]));", values, values * 3)
+    np.testing.assert_array_equal(found, (values ^ 1) * 31)

@@ -215,6 +215,18 @@ def test_an_index_out_of_range_raises_and_changes_nothing(index):
     np.testing.assert_array_equal(x, X)
 
 
+def test_an_integer_to_a_negative_power_in_an_array_raises_and_changes_nothing():
+    @ckw.fuse
+    def lift(x, powers):
+        x **= powers
+
+    x, powers = np.arange(6).reshape(2, 3), np.array([2, -1, 0])
+    with pytest.raises(ValueError, match=r"negative integer powers(.|\n)*x \*\*= powers"):
+        lift(x, powers)
+    assert x.tolist() == [[0, 1, 2], [3, 4, 5]]
+    agree(lambda x, p: (x ** abs(p), 2 ** abs(p), x[:0] ** p, np.power(x, p, out=x * 0, where=p >= 0)), x, powers)
+
+
 def fill_a_numpy_array(x):
     total = np.zeros(19)
     total += x[0]
