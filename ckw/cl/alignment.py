@@ -11,8 +11,14 @@ import math
 from ckw.ir.node import Node
 from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
+from ckw.ir.types import Type
 
 BOUNDARY = 16
+
+
+def vector_alignment(type: Type, lanes: int) -> int:
+    """A boundary, or the vector's own size if that is less."""
+    return min(BOUNDARY, type.size * lanes)
 
 
 class Alignments:
@@ -26,8 +32,8 @@ class Alignments:
         self._counters[symbol] = start, step
 
     def proves(self, buffer: Buffer, offset: Node, lanes: int) -> bool:
-        """Whether a vector starts on a boundary, or on a multiple of its own size if that is less."""
-        if self._divisor(offset, buffer) * buffer.type.size % min(BOUNDARY, buffer.type.size * lanes):
+        """Whether a vector starts on a multiple of its `vector_alignment`."""
+        if self._divisor(offset, buffer) * buffer.type.size % vector_alignment(buffer.type, lanes):
             return False
         if buffer.argument is not None and not self._wide:
             self.assumed.add(buffer)

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from ckw import templates
+from ckw.cl.alignment import vector_alignment
 from ckw.cl.syntax import type_name
 from ckw.cl.target import Target
 from ckw.ir.types import BY_DTYPE, SIGNED, UNSIGNED, Type
@@ -41,7 +42,7 @@ def _render(template: str, type: Type, lanes: int, target: Target, space: str) -
         "name": name, "type": type, "lanes": lanes, "target": target, "space": space, "use": use, "convert": convert,
         "N": lanes if lanes > 1 else "", "S": type_name(type), "T": type_name(type, lanes),
         "I": type_name(SIGNED[type.size], lanes), "U": type_name(UNSIGNED[type.size], lanes),
-        "inline": _INLINE,
+        "inline": _INLINE, "alignment": vector_alignment(type, lanes),
     }  # fmt: skip
     text = templates.render(f"{template}.cl.j2", **values).strip()
     return name, {**definitions, name: text}

@@ -17,6 +17,7 @@ from ckw.fusion.graph import Node, Op, Shape
 from ckw.fusion.index import as_index, axes, axis_vars
 from ckw.fusion.nests import Buffer, Place
 from ckw.fusion.program import Job
+from ckw.ir.powers import power_of_two_below
 from ckw.runtime.arguments import c_strides
 
 # The axes of a node that pick a row, in the order of the arrays' own. Those of size 1 are left out.
@@ -86,7 +87,7 @@ class RowWise:
         arrays = [*self.job.inputs, *(node for node, _ in self.job.results)]
         row = max(each.size for each in arrays if self.picked_by.get(each)) // self.rows
         shared = max((each.size for each in arrays if not self.picked_by.get(each)), default=0)
-        size = 1 << (max(_LEAST_ELEMENTS // row, 1).bit_length() - 1)
+        size = power_of_two_below(_LEAST_ELEMENTS // row)
         work = max(node.size for node, over in self.picked_by.items() if over) // self.rows
         while 16 * size <= rows and size * row < shared and size * work < _ENOUGH_USES * shared:
             size *= 4

@@ -12,6 +12,7 @@ from ckw.fusion import graph, loops
 from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.index import Index, Var, address, as_index
 from ckw.fusion.nests import Buffer, Nest, Store, fold, load
+from ckw.ir.powers import power_of_two_above
 from ckw.runtime.arguments import c_strides
 from ckw.writer.api import Target, cdiv, round_up
 
@@ -143,7 +144,7 @@ def _chunk(plan: Schedule, target: Target) -> int:
     if target.path == "gpu":
         parts = cdiv(16 * units, nest.height) if plan.along else cdiv(8192 * units, nest.height)
         least, most = (2**12, 2**19) if plan.along else (32, 2**12)
-        chunk = min(max(1 << (cdiv(nest.length, parts) - 1).bit_length(), least), most)
+        chunk = min(max(power_of_two_above(cdiv(nest.length, parts)), least), most)
         chunk = chunk if nest.length >= 4 * chunk else nest.length
     elif plan.along:
         chunk = 2**14 if nest.height < 8 * units or nest.length > 2**16 else nest.length

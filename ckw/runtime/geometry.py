@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ckw.errors import LimitError
+from ckw.ir.powers import power_of_two_above, power_of_two_below
 
 if TYPE_CHECKING:
     from ckw.runtime.context import Context
@@ -52,22 +53,18 @@ def limits(context: Context, step: Step, max_items: int) -> Limits:
     return allowed
 
 
-def _power_of_two_below(value: float) -> int:
-    return 1 << (max(int(value), 1).bit_length() - 1)
-
-
 def default_group(context: Context, step: Step, allowed: Limits) -> tuple[int, ...]:
     counts = step.counts
     total, cores = math.prod(counts), context.target.compute_units
     if context.is_cpu:
         wanted = _CPU_GROUP_WORK / max(step.work, 1)
         # PoCL compiles again for every group size, so there are only a few to choose from.
-        left = min(8 ** int(math.log(max(wanted, 1), 8) + 0.01), _power_of_two_below(allowed.items))
+        left = min(8 ** int(math.log(max(wanted, 1), 8) + 0.01), power_of_two_below(allowed.items))
     else:
-        left = _power_of_two_below(min(_GPU_ITEMS, allowed.items, max(32, total / cores)))
+        left = power_of_two_below(min(_GPU_ITEMS, allowed.items, max(32, total / cores)))
     sizes: list[int] = []
     for count, most in zip(counts[::-1], allowed.per_axis[::-1], strict=False):
-        size = min(left, _power_of_two_below(most), _power_of_two_below(2 * count - 1))
+        size = min(left, power_of_two_below(most), power_of_two_above(count))
         spare = count // (2 if context.is_cpu else 4) if step.padded else 0  # Padding idles lanes only on a GPU.
         while size > 1 and -count % size > spare:
             size //= 2
@@ -81,11 +78,11 @@ def other_groups(step: Step, allowed: Limits, is_cpu: bool) -> list[tuple[int, .
     totals = (1, 4, 16, 64, 256, 1024) if is_cpu else (32, 64, 128, 256, 512, 1024)
     rank, found = len(step.counts), []
     most = [
-        min(_power_of_two_below(limit), _power_of_two_below(2 * count - 1) if step.padded else count & -count)
+        min(power_of_two_below(limit), power_of_two_above(count) if step.padded else count & -count)
         for count, limit in zip(step.counts, allowed.per_axis[-rank:], strict=True)
     ]
-    for total in (min(total, _power_of_two_below(allowed.items)) for total in totals):
-        square = _power_of_two_below(math.sqrt(2 * total))
+    for total in (min(total, power_of_two_below(allowed.items)) for total in totals):
+        square = power_of_two_below(math.sqrt(2 * total))
         for axis, first in [*((axis, total) for axis in range(rank)), (rank - 1, square), (rank - 1, 4 * square)]:
             sizes = [1] * rank
             sizes[axis] = min(first, total, most[axis])

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from dataclasses import astuple, dataclass, replace
 
-from ckw.ops.tiled.product import Index, Matrices, Product, in_parts, power_of_two
+from ckw.ir.powers import power_of_two_above
+from ckw.ops.tiled.product import Index, Matrices, Product, in_parts
 from ckw.writer import api as ckw
 
 # The elements in one access. An item's tile is made of squares this wide, spread over the block, so that
@@ -48,12 +49,12 @@ def _default_block(target: ckw.Target, product: Product) -> _Block:
     def shaped(BM: int, BN: int) -> _Block:
         # 64 accumulators of 4 bytes fill an item's registers. A smaller block keeps its items and has smaller tiles.
         TM, TN = (8 if BM >= 128 else _QUAD), (8 if BN >= 128 and size <= 4 else _QUAD)
-        return _Block(BM, BN, min(16, max(_QUAD, power_of_two(2 * depth - 1))), TM, TN)
+        return _Block(BM, BN, min(16, max(_QUAD, power_of_two_above(depth))), TM, TN)
 
     def halved(block: _Block) -> _Block:
         return shaped(block.BM // 2, block.BN) if block.BM > block.BN else shaped(block.BM, block.BN // 2)
 
-    block = shaped(*(min(128, max(_QUAD, power_of_two(2 * side - 1))) for side in (m, n)))
+    block = shaped(*(min(128, max(_QUAD, power_of_two_above(side))) for side in (m, n)))
     while block.BM * block.BN > 64 * 64 and block.groups(product) < target.compute_units:
         block = halved(block)
     while block.items > most_items or (

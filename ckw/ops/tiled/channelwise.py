@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ckw.ir.powers import power_of_two_below
 from ckw.ops.tiled import registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
-from ckw.ops.tiled.product import Index, even_piece, power_of_two, working_dtype
+from ckw.ops.tiled.product import Index, even_piece, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -29,7 +30,7 @@ def _tile(w: KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
     most = 8 if w.target.path == "cpu" else 4
     pixels = w.choice("PIXELS", even_piece(width, most), 1, 2, 4, 8)
     # A narrow result has too few pixels to fill a CPU's registers, and to use up the cache lines between them.
-    vectors = power_of_two(min(most // pixels, channels // lanes)) if w.target.path == "cpu" and width <= 4 else 1
+    vectors = power_of_two_below(min(most // pixels, channels // lanes)) if w.target.path == "cpu" and width <= 4 else 1
     return pixels, min(lanes * vectors, channels)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ckw.ops.tiled.product import Index, Matrices, Product, copy_rows, power_of_two
+from ckw.ir.powers import power_of_two_above, power_of_two_below
+from ckw.ops.tiled.product import Index, Matrices, Product, copy_rows
 from ckw.writer import api as ckw
 
 DTYPE = np.dtype(np.float16)
@@ -31,7 +32,7 @@ def _copied(w: ckw.KernelWriter, matrices: Matrices, name: str) -> Chunks:
 def _default_block(target: ckw.Target, product: Product) -> tuple[int, int, int]:
     """The rows and columns of a group's block, and the number of buffers."""
     m, _, n = product.sizes
-    BM, BN = (min(most, max(16, power_of_two(2 * side - 1))) for side, most in ((m, 128), (n, 128 << target.wgmma)))
+    BM, BN = (min(most, max(16, power_of_two_above(side))) for side, most in ((m, 128), (n, 128 << target.wgmma)))
 
     def buffers() -> int:
         return min(4, target.local_bytes // ((BM + BN) * (_DEPTH + CHUNK) * DTYPE.itemsize))
@@ -49,7 +50,7 @@ def multiply(w: ckw.KernelWriter, product: Product, left: Chunks | None) -> None
     (m, depth, n), defaults = product.sizes, _default_block(w.target, product)
     BM, BN = w.choice("BM", defaults[0], 64, 128, 256), w.choice("BN", defaults[1], 64, 128, 256)
     BUFFERS = w.choice("BUFFERS", defaults[2], 2, 3, 4)
-    items = min(power_of_two(w.target.max_items), 256, max(32, BM * BN // 64, min(2 * BM, 4 * BN, BM * BN // 8)))
+    items = min(power_of_two_below(w.target.max_items), 256, max(32, BM * BN // 64, min(2 * BM, 4 * BN, BM * BN // 8)))
     sources = left or _copied(w, product.left, "rows"), _copied(w, product.right.T, "columns")
     band = max(size for size in range(1, _BAND + 1) if ckw.cdiv(m, BM) % size == 0)
     with w.stage("multiply"):

@@ -24,11 +24,6 @@ def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def power_of_two(value: float) -> int:
-    """The largest one that is at most `value`, or 1."""
-    return 1 << (max(int(value), 1).bit_length() - 1)
-
-
 def unravel(position: Index, sizes: Sequence[int]) -> list[Index]:
     """`np.unravel_index`, except that a position past the end gives a first coordinate past the end."""
     return [

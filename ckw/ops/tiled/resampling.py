@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ckw.ir.powers import power_of_two_above
 from ckw.ops.tiled.channelwise import places
 from ckw.ops.tiled.product import Index
 from ckw.writer import api as ckw
@@ -88,7 +89,7 @@ def rows(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Axis
     """Bilinear, for a few channels. A work-item blends two whole rows, and then picks a vector of pixels at a time."""
     (images, height, width, channels), (down, across), dtype = out.shape, axes, blending_dtype(x.dtype)
     lanes, source, result = w.target.vector_width(dtype), x.merge(2, 3), out.merge(2, 3)
-    slot = 1 << (channels - 1).bit_length()  # The lanes that a pixel takes, so that each is one load.
+    slot = power_of_two_above(channels)  # The lanes that a pixel takes, so that each is one load.
     pixels = max(lanes // slot, 1)
     count = ckw.round_up(width, pixels)
     starts, fractions = w.scratch(np.int32, count, name="starts"), w.scratch(dtype, (count, slot), name="fractions")

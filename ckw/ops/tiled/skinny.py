@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from ckw.ir.powers import power_of_two_below
 from ckw.ops.tiled import registers
-from ckw.ops.tiled.product import Index, Product, even_piece, in_parts, power_of_two
+from ckw.ops.tiled.product import Index, Product, even_piece, in_parts
 from ckw.writer import api as ckw
 
 # The fewest elements of the right operand that are worth a core of a CPU, and the fewest steps worth a GPU's item.
@@ -36,8 +37,12 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
     lanes, on_cpu = target.vector_width(product.dtype), target.path == "cpu"
     accumulators = 16 if target.vector_bytes == 64 else 8
     MR = even_piece(m, 4)
-    NC = min(n, w.choice("NC", power_of_two(min(accumulators // MR, 4 if on_cpu else 2)), 1, 2, 4, 8))
-    team = 1 if on_cpu else w.choice("TEAM", power_of_two(min(target.max_items, 128, depth / lanes / 4)), 32, 64, 256)
+    NC = min(n, w.choice("NC", power_of_two_below(min(accumulators // MR, 4 if on_cpu else 2)), 1, 2, 4, 8))
+    team = (
+        1
+        if on_cpu
+        else w.choice("TEAM", power_of_two_below(min(target.max_items, 128, depth / lanes / 4)), 32, 64, 256)
+    )
     groups = product.count * ckw.cdiv(n, NC)
     if on_cpu:
         parts = min(target.compute_units // groups, depth * NC // _CORE_ELEMENTS)
