@@ -79,8 +79,15 @@ def written(x):
     multiply_add(w, source, w.tensor("out", ckw.TensorInfo(x.dtype, x.shape)))
     ways = {"builder": partial(ckw.launch, w.emit()), "@kernel": ckw.kernel(multiply_add)}
     ways["@kernel, dynamic"] = ckw.kernel(fold=False)(multiply_add)
+    resident = ckw.to_device(out)
+
+    def call(way, x):
+        result = out if isinstance(x, np.ndarray) else resident
+        way(x, result)
+        return result
+
     for name, way in ways.items():
-        yield name, lambda x, way=way: way(x, out) or out, lambda x: np.add(np.multiply(x, x, out=out), x, out=out)
+        yield name, partial(call, way), lambda x: np.add(np.multiply(x, x, out=out), x, out=out)
 
 
 def contests(x):
@@ -106,11 +113,13 @@ def ways_in(kind):
     x = ARRAYS[kind]()
     resident = ckw.to_device(x) if x.flags.c_contiguous else None
     for name, ours, theirs in contests(x):
-        check(name, np.array(ours(x)), theirs(x))
+        got, expected = np.array(ours(x)), theirs(x)  # Copied, since both may write into one array.
+        check(name, got, expected)
         calls = {"NumPy": partial(theirs, x), "host": partial(ours, x)}
-        if resident is not None and name.startswith(("@fuse", "ops")):
+        if resident is not None:
             calls["device"] = partial(ours, resident)
-            check(name, calls["device"]().get(), theirs(x))
+            check(name, calls["device"]().get(), expected)
+        del got, expected
         times = compare(calls, seconds=0.02, rounds=1 if x.size > 10**7 else 3, pause=0.15 * ("matmul" in name))
         peers = {"NumPy": times.pop("NumPy")}
         yield from (Row(f"{name}, {kind}, {where} arrays", seconds, peers) for where, seconds in times.items())

@@ -4,6 +4,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+import pyopencl as cl
 
 import ckw
 from benchmarks.harness import Row, compare, optional, race, sample
@@ -53,8 +54,19 @@ def elementwise():
 
 def warm_call():
     a, b, out = (ckw.to_device(rng.random((4, 64), np.float32)) for _ in range(3))
-    peers = {"pyopencl.array a + b": lambda: a + b}
-    return race("warm call, device arrays, pipelined", lambda: add_exp(a, b, out), peers, 2, batch=200, rounds=5)
+    current = ckw.context()
+    empty = cl.Program(current.cl_context, "kernel void empty(global float *x) {}").build().empty
+    empty.set_args(out.data)
+    calls = {
+        "ckw": lambda: add_exp(a, b, out),
+        "peer": lambda: a + b,
+        "bare": lambda: cl.enqueue_nd_range_kernel(current.queue, empty, (1,), (1,)),
+    }
+    times = compare(calls, batch=200, rounds=5)
+    yield Row("warm call, device arrays, pipelined", times["ckw"], {"pyopencl.array a + b": times["peer"]}, 2)
+    extra = times["ckw"] - times["bare"]
+    note = f"{extra * 1e6:.1f} us more; 5 us {'met' if extra <= 5e-6 else 'MISSED'}"
+    yield Row("the same", times["ckw"], {"a bare enqueue": times["bare"]}, note=note)
 
 
 def generation():
@@ -82,5 +94,5 @@ def run():
     yield product(1024, 1024, 1024)
     yield product(1000, 1030, 990)
     yield from elementwise()
-    yield warm_call()
+    yield from warm_call()
     yield generation()

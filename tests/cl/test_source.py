@@ -181,3 +181,13 @@ assert "pyopencl" not in sys.modules
         for seed in "12"
     ]
     assert runs[0].stdout == runs[1].stdout != b""
+
+
+def test_a_notebook_shows_the_source_highlighted_and_escaped():
+    w = ckw.KernelWriter("shown")
+    w.comment("<script>")
+    w.tensor("x", ckw.TensorInfo(np.float32, 1)).store(1, 0)
+    html = w.emit()._repr_html_()
+    assert "shown" in html
+    assert "<span" in html
+    assert "&lt;script&gt;" in html
