@@ -18,7 +18,7 @@ import numpy as np
 from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime import driver, environment, nvidia
+from ckw.runtime import driver, embedded, environment, nvidia
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -80,6 +80,7 @@ def open_device(device: cl.Device) -> Opened:
     if is_pocl(device) and is_cpu(device):
         if sys.platform == "linux" and not os.path.exists("/usr/bin/ld") and not shutil.which("ld"):
             raise DeviceError(f"{device.name} needs the system's linker, `ld`, which is missing")  # PoCL would abort.
+        embedded.name_the_processor(device)
         if _version(device) >= [7]:
             environment.keep_loads_before_barriers()
     macros = [macro for group in _FEATURES.values() for macro in group]
@@ -168,7 +169,8 @@ def _paths(device: cl.Device, wanted: str | Iterable[str] | None) -> tuple[str, 
 def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
     chosen = _paths(device, paths)
     on_cpu_path = Target(chosen).path == "cpu"
-    features = open_device(device).features if on_cpu_path and is_cpu(device) else frozenset()
+    opened = open_device(device)  # On every path, and for the user's own queue too: it also mends the driver.
+    features = opened.features if on_cpu_path and is_cpu(device) else frozenset()
     x86 = features - {"clang"} if "clang" in features else frozenset()
     native_bytes = 64 if "avx512" in x86 else 32 if "avx2" in x86 else max(16, 4 * device.native_vector_width_float)
     extensions = device.extensions.split()
@@ -188,4 +190,4 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         subgroups=subgroups,
         subgroup_shuffle=subgroups and "cl_khr_subgroup_shuffle" in extensions,
     )
-    return nvidia.extend(target, device, open_device(device).context) if "nvidia" in chosen else target
+    return nvidia.extend(target, device, opened.context) if "nvidia" in chosen else target
