@@ -12,7 +12,7 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import Argument, ScalarArgument, TensorArgument
 from ckw.ir.types import BOOL, BY_DTYPE, F16
-from ckw.runtime import driver
+from ckw.runtime import driver, foreign
 from ckw.runtime.constants import Constant
 
 SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
@@ -53,23 +53,11 @@ def normalise(value: Any, name: str) -> Any:
         return driver.Array(value.queue or value.context, value.shape, value.dtype, **place)
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, np.ma.MaskedArray):
-        raise ArgumentError(f"'{name}' is a masked array, whose mask would be ignored; pass its .filled() or .data")
-    try:
-        array = (
-            np.from_dlpack(value)
-            if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-            else np.asarray(value)
-        )
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        raise ArgumentError(f"'{name}' cannot be viewed as an array in host memory ({error})") from None
+    array = foreign.host_view(value, name)
     if array.dtype.newbyteorder("=") not in BY_DTYPE:
         raise ArgumentError(
             f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number"
         )
-    if isinstance(value, list | tuple) or (array.flags.owndata and array is not np.asarray(value)):
-        array = array.view()
-        array.flags.writeable = False  # It is a copy, so results written to it would be lost.
     return array
 
 

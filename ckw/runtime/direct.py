@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.runtime import driver, overlap
+from ckw.runtime import driver, foreign, overlap
 from ckw.runtime.arguments import OFFSET_BITS
 from ckw.runtime.constants import Constant, constant_cache
 from ckw.runtime.recipe import launch_error
@@ -203,6 +203,8 @@ def generate(plan: Plan, prepared: Prepared, values: Sequence[Any]) -> Direct:
     writer.check_places(values, on_host, on_device)
     slots = [f"m{binding.position}" for binding in bindings] + writer.numbers(values)
     slots += [*map(writer.name, prepared.recipe.fixed), *writer.scratch()]
+    written = [each.position for each in bindings if each.written and each.on_host]
+    writer.lines += [f"{writer.name(foreign.report_write)}(a{at})" for at in written if not values[at].flags.owndata]
     start = len(writer.lines)
     writer.launch(slots, on_host, on_device)
     if on_host:  # Even on an interrupt, the caller must not get its memory back while a kernel is using it.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import TensorArgument
-from ckw.runtime import driver
+from ckw.runtime import driver, foreign
 from ckw.runtime.arguments import View, c_strides
 from ckw.runtime.constants import Constant
 
@@ -63,7 +63,7 @@ def bind(context: Context, position: int, argument: TensorArgument, value: Any, 
         )
     if written and (isinstance(value, Constant) or (on_host and not value.flags.writeable)):
         raise ArgumentError(
-            f"'{name}' is written by the kernel, but is read-only or not an array; pass a writable array"
+            f"'{name}' is written by the kernel, but is read-only or could only be copied; pass a writable array"
         )
     if written and view is not None and view.size and (view.span < view.size or 0 in view.strides):
         raise ArgumentError(
@@ -143,6 +143,8 @@ class Staging:
 
     def _upload(self, binding: Binding, array: NDArray[Any], snapshot: bool) -> Resident:
         cl, context, view = driver.cl, self._context, binding.view
+        if binding.written:
+            foreign.report_write(array)
         if binding.repacked:
             original, array = array, context.pool.empty_host(view.shape, binding.argument.info.dtype)
             array[...] = original
