@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ckw.errors import TraceError
 from ckw.fusion import graph, layouts
+from ckw.fusion.arraylikes import check_plain
 from ckw.fusion.graph import DType, Node, Op, Shape
 from ckw.fusion.index import Index, axes, axis_vars
 from ckw.fusion.inverse import preimage
@@ -136,7 +137,7 @@ class Traced(NDArrayOperatorsMixin):
             raise TraceError(
                 "this array belongs to another call of a fused function; pass it as an argument", users_line()
             )
-        nodes = [self.storage.node]
+        nodes = [self.storage.trace.sharing.contents(self.storage)]
         for view in self.views:
             nodes.append(view.of(nodes[-1]))
         return nodes
@@ -178,6 +179,7 @@ class Traced(NDArrayOperatorsMixin):
             at = tuple(each.substitute(dict(zip(axis_vars(view.shape), at, strict=True))) for each in view.coordinates)
         self.storage.written[tuple(map(_reach, at, value.shape))] = None
         self.storage.node = value
+        self.storage.trace.sharing.wrote(self.storage)
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -340,6 +342,7 @@ def node_of(value: Any, dtype: DType | None = None) -> Node:
     elif isinstance(value, list | tuple) and _holds_traced(value):
         node = node_of(FUNCTIONS[np.stack](value))
     else:
+        check_plain(value, "operand")
         if not hasattr(value, "dtype") and not hasattr(value, "__dlpack__"):
             supported((value := np.asarray(value)).dtype)
         node = current().capture(value)

@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import trees
+from ckw.fusion.array import Traced
+from ckw.fusion.arraylikes import check_plain
 from ckw.fusion.mistakes import unsupported
 from ckw.runtime.arguments import is_tensor
 from ckw.runtime.watch import contents, global_names, named_by, with_nested
@@ -125,6 +127,11 @@ class Capture:
         self._substituting = self._replace is not None
         return self._visit(roots, "", 0)
 
+    def unfollowed(self) -> list[Any]:
+        """The arrays that nothing stands for."""
+        replaced = {id(array) for array, _ in self.replaced}
+        return [array for key, array in self.frozen.items() if key not in replaced]
+
     def undo(self) -> None:
         """Takes back what the function did to the state that it reached."""
         for each in self._holders:
@@ -200,6 +207,8 @@ class Capture:
                 return self.frozen.setdefault(id(value), value)
             self.replaced.append((value, value.shape))
             return self._replace(name, value)
+        if trees.is_array(value) and not isinstance(value, Traced):
+            check_plain(value, name)
         self.random |= isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
         if isinstance(value, FunctionType):
             return self._function(value, depth)

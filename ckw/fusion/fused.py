@@ -15,8 +15,6 @@ from pathlib import Path
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from ckw.cl.compile import generate
 from ckw.errors import ArgumentError, DeviceError
 from ckw.fusion import dynamic, kernels, trees
@@ -24,6 +22,7 @@ from ckw.fusion import elementwise as elementwise  # These fill the table of Num
 from ckw.fusion import indexing as indexing
 from ckw.fusion import products as products
 from ckw.fusion import reductions as reductions
+from ckw.fusion.arraylikes import plain
 from ckw.fusion.capture import Wrapper
 from ckw.fusion.explain import describe
 from ckw.fusion.mistakes import unsupported
@@ -31,7 +30,7 @@ from ckw.fusion.program import Job, Program
 from ckw.fusion.trace import active, restrided
 from ckw.fusion.variant import Variant
 from ckw.runtime.api import Context, KernelFunction, context
-from ckw.runtime.arguments import normalise, signature
+from ckw.runtime.arguments import signature
 from ckw.runtime.caches import Cache
 from ckw.runtime.context import existing_context
 from ckw.runtime.launch import to_host
@@ -135,8 +134,7 @@ class Fused(Wrapper):
             if not current or (kinds := signature(values)) is None:
                 names = self._names(args, keywords)
                 values = [
-                    x if isinstance(x, TensorInfo | np.matrix) else normalise(x, name)
-                    for name, x in zip(names, given, strict=True)
+                    x if isinstance(x, TensorInfo) else plain(x, name) for name, x in zip(names, given, strict=True)
                 ]
                 kinds = (current and signature(values)) or tuple(
                     (type(x), declare(x, name)) for name, x in zip(names, values, strict=True)
@@ -230,6 +228,8 @@ class Fused(Wrapper):
                 f"'{self.__name__}' does arithmetic on its scalar arguments in Python, which an export cannot carry; "
                 "pass the result instead, or pass them as 0-d arrays"
             )
+        if bound.variant.placement:
+            bound.variant.placement.check_apart()
         paths = bound.function.export(folder, *bound.arguments)
         places = {place.buffer.name: place for place in bound.variant.job.inputs.values()}
         for name, array in bound.variant.captured().items():

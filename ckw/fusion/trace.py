@@ -17,6 +17,7 @@ from ckw.fusion import graph, layouts
 from ckw.fusion.graph import DType, Input, Node, Op, Shape
 from ckw.fusion.mistakes import users_line
 from ckw.fusion.numbers import Number, Tape
+from ckw.fusion.sharing import Member, Sharing
 from ckw.runtime.api import Constant
 from ckw.runtime.arguments import View, c_strides, normalise
 from ckw.runtime.specialise import declare
@@ -47,13 +48,12 @@ class Trace:
         self.defining: list[str] = []  # The operators whose definitions are being traced.
         self.functions: list[Any] = []  # Those that will write parts of the kernel.
         self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
+        self.sharing = Sharing()
         self._shares = shares_host_memory
-        self._captured: dict[int, tuple[Any, Source]] = {}
+        self._captured: dict[int, tuple[Any, Source, Member]] = {}
         self._strides: dict[Node, Shape] = {}
 
     def source(self, name: str, value: Any, argument: int | None = None) -> Source:
-        if isinstance(value, np.matrix):
-            raise ArgumentError(f"'{name}' is an np.matrix, whose operators differ from an array's; pass its .A")
         info = declare(value, name, self._shares)
         assert isinstance(info, TensorInfo)
         shape: Any = info.shape
@@ -71,9 +71,11 @@ class Trace:
         small = isinstance(array, np.ndarray) and math.prod(array.shape) * array.itemsize <= _MAX_COMPARED_BYTES
         seen = array.tobytes() if small else None
         if id(value) not in self._captured or self._captured[id(value)][1].seen != seen:
-            self._captured[id(value)] = value, self.source(f"captured{len(self.sources)}", array)
-            self.sources[-1].seen = seen
-        return self._captured[id(value)][1].node
+            source = self.source(f"captured{len(self.sources)}", array)
+            source.seen = seen
+            self._captured[id(value)] = value, source, Member(source.name, array)
+        _, source, member = self._captured[id(value)]
+        return self.sharing.read(member, source.node)
 
     def raise_if(self, wrong: Node, kind: type[TraceError], message: str) -> None:
         """For what only the data can tell. `wrong` is one bool, which becomes one more result of the call."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from ckw.fusion import graph, layouts, trees
 from ckw.fusion.array import Storage, Traced, node_of
+from ckw.fusion.arraylikes import plain
 from ckw.fusion.capture import Capture
 from ckw.fusion.graph import DType, Node, Shape
 from ckw.fusion.index import as_index, axes
@@ -21,10 +22,11 @@ from ckw.fusion.mistakes import BadNumberError, unsupported
 from ckw.fusion.nests import Buffer, Place
 from ckw.fusion.numbers import Number, is_number
 from ckw.fusion.program import Job
+from ckw.fusion.sharing import Member
 from ckw.fusion.trace import Source, Trace, active
 from ckw.runtime import driver
 from ckw.runtime.api import Constant, Context
-from ckw.runtime.arguments import View, c_strides, normalise
+from ckw.runtime.arguments import View, c_strides
 from ckw.runtime.watch import Watch
 from ckw.writer.api import TensorInfo
 
@@ -104,9 +106,10 @@ class Variant:
             source = trace.source(name, value, position)
             writeable = value.flags.writeable if isinstance(value, np.ndarray) else not isinstance(value, Constant)
             wrapped.append((source, Traced(Storage(source.node, True), writeable=writeable)))
+            trace.sharing.add(wrapped[-1][1].storage, Member(name, value, position))
             return wrapped[-1][1]
 
-        self._capture = Capture((lambda name, value: wrap(name, normalise(value, name))) if substitute else None)
+        self._capture = Capture((lambda name, value: wrap(name, plain(value, name))) if substitute else None)
         arguments = [
             Number(trace.tape, self._numbers.index(at), value) if at in self._numbers else wrap(name, value, at)
             for at, (name, value) in enumerate(zip(names, values, strict=True))
@@ -141,6 +144,7 @@ class Variant:
         if trace.checks:
             nodes, scalars = [*nodes, failed], [*scalars, False]
         trace.finish()
+        self.placement = trace.sharing.finish(self._capture.unfollowed())
         self._bind(trace, nodes, scalars, updates, graph.cast(failed, graph.BOOL), names, values)
 
     def _bind(
@@ -210,7 +214,9 @@ class Variant:
         return bool(self._snapshots) and any(array.tobytes() != seen for array, seen in self._snapshots)
 
     def registers(self, values: Sequence[Any]) -> list[Any] | None:
-        """None if these numbers take the function another way."""
+        """None if these numbers take the function another way, or if these arrays share memory in another way."""
+        if self.placement and not self.placement.holds(values):
+            return None
         if not self._numbers:
             return []
         registers = [values[at] for at in self._numbers]

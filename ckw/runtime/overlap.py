@@ -63,16 +63,39 @@ def _identical(a: Any, b: Any) -> bool:
     return bool((a.ctypes.data, a.shape, a.strides, a.dtype) == (b.ctypes.data, b.shape, b.strides, b.dtype))
 
 
+def distance(first: Any, second: Any) -> int | None:
+    """How many bytes after one array's start another starts, or None unless they overlap."""
+    if not all(is_tensor(each) and type(each) is not Constant for each in (first, second)):
+        return None
+    (space, a), (other_space, b) = _addresses(first), _addresses(second)
+    return b.ctypes.data - a.ctypes.data if space == other_space and _overlap(a, b) else None
+
+
 def aliasing(values: Sequence[Any]) -> tuple[tuple[int, int, int], ...]:
-    """For each pair of arrays that overlap: their positions, and how many bytes after the first the second starts."""
-    arrays = [
-        (at, *_addresses(each)) for at, each in enumerate(values) if is_tensor(each) and type(each) is not Constant
-    ]
-    return tuple(
-        (first, second, b.ctypes.data - a.ctypes.data)
-        for (first, space, a), (second, other, b) in itertools.combinations(arrays, 2)
-        if space == other and _overlap(a, b)
-    )
+    """For each pair of arrays that overlap: their positions, and their distance."""
+    pairs = itertools.combinations(enumerate(values), 2)
+    return tuple((i, j, found) for (i, a), (j, b) in pairs if (found := distance(a, b)) is not None)
+
+
+def _allocation(value: Any) -> int | None:
+    """A number for the allocation that an array lies in, or None if it is not plain to see."""
+    while type(value) is np.ndarray or type(value) is memoryview:
+        if type(value) is memoryview:
+            value = value.obj
+        elif value.base is not None:
+            value = value.base
+        else:
+            return id(value) if value.flags.owndata else None
+    if type(value) is Constant:
+        return id(value)
+    pooled = driver.is_device_array(value) and type(value.base_data) is driver.cl.tools.PooledBuffer
+    return value.base_data.int_ptr if pooled else None
+
+
+def surely_apart(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    """A quick proof, where there is one, that no array of one list overlaps any of the other."""
+    first, second = {*map(_allocation, these)}, {*map(_allocation, those)}
+    return None not in first and None not in second and first.isdisjoint(second)
 
 
 def separate(
