@@ -14,6 +14,7 @@ from ckw import templates
 from ckw.cl import resources
 from ckw.cl.alignment import Alignments
 from ckw.cl.code import Line
+from ckw.cl.expressions import Speller
 from ckw.cl.helpers import Helpers
 from ckw.cl.kernel import Entry, Kernel, Parameter
 from ckw.cl.lower import Lowering
@@ -62,10 +63,11 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     """The kernel for an optimised program."""
     helpers, widths, names, origins = Helpers(target), Widths(wide), Names(), Origins()
     alignments = Alignments(wide)
+    nodes = [set(postorder(node for each in walk(stage.body) for node in operands(each))) for stage in program.stages]
+    contracts = program.contract or not any(_must_round(node) for used in nodes for node in used)
     lowered = []
-    for stage in program.stages:
-        lowering = Lowering(target, helpers, widths, alignments)
-        used = set(postorder(node for statement in walk(stage.body) for node in operands(statement)))
+    for stage, used in zip(program.stages, nodes, strict=True):
+        lowering = Lowering(target, Speller(target, helpers, contracts), helpers, widths, alignments)
         lowered.append(_Lowered(stage, lowering, lowering.stage(stage, used)))
     titles = [names.take("_".join(filter(None, (program.name, stage.name)))) for stage in program.stages]
     inputs = sorted({source: None for each in lowered for source in each.inputs}, key=_position)
@@ -87,7 +89,11 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
         "images": any(isinstance(source, Buffer) and source.space == "image" for source in inputs),
     }
     code = templates.render(
-        "source.cl.j2", alignment=target.vector_bytes, helpers=helpers.definitions.values(), functions=functions
+        "source.cl.j2",
+        alignment=target.vector_bytes,
+        helpers=helpers.definitions.values(),
+        contracts=contracts,
+        functions=functions,
     )
     wide_vectors = widest_vector(code) > (target.vector_bytes if target.path == "cpu" else 32)
     unrolls = any(isinstance(each, Loop) and each.unroll for each in statements)
@@ -108,6 +114,11 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     )
     sys.audit("ckw.kernel", kernel)  # `ckw check` listens, to find the kernels of a script.
     return kernel
+
+
+def _must_round(node: Node) -> bool:
+    """Whether a driver could fuse it with a neighbour, even one inside a function, unless told not to."""
+    return node.type.kind == "f" and node.op in (Op.ADD, Op.SUB, Op.MUL)
 
 
 def _components(node: Node) -> list[Node]:

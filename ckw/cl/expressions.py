@@ -75,8 +75,10 @@ def _unpromoted(value: Expr) -> Expr:
 
 
 class Speller:
-    def __init__(self, target: Target, helpers: Helpers) -> None:
-        self._target, self._helpers = target, helpers
+    """`contracts` says whether the source leaves the driver free to fuse what is written with operators."""
+
+    def __init__(self, target: Target, helpers: Helpers, contracts: bool) -> None:
+        self._target, self._helpers, self._contracts = target, helpers, contracts
         self._converted: dict[tuple[Expr, Type], Expr] = {}
 
     def convert(self, value: Expr, type: Type) -> Expr:
@@ -151,7 +153,7 @@ class Speller:
         if op is Op.CALL:
             return self._call(node.arg.name, type, lanes, args)
         if op is Op.MULADD:
-            return _multiply_add(*args)
+            return self._multiply_add(*args)
         if op in (Op.MIN, Op.MAX):
             return self._extreme(node, *args)
         if op in (Op.FLOORDIV, Op.MOD):
@@ -233,9 +235,15 @@ class Speller:
         function = self._helpers.use("floor_divide" if node.op is Op.FLOORDIV else "remainder_int", type, node.lanes)
         return call(function, type, node.lanes, splat(a, node.lanes), splat(b, node.lanes))
 
+    def _multiply_add(self, a: Expr, b: Expr, c: Expr) -> Expr:
+        lanes = max(a.lanes, b.lanes, c.lanes)
+        if self._contracts:
+            return Expr(a.type, lanes, "{0:3} + {1:1} * {2:1}", (c, a, b), SUM, update=("+=", "{1:1} * {2:1}"))
+        return self._call("fma" if self._target.nvidia else "mad", a.type, lanes, (a, b, c))
+
     def _call(self, name: str, type: Type, lanes: int, args: Sequence[Expr]) -> Expr:
         if name == "fma" and "fma" in self._target.x86:  # It always contracts there, and the builtin may be slow.
-            return _multiply_add(*args)
+            name = "mad"
         function = self._helpers.own(name, args[0].type, lanes)
         if function is None and self._target.faulty_builtins:
             if (type, lanes) == (F32, 2) or lanes >= _WRONG_FROM_LANES.get((name, type), math.inf):
@@ -284,11 +292,6 @@ def _swizzle(source: Expr, lanes: list[int]) -> Expr:
         (name for name, picks in named.items() if picks == lanes), "s" + "".join(f"{lane:x}" for lane in lanes)
     )
     return Expr(source.type, len(lanes), f"{{0:0}}.{suffix}", (source,), trivial=True)
-
-
-def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
-    lanes = max(a.lanes, b.lanes, c.lanes)
-    return Expr(a.type, lanes, "{0:3} + {1:1} * {2:1}", (c, a, b), SUM, update=("+=", "{1:1} * {2:1}"))
 
 
 def _arithmetic(op: Op, type: Type, lanes: int, args: Sequence[Expr]) -> Expr:

@@ -16,7 +16,7 @@ _FORMS = {
     Op.AND: "{0} & {1}", Op.OR: "{0} | {1}", Op.XOR: "{0} ^ {1}", Op.NOT: "~{0}",
     Op.SHL: "(uint64_t){0} << ({1} & 63)", Op.SHR: "{0} >> ({1} & 63)",
     Op.LT: "{0} < {1}", Op.LE: "{0} <= {1}", Op.EQ: "{0} == {1}", Op.NE: "{0} != {1}",
-    Op.SELECT: "{0} ? {1} : {2}", Op.CAST: "{0}",
+    Op.SELECT: "{0} ? {1} : {2}", Op.CAST: "{0}", Op.MULADD: "{0} * {1} + {2}",
 }  # fmt: skip
 _PYTHON_FORMS = {
     "power": "llround(pow({0}, {1}))",
@@ -59,6 +59,8 @@ class HostCode:
                 value = self._value(node, [names[operand] for operand in node.args])
                 names[node] = f"ckw_{len(self.definitions)}"
                 wide = "double" if node.type.kind == "f" else "uint64_t" if node.type is U64 else "int64_t"
+                if node.type.kind == "f" and node.op is Op.MUL:  # GCC would fuse it with a sum, whatever pragmas say.
+                    wide = f"volatile {wide}"
                 self.definitions.append((wide, names[node], value))
         return names[root]
 

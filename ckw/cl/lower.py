@@ -45,10 +45,12 @@ _PRINT_FORMATS = {"f4": "%g", "f8": "%g", "i4": "%d", "u4": "%u", "i8": "%ld", "
 
 
 class Lowering:
-    def __init__(self, target: Target, helpers: Helpers, widths: Widths, alignments: Alignments) -> None:
+    def __init__(
+        self, target: Target, speller: Speller, helpers: Helpers, widths: Widths, alignments: Alignments
+    ) -> None:
         self._alignments = alignments
         self._target, self._helpers, self._widths = target, helpers, widths
-        self._speller = Speller(target, helpers)
+        self._speller = speller
         self._variables: dict[Variable, Expr] = {}
         self._counters: list[Node] = []
         self.values = Values(self._speller, widths)

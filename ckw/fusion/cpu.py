@@ -10,7 +10,7 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.frames import Body, Frame
-from ckw.fusion.graph import COMBINE, Node, Op
+from ckw.fusion.graph import ACCUMULATE, Node, Op
 from ckw.fusion.index import Index, Var, as_index
 from ckw.fusion.nests import Buffer, Nest, Store
 from ckw.fusion.partition import own_cost, shares
@@ -163,7 +163,7 @@ def _columns(body: Body, plan: Schedule) -> None:
             frames = [frame(column, {**steps, last: first + step}) for step in range(count)]
             for each, total in totals.items():
                 values = [*(one.value(each.args[0]) for one in frames), total.load(column, width)]
-                total.store(functools.reduce(COMBINE[each.arg[0]], values), column)
+                total.store(functools.reduce(ACCUMULATE[each.arg[0]], values), column)
 
     with w.loop(0, block, width) as column:
         for each, total in totals.items():

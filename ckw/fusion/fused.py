@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MethodType
-from typing import Any
+from typing import Any, overload
 
 from ckw.cl.compile import generate
 from ckw.errors import ArgumentError, DeviceError
@@ -57,11 +57,11 @@ class Bound:
 class Fused(Wrapper):
     """What `@ckw.fuse` returns. Every method takes the arguments of a call."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None = None, contract: bool = False) -> None:
         if not callable(function):
             raise ArgumentError(f"ckw.fuse takes a function, but got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self.wrapped = function
+        self.wrapped, self._contract = function, contract
         self.__name__: str = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
         self._pinned: dict[str, Any] = {}
         self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
@@ -159,6 +159,7 @@ class Fused(Wrapper):
             hidden = trees.transform(lambda x: 0.0 if trees.is_array(x) else x, (args, tuple(keywords.items())))
             shares = current is None or current.shares_host_memory
             variant = Variant(self.__name__, (self, *hidden), run, self._names(args, keywords), values, shares)
+            variant.job = replace(variant.job, contract=self._contract)
             others = [each for each in self._variants.get(key, ()) if not each.stale()]
             self._variants.put(key, [variant, *others[: _MAX_VARIANTS - 1]])
         return variant, given, values, variant.registers(values) or []
@@ -267,8 +268,14 @@ class Fused(Wrapper):
         return None
 
 
-def fuse(function: Callable[..., Any]) -> Fused:
+@overload
+def fuse(function: Callable[..., Any], *, contract: bool = False) -> Fused: ...
+@overload
+def fuse(*, contract: bool = False) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Callable[..., Any] | None = None, *, contract: bool = False) -> Any:
     """Runs a NumPy function as a few kernels, with the same shapes, dtypes and values.
+
+    With `contract`, any `a * b + c` may round once, not twice as in NumPy.
 
     >>> import numpy as np
     >>> @fuse
@@ -280,4 +287,5 @@ def fuse(function: Callable[..., Any]) -> Fused:
     >>> len(softmax.kernels(np.ones((64, 100), np.float32)))
     1
     """
-    return Fused(function)
+    decorate = functools.partial(Fused, contract=contract)
+    return decorate if function is None else decorate(function)

@@ -21,12 +21,15 @@ from ckw.fusion.index import Data, Index, Var, address, as_index, axes, unflatte
 from ckw.ir.node import postorder as postorder
 from ckw.runtime.arguments import c_strides
 from ckw.writer.api import where
+from ckw.writer.arithmetic import accumulate
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+# The same on tiles, as `(total, term)`, for the steps of a reduction.
+ACCUMULATE: dict[str, Callable[..., Any]] = {**COMBINE, "sum": accumulate}
 
 
 class Op(StrEnum):
@@ -185,8 +188,8 @@ def apply(function: Function, dtype: DType, *args: Node) -> Node:
     return make(Op.MAP, dtype, shape, operands, function) if 0 not in shape else const(0, dtype, shape)
 
 
-def combine(kind: str, nodes: Sequence[Node]) -> Node:
-    return functools.reduce(lambda a, b: apply(Function(COMBINE[kind]), a.dtype, a, b), nodes)
+def combine(kind: str, nodes: Sequence[Node], steps: Mapping[str, Any] = COMBINE) -> Node:
+    return functools.reduce(lambda a, b: apply(Function(steps[kind]), a.dtype, a, b), nodes)
 
 
 def cast(node: Node, dtype: DType, **options: Any) -> Node:

@@ -62,7 +62,7 @@ def _writing(
     write.__name__ = job.name
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in ("w", *job.parameters)]
     write.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    definition = Definition(write, identity=hashlib.sha256(job.digest.encode()).hexdigest())
+    definition = Definition(write, identity=hashlib.sha256(job.digest.encode()).hexdigest(), contract=job.contract)
     return Writing(KernelFunction(definition, fold, {}), programs)
 
 

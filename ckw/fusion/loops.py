@@ -84,7 +84,7 @@ def unroll(nest: Nest, var: Var) -> Nest:
 
     def inside_folds(node: Node) -> Node:
         if node.op is Op.FOLD and var in node.arg[1]:
-            return fold(node.arg[0], sweep, graph.combine(node.arg[0], copies(node.args[0])))
+            return fold(node.arg[0], sweep, graph.combine(node.arg[0], copies(node.args[0]), graph.ACCUMULATE))
         return node
 
     stores: list[Store] = []

@@ -69,7 +69,7 @@ def spell_out(node: Node, most: int) -> Node:
     places: list[list[Index]] = [list(axes(node.shape))]
     for axis in over:
         places = [[*each[:axis], as_index(at), *each[axis:]] for each in places for at in range(source.shape[axis])]
-    return graph.combine(kind, [graph.reindex(source, node.shape, each) for each in places])
+    return graph.combine(kind, [graph.reindex(source, node.shape, each) for each in places], graph.ACCUMULATE)
 
 
 def bind(node: Node, at: Coordinates) -> dict[Var, Index]:

@@ -35,6 +35,7 @@ class Job:
     inputs: dict[Node, Place]
     results: list[tuple[Node, Place]]
     updates: list[tuple[Node, Place]]
+    contract: bool = False  # Any product may fuse with a sum.
 
     @property
     def roots(self) -> list[Node]:

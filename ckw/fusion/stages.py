@@ -10,7 +10,7 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.frames import Frame
-from ckw.fusion.graph import COMBINE
+from ckw.fusion.graph import ACCUMULATE
 from ckw.fusion.index import Var
 from ckw.fusion.schedule import Schedule
 from ckw.writer import api as tiles
@@ -53,7 +53,7 @@ def run_rows(
             for each, total, start in zip(level, totals, neutral, strict=True):
                 value = frame.value(each.args[0])
                 value = value if valid is None else tiles.where(valid, value, start)
-                total[part] = COMBINE[each.arg[0]](value, total[part])
+                total[part] = ACCUMULATE[each.arg[0]](total[part], value)
         for each, total in zip(level, totals, strict=True):
             row.known[each] = finish(each.arg[0], total).astype(each.dtype)
     row.hoist([each.value for each in nest.stores], nest.sweep)

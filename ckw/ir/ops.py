@@ -25,7 +25,7 @@ class Op(IntEnum):
     SUB = auto()
     MUL = auto()
     NEG = auto()
-    MULADD = auto()  # a * b + c, kept in one piece so that the driver can fuse it
+    MULADD = auto()  # a * b + c on floats, with one rounding or two, whichever is quicker
     DIV = auto()
     FLOORDIV = auto()  # integers; arg: PLAIN or None
     MOD = auto()  # likewise

@@ -42,10 +42,14 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Program:
-    """`in_place` has the (input, output) pairs that may be the very same array with no copy."""
+    """`in_place` has the (input, output) pairs that may be the very same array with no copy.
+
+    With `contract`, any product of floats may fuse with a sum. Without it, only a MULADD may.
+    """
 
     name: str
     arguments: tuple[Argument, ...]
     stages: tuple[Stage, ...]
     requirements: tuple[Requirement, ...] = ()
     in_place: frozenset[tuple[Buffer, Buffer]] = frozenset()
+    contract: bool = False

@@ -345,7 +345,7 @@ def _giving_way() -> contextlib.suppress:
 def kernel(function: Callable[..., Any], /) -> KernelFunction: ...
 @overload
 def kernel(
-    *, fold: bool | None = None, images: Collection[str] = (), identity: str | None = None
+    *, fold: bool | None = None, images: Collection[str] = (), identity: str | None = None, contract: bool = False
 ) -> Callable[[Callable[..., Any]], KernelFunction]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -354,12 +354,14 @@ def kernel(
     fold: bool | None = None,
     images: Collection[str] = (),
     identity: str | None = None,
+    contract: bool = False,
 ) -> Any:
     """Makes a kernel of a function that takes a writer and then the kernel's arguments.
 
     Each new shape is folded into the source until eight have been seen, and then the axes that varied turn dynamic.
     `fold=True` always folds and `fold=False` never does. `images` names the arguments to store as 2-D images.
     `identity` is a text that stands for the function's code in the keys of its tuning results.
+    With `contract`, any `a * b + c` may round once, not twice as in NumPy.
 
     >>> import numpy as np
     >>> @kernel
@@ -373,6 +375,6 @@ def kernel(
     """
 
     def decorate(function: Callable[..., Any]) -> KernelFunction:
-        return KernelFunction(Definition(function, images, identity), fold, {})
+        return KernelFunction(Definition(function, images, identity, contract), fold, {})
 
     return decorate if function is None else decorate(function)

@@ -25,8 +25,10 @@ _Parameter = inspect.Parameter
 class Writer(KernelWriter):
     """Grants wishes as their choices are declared, which is when their values become known."""
 
-    def __init__(self, name: str, target: Target, config: Config, space: Space, wishes: Wishes) -> None:
-        super().__init__(name, target)
+    def __init__(
+        self, name: str, target: Target, config: Config, space: Space, wishes: Wishes, contract: bool = False
+    ) -> None:
+        super().__init__(name, target, contract=contract)
         self._chosen, self.choices, self._wishes = dict(config), space, dict(wishes)  # `config` has constants too.
 
     def choice(self, name: str, default: T, *others: T) -> T:
@@ -37,9 +39,15 @@ class Writer(KernelWriter):
 class Definition:
     """A kernel function: the writer, then run-time arguments, then keyword-only constants and choices."""
 
-    def __init__(self, function: Callable[..., Any], images: Collection[str] = (), identity: str | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        images: Collection[str] = (),
+        identity: str | None = None,
+        contract: bool = False,
+    ) -> None:
         self.function, self.name = function, getattr(function, "__name__", "kernel")
-        self._identity = identity
+        self._identity, self._contract = identity, contract
         self._fingerprint: tuple[str, Watch] | None = None
         self._images = (images,) if isinstance(images, str) else tuple(images)
         parameters = list(inspect.signature(function).parameters.values())
@@ -57,10 +65,11 @@ class Definition:
 
     def fingerprint(self) -> str:
         """Stands for the function, its helpers and the values that they name."""
+        options = [self._images, "contract"] if self._contract else [self._images]
         if self._identity is not None:
-            return digest([self._identity, self._images])
+            return digest([self._identity, *options])
         if self._fingerprint is None or self._fingerprint[1].changed():
-            self._fingerprint = digest(spell([self.function, self._images])), Watch([self.function])
+            self._fingerprint = digest(spell([self.function, *options])), Watch([self.function])
         return self._fingerprint[0]
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
@@ -90,7 +99,7 @@ class Definition:
         wishes: Wishes,
     ) -> Kernel:
         """`config` has constants and the values of choices. `space` gets the choices met, even if tracing fails."""
-        w = Writer(self.name, target, config, space, wishes)
+        w = Writer(self.name, target, config, space, wishes, self._contract)
         arguments = [
             w.tensor(name, each, storage="image2d" if name in self._images else "buffer")
             if isinstance(each, TensorInfo)

@@ -16,6 +16,7 @@ from ckw.ir import build, poly
 from ckw.ir.node import DEVICE, LOADED
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
+from ckw.writer import rows
 from ckw.writer.arrays import full
 from ckw.writer.operands import as_tile, elementwise, rows_as
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
@@ -88,6 +89,10 @@ def _multiply(a: Tile, b: Tile) -> Tile:
     if a.type is INDEX and not _on_host(a, b) and _likely_magnitude(a) * _likely_magnitude(b) > INDEX.hi:
         a, b = cast(a, I64), cast(b, I64)
     return primitive(Op.MUL, on_bools=Op.AND)(a, b)
+
+
+def _accumulate(total: Tile, term: Tile) -> Tile:
+    return elementwise(rows.accumulate, total, term) if total.type.kind == "f" else add(total, term)
 
 
 def _in_python(ufunc: np.ufunc, function: Callable[[int, int], int], a: Tile, b: Tile) -> Tile:
@@ -185,6 +190,8 @@ def _logical(ufunc: np.ufunc, combine: Callable[..., Tile]) -> TileFunction:
 
 
 add = define(np.add, primitive(Op.ADD, on_bools=Op.OR))
+# `total + term` as a step in a sum: a term that is a product may fuse with it.
+accumulate: TileFunction = define(np.add, _accumulate, name="add")
 subtract = define(np.subtract, primitive(Op.SUB))
 multiply = define(np.multiply, _multiply)
 divide = true_divide = define(np.divide, primitive(Op.DIV))

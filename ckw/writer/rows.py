@@ -19,9 +19,16 @@ _REDUCTIONS = {"sum": Op.ADD, "prod": Op.MUL, "max": Op.MAX, "min": Op.MIN, "any
 REDUCTIONS = tuple(_REDUCTIONS)
 
 
+def accumulate(total: Node, term: Node) -> Node:
+    """A step in a sum of floats. A term that is a product need not be rounded first."""
+    return build.make(Op.MULADD, term.type, (*term.args, total)) if term.op is Op.MUL else build.add(total, term)
+
+
 def combiner(kind: str) -> Combine:
     def combine(a: Node, b: Node) -> Node:
         op = _REDUCTIONS[kind]
+        if op is Op.ADD and a.type.kind == "f":
+            return accumulate(b, a) if b.op is not Op.MUL and a.op is Op.MUL else accumulate(a, b)
         if a.type is BOOL:
             op = Op.OR if op in (Op.ADD, Op.MAX, Op.OR) else Op.AND
         return build.binary(op, a, b)

@@ -12,6 +12,7 @@ from ckw.ir import build
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.statements import Assign, Read, Variable
 from ckw.ir.types import F64, Type
+from ckw.writer.arithmetic import accumulate
 from ckw.writer.operands import as_tile, rows_as
 from ckw.writer.recorder import Recorder
 from ckw.writer.tile import UFUNCS, Tile, TileLike, check_shape
@@ -19,7 +20,7 @@ from ckw.writer.tile import UFUNCS, Tile, TileLike, check_shape
 
 def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
     def method(self: Var, other: TileLike) -> Var:
-        result = UFUNCS[ufunc](self, other)
+        result = (accumulate if ufunc is np.add else UFUNCS[ufunc])(self, other)
         if result.type.kind == "f" and self.type.kind != "f":
             raise TraceError(
                 f"this would put {result.dtype} into a variable of {self.dtype}; start it as a float, as in w.var(0.0)"

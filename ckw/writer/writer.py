@@ -40,7 +40,7 @@ _PYTHON_TYPES: dict[object, Type] = {bool: BOOL, int: INDEX, float: F64}
 class KernelWriter(Matrices):
     """Writes one kernel. It needs no device: the default target is portable OpenCL C 1.2.
 
-    `choices` sets the values that `choice` returns.
+    `choices` sets the values that `choice` returns. With `contract`, any `a * b + c` may round once, not twice.
 
     >>> w = KernelWriter("double")
     >>> x = w.tensor("x", TensorInfo("float32", ("n",)))
@@ -50,9 +50,16 @@ class KernelWriter(Matrices):
     <Kernel double(x_ptr, x_dim0)>
     """
 
-    def __init__(self, name: str, target: Target | None = None, choices: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        target: Target | None = None,
+        choices: Mapping[str, Any] | None = None,
+        *,
+        contract: bool = False,
+    ) -> None:
         super().__init__(target or Target())
-        self.name = name
+        self.name, self._contract = name, contract
         self.choices: dict[str, tuple[Any, ...]] = {}  # The values of each choice declared so far, the default first.
         self._chosen = dict(choices or {})
         self._must_declare = tuple(self._chosen)
@@ -253,5 +260,6 @@ class KernelWriter(Matrices):
             stages = self._batches.repeat(stages)
         pointwise = not recorder.stages and self._batches is None and "grid" in loose.ids
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
-        program = Program(self.name, tuple(self._arguments.values()), stages, tuple(self._requirements), in_place)
+        arguments, requirements = tuple(self._arguments.values()), tuple(self._requirements)
+        program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         return generate(optimise(program, self.target), self.target, dict(self.choices))

@@ -85,6 +85,8 @@ def test_snapshot():
         x.load((row, col + 1))
     out.store(w.let("mean", total.sum() / x.dim(1)), row)
     assert w.emit().source == textwrap.dedent("""\
+        #pragma OPENCL FP_CONTRACT OFF
+
         __kernel void row_sums(
             global const float *restrict x_ptr,
             const int x_dim0,
@@ -97,7 +99,7 @@ def test_snapshot():
             // Four columns at a time.
             for (int col = 0; col < 12; col += 4) {
                 const float4 x = vload4(0, x_ptr + (row * 12 + col));
-                total += x * scale;
+                total = mad(x, (float4)(scale), total);
             }
             const float2 t = total.lo + total.hi;
             const float mean = (t.s0 + t.s1) / 12.0f;

@@ -1,7 +1,7 @@
 """Random NumPy programs, as source text so that a failure can be read and pasted.
 
-Every value is a small whole number and every step is exact on those, so results must be equal whatever the order of
-a sum, and a comparison never sits on a rounding error.
+Results must be equal to NumPy's. Elementwise arithmetic rounds as NumPy's does, so it takes any values. Sums take only
+small whole numbers, on which they are exact in any order.
 """
 
 import warnings
@@ -64,6 +64,10 @@ def statement(random, values, name):
     size = shape[axis] if shape else 1
     expressions = [
         *(f"{a} {sign} {other}" for sign in ("+", "-", "*", "<", "==", "//", "%", "&")),
+        f"{a} * 0.3 + {other}",
+        f"{a} / 7 * {b} - {c} * 1.1",
+        f"np.sqrt(abs({a} * 0.7)) * {other} + {a} ** 2",
+        f"{a} / (abs({b}) + 0.1)",
         f"np.{random.choice(['maximum', 'minimum', 'logical_or'])}({a}, {other})",
         f"np.{random.choice(['abs', 'negative', 'sign', 'square', 'floor', 'copy', 'ones_like'])}({a})",
         f"np.where({a} > 0, {other}, {c})",
@@ -103,13 +107,13 @@ def statement(random, values, name):
     return random.choice(writes) if random.random() < 0.12 else f"{name} = {random.choice(expressions)}"
 
 
-def exact(value):
-    """Whether sums of these values cannot round, and casts to any integer type agree."""
+def modest(value):
+    """Whether it is small enough, in size and in its values, for exact sums and for casts to integers."""
     value = np.asarray(value)
     if value.size > MAX_ELEMENTS or value.ndim > 5:
         return False
     limit = LIMITS.get(value.dtype.name, 2**40)
-    return bool(abs(value.astype(float)).max(initial=0) < limit and (value == np.floor(value.astype(float))).all())
+    return bool(abs(value.astype(float)).max(initial=0) < limit)
 
 
 def run(lines, arguments):
@@ -127,6 +131,8 @@ def safe(line, values):
     sums = any(word in line for word in ("sum", "@", "einsum"))
     products = 2 if "@" in line or "einsum" in line else 1
     limit = min((LIMITS[each.dtype.name] for each in floats), default=np.inf)
+    if sums and any((each != np.floor(each)).any() for each in floats):
+        return False
     if sums and any((abs(each.astype(float)) ** products).sum() >= limit for each in used):
         return False
     if ("astype" in line or "] = " in line) and any(
@@ -153,7 +159,7 @@ def program(random):
             if (
                 len(lines) < length
                 and safe(line, values)
-                and all(map(exact, (after := run([*lines, line], arguments)).values()))
+                and all(map(modest, (after := run([*lines, line], arguments)).values()))
             ):
                 lines, values = [*lines, line], after
         except (ValueError, TypeError, IndexError, OverflowError, MemoryError, Warning):

@@ -10,14 +10,20 @@ from hypothesis import strategies as st
 import ckw
 from tests.support import DTYPES, PAD_MODES, awkward
 
-# Each is exact. Products are left out of sums of floats, where they may fuse.
+# Each gives NumPy's very bits.
 STEPS = [
     lambda xp, a, b: a + b,
     lambda xp, a, b: a - b,
     lambda xp, a, b: -a,
     lambda xp, a, b: abs(a),
     lambda xp, a, b: a + 3,
-    lambda xp, a, b: a * b if "f" not in a.dtype.kind + b.dtype.kind else a,
+    lambda xp, a, b: a * b,
+    lambda xp, a, b: a * b + a,
+    lambda xp, a, b: a * a - b * b,
+    lambda xp, a, b: a * 0.3 - b if a.dtype.kind == "f" else a,
+    lambda xp, a, b: a / b if a.dtype.kind == "f" else a,
+    lambda xp, a, b: a / 3 + a**2 if a.dtype.kind == "f" else a,
+    lambda xp, a, b: xp.sqrt(a) if a.dtype.kind == "f" else a,
     lambda xp, a, b: a // b,
     lambda xp, a, b: a % b,
     lambda xp, a, b: a // 8,

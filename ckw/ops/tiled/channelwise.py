@@ -13,7 +13,7 @@ import numpy as np
 from ckw.ir.powers import power_of_two_below
 from ckw.ops.tiled import registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
-from ckw.ops.tiled.product import Index, even_piece, working_dtype
+from ckw.ops.tiled.product import Index, even_piece, multiply_add, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -99,7 +99,8 @@ def depthwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any,
             return inputs.astype(dtype)[np.arange(lanes) // each * depth]
 
         def add(p: Index, q: Index, tile: ckw.Tile) -> None:
-            acc.set(acc + tile * taps.load((0, channel // lanes, (p * window.size[1] + q) * depth + c, 0), lanes))
+            tap = taps.load((0, channel // lanes, (p * window.size[1] + q) * depth + c, 0), lanes)
+            acc.set(multiply_add(acc, tile, tap))
 
         acc = w.var(with_bias(ckw.zeros((pixels, lanes), dtype), bias, channel))
         _prefetch(w, x, window, (image, i, j, channel // each * depth), pixels)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ckw.writer import api as ckw
+from ckw.writer.arithmetic import accumulate
 
 # A Python int, or a traced index.
 Index = Any
@@ -103,7 +104,7 @@ class Matrices:
 
 
 def multiply_add(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
-    return acc + left * right
+    return accumulate(acc, left * right)
 
 
 def copy_rows(w: ckw.KernelWriter, source: Matrices, dtype: np.dtype[Any], name: str, multiple: int = 1) -> ckw.Tensor:
