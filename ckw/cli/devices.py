@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ckw.cli.output import command, print_json, print_table
-from ckw.runtime.devices import all_devices, install_command, is_cpu
+from ckw.runtime.devices import all_devices, cure, install_command, is_cpu
 
 _TIMEOUT = 120
 _TRIAL = """
@@ -60,7 +60,7 @@ def devices(options: argparse.Namespace) -> int:
 def _failure(number: int) -> str | None:
     try:
         child = subprocess.run(
-            [sys.executable, "-c", _TRIAL, str(number)], capture_output=True, text=True, timeout=_TIMEOUT
+            [sys.executable, "-c", _TRIAL, str(number)], capture_output=True, errors="replace", timeout=_TIMEOUT
         )
     except subprocess.TimeoutExpired:
         return f"the driver gave no answer in {_TIMEOUT} s"
@@ -70,28 +70,16 @@ def _failure(number: int) -> str | None:
     return (last_words or f"exit status {child.returncode}") if child.returncode else None
 
 
-def _cure(device: Any, cause: str) -> str:
-    if "unknown target CPU" in cause:
-        return f"This PoCL is older than your CPU. Install the system's: {install_command()}"
-    if "link" in cause.lower():
-        return "PoCL runs the system's linker. Install binutils."
-    if "is not a path" in cause:
-        return "Correct or unset CKW_PATHS."
-    return (
-        f"Install the system's PoCL: {install_command()}"
-        if is_cpu(device)
-        else "Update or reinstall this device's driver."
-    )
+def _finding(device: Any, failure: str | None) -> dict[str, Any]:
+    if failure is None:
+        return {**_describe(device), "works": True, "cause": None, "cure": None}
+    advice = "Correct or unset CKW_PATHS." if "is not a path" in failure else cure(device, failure)
+    return {**_describe(device), "works": False, "cause": failure.removesuffix(f". {advice}"), "cure": advice}
 
 
 def doctor(options: argparse.Namespace) -> int:
     """Build and launch a kernel on each device, in a child process. Fails if no device works."""
-    findings = []
-    for number, device in enumerate(all_devices()):
-        cause = _failure(number)
-        findings.append(
-            {**_describe(device), "works": cause is None, "cause": cause, "cure": cause and _cure(device, cause)}
-        )
+    findings = [_finding(device, _failure(number)) for number, device in enumerate(all_devices())]
     if options.json:
         print_json(findings)
     for each in () if options.json else findings:

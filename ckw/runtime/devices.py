@@ -51,6 +51,19 @@ def is_pocl(device: cl.Device) -> bool:
     return bool(device.platform.name == "Portable Computing Language")
 
 
+def cure(device: cl.Device, cause: str) -> str:
+    """What to install, for a device that has failed with this message."""
+    if not is_cpu(device):
+        return "Update or reinstall this device's driver."
+    if "link" in cause.lower():
+        return "PoCL runs the system's linker. Install binutils."
+    return f"Install the system's PoCL: {install_command()}"
+
+
+def _unusable(device: cl.Device, cause: str) -> DeviceError:
+    return DeviceError(f"{device.name} {cause}. {cure(device, cause)}")
+
+
 def _version(device: cl.Device) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", device.driver_version)[:2]]
 
@@ -79,8 +92,9 @@ def open_device(device: cl.Device) -> Opened:
     cl = driver.cl
     if is_pocl(device) and is_cpu(device):
         if sys.platform == "linux" and not os.path.exists("/usr/bin/ld") and not shutil.which("ld"):
-            raise DeviceError(f"{device.name} needs the system's linker, `ld`, which is missing")  # PoCL would abort.
-        embedded.name_the_processor(device)
+            raise _unusable(device, "cannot find the linker, `ld`")  # PoCL would abort.
+        if not embedded.name_the_processor(device):
+            raise _unusable(device, "has a compiler that does not know this processor")
         if _version(device) >= [7]:
             environment.keep_loads_before_barriers()
     macros = [macro for group in _FEATURES.values() for macro in group]
@@ -94,9 +108,9 @@ def open_device(device: cl.Device) -> Opened:
         cl.enqueue_copy(queue, found, buffer)
     except cl.Error as error:
         cause = next(iter(re.findall(r"error: .*", str(error))), str(error))
-        raise DeviceError(f"{device.name} cannot run a kernel: {cause}") from None
+        raise _unusable(device, f"cannot run a kernel: {cause}") from None
     if not found[0]:
-        raise DeviceError(f"{device.name} ran a kernel without effect")
+        raise _unusable(device, "ran a kernel without effect")
     defined = {macro for macro, flag in zip(macros, found[1:], strict=True) if flag}
     return Opened(context, frozenset(name for name, group in _FEATURES.items() if defined.issuperset(group)))
 
@@ -151,10 +165,9 @@ def default_device() -> cl.Device:
         if not (problem := _problem(device)):
             return device
         failures.append(f"\n  {problem}")
-    raise DeviceError(
-        f"no OpenCL device can run a kernel.{''.join(failures)}\n"
-        f"Install your GPU's OpenCL driver, or one for the CPU with: {install_command()}"
-    )
+    if not any(map(is_cpu, devices)):
+        failures.append(f"\nInstall your GPU's OpenCL driver, or one for the CPU with: {install_command()}")
+    raise DeviceError(f"no OpenCL device can run a kernel.{''.join(failures)}")
 
 
 def _paths(device: cl.Device, wanted: str | Iterable[str] | None) -> tuple[str, ...]:

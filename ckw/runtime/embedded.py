@@ -1,13 +1,15 @@
 """Lets the embedded PoCL run on processors that are newer than its compiler.
 
-Its LLVM 14 calls a processor that it does not know `generic`, and then refuses to compile for that name. No variable or
-build option overrides it, so the name is replaced where the device keeps it. That is safe only for the one build whose
-layout is known, and anything unexpected leaves the device as it is.
+Its LLVM 14 calls a processor that it does not know `generic`, and then refuses to compile for that name. Others it
+takes for an older kind with narrower vectors: Zen 4 for `znver3`, and Raptor Lake for `goldmont`. PoCL's builtins
+always have the processor's real width, so kernels that call them then crash or hang.
+
+No variable or build option overrides the name, so it is replaced where the device keeps it. That is safe only for the
+one build whose layout is known, and anything unexpected leaves the device as it is.
 """
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import re
 from pathlib import Path
@@ -18,48 +20,63 @@ if TYPE_CHECKING:
 
 # pocl-binary-distribution 3.0. The library's name holds a hash of its contents.
 _PLATFORM = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
-_LIBRARY = "/libpocl-21062cec.so"
+_LIBRARY = b"/libpocl-21062cec.so"
 _NAME_OFFSET = 640  # Of `llvm_cpu`, in a `cl_device_id`.
-_UNKNOWN = b"generic\0"
+_PROC = Path("/proc")
 
 _V2 = {"cx16", "popcnt", "ssse3", "sse4_1", "sse4_2"}
 _V3 = _V2 | {"avx", "avx2", "abm", "bmi1", "bmi2", "f16c", "fma", "movbe"}
-# PoCL picks its library of builtins by the first feature that the processor has. Vectors reach those builtins in the
-# right registers only under a name with the same width, and that name's code needs all the features beside it.
-_NAMES = (
-    ("avx512f", "skylake-avx512", _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
-    ("avx2", "haswell", _V3),
-    ("avx", "sandybridge", _V2),
-    ("sse4_2", "nehalem", _V2),
-    ("sse2", "x86-64", set()),
-)
+# For each number of floats in a vector: names, best first, with the features that their code needs.
+_NAMES = {
+    16: {"skylake-avx512": _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}},
+    8: {"haswell": _V3, "sandybridge": _V2 | {"avx"}},
+    4: {"nehalem": _V2, "x86-64": {"sse2"}},
+}
+# Every name that LLVM 14 gives to a processor with vectors of more than four floats.
+_WIDE = {
+    16: r"skylake-avx512|(cascade|cooper|cannon|tiger|rocket)lake|icelake-(client|server)|sapphirerapids|kn[lm]",
+    8: r"(sandy|ivy)bridge|(has|broad)well|(sky|alder)lake|btver2|bdver\d|znver\d",
+}
 
 
-def cpu_name(features: set[str]) -> str | None:
-    """LLVM's name for a processor whose code runs on one with these features, as Linux spells them."""
-    name, needs = next(((name, needs) for widest, name, needs in _NAMES if widest in features), (None, set()))
-    return name if needs <= features else None
+def suits(name: str, lanes: int) -> bool:
+    """Whether LLVM 14 compiles for this name, with vectors of that many floats."""
+    return name != "generic" and lanes == next((n for n, names in _WIDE.items() if re.fullmatch(names, name)), 4)
+
+
+def cpu_name(lanes: int, features: set[str]) -> str | None:
+    """A name that suits the lanes, and whose code runs on a processor with these features, as Linux spells them."""
+    return next((name for name, needs in _NAMES.get(lanes, {}).items() if needs <= features), None)
 
 
 def _host_features() -> set[str]:
-    flags = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    flags = re.search(r"^flags\s*:(.*)", (_PROC / "cpuinfo").read_text("latin-1"), re.MULTILINE)
     return set(flags[1].split()) if flags else set()
 
 
 def _is_in_library(address: int) -> bool:
-    ranges = re.findall(rf"^(\w+)-(\w+) .*{re.escape(_LIBRARY)}$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    lines = (line for line in (_PROC / "self/maps").read_bytes().split(b"\n") if _LIBRARY in line)
+    ranges = (line.split()[0].split(b"-") for line in lines)
     return any(int(start, 16) <= address < int(stop, 16) for start, stop in ranges)
 
 
-def name_the_processor(device: cl.Device) -> None:
-    """Does nothing unless this is the embedded device and it does not know the processor."""
-    if device.platform.version != _PLATFORM or not device.version.endswith("-generic"):
-        return
+def name_the_processor(device: cl.Device) -> bool:
+    """Touches only the embedded device, and only if its name for the processor is unfit. False if it stays unfit."""
+    if device.platform.version != _PLATFORM:
+        return True
+    # Unlike /proc/cpuinfo, the width comes from the processor itself, so it is right under an emulator too.
+    given, lanes = device.version.partition("-linux-gnu-")[2], device.native_vector_width_float
+    if suits(given, lanes):
+        return True
     dispatch_table, field = (ctypes.c_void_p.from_address(device.int_ptr + offset) for offset in (0, _NAME_OFFSET))
-    with contextlib.suppress(OSError):  # There is no /proc.
-        if not _is_in_library(dispatch_table.value or 0) or ctypes.string_at(field, len(_UNKNOWN)) != _UNKNOWN:
-            return
-        if name := cpu_name(_host_features()):
-            duplicate = ctypes.CDLL(None).strdup  # The driver owns the string, and may free it.
-            duplicate.restype = ctypes.c_void_p
-            field.value = duplicate(name.encode())
+    try:
+        name = cpu_name(lanes, _host_features())
+        if name is None or not _is_in_library(dispatch_table.value or 0) or not field.value:
+            return False
+    except OSError:  # There is no /proc.
+        return False
+    if ctypes.string_at(field) == given.encode():
+        duplicate = ctypes.CDLL(None).strdup  # The driver owns the string, and may free it.
+        duplicate.restype = ctypes.c_void_p
+        field.value = duplicate(name.encode())
+    return ctypes.string_at(field) == name.encode()
