@@ -1,4 +1,4 @@
-"""Exported kernels run from C, with no Python."""
+"""Exported kernels are built and launched by C alone."""
 
 import json
 import os
@@ -6,10 +6,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import pyopencl
 import pytest
 
 import ckw
+from ckw.runtime import devices
+from tests.runtime.helpers import run_python
 
 NO_HEADERS = not os.path.exists("/usr/include/CL/cl.h") and not os.environ.get("CI")
 pytestmark = [
@@ -22,60 +23,60 @@ PROGRAM = """
 #include <stdio.h>
 #include <stdlib.h>
 #include HEADER
-#define OK(call) do { cl_int code = (call); if (code) { printf("%s gave %d\\n", #call, code); return 1; } } while (0)
+#define OK(call) do { cl_int e = (call); if (e) { fprintf(stderr, "%s gave %d\\n", #call, e); return 1; } } while (0)
 
-int main(int argc, char **argv)
+#ifdef __cplusplus
+extern "C"
+#endif
+int run(cl_device_id device, int count, char **files)
 {
-    cl_platform_id platforms[16];
-    cl_device_id device = NULL, each;
-    cl_uint count;
-    char name[256];
-    OK(clGetPlatformIDs(16, platforms, &count));
-    while (count--) {
-        if (clGetDeviceIDs(platforms[count], CL_DEVICE_TYPE_ALL, 1, &each, NULL)) continue;
-        OK(clGetDeviceInfo(each, CL_DRIVER_VERSION, sizeof name, name, NULL));
-        if (!strcmp(name, argv[1])) device = each;
-    }
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
     static char data[16][1 << 20];
     size_t size[16];
     cl_mem m[16];
-    for (int i = 0; i < argc - 2; i++) {
-        FILE *file = fopen(argv[i + 2], "rb");
+    for (int i = 0; i < count; i++) {
+        FILE *file = fopen(files[i], "rb");
         size[i] = fread(data[i], 1, sizeof data[i], file);
         fclose(file);
         m[i] = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size[i], data[i], NULL);
     }
     CALLS
-    for (int i = 0; i < argc - 2; i++) {
+    for (int i = 0; i < count; i++) {
         OK(clEnqueueReadBuffer(queue, m[i], CL_TRUE, 0, size[i], data[i], 0, NULL, NULL));
-        FILE *file = fopen(argv[i + 2], "wb");
+        FILE *file = fopen(files[i], "wb");
         fwrite(data[i], 1, size[i], file);
         fclose(file);
     }
     return 0;
 }
 """
+# The C is a library, since the embedded device may work only once ckw has named its processor. The device is not
+# opened, so that whatever else the driver needs is left to the C.
+HOST = """
+import ctypes, os, sys
+from ckw.runtime import devices, embedded
+
+library, number, *files = map(os.fsencode, sys.argv[1:])
+device = devices.all_devices()[int(number)]
+assert embedded.name_the_processor(device)
+sys.exit(ctypes.CDLL(library).run(ctypes.c_void_p(device.int_ptr), len(files), (ctypes.c_char_p * len(files))(*files)))
+"""
 
 
 def run_from_c(folder, name, calls, *arrays, compiler=("gcc", "-std=c99")):
-    """Links against the loader that pyopencl itself uses, so the program sees the same devices."""
+    """Links against the loader that pyopencl itself uses, so the system needs none."""
     calls = f"{name}_kernel k; OK({name}_create(&k, context, device)); {calls} {name}_release(&k);"
     (folder / "main.c").write_text(PROGRAM.replace("HEADER", f'"{name}.h"').replace("CALLS", calls))
-    ckw.context()
-    loader = next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libOpenCL" in line)
-    flags = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-trigraphs"]
-    subprocess.run(
-        [*compiler, *flags, "main.c", "-x", "none", loader, f"-Wl,-rpath,{Path(loader).parent}", "-lm", "-o", "main"],
-        cwd=folder,
-        check=True,
-    )
+    number = devices.all_devices().index(ckw.context().device)
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    loader = next(line.split(maxsplit=5)[5] for line in maps if "/libOpenCL" in line)
+    flags = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-trigraphs", "-shared", "-fPIC", "-Wl,--no-undefined"]
+    subprocess.run([*compiler, *flags, "main.c", "-x", "none", loader, "-lm", "-o", "main.so"], cwd=folder, check=True)
     files = [folder / f"{number}.bin" for number in range(len(arrays))]
     for file, array in zip(files, arrays, strict=True):
         array.tofile(file)
-    environment = {**os.environ, "PYOPENCL_HOME": str(Path(pyopencl.__file__).parent)}
-    subprocess.run([folder / "main", ckw.context().device.driver_version, *files], check=True, env=environment)
+    run_python(folder, HOST, folder / "main.so", number, *files)
     return [np.fromfile(file, array.dtype).reshape(array.shape) for file, array in zip(files, arrays, strict=True)]
 
 
