@@ -1,11 +1,15 @@
 """The timing method that all benchmarks share."""
 
+import ctypes
 import importlib
 import importlib.util
+import os
 import statistics
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import pyopencl
 
 import ckw
 
@@ -42,6 +46,15 @@ def pytorch():
         return torch
     torch.backends.cudnn.allow_tf32 = False
     return torch if torch.cuda.is_available() else None
+
+
+def tinygrad_on_our_device():
+    """None if it is missing. Left to itself, it would take the first platform of the system's loader."""
+    os.environ["OPENCL_PATH"] = pyopencl._cl.__file__  # The functions of pyopencl's loader are found through it.
+    if tinygrad := optional("tinygrad"):
+        backend = importlib.import_module("tinygrad.runtime.ops_cl")
+        backend.CLDevice.device_ids = [ctypes.cast(ckw.context().device.int_ptr, backend.cl.cl_device_id)]
+    return tinygrad
 
 
 def sample(name):

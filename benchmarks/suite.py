@@ -13,13 +13,13 @@ import numpy as np
 
 import ckw
 from benchmarks import _clblast, fusion
-from benchmarks.harness import Row, compare, optional, pytorch
+from benchmarks.harness import Row, compare, pytorch, tinygrad_on_our_device
 from ckw import ops
 
 CHART = Path(__file__).parent.parent / "docs" / "suite.svg"
 ON_CPU = ckw.context().is_cpu
 rng = np.random.default_rng(0)
-torch, tinygrad = pytorch(), optional("tinygrad")
+torch, tinygrad = pytorch(), tinygrad_on_our_device()
 
 
 @dataclass
@@ -120,7 +120,6 @@ def torch_call(case):
 
 
 def tinygrad_call(case):
-    """tinygrad takes the first platform of the system's loader, whatever ckw has chosen."""
     tensors = [tinygrad.Tensor(np.ascontiguousarray(planar(each)), device="CL").realize() for each in case.arrays]
     step = tinygrad.TinyJit(lambda *tensors: case.tinygrad(*tensors).realize())
     for _ in range(3):
