@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto
 
+# Where there is an embedded PoCL, this hides every other driver: the loader reads an empty folder in place of the system's.
+ifeq ($(shell uname -sm),Linux x86_64)
+EMBEDDED := env -u PYOPENCL_CTX -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$(abspath $(VENV))/no-drivers"
+endif
+
 .PHONY: demo test lint bench gpu gpu-path oclgrind subgroups system-pocl
 
-demo: $(VENV)/.device
+demo: $(VENV)/.base
 	$(BIN)/ckw demo
 
-test: $(VENV)/.with-test $(VENV)/.device
-	$(PYTEST)
+test: $(VENV)/.with-test | $(VENV)/no-drivers
+	$(EMBEDDED) $(PYTEST)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
@@ -19,18 +24,18 @@ lint: $(VENV)/.with-lint
 
 # ONLY="writer fusion" picks benchmarks. Peers are optional: $(BIN)/pip install -e '.[peers]'.
 # A BLAS that is pinned to an older CPU would make NumPy an unfairly slow peer.
-bench: $(VENV)/.with-plots $(VENV)/.device
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+bench: $(VENV)/.with-plots | $(VENV)/no-drivers
+	$(EMBEDDED) env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
 # On a machine with a GPU: the tests on each of its paths, and then the table on the most specific.
-gpu: $(VENV)/.with-test $(VENV)/.device
+gpu: $(VENV)/.with-test
 	$(BIN)/python -c "import ckw, sys; sys.exit('no GPU was found' if ckw.context().is_cpu else 0)"
 	for paths in gpu subgroups nvidia; do CKW_PATHS=$$paths $(BIN)/python -m pytest -q -n 4 || exit; done
 	CKW_PATHS=nvidia,subgroups $(BIN)/python -m benchmarks suite ops writer
 
-# The code shapes for GPUs, on whatever device there is.
-gpu-path: $(VENV)/.with-test $(VENV)/.device
-	CKW_PATHS=gpu $(PYTEST) -m "not slow"
+# The code shapes for GPUs, on the device that `make test` uses.
+gpu-path: $(VENV)/.with-test | $(VENV)/no-drivers
+	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -m "not slow"
 
 # Needs micromamba. conda-forge's PoCL is the only CPU driver with sub-groups.
 POCL7 := $(abspath $(VENV))/pocl7
@@ -51,9 +56,13 @@ oclgrind: $(VENV)/.with-test
 	$(OCLGRIND) $(BIN)/python -m pytest -q tests/planted_race.py | grep "Oclgrind reported"
 	$(OCLGRIND) $(PYTEST) -m memory
 
-# Needs Debian's pocl-opencl-icd. The system's drivers come before the embedded one.
+# Needs Debian's pocl-opencl-icd. It is newer than the embedded PoCL, and so comes first.
+SYSTEM_POCL := OCL_ICD_VENDORS="$(abspath $(VENV))/system-pocl"
 system-pocl: $(VENV)/.with-test
-	OCL_ICD_VENDORS=/etc/OpenCL/vendors $(PYTEST) -m "not slow"
+	mkdir -p $(VENV)/system-pocl
+	echo libpocl.so.2 > $(VENV)/system-pocl/pocl.icd
+	$(SYSTEM_POCL) $(BIN)/python -c "import ckw; assert ckw.context().device.driver_version != '3.0-rc2', 'no system PoCL'"
+	$(SYSTEM_POCL) $(PYTEST) -m "not slow"
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -64,6 +73,5 @@ $(VENV)/.with-%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
 
-$(VENV)/.device: $(VENV)/.base
-	$(BIN)/python scripts/ensure_device.py
-	touch $@
+$(VENV)/no-drivers:
+	mkdir -p $@
