@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import operator
@@ -16,12 +17,13 @@ from ckw.errors import TraceError
 from ckw.fusion import graph, layouts
 from ckw.fusion.arraylikes import check_plain
 from ckw.fusion.graph import DType, Node, Op, Shape
-from ckw.fusion.index import Index, axes, axis_vars
+from ckw.fusion.index import Index, address, axes, axis_vars
 from ckw.fusion.inverse import preimage
 from ckw.fusion.mistakes import BadAttributeError, blame, unsupported, users_line
 from ckw.fusion.numbers import FALLBACK, Number, is_number
 from ckw.fusion.trace import current
 from ckw.ir.types import BY_DTYPE
+from ckw.runtime.arguments import c_strides
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +55,10 @@ class View:
     def of(self, node: Node) -> Node:
         return graph.reshape(node, self.shape) if self.reshapes else graph.reindex(node, self.shape, self.coordinates)
 
+    def steps(self, parent: Shape) -> Shape:
+        position = address(self.coordinates, parent)
+        return tuple(position.terms.get(var, 0) for var in axis_vars(self.shape))
+
     def put(self, parent: Node, value: Node) -> Node:
         """The parent, with this view of it replaced."""
         if self.reshapes:
@@ -81,11 +87,14 @@ def _round_all(sides: Sequence[range]) -> range:
 
 
 class Storage:
-    """The contents of one block of memory. `written` has a box round each assignment."""
+    """The contents of one block of memory. `written` has a box round each assignment.
 
-    def __init__(self, node: Node, borrowed: bool) -> None:
-        self.first = self.node = node
-        self.borrowed, self.trace = borrowed, current()
+    `steps` are the strides that NumPy would give it, in C order by default. They decide which reshapes are views, and
+    not how the kernel stores it.
+    """
+
+    def __init__(self, node: Node, steps: Shape | None = None) -> None:
+        self.node, self.steps, self.trace = node, steps or c_strides(node.shape), current()
         self.written: dict[Box, None] = {}
 
     def boxes(self) -> list[Box]:
@@ -129,7 +138,7 @@ class Traced(NDArrayOperatorsMixin):
             unsupported(f"setting an array's .{name}", "make a new array instead")
         vars(self)[name] = value
 
-    def __deepcopy__(self, memo: object) -> Any:
+    def __deepcopy__(self, memo: object = None) -> Any:
         return self.copy("K")
 
     def _chain(self) -> list[Node]:
@@ -149,16 +158,11 @@ class Traced(NDArrayOperatorsMixin):
 
     def steps(self) -> Shape:
         """The strides that NumPy would have given it, in elements."""
-        first = self.storage.first
-        steps = self.storage.trace.strides(first)
-        steps = steps if self.storage.borrowed else layouts.dense(first.shape, steps)
-        for view in self.views:
-            steps = layouts.viewed(steps, view.shape, view.coordinates) or (0,) * len(view.shape)
-        return steps
+        return functools.reduce(lambda steps, view: view.steps(steps), self.views, self.storage.steps)
 
     def viewed(self, view: View, writeable: bool = True) -> Traced:
         if self.is_scalar:
-            return result(view.of(self.node))
+            return array(self.node).viewed(view, writeable) if view.shape or not writeable else self
         return Traced(self.storage, (*self.views, view), self.writeable and writeable)
 
     def assign(self, value: Node) -> None:
@@ -232,10 +236,11 @@ class Traced(NDArrayOperatorsMixin):
                 raise TypeError(f"cannot cast from {self.dtype} to {dtype} according to the rule {casting!r}")
             if unknown := {*options} - {"saturate", "rounding"}:
                 raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-        if not copy and dtype == self.dtype and order in "KA":
+            order = layouts.resolved(self.shape, steps := self.steps(), order)
+        if not copy and dtype == self.dtype and (order == "K" or layouts.is_contiguous(self.shape, steps, order)):
             return self
-        converted = Traced(Storage(graph.cast(self.node, dtype, **options), False), is_scalar=self.is_scalar)
-        return converted if order in "KA" else converted.copy(order)
+        converted = Storage(graph.cast(self.node, dtype, **options), layouts.copied(self.shape, steps))
+        return Traced(converted, is_scalar=self.is_scalar).copy(order)
 
     def copy(self, order: str = "C") -> Any:
         return self if self.is_scalar else np.copy(self, order)  # type: ignore[call-overload]
@@ -260,10 +265,12 @@ class Traced(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out)
 
+    def conjugate(self) -> Any:
+        return self
+
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
-    real, conj, conjugate = property(lambda self: self), _method(np.conjugate), _method(np.conjugate)
-    imag = property(_method(np.imag))
-    __copy__, __round__ = copy, _method(np.round)
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+    conj, __copy__, __round__ = conjugate, __deepcopy__, _method(np.round)
 
 
 for _name in (
@@ -306,17 +313,27 @@ def supported(dtype: Any) -> DType:
     return BY_DTYPE[native].dtype
 
 
-def array(node: Node) -> Traced:
+def array(node: Node, steps: Shape | None = None) -> Traced:
     """A new array."""
-    return Traced(Storage(node, False))
+    return Traced(Storage(node, steps))
 
 
-def result(node: Node, out: Any = None) -> Traced:
+def following(shape: Shape, *operands: Any) -> Shape:
+    """The strides that NumPy gives a result, to whose shape these operands broadcast."""
+    models = [
+        (0,) * (len(shape) - x.ndim) + tuple(step * (size > 1) for step, size in zip(x.steps(), x.shape, strict=True))
+        for x in operands
+        if isinstance(x, Traced) and x.ndim > 1
+    ]
+    return layouts.dense(shape, *models)
+
+
+def result(node: Node, out: Any = None, steps: Shape | None = None) -> Traced:
     """What a ufunc or a reduction returns."""
     if isinstance(out, tuple):
         (out,) = out
     if out is None:
-        return Traced(Storage(node, False), is_scalar=not node.shape)
+        return Traced(Storage(node, steps), is_scalar=not node.shape)
     if not isinstance(out, Traced):
         unsupported("writing into a NumPy array", "make it with np.zeros_like(x, shape=...), or pass it as an argument")
     out.assign(node)
@@ -357,4 +374,4 @@ def traced(value: Any) -> Traced:
     if isinstance(value, Traced):
         return value
     node = node_of(value)
-    return Traced(Storage(node, node.op is Op.INPUT), writeable=False)
+    return Traced(Storage(node, node.arg.strides if node.op is Op.INPUT else None), writeable=False)

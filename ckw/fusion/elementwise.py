@@ -10,7 +10,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.fusion import graph, layouts
-from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced, weak
+from ckw.fusion.array import (
+    FUNCTIONS,
+    Storage,
+    Traced,
+    array,
+    following,
+    implements,
+    node_of,
+    result,
+    supported,
+    traced,
+    weak,
+)
 from ckw.fusion.graph import BOOL, INT64, DType, Function, Node
 from ckw.fusion.mistakes import BadValueError, blame, unsupported
 from ckw.fusion.numbers import Number, static
@@ -21,7 +33,10 @@ from ckw.writer.tile import UFUNCS
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
-def _loop(ufunc: np.ufunc, operands: list[Any], outs: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[DType, ...]:
+def loop_dtypes(
+    ufunc: np.ufunc, operands: list[Any], outs: tuple[Any, ...], dtype: Any, casting: Any
+) -> tuple[DType, ...]:
+    """Those that the ufunc takes its operands in and gives its results in."""
     kinds = [each.__class__ if weak(each) else each.dtype for each in operands]
     wanted = [each.dtype if each is not None else None for each in outs]
     options = {} if dtype is None else {"signature": (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)}
@@ -58,7 +73,7 @@ def call(
         unsupported(f"the ufunc {ufunc.__name__}")
     operands = [each if weak(each) else traced(each) for each in inputs]
     outs = out or (None,) * ufunc.nout
-    loop = _loop(ufunc, operands, outs, dtype, casting)
+    loop = loop_dtypes(ufunc, operands, outs, dtype, casting)
     if ufunc is np.power and loop[1].kind == "i":
         _refuse_negative_powers(operands[0], operands[1], where)
     convert = _compared if ufunc in _COMPARISONS else node_of
@@ -68,7 +83,7 @@ def call(
         node = graph.apply(Function(function, output=number if ufunc.nout > 1 else None), own, *nodes)
         if where is not True and isinstance(target, Traced):
             node = graph.select(node_of(where, BOOL), graph.cast(node, target.dtype), target.node)
-        results.append(result(node, target))
+        results.append(result(node, target, following(node.shape, *operands)))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
@@ -90,7 +105,8 @@ def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = 
     with blame("ckw.apply"):
         nodes = [node_of(each) for each in arrays]
         current().functions.append(function)
-        return result(graph.apply(Function(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes))
+        node = graph.apply(Function(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes)
+        return result(node, steps=following(node.shape, *arrays))
 
 
 @implements(np.result_type)
@@ -111,7 +127,8 @@ def _where(condition: Any, *sides: Any) -> Any:
     dtype = supported(common_dtype(*sides))
     # NumPy wraps a Python int here, where a ufunc would refuse it.
     a, b = (graph.cast(node_of(each, None if dtype.kind in "iu" else dtype), dtype) for each in sides)
-    return array(graph.select(node_of(traced(condition), BOOL), a, b))
+    node = graph.select(node_of(condition := traced(condition), BOOL), a, b)
+    return array(node, following(node.shape, condition, *sides))
 
 
 @implements(np.clip)
@@ -128,7 +145,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
     node = node_of(x, dtype)
     for kind, limit in limits:
         node = graph.combine(kind, [node, node_of(limit, dtype)])
-    return result(node, out)
+    return result(node, out, following(node.shape, x, *(each for _, each in limits)))
 
 
 @implements(np.round, np.around)
@@ -136,17 +153,19 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, decimals = traced(a), static(decimals)
     scale = 10.0 ** abs(decimals)
     if x.dtype.kind in "iu" and decimals >= 0:
-        return result(x.node, out)
+        return result(x.node, out, layouts.copied(x.shape, x.steps()))
     rounded = (
         np.rint(x) if decimals == 0 else np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
     )
-    return result(node_of(rounded, x.dtype if x.dtype.kind in "iu" else None), out)
+    steps = layouts.copied(x.shape, x.steps(), "A") if decimals else following(x.shape, x)
+    return result(node_of(rounded, x.dtype if x.dtype.kind in "iu" else None), out, steps)
 
 
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    node = x.node
+    x = _copy(x) if copy or x.is_scalar else x
     if x.dtype.kind == "f":
+        node = x.node
         largest = float(np.finfo(x.dtype).max)
         for found, value, usual in (
             (np.isnan(x), nan, 0),
@@ -154,7 +173,8 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
             (x == -np.inf, neginf, -largest),
         ):
             node = graph.select(found.node, node_of(usual if value is None else value, x.dtype), node)
-    return result(node, None if copy else x)
+        x.assign(node)
+    return x if x.shape else x[()]
 
 
 @implements(np.isclose)
@@ -169,7 +189,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     chosen = array(node_of(default, supported(common_dtype(*choicelist, default))))
     for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
         chosen = _where(condition, choice, chosen)
-    return chosen
+    return array(chosen.node)
 
 
 @implements(np.astype)
@@ -179,11 +199,11 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 @implements(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
+    order, node = layouts.resolved(a.shape, a.steps(), order), a.node
     if order == "F":
-        return _copy(a.T, "C").T
-    return array(
-        graph.copy(a.node) if order == "C" and layouts.dense(a.shape, a.steps()) != layouts.dense(a.shape) else a.node
-    )
+        return _copy(array(a.T.node), "C").T
+    moves = order == "C" and layouts.dense(a.shape, current().strides(node)) != layouts.dense(a.shape)
+    return array(graph.copy(node) if moves else node, layouts.copied(a.shape, a.steps(), order))
 
 
 @implements(np.copyto)
@@ -199,7 +219,14 @@ def _full_like(
     size = a.shape if shape is None else np.broadcast_shapes(static(shape))
     filled = array(graph.const(0, supported(a.dtype if dtype is None else dtype), size))
     filled.assign(node_of(fill_value, filled.dtype))
-    return array(filled.node)
+    order = layouts.resolved(a.shape, a.steps(), order)
+    return array(filled.node, layouts.copied(size, a.steps(), "C" if order == "K" and len(size) != a.ndim else order))
+
+
+@implements(np.imag)
+def _imag(val: Any) -> Any:
+    zeros = Storage(graph.const(0, val.dtype, val.shape), layouts.copied(val.shape, val.steps(), "A"))
+    return Traced(zeros, writeable=False, is_scalar=val.is_scalar)
 
 
 def _filled_with(value: int, a: Any, *args: Any, **options: Any) -> Any:
@@ -215,7 +242,6 @@ FUNCTIONS |= {
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
     np.real: lambda val: val,
-    np.imag: lambda val: _full_like(val, 0),
     np.fix: np.trunc,
     np.isposinf: lambda x: x == np.inf,
     np.isneginf: lambda x: x == -np.inf,

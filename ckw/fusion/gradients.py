@@ -10,7 +10,7 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph, inverse, trees
-from ckw.fusion.array import Storage, Traced, array, node_of
+from ckw.fusion.array import Storage, Traced, array, following, node_of
 from ckw.fusion.calls import Call
 from ckw.fusion.derivatives import DERIVATIVES, length
 from ckw.fusion.fused import Fused
@@ -107,7 +107,9 @@ def backward(seeds: Sequence[tuple[Node, Node]], leaves: Sequence[Node]) -> list
 
 
 def _like(node: Node, model: Any) -> Traced:
-    return Traced(Storage(node, False), is_scalar=is_number(model) or getattr(model, "is_scalar", False))
+    return Traced(
+        Storage(node, following(node.shape, model)), is_scalar=is_number(model) or getattr(model, "is_scalar", False)
+    )
 
 
 def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any, Callable[[Any], Any]]:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ckw.errors import ArgumentError
-from ckw.fusion import graph
-from ckw.fusion.array import Traced, array, implements, node_of, result, traced
+from ckw.fusion import graph, layouts
+from ckw.fusion.array import Traced, View, array, following, implements, node_of, result, traced
 from ckw.fusion.graph import BOOL, INT64, Node, Shape
 from ckw.fusion.index import Data, Index, as_index, axes, axis_vars, maximum, minimum
 from ckw.fusion.inverse import inside
@@ -23,6 +23,15 @@ from ckw.fusion.trace import active, current
 
 def _is_array(part: Any) -> bool:
     return not (part is None or part is Ellipsis or isinstance(part, slice) or is_number(part))
+
+
+def _is_position(part: Any) -> bool:
+    """A traced integer that NumPy would hold as a scalar. Like an int, it gives a view."""
+    return isinstance(part, Traced) and part.is_scalar and part.dtype.kind in "iu"
+
+
+def _gives_view(parts: Sequence[Any]) -> bool:
+    return all(_is_position(part) or not _is_array(part) for part in parts)
 
 
 def _parts(key: Any) -> list[Any]:
@@ -38,9 +47,23 @@ def _parts(key: Any) -> list[Any]:
 
 
 def _basic(x: Traced, parts: Sequence[Any]) -> Traced:
+    if any(map(_is_position, parts)):
+        return _at_positions(x, _spread(x, parts))
     whole = (*parts, ...) if not any(part is Ellipsis for part in parts) else tuple(parts)
     view: Traced = view_by(lambda probe: probe[whole], x)
     return view
+
+
+def _at_positions(x: Traced, parts: Sequence[Any]) -> Traced:
+    rest = _basic(x, [slice(None) if _is_position(part) else part for part in parts])
+    positions = {axis: part for axis, part in enumerate(x for x in parts if not is_number(x)) if _is_position(part)}
+    shape = tuple(size for axis, size in enumerate(rest.shape) if axis not in positions)
+    plain = iter(axes(shape))
+    coordinates = [
+        as_index(Data(_checked(positions[axis], size, axis, True))) if axis in positions else next(plain)
+        for axis, size in enumerate(rest.shape)
+    ]
+    return rest.viewed(View(shape, tuple(coordinates)))
 
 
 def _checked(index: Traced, size: int, axis: int, used: bool) -> Node:
@@ -83,7 +106,7 @@ def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
 @implements(operator.getitem)
 def _getitem(x: Traced, key: Any) -> Any:
     parts = _parts(key)
-    if not any(map(_is_array, parts)):
+    if _gives_view(parts):
         view = _basic(array(x.node) if x.is_scalar else x, parts)
         return view if view.shape or any(part is Ellipsis for part in parts) else result(view.node)
     picking = [at for at, part in enumerate(parts) if _is_array(part) or is_number(part)]
@@ -110,13 +133,17 @@ def _getitem(x: Traced, key: Any) -> Any:
         else:
             index = _checked(picks[axis], size, axis, 0 not in picked)
             coordinates.append(graph.reshape(index, index.shape + (1,) * (len(rest) - first)))
-    return result(_gather(x, shape, coordinates))
+    # NumPy lays the picked axes outermost, and keeps the others in their order.
+    inner = layouts.order([step for axis, step in enumerate(x.steps()) if axis not in picks])
+    order = [*range(first, first + len(picked)), *(axis + len(picked) * (axis >= first) for axis in inner)]
+    steps = layouts.by_order(shape, order) if rest else following(shape, *picks.values())
+    return result(_gather(x, shape, coordinates), steps=steps)
 
 
 @implements(operator.setitem)
 def _setitem(x: Traced, key: Any, value: Any) -> None:
     parts = _parts(key)
-    if not any(map(_is_array, parts)):
+    if _gives_view(parts):
         view = _basic(x, parts)
         # `x[1:] += y` ends by assigning the updated view to itself.
         if not isinstance(value, Traced) or (value.storage, value.views) != (view.storage, view.views):
@@ -134,7 +161,7 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = traced(a)
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    a, axis = (a.ravel(), 0) if axis is None else (np.atleast_1d(a), normalize_axis_index(axis, a.ndim or 1))
     size, index = a.shape[axis], traced(indices)
     index = index.astype(INT64, casting="same_kind" if index.size else "unsafe")  # An empty list is float64.
     modes = {"raise": index, "wrap": index % max(size, 1), "clip": index.clip(0, size - 1)}
@@ -152,7 +179,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     shape = np.broadcast_shapes(index.shape, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
     coordinates: list[Index | Node] = [*graph.broadcast_coordinates(x.shape, shape)]
     coordinates[axis] = _checked(index, x.shape[axis], axis, 0 not in shape)
-    return array(_gather(x, shape, coordinates))
+    return array(_gather(x, shape, coordinates), following(shape, index))
 
 
 _ON_INDICES: dict[np.ufunc, Callable[..., Any]] = {

@@ -30,6 +30,32 @@ def dense(shape: Shape, *models: Shape) -> Shape:
     return tuple(steps.get(axis, usual) for axis, usual in enumerate(c_strides(shape)))
 
 
+def by_order(shape: Shape, outermost_first: Sequence[int]) -> Shape:
+    steps = dict(zip(outermost_first, c_strides([shape[axis] for axis in outermost_first]), strict=True))
+    return tuple(steps[axis] for axis in range(len(shape)))
+
+
+def is_contiguous(shape: Shape, strides: Shape, letter: str) -> bool:
+    """In order "C" or "F"."""
+    wanted = copied(shape, strides, letter)
+    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, wanted, strict=True))
+
+
+def resolved(shape: Shape, strides: Shape, letter: str | None) -> str:
+    """NumPy's `order` for this array as "C", "F" or "K"."""
+    if (letter := (letter or "K").upper()) not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K', not {letter!r}")
+    if letter != "A":
+        return letter
+    return "F" if is_contiguous(shape, strides, "F") and not is_contiguous(shape, strides, "C") else "C"
+
+
+def copied(shape: Shape, strides: Shape, letter: str = "K") -> Shape:
+    """The strides that NumPy gives a copy with this `order`."""
+    axes = range(len(shape))
+    return by_order(shape, {"C": axes, "F": axes[::-1], "K": order(strides)}[resolved(shape, strides, letter)])
+
+
 def viewed(strides: Shape, shape: Shape, coordinates: Sequence[Index]) -> Shape | None:
     """The strides of a reindexed array, if it has any."""
     position = address(coordinates, strides)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
-from ckw.fusion import graph, trees
+from ckw.fusion import graph, layouts, trees
 from ckw.fusion.array import Storage, Traced, node_of, result, traced
 from ckw.fusion.calls import DEFINITION, Call, Implementation
 from ckw.fusion.fused import Fused, revision
@@ -134,7 +134,7 @@ class Operator(Fused):
             if name not in self._inputs:
                 given[name] = _option(static(value))
             elif value is not None and not is_number(value):
-                given[name] = Traced(Storage(traced(value).node, True), writeable=False)
+                given[name] = Traced(Storage((x := traced(value)).node, x.steps()), writeable=False)
         defining = current().defining
         defining.append(self.__name__)
         try:
@@ -156,7 +156,7 @@ class Operator(Fused):
             raise ArgumentError(f"out must be {node.dtype}{list(node.shape)} for this {self.__name__}, but is {found}")
         if isinstance(out, Traced) and not out.writeable:
             raise ArgumentError(f"out of {self.__name__} is read-only; pass a writable array")
-        return result(node, out)
+        return result(node, out, layouts.dense(node.shape, current().strides(node)))
 
     @property
     def last_implementation(self) -> str | None:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ckw.fusion import graph
-from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
-from ckw.fusion.graph import DType, Node, Op
+from ckw.fusion import graph, layouts
+from ckw.fusion.array import Traced, array, implements, node_of, result, supported, traced
+from ckw.fusion.elementwise import loop_dtypes
+from ckw.fusion.graph import DType, Node, Op, Shape
 from ckw.fusion.index import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numbers import static
@@ -58,6 +59,8 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
     """Reindex, multiply, sum. An axis of size 1 broadcasts."""
     sizes: dict[Any, int] = {}
     for x, names in zip(operands, labels, strict=True):
+        if len({*zip(names, x.shape, strict=True)}) != len({*names}):
+            raise ValueError(f"the axes of a diagonal must have one size, but the shape is {x.shape}")
         for name, size in zip(names, x.shape, strict=True):
             if size != 1 and sizes.get(name, 1) not in (1, size):
                 raise ValueError(
@@ -81,12 +84,20 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
     return graph.cast(graph.reduce("sum", graph.combine("prod", factors), range(len(output), len(order))), final)
 
 
+def _steps(operands: Sequence[Traced], labels: Sequence[Labels], loops: Labels, shape: Shape) -> Shape:
+    """The strides that NumPy gives the first of `loops`, of this shape, as it orders them all to suit the operands."""
+    axes = [[*zip(names, x.shape, x.steps(), strict=True)] for x, names in zip(operands, labels, strict=True)]
+    models = [tuple(sum(step for own, size, step in x if own == name and size > 1) for name in loops) for x in axes]
+    return layouts.dense(shape, layouts.dense((2,) * len(loops), *models)[: len(shape)])
+
+
 @implements(np.einsum)
-def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Traced:
+def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
         unsupported("np.einsum with lists of axes", "give the subscripts as a string")
     operands = [traced(each) for each in arrays]
-    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in operands))  # NumPy judges the subscripts.
+    samples: list[Any] = [x if x is None else np.ones((1,) * x.ndim, x.dtype) for x in (out, *operands)]
+    np.einsum(subscripts, *samples[1:], out=samples[0], dtype=dtype)  # NumPy judges the subscripts and the casts.
     inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
 
     def spelled(term: str, rank: int) -> list[Any]:
@@ -98,8 +109,10 @@ def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, o
     wanted = wanted if arrow else "..." + "".join(x for x in sorted(string.ascii_letters) if counts[x] == 1)
     rank = len(wanted.replace(".", "")) + sum(isinstance(name, int) for name in counts)
     output = spelled(wanted, rank)
+    if len(operands) == 1 and out is None and output and len(output) == len(counts):
+        return view_by(lambda probe: np.einsum(subscripts, probe), operands[0])
+    dtype = np.result_type(*(x.dtype for x in (*operands, out) if x is not None)) if dtype is None else dtype
     if optimize and len(operands) > 2:
-        dtype = np.result_type(*(x.dtype for x in operands)) if dtype is None else dtype
         for group in np.einsum_path(subscripts, *(stand_in(x.shape) for x in operands), optimize=optimize)[0][1:-1]:
             taken = [operands.pop(at) for at in sorted(group, reverse=True)]
             names = [labels.pop(at) for at in sorted(group, reverse=True)]
@@ -108,20 +121,27 @@ def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, o
             ]
             operands.append(array(contract(taken, names, kept, dtype)))
             labels.append(kept)
-    return result(contract(operands, labels, output, dtype), out)
+    node = contract(operands, labels, output, dtype)
+    return result(node, out, _steps(operands, labels, [*dict.fromkeys([*output, *counts])], node.shape))
 
 
 @implements(np.matmul)
-def _matmul(a: Any, b: Any, out: Any = None, dtype: Any = None) -> Traced:
+def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str = "same_kind") -> Traced:
     a, b = traced(a), traced(b)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"shapes {a.shape} and {b.shape} do not fit (n?,k),(k,m?)->(n?,m?)")
     batch = range(-len(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])), 0)
-    final = supported(np.result_type(a.dtype, b.dtype) if dtype is None else dtype)
-    if "matmul" in OPERATORS and "matmul" not in current().defining:
-        return result(OPERATORS["matmul"](a.astype(final), b.astype(final)).node, out)
+    core = [*"n" * (a.ndim > 1), *"m" * (b.ndim > 1)]
+    final = loop_dtypes(np.matmul, [a, b], out, dtype, casting)[-1]
     left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
-    return result(contract([a, b], [left, right], [*batch, *"n" * (a.ndim > 1), *"m" * (b.ndim > 1)], final), out)
+    if "matmul" in OPERATORS and "matmul" not in current().defining:
+        node = OPERATORS["matmul"](a.astype(final), b.astype(final)).node
+    else:
+        node = contract([a, b], [left, right], [*batch, *core], final)
+    if out[0] is not None and core and out[0].shape[-len(core) :] != node.shape[-len(core) :]:
+        raise ValueError(f"out has shape {out[0].shape}, but the product has {node.shape}")
+    stacked = _steps([a, b], [left, right], batch, node.shape[: len(batch)])
+    return result(node, out, layouts.by_order(node.shape, [*layouts.order(stacked), *range(len(batch), node.ndim)]))
 
 
 @implements(np.tensordot)
@@ -139,8 +159,12 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
 def _dot(a: Any, b: Any, out: Any = None) -> Traced:
     a, b = traced(a), traced(b)
     if not a.shape or not b.shape:
-        return result((a * b).node, out)
-    return _matmul(a, b, out) if b.ndim <= 2 else result(_tensordot(a, b, ([-1], [-2])).node, out)
+        product = a * b
+    else:
+        product = result((_matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, ([-1], [-2]))).node)
+    if out is not None and (out.shape, out.dtype) != (product.shape, product.dtype):
+        raise ValueError(f"out must be {product.dtype}{list(product.shape)}, but is {out.dtype}{list(out.shape)}")
+    return result(product.node, out, product.steps())
 
 
 @implements(np.outer)
@@ -148,12 +172,33 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(traced(a).reshape(-1, 1), traced(b).reshape(-1), out)
 
 
-FUNCTIONS |= {
-    np.inner: lambda a, b: result(_tensordot(a, b, ([-1], [-1])).node),
-    np.vdot: lambda a, b: _dot(traced(a).ravel(), traced(b).ravel()),
-}
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Traced:
+    a, b = traced(a), traced(b)
+    return result(_tensordot(a, b, ([-1], [-1])).node) if a.shape and b.shape else _dot(a, b)
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any) -> Traced:
+    return _dot(traced(a).ravel(), traced(b).ravel())
 
 
 @implements(np.vecdot)
-def _vecdot(a: Any, b: Any, axis: int = -1) -> Traced:
-    return _einsum("...k,...k", *(view_by(np.moveaxis, each, axis, -1) for each in (a, b)))
+def _vecdot(
+    a: Any,
+    b: Any,
+    out: Any = (None,),
+    axis: int = -1,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    keepdims: bool = False,
+) -> Traced:
+    a, b = (view_by(np.moveaxis, each, axis, -1) for each in (a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vectors of {a.shape[-1]} and {b.shape[-1]} elements do not fit (n),(n)->()")
+    final = loop_dtypes(np.vecdot, [a, b], out, dtype, casting)[-1]
+    labels, batch = [range(-x.ndim, 0) for x in (a, b)], range(-max(a.ndim, b.ndim), -1)
+    node = contract([a, b], labels, batch, final)
+    product: Any = array(node, _steps([a, b], labels, batch, node.shape))
+    product = np.expand_dims(product, axis) if keepdims else product
+    return result(product.node, out, product.steps())

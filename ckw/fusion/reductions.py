@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ckw.fusion import graph
+from ckw.fusion import graph, layouts
 from ckw.fusion.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
 from ckw.fusion.derivatives import length
 from ckw.fusion.elementwise import apply
@@ -37,11 +37,13 @@ def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
 
 
 def _finish(node: Node, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
+    """The result is laid out as `x` is."""
     shape = tuple(1 if axis in over else size for axis, size in enumerate(x.shape))
     node = graph.reshape(node, shape) if keepdims else node
     if out is not None and getattr(out[0] if isinstance(out, tuple) else out, "shape", None) != node.shape:
         raise ValueError(f"out must be an array of shape {node.shape}")
-    return result(node, out)
+    steps = tuple(step for axis, step in enumerate(x.steps()) if keepdims or axis not in over)
+    return result(node, out, layouts.dense(node.shape, steps))
 
 
 @implements((np.ufunc, "reduce"))
@@ -105,7 +107,7 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims
     x, final = _averaged(traced(a), dtype)
     over = _axes(x, axis)
     total = result(graph.reduce("sum", x.node, over))
-    return _finish(node_of(total / math.prod(x.shape[axis] for axis in over), final), x, over, keepdims, out)
+    return _finish(node_of(total / math.prod(x.shape[axis] for axis in over), final), traced(a), over, keepdims, out)
 
 
 def _spread(
@@ -124,7 +126,7 @@ def _spread(
     gap = x - _mean(x, over, keepdims=True)
     count = max(math.prod(x.shape[axis] for axis in over) - static(ddof if correction is None else correction), 0)
     variance = (gap * gap).sum(over) / float(count)
-    return _finish(node_of(apply(length, variance) if root else variance, final), x, over, keepdims, out)
+    return _finish(node_of(apply(length, variance) if root else variance, final), traced(a), over, keepdims, out)
 
 
 def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
@@ -163,7 +165,8 @@ def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, kee
     over = _axes(x, axis if axis is None else operator.index(axis))
     rows = x.reshape(-1) if axis is None or not over else view_by(np.moveaxis, x, over[0], -1)
     long = rows.size and rows.shape[-1] >= 16 * _BLOCK and rows.storage is x.storage and abs(rows.steps()[-1]) == 1
-    return _finish(_by_blocks(ufunc, rows) if long else _first_extreme(ufunc, x, over), x, over, keepdims, out)
+    node = _by_blocks(ufunc, rows) if long else _first_extreme(ufunc, x, over)
+    return _finish(node, array(x.node), over, keepdims, out)  # NumPy gives positions in C order.
 
 
 FUNCTIONS |= {

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from ckw.fusion import graph, layouts
-from ckw.fusion.array import FUNCTIONS, Traced, View, array, implements, node_of, result, supported, traced
+from ckw.fusion.array import FUNCTIONS, Traced, View, array, following, implements, node_of, result, supported, traced
 from ckw.fusion.graph import Node, Shape
 from ckw.fusion.index import Index, address, axes, maximum, minimum
 from ckw.fusion.inverse import inside
@@ -32,6 +32,8 @@ def view_by(function: Callable[..., Any], x: Any, *args: Any, **options: Any) ->
     x, args, options = traced(x), static(args), {name: static(value) for name, value in options.items()}
     probes = [stand_in(x.shape, axis) for axis in (None, *range(x.ndim))]
     taken = [function(probe, *args, **options) for probe in probes]
+    if taken[0] is probes[0]:
+        return x
     several = isinstance(taken[0], list | tuple)
     views = []
     for first, *others in zip(*taken, strict=True) if several else [taken]:
@@ -67,8 +69,12 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*arrays: Any) -> Any:
-    shape = np.broadcast_shapes(*(traced(each).shape for each in arrays))
-    return tuple(view_by(np.broadcast_to, each, shape) for each in arrays)
+    parts = [traced(each) for each in arrays]
+    shape = np.broadcast_shapes(*(x.shape for x in parts))
+    return tuple(
+        x if x.shape == shape else x.viewed(View(shape, tuple(graph.broadcast_coordinates(x.shape, shape))))
+        for x in parts
+    )
 
 
 @implements(np.unstack)
@@ -77,17 +83,25 @@ def _unstack(x: Any, axis: int = 0) -> Any:
 
 
 @implements(np.reshape)
-def reshape(a: Any, shape: Any, order: str = "C") -> Any:
+def reshape(a: Any, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
     """A view where NumPy's would be one."""
-    shape = stand_in(a.shape).reshape(static(shape)).shape
-    if order != "C":
-        return reshape(a.T, shape[::-1]).T if order == "F" else unsupported(f"order={order!r}", "use 'C' or 'F'")
+    shape = stand_in(a.shape).reshape(static(shape), order=order).shape
+    if layouts.resolved(a.shape, a.steps(), order) == "F":
+        return reshape(a.T, shape[::-1], copy=copy).T
     view = View(shape, tuple(graph.reshape_coordinates(a.shape, shape)), reshapes=True)
-    return array(view.of(a.node)) if layouts.viewed(a.steps(), shape, view.coordinates) is None else a.viewed(view)
+    if not copy and layouts.viewed(a.steps(), shape, view.coordinates) is not None:
+        return a.viewed(view)
+    if copy is not None and not copy:
+        raise ValueError("unable to avoid creating a copy while reshaping")
+    return array(view.of(a.node))
 
 
 @implements(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Any:
+    if order in ("K", "k"):
+        if any(size > 1 and not step for size, step in zip(a.shape, a.steps(), strict=True)):
+            unsupported("order='K' for a broadcast array", "use 'C' or 'F'")
+        return _ravel(a.transpose(layouts.order(a.steps())))
     flat = reshape(a, -1, order)
     return flat if flat.size < 2 or flat.steps() == (1,) else array(flat.node)
 
@@ -116,7 +130,8 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
         raise ValueError(f"shapes {[each.shape for each in parts]} must match except along axis {axis}")
     dtype = np.concatenate([np.empty(0, each.dtype) for each in parts], dtype=dtype, casting=casting).dtype
     nodes = [node_of(each, supported(dtype)) for each in parts]
-    return result(_join([each for each in nodes if each.shape[axis]] or nodes[:1], axis), out)
+    node = _join([each for each in nodes if each.shape[axis]] or nodes[:1], axis)
+    return result(node, out, following(node.shape, *map(np.copy, parts)))
 
 
 @implements(np.stack)
@@ -178,7 +193,7 @@ def _pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any
     for axis, side in itertools.product(range(x.ndim), range(2)) if fills is not None else ():
         within = x.shape[axis] - 1 - coordinates[axis] if side else coordinates[axis]
         node = graph.select(graph.test(shape, [within]), node, node_of(fills[axis, side], x.dtype))  # type: ignore[index]
-    return array(node)
+    return array(node, layouts.copied(shape, x.steps(), layouts.resolved(x.shape, x.steps(), "A")))
 
 
 @implements(np.roll)
@@ -196,7 +211,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
                 ],
                 each,
             )
-    return array(node)
+    return array(node, layouts.copied(a.shape, a.steps()))
 
 
 @implements(np.repeat)
@@ -205,7 +220,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         unsupported("np.repeat with an array of counts", "give one count, or use np.take")
     if (count := operator.index(repeats)) < 0:
         raise ValueError("repeats may not be negative")
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    a, axis = (a.ravel(), 0) if axis is None else (np.atleast_1d(a), normalize_axis_index(axis, a.ndim or 1))
     return array(along(a.node, axis, a.shape[axis] * count, lambda at: at // max(count, 1)))
 
 
@@ -216,13 +231,16 @@ def _tile(a: Any, reps: Any) -> Any:
     sizes, counts = ((1,) * (max(a.ndim, len(counts)) - len(each)) + each for each in (a.shape, counts))
     shape = tuple(map(operator.mul, sizes, counts))
     wrapped = [at % max(size, 1) for at, size in zip(axes(shape), sizes, strict=True)]
-    return array(graph.reindex(a.node, shape, wrapped[len(shape) - a.ndim :]))
+    node = graph.reindex(a.node, shape, wrapped[len(shape) - a.ndim :])
+    return array(node, following(shape, np.copy(a)) if {*counts} == {1} else None)
 
 
 @implements(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    before = (slice(None),) * normalize_axis_index(axis, a.ndim)
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n}")
     for _ in range(n):
+        before = (slice(None),) * normalize_axis_index(axis, a.ndim)
         a = (np.not_equal if a.dtype == bool else np.subtract)(a[*before, 1:], a[*before, :-1])
     return a
 
@@ -231,7 +249,8 @@ def _triangle(sign: int, m: Any, k: int = 0) -> Any:
     shape = m.shape if m.ndim > 1 else m.shape * 2
     row, column = axes(shape)[-2:]
     wanted = graph.test(shape, [(column - row - operator.index(k)) * sign])
-    return array(graph.select(wanted, graph.broadcast(m.node, shape), graph.const(0, m.dtype)))
+    node = graph.select(wanted, graph.broadcast(m.node, shape), graph.const(0, m.dtype))
+    return array(node, following(shape, m, array(graph.const(0, m.dtype, shape[-2:]))))  # NumPy's mask is in C order.
 
 
 FUNCTIONS |= {np.triu: functools.partial(_triangle, 1), np.tril: functools.partial(_triangle, -1)}

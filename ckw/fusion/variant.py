@@ -105,7 +105,7 @@ class Variant:
         def wrap(name: str, value: Any, position: int | None = None) -> Traced:
             source = trace.source(name, value, position)
             writeable = value.flags.writeable if isinstance(value, np.ndarray) else not isinstance(value, Constant)
-            wrapped.append((source, Traced(Storage(source.node, True), writeable=writeable)))
+            wrapped.append((source, Traced(Storage(source.node, source.node.arg.strides), writeable=writeable)))
             trace.sharing.add(wrapped[-1][1].storage, Member(name, value, position))
             return wrapped[-1][1]
 

@@ -113,6 +113,7 @@ CASES = {
         X,
         Y,
     ),
+    "products with numbers": (lambda a: (np.inner(a, 2.0), np.inner(3, a), np.dot(a, 2), np.inner(a[0, 0], 2)), X),
     "einsum by pairs": (lambda a, b: np.einsum("ij,kj,kl->il", a, b, a, optimize=True), X, Y),
     "empty": (
         lambda a, b: (a.sum(), a.sum(1), a @ b, a + 1, a.max(0), np.pad(a, 1), np.concatenate([b, b])),
@@ -147,6 +148,19 @@ def test_writes_go_through_views_and_reach_the_arguments(path):
         total = kept = x.sum()
         total += 1
         return before + 0, total, kept
+
+    agree(update, X, Y)
+
+
+def test_writes_go_through_einsum_and_traced_positions(path):
+    def update(x, y):
+        np.einsum("ii->i", x[:, :6])[...] += 1
+        np.einsum("ij->ji", y)[2] = 0
+        row = x[y[:, 0].argmax()]
+        row *= 2
+        y[1:, x[0].argmin() - 19] += x[1:, 0]
+        x += 1
+        return row
 
     agree(update, X, Y)
 
@@ -250,6 +264,14 @@ def fill_a_numpy_array(x):
         (fill_a_numpy_array, ckw.TraceError, "np.zeros_like"),
         (lambda x: x + x.T, ValueError, r"\(6, 19\)"),
         (lambda x: x @ x, ValueError, r"\(6, 19\)"),
+        (lambda x: np.vecdot(x[0], x[0, :1]), ValueError, "19 and 1"),
+        (lambda x: np.einsum("ii", x[:1]), ValueError, "diagonal"),
+        (lambda x: np.matmul(x[:1], x.T, out=x[:, :6] * 0), ValueError, r"out has shape \(6, 6\)"),
+        (lambda x: np.matmul(x, x.T, dtype="i4"), TypeError, "cast"),
+        (lambda x: np.einsum("ij,ij", x, x, dtype="i4"), TypeError, "cast"),
+        (lambda x: np.dot(x[:1], x.T, out=x[:, :6] * 0), ValueError, "out must be"),
+        (lambda x: np.diff(x, -1), ValueError, "non-negative"),
+        (lambda x: x.T.reshape(-1, copy=False), ValueError, "avoid creating a copy"),
         (lambda x: x.sum(2), np.exceptions.AxisError, "axis 2"),
         (lambda x: x[:0].max(), ValueError, "zero-size"),
         (lambda x: x[6], IndexError, "out of bounds"),
