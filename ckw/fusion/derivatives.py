@@ -1,9 +1,13 @@
-"""The derivatives of elementwise functions. A new one is one row of the table."""
+"""The derivatives of elementwise functions, each one row of the table, and of a product.
+
+A rule must not overflow, underflow or cancel where the derivative itself is an ordinary number.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +18,39 @@ from ckw.writer import api as tiles
 Rule = Callable[..., Any]
 
 _LN2, _ERF_SLOPE = math.log(2), 2 / math.sqrt(math.pi)
+# The product of this many numbers from 0.5 to 1 cannot underflow.
+_MANTISSAS = 64
+# Scaling by a larger power of two overflows any float.
+_MAX_EXPONENT = 4096
 
 
 def length(squares: Any) -> Any:
     """The square root in a norm or a deviation, whose gradient at zero is taken to be zero."""
     return tiles.sqrt(squares)
+
+
+def _split(x: Any) -> tuple[Any, Any]:
+    """`np.frexp`, with a mantissa that has a gradient."""
+    exponent = np.frexp(x)[1]
+    return np.ldexp(x, -exponent), exponent.astype(np.int64)
+
+
+def times_the_others(g: Any, x: Any, over: tuple[int, ...]) -> Any:
+    """For each element, `g` times the product of the others along these axes. That of all may be out of range."""
+    zero = x == 0
+    own, own_exponent = _split(np.where(zero, 1, x))
+    exponent = own_exponent.sum(over, keepdims=True)
+    rows = np.moveaxis(own, over, range(-len(over), 0)).reshape(exponent.size, -1)
+    while rows.shape[1] > 1:
+        block = min(rows.shape[1], _MANTISSAS)
+        blocks = np.pad(rows, ((0, 0), (0, -rows.shape[1] % block)), constant_values=1).reshape(len(rows), -1, block)
+        rows, carried = _split(blocks.prod(-1))
+        exponent = exponent + carried.sum(1).reshape(exponent.shape)
+    # A single zero among the others stays a factor, for the sake of second derivatives.
+    zeros, count = np.where(zero, x, 0), zero.sum(over, keepdims=True) - zero
+    factor = np.where(count == 1, zeros.sum(over, keepdims=True) - zeros, count == 0)
+    shift = (exponent - own_exponent).clip(-_MAX_EXPONENT, _MAX_EXPONENT).astype(np.int32)
+    return np.ldexp(g * factor * (rows.reshape(exponent.shape) / own), shift)
 
 
 def _winner(g: Any, y: Any, own: Any, other: Any) -> Any:
@@ -27,14 +59,52 @@ def _winner(g: Any, y: Any, own: Any, other: Any) -> Any:
 
 
 def _power_base(g: Any, y: Any, a: Any, b: Any) -> Any:
-    return np.where(b == 0, 0, g * b * a ** (b - 1))
+    lower = a ** (b - 1)
+    rounded_to_even = (a < 0) & (b - (b - 1) != 1)
+    return np.where(b == 0, 0, g * b * np.where(rounded_to_even, -lower, lower))
 
 
 def _power_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
     return np.where(a == 0, 0, g * y * np.log(a))
 
 
-_EXTREME = (_winner, lambda g, y, a, b: _winner(g, y, b, a))
+def _decay(x: Any) -> Any:
+    """`exp(-abs(x))`, but with a slope at 0, so that it can be differentiated again."""
+    return np.exp(np.where(x < 0, x, -x))
+
+
+def _tanh(g: Any, y: Any, x: Any) -> Any:
+    small = _decay(2 * x)
+    return g * (4 * small / ((1 + small) * (1 + small)))
+
+
+def _share_of_sum(scale: float, g: Any, y: Any, own: Any, other: Any) -> Any:
+    """For `logaddexp`, whose result may be too large to tell its operands apart. Equal infinities are a tie."""
+    gap = np.where(np.isinf(own) & (own == other), 0, own - other) * scale
+    small = _decay(gap)
+    return g * (np.where(gap < 0, small, 1) / (1 + small))
+
+
+def _direction(own: Any, other: Any) -> tuple[Any, Any]:
+    """A point's coordinate over its distance from the origin, and that distance. At the origin they are 0 and 1."""
+    origin = (own == 0) & (other == 0)
+    distance = np.hypot(np.where(origin, 1, own), other)
+    return own / distance, distance
+
+
+def _hypot(g: Any, y: Any, own: Any, other: Any) -> Any:
+    return g * _direction(own, other)[0]
+
+
+def _angle(g: Any, y: Any, own: Any, other: Any) -> Any:
+    cosine, distance = _direction(other, own)
+    return g * cosine / distance
+
+
+def _symmetric(rule: Rule) -> tuple[Rule, Rule]:
+    return rule, lambda g, y, a, b: rule(g, y, b, a)
+
+
 _SAME = (lambda g, y, x: g,)
 _FLAT = (None, None)
 
@@ -46,11 +116,11 @@ _TABLE: dict[tuple[Any, ...], tuple[Rule | None, ...]] = {
     (np.power, np.float_power): (_power_base, _power_exponent),
     (np.remainder,): (lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)),
     (np.fmod,): (lambda g, y, a, b: g, lambda g, y, a, b: -g * np.rint((a - y) / b)),
-    (np.maximum, np.minimum, np.fmax, np.fmin): _EXTREME,
-    (np.hypot,): (lambda g, y, a, b: g * a / y, lambda g, y, a, b: g * b / y),
-    (np.arctan2,): (lambda g, y, a, b: g * b / (a * a + b * b), lambda g, y, a, b: -g * a / (a * a + b * b)),
-    (np.logaddexp,): (lambda g, y, a, b: g * np.exp(a - y), lambda g, y, a, b: g * np.exp(b - y)),
-    (np.logaddexp2,): (lambda g, y, a, b: g * np.exp2(a - y), lambda g, y, a, b: g * np.exp2(b - y)),
+    (np.maximum, np.minimum, np.fmax, np.fmin): _symmetric(_winner),
+    (np.hypot,): _symmetric(_hypot),
+    (np.arctan2,): (_angle, lambda g, y, a, b: _angle(-g, y, b, a)),
+    (np.logaddexp,): _symmetric(partial(_share_of_sum, 1.0)),
+    (np.logaddexp2,): _symmetric(partial(_share_of_sum, _LN2)),
     (np.copysign,): (lambda g, y, a, b: g * np.sign(a) * np.sign(y), None),
     (np.ldexp,): (lambda g, y, a, b: np.ldexp(g, b), None),
     (np.heaviside,): (None, lambda g, y, a, b: np.where(a == 0, g, 0)),
@@ -68,18 +138,18 @@ _TABLE: dict[tuple[Any, ...], tuple[Rule | None, ...]] = {
     (np.exp2,): (lambda g, y, x: g * y * _LN2,),
     (np.expm1,): (lambda g, y, x: g * np.exp(x),),
     (np.log,): (lambda g, y, x: g / x,),
-    (np.log2,): (lambda g, y, x: g / (x * _LN2),),
-    (np.log10,): (lambda g, y, x: g / (x * math.log(10)),),
+    (np.log2,): (lambda g, y, x: g * (1 / _LN2) / x,),
+    (np.log10,): (lambda g, y, x: g * math.log10(math.e) / x,),
     (np.log1p,): (lambda g, y, x: g / (1 + x),),
     (np.sin,): (lambda g, y, x: g * np.cos(x),),
     (np.cos,): (lambda g, y, x: -g * np.sin(x),),
     (np.tan,): (lambda g, y, x: g * (1 + y * y),),
     (np.arcsin,): (lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)),),
     (np.arccos,): (lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)),),
-    (np.arctan,): (lambda g, y, x: g / (1 + x * x),),
+    (np.arctan,): (lambda g, y, x: g / np.hypot(x, 1) / np.hypot(x, 1),),
     (np.sinh,): (lambda g, y, x: g * np.cosh(x),),
     (np.cosh,): (lambda g, y, x: g * np.sinh(x),),
-    (np.tanh,): (lambda g, y, x: g * (1 - y * y),),
+    (np.tanh,): (_tanh,),
     (np.arcsinh,): (lambda g, y, x: g / np.hypot(x, 1),),
     (np.arccosh,): (lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),),
     (np.arctanh,): (lambda g, y, x: g / ((1 - x) * (1 + x)),),

@@ -12,7 +12,7 @@ from ckw.errors import ArgumentError
 from ckw.fusion import graph, inverse, trees
 from ckw.fusion.array import Storage, Traced, array, following, node_of
 from ckw.fusion.calls import Call
-from ckw.fusion.derivatives import DERIVATIVES, length
+from ckw.fusion.derivatives import DERIVATIVES, length, times_the_others
 from ckw.fusion.fused import Fused
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.mistakes import unsupported
@@ -36,9 +36,8 @@ def _of_reduction(node: Node, g: Traced) -> Any:
     g = np.expand_dims(g, over)  # type: ignore[assignment]
     if kind == "sum":
         return np.broadcast_to(g, x.shape)
-    if kind == "prod":  # Dividing by an element must not be tried where it is zero.
-        zeros, others = (x == 0).sum(over, keepdims=True), np.where(x == 0, 1, x)
-        return np.where(zeros == (x == 0), g * others.prod(over, keepdims=True) / others, 0)
+    if kind == "prod":
+        return times_the_others(g, x, over)
     won = x == np.expand_dims(array(node), over)
     return np.where(won, g / won.sum(over, x.dtype, keepdims=True), 0)
 
@@ -58,12 +57,14 @@ def _of_map(node: Node, g: Traced, number: int) -> Any:
     known = isinstance(function, np.ufunc) or function in (graph.astype, length, getattr(tiles, name, None))
     if not known or name not in DERIVATIVES:
         unsupported(f"the gradient of {name}", "write it with functions that have one")
-    base, *rest = map(array, node.args)
-    if name == "power" and not number and node.args[1].op is Op.CONST:  # The exponent must stay a small constant.
-        exponent = node.args[1].arg
-        return g * exponent * base ** (exponent - 1) if exponent else None
+    # float16 has no room for the steps of a rule.
+    g, y, base, *rest = (array(graph.cast(each, graph.accumulator(each.dtype))) for each in (g.node, node, *node.args))
+    if name == "power" and not number and node.args[1].op is Op.CONST:  # A small exponent must stay a constant.
+        exponent = node.args[1].arg.astype(base.dtype)
+        if abs(np.spacing(exponent)) <= 1:
+            return g * exponent * base ** (exponent - 1) if exponent else None
     rule = DERIVATIVES[name][number]
-    return rule and rule(g, array(node), base, *rest)
+    return rule and rule(g, y, base, *rest)
 
 
 def _pull(node: Node, g: Traced, wanted: set[Node]) -> Iterator[tuple[Node, Any]]:

@@ -88,6 +88,47 @@ def test_zeros_in_a_product_and_ties_in_a_maximum():
     same(ckw.grad(np.max)(x), (x == 3).astype(np.float32) / 3)
 
 
+EXTREMES = [  # A function, its float32 operands, and their gradients.
+    (np.logaddexp, (-1e9, -1e9), (0.5, 0.5)),
+    (np.logaddexp, (1e7 + 1, 1e7), (special.expit(1), special.expit(-1))),
+    (np.logaddexp, (-np.inf, -np.inf), (0.5, 0.5)),
+    (np.logaddexp2, (3e38, -3e38), (1, 0)),
+    (np.arctan2, (0, 0), (0, 0)),
+    (np.arctan2, (3e-30, 4e-30), (1.6e29, -1.2e29)),
+    (np.arctan2, (3e30, 4e30), (1.6e-31, -1.2e-31)),
+    (np.hypot, (0, 0), (0, 0)),
+    (np.tanh, (-12,), (np.cosh(12) ** -2,)),
+    (lambda x: np.arctan(x) * 1e30, (1e20,), (1e-10,)),
+    (lambda x: np.log10(x) * 1e30, (3e38,), (1e-8 / 3 / np.log(10),)),
+    (lambda x: x**1e9, (-1,), (-1e9,)),
+]
+
+
+def test_derivatives_at_extremes(path):
+    def total(operands):
+        return sum(function(*each) for (function, _, _), each in zip(EXTREMES, operands, strict=True))
+
+    found = ckw.grad(total)([np.float32(operands) for _, operands, _ in EXTREMES])
+    np.testing.assert_allclose(np.concatenate(found), np.concatenate([row[2] for row in EXTREMES]), rtol=1e-5)
+
+
+def test_the_steps_of_a_float16_derivative_do_not_overflow():
+    same(ckw.grad(lambda x: (x**-0.01).sum())(np.float16([1e-5])), np.float16([-1121]))
+
+
+def test_a_product_that_is_out_of_range_has_a_gradient(path):
+    x = np.ones((4, 300), np.float32)
+    x[:3, :4] = [1e-30, 1e-30, 1e30, 1], [1e30, 1e30, 1e-30, 0], [1e30, 1e30, 1e-30, -1e-30]
+    x[3] = [0.51] * 150 + [1.9] * 150
+    expected = [[np.delete(row, at).prod(dtype=np.float64) for at in range(300)] for row in x]
+    np.testing.assert_allclose(ckw.grad(lambda x: x.prod(1).sum())(x), np.float32(expected), rtol=1e-5)
+
+
+def test_second_derivatives_at_zeros_and_ties():
+    slope = ckw.grad(lambda x: x.prod() + np.logaddexp(x[0], 0) + np.tanh(x[1]))
+    same(ckw.grad(lambda x: slope(x)[:2].sum())(np.float32([0, 0, 3])), np.float32([3.25, 3, 0]))
+
+
 def test_a_norm_of_zero_has_a_gradient_of_zero():
     same(
         ckw.grad(lambda x: np.linalg.norm(x, axis=1).sum())(np.float32([[0, 0], [3, 4]])),
