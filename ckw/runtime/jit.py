@@ -177,14 +177,13 @@ class KernelFunction:
         return first_valid(attempt, request.pinned)
 
     def _stored(self, current: Context, request: _Request) -> tuple[Point | None, bool]:
-        """Arguments that overlap, and have no result of their own, take that of the same call without the overlap."""
+        """The configuration, and whether it depends on how the arguments overlap."""
         self.definition.fingerprint()  # Taken before any tracing, which may change what the function refers to.
         store = Store(current.cache_dir)
         if not store.knows(self.definition.name):
             return None, False
         key = tuning_key(current, self.definition, request.values, request.pinned)
-        found = [store.load(each) for each in ([key, {**key, "aliasing": []}] if key["aliasing"] else [key])]
-        return next((each.best for each in found if each and each.best), None), store.has_aliased(key)
+        return store.best(key), store.has_aliased(key)
 
     def is_tuned(self, *args: Any, **keywords: Any) -> bool:
         """Whether a stored tuning result applies to this call."""

@@ -20,6 +20,7 @@ from ckw.runtime.tuning.problem import Job, Problem
 from ckw.runtime.tuning.runner import Heat, Runner
 from ckw.runtime.tuning.strategy import Survey
 from ckw.runtime.tuning.trial import Choices, Point, Result, work_group
+from ckw.runtime.tuning.verdicts import Rejection, against
 from ckw.runtime.tuning.verification import Check, Expected
 from ckw.runtime.tuning.worker import Outcome
 
@@ -92,7 +93,10 @@ class Candidates:
 
 
 class Laboratory:
-    """A `Lab` that really runs things. `known` has the results of earlier searches, and `report` hears of new ones."""
+    """A `Lab` that really runs things. `known` has the results of earlier searches, and `report` hears of new ones.
+
+    What `rejections` cover is not tried.
+    """
 
     def __init__(
         self,
@@ -105,6 +109,7 @@ class Laboratory:
         check: Check | None,
         timeout: float | None,
         known: Mapping[Point, Result],
+        rejections: Sequence[Rejection],
         report: Callable[[bool], None],
     ) -> None:
         self.default, self.survey = default, candidates.survey
@@ -113,7 +118,7 @@ class Laboratory:
         self._candidates, self._problem, self._runner = candidates, problem, runner
         self._expected, self._check, self._timeout, self._report = expected, check, timeout, report
         self._twins: dict[int, Point] = {}  # By the hash of a job: choices that change nothing are timed once.
-        self._started = False
+        self._rejections, self._started = rejections, False
 
     @property
     def width(self) -> int:
@@ -142,6 +147,8 @@ class Laboratory:
     def _admit(self, point: Point, batch: dict[Point, Job]) -> None:
         if rejection := self.survey(point.choices).rejection:
             self.results[point] = Result("invalid", reason=rejection)
+        elif point != self.default and (earlier := against(point, self._rejections)):
+            self.results[point] = Result("invalid", reason=f"an earlier search rejected it: {earlier.result.reason}")
         else:
             job = self._candidates.job(point)
             twin = self._twins.setdefault(hash(repr(job)), point)

@@ -105,9 +105,9 @@ class LocalRunner:
         self._heat, self._deadline = heat, time.monotonic() + heat.seconds
         self._jobs, self._outcomes = jobs, dict[int, Outcome]()
         waiting = collections.deque(range(len(jobs)))
-        with turn(self._device, alone=False, patience=heat.seconds):
+        with turn(self._device["name"], alone=False, patience=heat.seconds):
             self._watch([functools.partial(self._prepare_some, seat, waiting) for seat in self._seats])
-        with turn(self._device, alone=True, patience=self._deadline - time.monotonic()):
+        with turn(self._device["name"], alone=True, patience=self._deadline - time.monotonic()):
             self._watch([self._race])
         return [self._outcomes.get(ticket) for ticket in range(len(jobs))]
 

@@ -21,9 +21,10 @@ from ckw.runtime.tuning.problem import Problem
 from ckw.runtime.tuning.remote import RemoteRunner
 from ckw.runtime.tuning.report import Report, Trial
 from ckw.runtime.tuning.runner import LocalRunner, Runner
-from ckw.runtime.tuning.store import Store, StoredResult
+from ckw.runtime.tuning.store import Store
 from ckw.runtime.tuning.strategy import STRATEGIES, ranking
 from ckw.runtime.tuning.trial import Point, Result, TuningWarning
+from ckw.runtime.tuning.verdicts import DEFAULT_JUDGE, StoredResult, against, by_users
 from ckw.runtime.tuning.verification import UNWRITTEN, Check
 from ckw.runtime.tuning.worker import Outcome
 
@@ -128,16 +129,19 @@ def tune(
     problem = Problem.of(call, [value for value in values if value is not None])
     candidates.twins = problem.twins
     expected = None if options.reference is None else problem.from_reference(options.reference, call, values)
-    judge = digest(spell([options.reference, options.check])) if expected or options.check else "default"
-    stored = store.load(key)
+    judge = digest(spell([options.reference, options.check])) if expected or options.check else DEFAULT_JUDGE
+    stored = store.load(key) or StoredResult(key)
+    others = [each for each in by_users(stored.rejections) if each.judge != judge]
+    # Without a reference the others are held to the default, which is no use if that is known to be wrong.
+    unsound = None if expected else against(default, others)
     known = {
         point: result
-        for point, result in (stored.trials if stored and stored.judge == judge else {}).items()
+        for point, result in (stored.trials if stored.judge == judge else {}).items()
         if point != default and candidates.offers(point) and not (options.timeout and result.status == "hang")
     }
 
     def report(news: bool) -> None:
-        if news:
+        if news and not unsound:
             store.save(StoredResult(key, judge, trials=_worth_keeping(lab.results)))
         if options.progress:
             options.progress(len(lab.results), max(lab.total, len(lab.results)) + 1)
@@ -152,6 +156,7 @@ def tune(
         lab = Laboratory(
             candidates, default, problem, runner,
             expected=expected, check=options.check, timeout=options.timeout, known=known, report=report,
+            rejections=others if judge == DEFAULT_JUDGE and not unsound else (),
         )  # fmt: skip
         lab.deadline = started + budget - min(_FINAL_SHARE * budget, _FINAL_SECONDS)
         complete = True
@@ -161,15 +166,20 @@ def tune(
             complete = False
         lab.deadline = started + budget
         complaint = "" if expected else dispute(default, lab.results)
+        if unsound and not complaint:
+            complaint = (
+                f"an earlier search rejected the default configuration ({unsound.result.reason}), so the others "
+                "cannot be held to it. Nothing was stored; pass reference=, or clear the result"
+            )
         best = None if complaint else _final(lab, candidates)
     results = lab.results
     if results[default].status != "ok":
-        fate = "Nothing was stored" if best is None else "Calls with other shapes still use it"
+        fate = "Nothing was stored" if best is None else "Calls with any arguments now take the best one's choices"
         complaint = f"the default configuration was rejected: {results[default].reason}. {fate}"
     seconds = results[best].seconds if best else None
     # A dispute does not overrule an earlier result, which a reference may have vouched for.
     found = StoredResult(key, judge, best, seconds, results[default].seconds, _worth_keeping(results))
-    path = store.save(found, final=bool(best or expected))
+    path = None if unsound else store.save(found, final=bool(best or expected))
     forget_plans()
     notes = [complaint] if complaint else []
     notes += [] if complete else ["the budget ended the search; tuning again carries on from here"]

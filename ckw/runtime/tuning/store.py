@@ -1,4 +1,4 @@
-"""Tuning results on disk: one JSON file for each key, replaced whole, so that no reader or writer needs a lock."""
+"""Tuning results on disk: one JSON file for each key, replaced whole, so that no reader needs a lock."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import os
 import uuid
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,34 +19,10 @@ from ckw.runtime.caches import Cache, forget_plans
 from ckw.runtime.context import cache_folder, existing_context
 from ckw.runtime.identity import digest
 from ckw.runtime.tuning.trial import Point, Result, Status, TuningWarning
+from ckw.runtime.tuning.verdicts import Rejection, StoredResult, chosen, for_other_arguments, merged, point_data
 
 FORMAT, VERSION = "ckw-tuning", 1
 Folder = str | os.PathLike[str] | None
-
-
-@dataclass(frozen=True)
-class StoredResult:
-    """What is known for one key. `best` is None until a search ends. `judge` names what verified the trials."""
-
-    key: dict[str, Any]
-    judge: str = "default"
-    best: Point | None = None
-    seconds: float | None = None
-    default_seconds: float | None = None
-    trials: dict[Point, Result] = field(default_factory=dict, repr=False)
-
-    @property
-    def kernel(self) -> str:
-        return str(self.key["kernel"])
-
-    @property
-    def config(self) -> dict[str, Any] | None:
-        """The best configuration, as it is stored."""
-        return _point_data(self.best) if self.best else None
-
-
-def _point_data(point: Point) -> dict[str, Any]:
-    return {"choices": {name: json.loads(text) for name, text in point.choices}, "work_group": dict(point.groups)}
 
 
 def _point(data: dict[str, Any]) -> Point:
@@ -72,16 +47,24 @@ def _trial(data: dict[str, Any]) -> tuple[Point, Result]:
     return _point(data), Result(data["status"], seconds, str(data["reason"]), shares)
 
 
+def _rejection(data: dict[str, Any]) -> Rejection:
+    return Rejection(*_trial(data), str(data["judge"]), bool(data["any_group"]))
+
+
+def _trial_data(point: Point, result: Result) -> dict[str, Any]:
+    return {**point_data(point), **vars(result), "shares": dict(result.shares)}
+
+
 def _encode(results: Iterable[StoredResult]) -> str:
     entries = [
         {
             "key": each.key,
-            "best": each.best and {**_point_data(each.best), "seconds": each.seconds},
+            "best": each.best and {**point_data(each.best), "seconds": each.seconds},
             "default_seconds": each.default_seconds,
             "judge": each.judge,
-            "trials": [
-                {**_point_data(point), **vars(result), "shares": dict(result.shares)}
-                for point, result in each.trials.items()
+            "trials": [_trial_data(*trial) for trial in each.trials.items()],
+            "earlier": [
+                {**_trial_data(x.point, x.result), "judge": x.judge, "any_group": x.any_group} for x in each.earlier
             ],
         }
         for each in results
@@ -103,6 +86,7 @@ def _read(path: Path) -> list[StoredResult]:
                     _seconds(each["best"]["seconds"]) if each["best"] else None,
                     _seconds(each["default_seconds"]) if each["default_seconds"] else None,
                     dict(map(_trial, each["trials"])),
+                    tuple(map(_rejection, each.get("earlier", ()))),
                 )
                 for each in data["results"]
             ]
@@ -132,6 +116,13 @@ def _read_or_report(path: Path) -> list[StoredResult]:
     except ArgumentError as error:
         warnings.warn(f"{error}; it is ignored and left as it is", TuningWarning, stacklevel=2)
         return []
+
+
+def _contains(path: Path, text: bytes) -> bool:
+    try:
+        return text in path.read_bytes()
+    except OSError:
+        return False
 
 
 # What could not be written, so that it still serves this process.
@@ -170,13 +161,34 @@ class Store:
     def load(self, key: dict[str, Any]) -> StoredResult | None:
         return self._find(key)[1]
 
-    def save(self, new: StoredResult, *, final: bool = False) -> Path | None:
-        """Adds to what is stored. A `final` result's best stands; otherwise the faster one does."""
-        path, old = self._find(new.key)
-        if old is not None:
-            trials = {**old.trials, **new.trials} if old.judge == new.judge else new.trials
-            winner = new if final or (new.seconds or math.inf) <= (old.seconds or math.inf) else old
-            new = replace(winner, judge=new.judge, trials=trials)
+    def best(self, key: dict[str, Any]) -> Point | None:
+        """The configuration for a call, which need not have a result of its own.
+
+        Arguments that overlap take that of the same call without the overlap. Failing that, a default that failed with
+        other arguments gives way to what replaced it there.
+        """
+        keys = [key, {**key, "aliasing": []}] if key["aliasing"] else [key]
+        return chosen([*filter(None, map(self.load, keys)), *map(for_other_arguments, self._with_failed_default(key))])
+
+    def _with_failed_default(self, key: dict[str, Any]) -> Iterator[StoredResult]:
+        def code(key: dict[str, Any]) -> str:
+            return digest({**key, "arguments": [], "aliasing": []})
+
+        for _, results in self.files(key["kernel"], containing=b'"default_seconds": null'):
+            for each in results:
+                # A failure with overlapping arguments says nothing of others.
+                if each.best and not each.default_seconds and not each.key["aliasing"] and code(each.key) == code(key):
+                    yield each
+
+    def save(self, new: StoredResult, *, searched: bool = True, final: bool = False) -> Path | None:
+        """Adds to what is stored, as `merged` says. Writers take turns, so that none undoes another's rejection."""
+        from ckw.runtime.tuning.turns import turn  # Most processes never store a result.
+
+        with turn("tuning results", alone=True):
+            path, old = self._find(new.key)
+            return self._put(path, merged(old, new, searched=searched, final=final) if old else new)
+
+    def _put(self, path: Path, new: StoredResult) -> Path | None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             _write(path, [new])
@@ -189,11 +201,12 @@ class Store:
         _unwritten.pop(path, None)
         return path
 
-    def files(self, kernel: str | None) -> Iterator[tuple[Path, list[StoredResult]]]:
-        """Those that can be read and hold this kernel's results, or any kernel's."""
+    def files(self, kernel: str | None, containing: bytes = b"") -> Iterator[tuple[Path, list[StoredResult]]]:
+        """Those that can be read and hold this kernel's results, or any kernel's. `containing` spares parsing some."""
         unwritten = {path: each for path, each in list(_unwritten.items()) if path.is_relative_to(self.root)}
-        for path in sorted({*self.root.glob("*/*.json"), *unwritten}):
-            if kernel is None or path.parent.name == file_name(kernel):
+        folder = self.root if kernel is None else self.root / file_name(kernel)
+        for path in sorted({*folder.glob("*/*.json" if kernel is None else "*.json"), *unwritten}):
+            if path in unwritten or not containing or _contains(path, containing):
                 results = [unwritten[path]] if path in unwritten else _read_or_report(path)
                 if results and all(kernel in (None, each.kernel) for each in results):
                     yield path, results
@@ -219,13 +232,14 @@ def export_tuning(path: str | os.PathLike[str], kernel: str | None = None, *, ca
 
 
 def import_tuning(*paths: str | os.PathLike[str], cache_dir: Folder = None) -> int:
-    """Merges exported files into the store, and returns how many results they had. Of two for a key, the faster stays.
+    """Merges exported files into the store, and returns how many results they had.
 
-    If any file is damaged or from a newer version, nothing is imported.
+    Of two for a key, the faster stays, unless the other has rejected it. If any file is damaged or from a newer
+    version, nothing is imported.
     """
     results, store = [each for path in paths for each in _read(Path(path))], Store(cache_dir)
     for each in results:
-        store.save(each)
+        store.save(each, searched=False)
     forget_plans()
     return len(results)
 

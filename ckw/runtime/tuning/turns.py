@@ -1,4 +1,4 @@
-"""Processes on one machine take turns on a device: many may build, or one may time.
+"""Processes on one machine take turns: on a device, many may build or one may time, and one may store a result.
 
 SQLite's file locks do the work. They exist on every system, and end with their process, so they cannot go stale.
 """
@@ -10,7 +10,6 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from typing import Any
 
 from ckw.runtime.identity import digest
 
@@ -19,8 +18,8 @@ _PATIENCE = 120.0
 
 
 @contextlib.contextmanager
-def turn(device: Any, *, alone: bool, patience: float = _PATIENCE) -> Iterator[None]:
-    path = os.path.join(tempfile.gettempdir(), f"ckw-{digest([os.path.expanduser('~'), device['name']])}.lock")
+def turn(name: str, *, alone: bool, patience: float = _PATIENCE) -> Iterator[None]:
+    path = os.path.join(tempfile.gettempdir(), f"ckw-{digest([os.path.expanduser('~'), name])}.lock")
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(sqlite3.Error):
             lock = sqlite3.connect(path, timeout=min(patience, _PATIENCE), isolation_level=None)

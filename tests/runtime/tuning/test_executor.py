@@ -71,7 +71,7 @@ def test_workers_on_one_device_time_one_at_a_time(client, tmp_path):
         import time
 
         for _ in range(10):
-            with turn({"name": log}, alone=True):
+            with turn(log, alone=True):
                 for step in ("in", "out"):
                     with open(log, "a") as file:
                         file.write(f"{step} ")
