@@ -20,7 +20,7 @@ def test_examples_run_and_print_the_c_that_is_shown(page, tmp_path, monkeypatch,
     script = tmp_path / "example.py"
     script.write_text("\n".join(blocks(page, "python")), "utf-8")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ckw.runtime.context._process.default", None)  # As in a new process.
+    monkeypatch.setattr("ckw.runtime.device.context._process.default", None)  # As in a new process.
     runpy.run_path(str(script), run_name="__main__")
     printed = capsys.readouterr().out
     assert [shown for shown in blocks(page, "opencl") if shown not in printed] == []

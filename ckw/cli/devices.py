@@ -9,12 +9,12 @@ import sys
 from typing import Any
 
 from ckw.cli.output import command, print_json, print_table
-from ckw.runtime.devices import all_devices, cure, install_command, is_cpu
+from ckw.runtime.device.devices import all_devices, cure, install_command, is_cpu
 
 _TIMEOUT = 120
 _TRIAL = """
 import sys, numpy as np, ckw
-from ckw.runtime.devices import all_devices
+from ckw.runtime.device.devices import all_devices
 try:
     with ckw.Context(all_devices()[int(sys.argv[1])]) as context:
         w = ckw.KernelWriter("doctor", context.target)

@@ -15,7 +15,7 @@ from ckw.ir.arguments import ScalarArgument, TensorInfo
 from ckw.ir.dump import dump
 from ckw.ir.node import Node
 from ckw.ir.ops import Op
-from ckw.runtime.context import context
+from ckw.runtime.device.context import context
 
 
 def _components(kernel: Kernel) -> Iterator[dict[str, Any]]:

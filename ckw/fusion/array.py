@@ -23,7 +23,7 @@ from ckw.fusion.mistakes import BadAttributeError, blame, unsupported, users_lin
 from ckw.fusion.numbers import FALLBACK, Number, is_number
 from ckw.fusion.trace import current
 from ckw.ir.types import BY_DTYPE
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import ArgumentError
-from ckw.runtime.arguments import normalise
+from ckw.runtime.values.arguments import normalise
 
 _OVERRIDES = ("__array_ufunc__", "__array_function__")
 _ARITHMETIC = (*_OVERRIDES, "__add__", "__mul__", "__pow__", "__matmul__", "sum")

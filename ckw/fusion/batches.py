@@ -18,7 +18,7 @@ from ckw.fusion.index import as_index, axes, axis_vars
 from ckw.fusion.nests import Buffer, Place
 from ckw.fusion.program import Job
 from ckw.ir.powers import power_of_two_below
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 
 # The axes of a node that pick a row, in the order of the arrays' own. Those of size 1 are left out.
 Axes = tuple[int, ...]

@@ -12,7 +12,7 @@ from ckw.fusion import graph, layouts
 from ckw.fusion.graph import DType, Node, Op, Shape
 from ckw.fusion.index import address, axis_vars
 from ckw.fusion.schedule import Choose
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 from ckw.writer.api import Target
 
 DEFINITION = "definition"

@@ -24,8 +24,8 @@ from ckw.fusion import trees
 from ckw.fusion.array import Traced
 from ckw.fusion.arraylikes import check_plain
 from ckw.fusion.mistakes import unsupported
-from ckw.runtime.arguments import is_tensor
-from ckw.runtime.watch import contents, global_names, named_by, with_nested
+from ckw.runtime.guards.watch import contents, global_names, named_by, with_nested
+from ckw.runtime.values.arguments import is_tensor
 
 _MAX_DEPTH = 16
 _MAX_VISITS = 20_000

@@ -10,8 +10,8 @@ from ckw.errors import ArgumentError, TraceError
 from ckw.fusion import kernels, trees
 from ckw.fusion.batches import MixedRowsError, RowWise, analyse
 from ckw.fusion.program import Job
-from ckw.runtime.keys import value_key
-from ckw.runtime.launch import to_host
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.keys import value_key
 from ckw.writer.api import TensorInfo
 
 Lead = Sequence[int | str]

@@ -18,7 +18,7 @@ from typing import Any, overload
 from ckw.cl.compile import generate
 from ckw.errors import ArgumentError, DeviceError
 from ckw.fusion import dynamic, kernels, trees
-from ckw.fusion import elementwise as elementwise  # These fill the table of NumPy's functions.
+from ckw.fusion import elementwise as elementwise
 from ckw.fusion import indexing as indexing
 from ckw.fusion import products as products
 from ckw.fusion import reductions as reductions
@@ -30,11 +30,11 @@ from ckw.fusion.program import Job, Program
 from ckw.fusion.trace import active, restrided
 from ckw.fusion.variant import Variant
 from ckw.runtime.api import Context, KernelFunction, context
-from ckw.runtime.arguments import signature
 from ckw.runtime.caches import Cache
-from ckw.runtime.context import existing_context
-from ckw.runtime.launch import to_host
-from ckw.runtime.specialise import declare
+from ckw.runtime.device.context import existing_context
+from ckw.runtime.jit.specialise import declare
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.arguments import signature
 from ckw.writer.api import Kernel, TensorInfo
 
 # Traces that differ only in the numbers that Python branched on or indexed with.

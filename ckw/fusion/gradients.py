@@ -20,7 +20,7 @@ from ckw.fusion.numbers import is_number
 from ckw.fusion.trace import active, current
 from ckw.runtime.api import Constant
 from ckw.runtime.caches import Cache
-from ckw.runtime.launch import to_host
+from ckw.runtime.launch.entry import to_host
 from ckw.writer import api as tiles
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from ckw.fusion.index import Data, Index, Var, address, as_index, axes, unflatten
 from ckw.ir.node import postorder as postorder
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 from ckw.writer.api import where
 from ckw.writer.arithmetic import accumulate
 

@@ -17,9 +17,9 @@ from ckw.fusion.partition import own_cost
 from ckw.fusion.program import Job, Program
 from ckw.runtime.api import Context, KernelFunction
 from ckw.runtime.caches import Cache
-from ckw.runtime.specialise import BUILD_SECONDS, FOLDED_SHAPES
-from ckw.runtime.tracing import Definition
-from ckw.runtime.watch import Watch
+from ckw.runtime.guards.watch import Watch
+from ckw.runtime.jit.definition import Definition
+from ckw.runtime.jit.specialise import BUILD_SECONDS, FOLDED_SHAPES
 from ckw.writer.api import KernelWriter
 
 

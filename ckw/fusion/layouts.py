@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op, Shape
 from ckw.fusion.index import Index, address, axis_vars
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 
 
 def order(strides: Sequence[int]) -> list[int]:

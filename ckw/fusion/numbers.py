@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.runtime.keys import value_key
+from ckw.runtime.values.keys import value_key
 
 _ANYTHING = object()
 

@@ -20,9 +20,9 @@ from ckw.fusion.graph import Op
 from ckw.fusion.numbers import is_number, static
 from ckw.fusion.products import OPERATORS
 from ckw.fusion.trace import current
-from ckw.runtime.arguments import normalise
-from ckw.runtime.keys import value_key
-from ckw.runtime.launch import to_host
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.arguments import normalise
+from ckw.runtime.values.keys import value_key
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = Callable[..., Mapping[str, Any]]

@@ -20,7 +20,7 @@ from ckw.fusion.index import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numbers import static
 from ckw.fusion.shaping import view_by
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 from ckw.writer.api import cdiv
 
 _BLOCK = 4096

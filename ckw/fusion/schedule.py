@@ -13,7 +13,7 @@ from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.index import Index, Var, address, as_index
 from ckw.fusion.nests import Buffer, Nest, Store, fold, load
 from ckw.ir.powers import power_of_two_above
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 from ckw.writer.api import Target, cdiv, round_up
 
 # `w.choice`

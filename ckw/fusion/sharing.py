@@ -14,8 +14,8 @@ from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import Node
 from ckw.fusion.index import Index, address, axes
-from ckw.runtime import overlap
-from ckw.runtime.arguments import View
+from ckw.runtime.values import overlap
+from ckw.runtime.values.arguments import View
 
 if TYPE_CHECKING:
     from ckw.fusion.array import Storage

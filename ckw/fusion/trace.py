@@ -19,9 +19,9 @@ from ckw.fusion.mistakes import users_line
 from ckw.fusion.numbers import Number, Tape
 from ckw.fusion.sharing import Member, Sharing
 from ckw.runtime.api import Constant
-from ckw.runtime.arguments import View, c_strides, normalise
-from ckw.runtime.specialise import declare
-from ckw.runtime.staging import laid_out
+from ckw.runtime.jit.specialise import declare
+from ckw.runtime.values.arguments import View, c_strides, normalise
+from ckw.runtime.values.staging import laid_out
 from ckw.writer.api import TensorInfo
 
 # Larger arrays that a function makes for itself are taken not to change while it is traced.

@@ -12,8 +12,8 @@ import numpy as np
 
 from ckw.fusion.array import Traced
 from ckw.fusion.numbers import Number, is_number
-from ckw.runtime.arguments import is_tensor
-from ckw.runtime.keys import value_key
+from ckw.runtime.values.arguments import is_tensor
+from ckw.runtime.values.keys import value_key
 from ckw.writer.api import TensorInfo
 
 _CONSTANTS = frozenset({type(None), bool, str})

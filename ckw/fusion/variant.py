@@ -24,10 +24,10 @@ from ckw.fusion.numbers import Number, is_number
 from ckw.fusion.program import Job
 from ckw.fusion.sharing import Member
 from ckw.fusion.trace import Source, Trace, active
-from ckw.runtime import driver
 from ckw.runtime.api import Constant, Context
-from ckw.runtime.arguments import View, c_strides
-from ckw.runtime.watch import Watch
+from ckw.runtime.device import driver
+from ckw.runtime.guards.watch import Watch
+from ckw.runtime.values.arguments import View, c_strides
 from ckw.writer.api import TensorInfo
 
 _FLAG = np.dtype(np.int32)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import devices
+from ckw.runtime.device import devices
 from tests.runtime.helpers import run_python
 
 NO_HEADERS = not os.path.exists("/usr/include/CL/cl.h") and not os.environ.get("CI")
@@ -55,7 +55,8 @@ int run(cl_device_id device, int count, char **files)
 # opened, so that whatever else the driver needs is left to the C.
 HOST = """
 import ctypes, os, sys
-from ckw.runtime import devices, embedded
+from ckw.runtime.device import devices
+from ckw.runtime.device import embedded
 
 library, number, *files = map(os.fsencode, sys.argv[1:])
 device = devices.all_devices()[int(number)]

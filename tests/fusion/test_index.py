@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ckw.fusion import graph
 from ckw.fusion.index import address, axes, axis_vars, maximum, minimum
 from ckw.fusion.inverse import preimage
-from ckw.runtime.arguments import c_strides
+from ckw.runtime.values.arguments import c_strides
 
 SHAPE = (6, 4, 5)
 GRID = np.indices(SHAPE)

@@ -9,7 +9,7 @@ from pathlib import Path
 from numpy.lib.stride_tricks import as_strided
 
 import ckw
-from ckw.runtime import driver
+from ckw.runtime.device import driver
 
 
 def add(w, a, b, out, *, VEC=ckw.choice(4, 1, 8)):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import driver
+from ckw.runtime.device import driver
 from tests.runtime import helpers
 from tests.runtime.helpers import broadcast, device_view
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import devices, driver, environment, nvidia
+from ckw.runtime.device import devices, driver, environment, nvidia
 from tests.runtime import helpers
 from tests.runtime.helpers import run_python
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ckw.runtime import devices, embedded
+from ckw.runtime.device import devices, embedded
 from tests.runtime.helpers import run_python
 
 PRESCOTT = "sse2 pni"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import jit
+from ckw.runtime.jit import kernel as jit
 from tests.runtime import helpers
 
 FACTOR = 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime import driver
+from ckw.runtime.device import driver
 from tests.runtime import helpers
 
 SHAPE = (256, 256)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckw.runtime import waiting
+from ckw.runtime.device import waiting
 
 
 class Event:

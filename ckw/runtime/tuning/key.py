@@ -6,16 +6,16 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ckw.runtime.arguments import View, is_tensor
-from ckw.runtime.choices import Config
-from ckw.runtime.constants import Constant
-from ckw.runtime.devices import identify
-from ckw.runtime.identity import spell
-from ckw.runtime.overlap import aliasing
-from ckw.runtime.tracing import Definition
+from ckw.runtime.device.devices import identify
+from ckw.runtime.jit.definition import Definition
+from ckw.runtime.tuning.choices import Config
+from ckw.runtime.tuning.identity import spell
+from ckw.runtime.values.arguments import View, is_tensor
+from ckw.runtime.values.constants import Constant
+from ckw.runtime.values.overlap import aliasing
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 
 def _argument(value: Any) -> Any:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from ckw.cl.kernel import Kernel
 from ckw.errors import BuildError, DeviceError, TraceError
-from ckw.runtime import geometry
-from ckw.runtime.call import Call
-from ckw.runtime.choices import Config, Space, granted
-from ckw.runtime.identity import text
+from ckw.runtime.launch import geometry
+from ckw.runtime.launch.call import Call
+from ckw.runtime.tuning.choices import Config, Space, granted
+from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.problem import Job, Problem
 from ckw.runtime.tuning.runner import Heat, Runner
 from ckw.runtime.tuning.strategy import Survey
@@ -25,7 +25,7 @@ from ckw.runtime.tuning.verification import Check, Expected
 from ckw.runtime.tuning.worker import Outcome
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 # Traces the kernel with these wishes. The space gets the choices met, even if tracing fails.
 Trace = Callable[[Choices, Space], Kernel]

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.errors import ArgumentError
-from ckw.runtime import driver, overlap
-from ckw.runtime.arguments import View, is_tensor
-from ckw.runtime.call import Call
-from ckw.runtime.constants import Constant
-from ckw.runtime.devices import identify
-from ckw.runtime.launch import to_host
-from ckw.runtime.recipe import Handwritten, Recipe, WorkGroup
-from ckw.runtime.staging import laid_out
+from ckw.runtime.device import driver
+from ckw.runtime.device.devices import identify
+from ckw.runtime.launch.call import Call
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.launch.recipe import Handwritten, Recipe, WorkGroup
 from ckw.runtime.tuning.verification import Expected, bits, poison, tolerance
+from ckw.runtime.values import overlap
+from ckw.runtime.values.arguments import View, is_tensor
+from ckw.runtime.values.constants import Constant
+from ckw.runtime.values.staging import laid_out
 
 # Elements of poison after each copy, which show a write past its end.
 _GUARD = 256

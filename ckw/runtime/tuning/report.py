@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ckw.errors import Error
-from ckw.runtime.identity import spell
+from ckw.runtime.tuning.identity import spell
 from ckw.runtime.tuning.trial import Status
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ckw.errors import ArgumentError
-from ckw.runtime import devices
 from ckw.runtime.caches import forget_plans
-from ckw.runtime.identity import digest, spell
+from ckw.runtime.device import devices
+from ckw.runtime.tuning.identity import digest, spell
 from ckw.runtime.tuning.lab import Candidates, Laboratory, OutOfTimeError
 from ckw.runtime.tuning.problem import Problem
 from ckw.runtime.tuning.remote import RemoteRunner
@@ -29,7 +29,7 @@ from ckw.runtime.tuning.verification import UNWRITTEN, Check
 from ckw.runtime.tuning.worker import Outcome
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 # To replace the default, a configuration must be this much faster, and be ahead in this share of the final's rounds.
 _CLEAR_GAIN, _CLEAR_SHARE = 1.03, 0.7

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ckw.errors import ArgumentError
-from ckw.runtime.build import file_name
 from ckw.runtime.caches import Cache, forget_plans
-from ckw.runtime.context import cache_folder, existing_context
-from ckw.runtime.identity import digest
+from ckw.runtime.device.build import file_name
+from ckw.runtime.device.context import cache_folder, existing_context
+from ckw.runtime.tuning.identity import digest
 from ckw.runtime.tuning.trial import Point, Result, Status, TuningWarning
 from ckw.runtime.tuning.verdicts import Rejection, StoredResult, chosen, for_other_arguments, merged, point_data
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ckw.cl.kernel import Kernel
-from ckw.runtime.call import gridded_stages
-from ckw.runtime.choices import Wishes
+from ckw.runtime.launch.call import gridded_stages
+from ckw.runtime.tuning.choices import Wishes
 
 # Every choice that a kernel makes, in the order that it declares them.
 Choices = Wishes

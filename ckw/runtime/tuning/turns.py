@@ -11,7 +11,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 
-from ckw.runtime.identity import digest
+from ckw.runtime.tuning.identity import digest
 
 # After this a process goes ahead regardless: the other may have been suspended, and a noisy time beats none.
 _PATIENCE = 120.0

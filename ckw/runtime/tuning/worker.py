@@ -16,14 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.errors import BuildError, DeviceError, LimitError
-from ckw.runtime import devices, driver
-from ckw.runtime.arguments import View
-from ckw.runtime.context import Context
-from ckw.runtime.recipe import Command, enqueue
-from ckw.runtime.staging import Resident, as_image
+from ckw.runtime.device import devices, driver
+from ckw.runtime.device.context import Context
+from ckw.runtime.launch.recipe import Command, enqueue
 from ckw.runtime.tuning.problem import Copy, Job, Problem, Use
 from ckw.runtime.tuning.trial import Result
 from ckw.runtime.tuning.verification import Expected, bits
+from ckw.runtime.values.arguments import View
+from ckw.runtime.values.staging import Resident, as_image
 
 # A sample runs for about this long, so that the clock's grain and the cost of waking threads vanish in it.
 _SAMPLE_SECONDS = 1e-3

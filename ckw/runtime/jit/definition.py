@@ -10,9 +10,9 @@ from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, TraceError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime.choices import Choice, Config, Space, Wishes, granted
-from ckw.runtime.identity import digest, spell
-from ckw.runtime.watch import Watch
+from ckw.runtime.guards.watch import Watch
+from ckw.runtime.tuning.choices import Choice, Config, Space, Wishes, granted
+from ckw.runtime.tuning.identity import digest, spell
 from ckw.writer.writer import KernelWriter
 
 T = TypeVar("T")

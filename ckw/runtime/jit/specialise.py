@@ -12,13 +12,13 @@ from ckw.cl.target import Target
 from ckw.errors import ArgumentError, LimitError, RequirementError
 from ckw.ir.arguments import TensorInfo
 from ckw.ir.types import BY_DTYPE
-from ckw.runtime.arguments import View, is_tensor
 from ckw.runtime.caches import Cache
-from ckw.runtime.choices import Config, Space, Wishes
-from ckw.runtime.constants import Constant
-from ckw.runtime.keys import keywords_key
-from ckw.runtime.tracing import Declaration, Definition
-from ckw.runtime.watch import Watch
+from ckw.runtime.guards.watch import Watch
+from ckw.runtime.jit.definition import Declaration, Definition
+from ckw.runtime.tuning.choices import Config, Space, Wishes
+from ckw.runtime.values.arguments import View, is_tensor
+from ckw.runtime.values.constants import Constant
+from ckw.runtime.values.keys import keywords_key
 from ckw.writer.tile import NotStaticError
 
 # (argument position, axis)

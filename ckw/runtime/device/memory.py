@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ckw.errors import LimitError
-from ckw.runtime import caches, driver
+from ckw.runtime import caches
+from ckw.runtime.device import driver
 
 if TYPE_CHECKING:
     import pyopencl as cl

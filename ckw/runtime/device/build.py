@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ckw.cl import ptx
 from ckw.errors import ArgumentError, BuildError
-from ckw.runtime import driver
+from ckw.runtime.device import driver
 
 if TYPE_CHECKING:
     import pyopencl as cl

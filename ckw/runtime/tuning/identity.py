@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.runtime.watch import all_names, contents, global_names
+from ckw.runtime.guards.watch import all_names, contents, global_names
 
 # Their code is not the author's, and their upgrades must not discard tuning results.
 _LIBRARIES = frozenset({"ckw", "numpy", "pyopencl", *sys.stdlib_module_names}) - {"__main__"}

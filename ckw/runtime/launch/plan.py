@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime import advisories, direct, overlap
-from ckw.runtime.call import Call
-from ckw.runtime.constants import Constant, constant_cache
-from ckw.runtime.recipe import WorkGroup, enqueue
-from ckw.runtime.staging import Staging
+from ckw.runtime.launch import advisories, direct
+from ckw.runtime.launch.call import Call
+from ckw.runtime.launch.recipe import WorkGroup, enqueue
+from ckw.runtime.values import overlap
+from ckw.runtime.values.constants import Constant, constant_cache
+from ckw.runtime.values.staging import Staging
 from ckw.writer.writer import KernelWriter
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 
 class Prepared:

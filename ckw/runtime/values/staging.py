@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import TensorArgument
-from ckw.runtime import driver, foreign
-from ckw.runtime.arguments import View, c_strides
-from ckw.runtime.constants import Constant
+from ckw.runtime.device import driver
+from ckw.runtime.values import foreign
+from ckw.runtime.values.arguments import View, c_strides
+from ckw.runtime.values.constants import Constant
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 # Copies one device array into another of the same shape and dtype.
 DeviceCopy = Callable[[Any, Any], None]

@@ -19,14 +19,14 @@ from ckw.ir.node import Node, const, postorder
 from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
 from ckw.ir.types import F16, F32, F64, INDEX
-from ckw.runtime import geometry
-from ckw.runtime.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
-from ckw.runtime.constants import Constant, cached_stages
-from ckw.runtime.recipe import Handwritten, Recipe, Step, WorkGroup
-from ckw.runtime.staging import Binding, bind
+from ckw.runtime.launch import geometry
+from ckw.runtime.launch.recipe import Handwritten, Recipe, Step, WorkGroup
+from ckw.runtime.values.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
+from ckw.runtime.values.constants import Constant, cached_stages
+from ckw.runtime.values.staging import Binding, bind
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 _FEATURES = {
     "int64_atomics": "64-bit atomics",

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ckw.runtime.staging import Binding
+from ckw.runtime.values.staging import Binding
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 
 def about_arguments(context: Context, bindings: Sequence[Binding]) -> Iterator[str]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ckw.cl.target import Target
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime import driver
-from ckw.runtime.build import compile_source
+from ckw.runtime.device import driver
+from ckw.runtime.device.build import compile_source
 from ckw.writer.writer import KernelWriter
 
 if TYPE_CHECKING:

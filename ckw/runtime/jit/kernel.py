@@ -17,22 +17,23 @@ from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, DeviceError, Error, LimitError, RequirementError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime import advisories, overlap
-from ckw.runtime.arguments import is_tensor, normalise, signature
 from ckw.runtime.caches import Cache
-from ckw.runtime.call import Call, gridded_stages, pinned_groups
-from ckw.runtime.choices import Config, Space, Wishes, first_valid, granted
-from ckw.runtime.context import Context, context, existing_context
-from ckw.runtime.identity import text
-from ckw.runtime.keys import keywords_key
-from ckw.runtime.plan import Plan
-from ckw.runtime.recipe import Handwritten
-from ckw.runtime.specialise import BUILD_SECONDS, Axes, Specialiser, declare
-from ckw.runtime.tracing import Declaration, Definition
+from ckw.runtime.device.context import Context, context, existing_context
+from ckw.runtime.guards.watch import Watch
+from ckw.runtime.jit.definition import Declaration, Definition
+from ckw.runtime.jit.specialise import BUILD_SECONDS, Axes, Specialiser, declare
+from ckw.runtime.launch import advisories
+from ckw.runtime.launch.call import Call, gridded_stages, pinned_groups
+from ckw.runtime.launch.plan import Plan
+from ckw.runtime.launch.recipe import Handwritten
+from ckw.runtime.tuning.choices import Config, Space, Wishes, first_valid, granted
+from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.key import tuning_key
 from ckw.runtime.tuning.store import Store
 from ckw.runtime.tuning.trial import Point, work_group
-from ckw.runtime.watch import Watch
+from ckw.runtime.values import overlap
+from ckw.runtime.values.arguments import is_tensor, normalise, signature
+from ckw.runtime.values.keys import keywords_key
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -10,11 +10,12 @@ import numpy as np
 
 from ckw.cl.kernel import Kernel
 from ckw.errors import DeviceError
-from ckw.runtime import driver, geometry
-from ckw.runtime.build import Function
+from ckw.runtime.device import driver
+from ckw.runtime.device.build import Function
+from ckw.runtime.launch import geometry
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 # One size for every stage with a grid, or a size (or None, for the default) for each stage by name.
 WorkGroup = int | Sequence[int] | Mapping[str, Any] | None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ckw.errors import LimitError, RequirementError
-from ckw.runtime.identity import text
+from ckw.runtime.tuning.identity import text
 
 T = TypeVar("T")
 Config = Mapping[str, Any]

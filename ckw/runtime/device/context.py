@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 import platformdirs
 
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime import devices, driver
-from ckw.runtime.build import Built
 from ckw.runtime.caches import Cache
-from ckw.runtime.memory import Pool
-from ckw.runtime.waiting import Waiter
+from ckw.runtime.device import devices, driver
+from ckw.runtime.device.build import Built
+from ckw.runtime.device.memory import Pool
+from ckw.runtime.device.waiting import Waiter
 
 if TYPE_CHECKING:
     import pyopencl as cl

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from ckw.runtime import environment
+from ckw.runtime.device import environment
 
 if TYPE_CHECKING:
     import pyopencl as cl

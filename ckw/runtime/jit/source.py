@@ -20,11 +20,11 @@ from ckw.cl.target import Target
 from ckw.errors import ArgumentError, BuildError
 from ckw.ir.arguments import TensorArgument, TensorInfo, element_type
 from ckw.ir.types import BOOL, F16
-from ckw.runtime.choices import Config, Space, Wishes
-from ckw.runtime.identity import digest, spell
-from ckw.runtime.jit import KernelFunction
-from ckw.runtime.recipe import Handwritten
-from ckw.runtime.tracing import Declaration, Definition, Writer
+from ckw.runtime.jit.definition import Declaration, Definition, Writer
+from ckw.runtime.jit.kernel import KernelFunction
+from ckw.runtime.launch.recipe import Handwritten
+from ckw.runtime.tuning.choices import Config, Space, Wishes
+from ckw.runtime.tuning.identity import digest, spell
 from ckw.writer.operands import as_tile, host_index
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

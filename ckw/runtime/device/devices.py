@@ -18,7 +18,7 @@ import numpy as np
 from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime import driver, embedded, environment, nvidia
+from ckw.runtime.device import driver, embedded, environment, nvidia
 
 if TYPE_CHECKING:
     import pyopencl as cl

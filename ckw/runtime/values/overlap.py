@@ -11,13 +11,13 @@ import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
 from ckw.errors import ArgumentError
-from ckw.runtime import driver
-from ckw.runtime.arguments import is_tensor
-from ckw.runtime.constants import Constant
-from ckw.runtime.staging import Binding
+from ckw.runtime.device import driver
+from ckw.runtime.values.arguments import is_tensor
+from ckw.runtime.values.constants import Constant
+from ckw.runtime.values.staging import Binding
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 
 def root(memory: Any) -> tuple[int, int]:

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.types import BY_DTYPE
-from ckw.runtime import advisories, driver
-from ckw.runtime.arguments import check_count, is_tensor, normalise, signature
 from ckw.runtime.caches import Cache
-from ckw.runtime.constants import Constant
-from ckw.runtime.context import context, existing_context
-from ckw.runtime.keys import value_key
-from ckw.runtime.plan import Plan, copy_on_device
-from ckw.runtime.recipe import WorkGroup
+from ckw.runtime.device import driver
+from ckw.runtime.device.context import context, existing_context
+from ckw.runtime.launch import advisories
+from ckw.runtime.launch.plan import Plan, copy_on_device
+from ckw.runtime.launch.recipe import WorkGroup
+from ckw.runtime.values.arguments import check_count, is_tensor, normalise, signature
+from ckw.runtime.values.constants import Constant
+from ckw.runtime.values.keys import value_key
 
 _plans: Cache[object, Plan] = Cache(2048)
 

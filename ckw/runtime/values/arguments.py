@@ -12,8 +12,9 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import Argument, ScalarArgument, TensorArgument
 from ckw.ir.types import BOOL, BY_DTYPE, F16
-from ckw.runtime import driver, foreign
-from ckw.runtime.constants import Constant
+from ckw.runtime.device import driver
+from ckw.runtime.values import foreign
+from ckw.runtime.values.constants import Constant
 
 SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 # Offsets are told apart only by their size in these units, which is enough to choose an index width.

@@ -11,8 +11,8 @@ from ckw.errors import LimitError
 from ckw.ir.powers import power_of_two_above, power_of_two_below
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
-    from ckw.runtime.recipe import Step
+    from ckw.runtime.device.context import Context
+    from ckw.runtime.launch.recipe import Step
 
 # A CPU driver keeps a whole group's private memory on one thread's stack, which may be as small as 2 MiB.
 _PRIVATE_BYTES = 2**20

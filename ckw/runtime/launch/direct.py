@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.runtime import driver, foreign, overlap
-from ckw.runtime.arguments import OFFSET_BITS
-from ckw.runtime.constants import Constant, constant_cache
-from ckw.runtime.recipe import launch_error
-from ckw.runtime.staging import span_of
-from ckw.runtime.waiting import Waiter
+from ckw.runtime.device import driver
+from ckw.runtime.device.waiting import Waiter
+from ckw.runtime.launch.recipe import launch_error
+from ckw.runtime.values import foreign, overlap
+from ckw.runtime.values.arguments import OFFSET_BITS
+from ckw.runtime.values.constants import Constant, constant_cache
+from ckw.runtime.values.staging import span_of
 
 if TYPE_CHECKING:
-    from ckw.runtime.plan import Plan, Prepared
+    from ckw.runtime.launch.plan import Plan, Prepared
 
 Direct = Callable[[Sequence[Any]], bool]
 

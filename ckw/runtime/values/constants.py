@@ -14,10 +14,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from ckw.cl.kernel import Entry
 from ckw.ir.statements import Buffer
-from ckw.runtime import caches, driver
+from ckw.runtime import caches
+from ckw.runtime.device import driver
 
 if TYPE_CHECKING:
-    from ckw.runtime.context import Context
+    from ckw.runtime.device.context import Context
 
 _serials = itertools.count()
 

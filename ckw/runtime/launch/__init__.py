@@ -1,0 +1,1 @@
+"""From an emitted kernel and a call's values to commands on a queue."""
