@@ -1,10 +1,10 @@
 """Fusion's part of the `ckw` namespace."""
 
-from ckw.fusion.calls import Operand
-from ckw.fusion.elementwise import apply
-from ckw.fusion.fused import Fused, fuse
-from ckw.fusion.gradients import grad, value_and_grad, vjp
-from ckw.fusion.indexing import reindex
-from ckw.fusion.operators import Operator, operator
+from ckw.fusion.jit.fused import Fused, fuse
+from ckw.fusion.jit.gradients import grad, value_and_grad, vjp
+from ckw.fusion.jit.operators import Operator, operator
+from ckw.fusion.lowering.calls import Operand
+from ckw.fusion.numpy.elementwise import apply
+from ckw.fusion.numpy.indexing import reindex
 
 __all__ = ["Fused", "Operand", "Operator", "apply", "fuse", "grad", "operator", "reindex", "value_and_grad", "vjp"]

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import Node
-from ckw.fusion.index import Index, address, axes
+from ckw.fusion.graph.indices import Index, address, axes
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View
 
 if TYPE_CHECKING:
-    from ckw.fusion.array import Storage
+    from ckw.fusion.tracing.array import Storage
 
 
 @dataclass(frozen=True, eq=False)

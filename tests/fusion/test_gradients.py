@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 import ckw
-from ckw.fusion.derivatives import DERIVATIVES
+from ckw.fusion.numpy.derivatives import DERIVATIVES
 from tests.fusion.agree import floats, same
 
 A, B = floats(5, 6, dtype=np.float64), floats(6, dtype=np.float64)

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ckw.fusion import graph
-from ckw.fusion.index import address, axes, axis_vars, maximum, minimum
-from ckw.fusion.inverse import preimage
+from ckw.fusion.graph.indices import address, axes, axis_vars, maximum, minimum
+from ckw.fusion.graph.inverse import preimage
 from ckw.runtime.values.arguments import c_strides
 
 SHAPE = (6, 4, 5)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 import ckw
-from ckw.fusion.array import FUNCTIONS
+from ckw.fusion.tracing.array import FUNCTIONS
 from tests.fusion.agree import agree, floats
 
 X, Y, CUBE = floats(6, 19), floats(6, 19, seed=1), floats(4, 5, 6)

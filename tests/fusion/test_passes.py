@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.fusion import partition, program
-from ckw.fusion.explain import traffic
 from ckw.fusion.graph import Op
-from ckw.fusion.loops import Groups
+from ckw.fusion.jit import program
+from ckw.fusion.jit.explain import traffic
+from ckw.fusion.lowering import partition
+from ckw.fusion.lowering.loops import Groups
 
 CPU = ckw.Target(("cpu", "portable"), compute_units=4, vector_bytes=32)
 

@@ -5,7 +5,7 @@ import pytest
 
 import ckw
 from ckw import ops
-from ckw.fusion import kernels
+from ckw.fusion.jit import kernels
 from tests.fusion.agree import floats, same
 
 WEIGHTS, FILTERS = floats(40, 24), floats(5, 3, 3, 4)

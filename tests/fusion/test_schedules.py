@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.fusion import schedule
+from ckw.fusion.lowering import schedule
 from tests.fusion.agree import agree, floats, same
 
 

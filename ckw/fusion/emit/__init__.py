@@ -1,0 +1,1 @@
+"""Writes scheduled loop nests as a kernel's stages."""

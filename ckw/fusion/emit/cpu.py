@@ -1,0 +1,262 @@
+"""Stages for CPUs: wide vectors, no barriers, and memory read in order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion import graph
+from ckw.fusion.emit.frames import Body, Frame
+from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
+from ckw.fusion.graph import ACCUMULATE, Node, Op
+from ckw.fusion.graph.indices import Index, Var, as_index
+from ckw.fusion.lowering.nests import Buffer, Nest, Store
+from ckw.fusion.lowering.partition import own_cost, shares
+from ckw.fusion.lowering.schedule import COLUMN_BLOCK, Schedule, lanes
+from ckw.writer import api as tiles
+from ckw.writer.api import cdiv, round_up
+
+# Stores bypass the caches once a stage moves more than those hold.
+_STREAM_FROM = 2**25
+_PREFETCH_FROM = 2**21
+_MAX_KEPT_BYTES = 2**16
+_WORTH_KEEPING = 8
+
+
+def write_stage(body: Body, plan: Schedule) -> None:
+    (_along_rows if plan.along else _columns if plan.reduces_columns else _across_rows)(body, plan)
+
+
+def _weight(nest: Nest) -> int:
+    return sum(map(own_cost, nest.nodes))
+
+
+def _usual_weight(nest: Nest) -> float:
+    """That of the average tile, which computes one piece of a concatenation. Finding the piece is overhead."""
+    often = dict.fromkeys(nest.nodes, 0.0) | dict.fromkeys(nest.roots, 1.0)
+    for node in reversed(nest.nodes):
+        for each, share in zip(node.args, shares(node), strict=True):
+            often[each] = min(often[each] + often[node] * share, 1)
+    work = (node for node in nest.nodes if node.op is not Op.TEST and all(share == 1 for share in shares(node)))
+    return sum(own_cost(node) * often[node] for node in work)
+
+
+def _line(body: Body, buffer: Buffer) -> int:
+    """The elements in a cache line."""
+    return body.w.target.line_bytes // buffer.dtype.itemsize
+
+
+def _row_start(body: Body, store: Store, vector: Var) -> Index:
+    """Where a run of stores starts within its cache line, in elements."""
+    step = store.address.terms.get(vector, 0)
+    start = store.address - as_index(vector) * step
+    return (start - start.constant % max(step, 1)) % _line(body, store.buffer)
+
+
+def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None:
+    """`stores` are those that can write whole cache lines. Streaming a part of one costs more than it saves."""
+    nest = plan.nest
+    moved = sum(each.span * each.dtype.itemsize for each in nest.reads + nest.writes)
+    large = [
+        x.buffer for x in stores if x.buffer not in nest.reads and x.buffer.span * x.buffer.dtype.itemsize >= moved / 16
+    ]
+    if (
+        large
+        and moved >= _STREAM_FROM / 8
+        and body.w.choice(f"{plan.name}_stream", moved >= _STREAM_FROM, moved < _STREAM_FROM)
+    ):
+        body.streamed = large
+
+
+def _runs(nest: Nest, vector: Var) -> dict[Buffer, list[Index]]:
+    """The addresses at which each array too large for the caches is read in order."""
+    found: dict[Buffer, list[Index]] = {}
+    for each in nest.loads:
+        at, buffer = each.indices[0], each.arg
+        if at.linear and at.slope(vector) == 1 and buffer.span * buffer.dtype.itemsize >= _PREFETCH_FROM:
+            found.setdefault(buffer, []).append(at)
+    return found
+
+
+def _worth_prefetching(body: Body, plan: Schedule) -> dict[Buffer, list[Index]]:
+    runs = _runs(plan.nest, plan.vector) if plan.vector else {}
+    wanted = bool(runs) and body.w.choice(f"{plan.name}_prefetch", True, False)
+    return runs if wanted else {}
+
+
+def _prefetch(frame: Frame, buffer: Buffer, at: Index) -> None:
+    for lane in range(0, frame.width, _line(frame.body, buffer)):
+        frame.body.memory.flat(buffer).prefetch(frame.index(at + lane, first=True))
+
+
+def _vectors(body: Body, plan: Schedule, natural: int) -> int:
+    """How many vectors wide a tile is: more for light work, whose overheads matter, and fewer where code is dear."""
+    nest, vector = plan.nest, plan.vector
+    if plan.down and not nest.sweep:
+        return max(1, min(_line(body, nest.writes[0]), 16) // natural)
+    weight = max(_usual_weight(nest), _weight(nest) / 32)
+    bent = [at.steps(vector)[1] for at in (x.indices[0] for x in nest.loads) if vector and at.slope(vector) is None]
+    if nest.atomic or sum(max(step, 1) for step in bent) > 1 or len(nest.stores) > 2 or weight > 48:
+        return 1
+    return 2 if bent or weight > 8 else 4
+
+
+def _across_rows(body: Body, plan: Schedule) -> None:
+    w, nest, across, down = body.w, body.nest, plan.vector, plan.down
+    if across is None:
+        return across_rows(Frame(body, starts(w.grid, {})))
+    natural = lanes(nest, w.target)
+    width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
+    height = choose_height(w, plan, 4 if nest.sweep else natural)
+    counts = dict.fromkeys(nest.rows, 1) | {across: width}
+    lined = [x for x in nest.stores if not x.atomic and width % _line(body, x.buffer) == 0]
+    shift = Index()
+    if down:
+        if not nest.sweep:  # Going down, a transposed array is read in order, and each store is a line of its own.
+            del counts[down]
+            _choose_streams(body, plan, lined)
+        counts[down] = height
+    elif lined:
+        shift = (
+            _row_start(body, lined[0], across)
+            if lined[0].address.slope(across) == 1 and across.size >= 8 * width
+            else shift
+        )
+        _choose_streams(body, plan, [each for each in lined if _row_start(body, each, across) == shift])
+    # Each row's tiles may start early, on a cache line of the output.
+    shift = shift if body.streamed else Index()
+    longer = Var(across.name, across.size + shift.hi)
+    at = starts(w.grid, {longer if var == across else var: count for var, count in counts.items()})
+    at[across] = at.pop(longer) - Frame(body, at).index(shift)
+    frame = Frame(body, at, across, width, down, height)
+    # The hardware follows one run through an array, but loses the leading one of a stencil's several.
+    stencils = {buffer: runs for buffer, runs in _runs(nest, across).items() if len(runs) > 1 and not nest.sweep}
+    if stencils and not down and (ahead := w.choice(f"{plan.name}_prefetch", 4096, 0, 1024, 8192)):
+        for buffer, runs in stencils.items():
+            _prefetch(frame, buffer, max(runs, key=lambda run: run.constant) + ahead // buffer.dtype.itemsize)
+    return across_rows(frame)
+
+
+def _columns(body: Body, plan: Schedule) -> None:
+    """A work-item keeps the results of many columns in an array, so that it reads memory in order, not downwards."""
+    w, nest, across = body.w, body.nest, body.nest.rows[-1]
+    (folds,), (*outer, last) = nest.levels, nest.sweep
+    width = choose_width(w, plan, *(each * lanes(nest, w.target) for each in (2, 1, 4)))
+    together = w.choice(
+        f"{plan.name}_together", *(each for each in (4, 2, 1, 8) if each * _weight(nest) <= 64 or each == 1)
+    )
+    blocks = max(
+        cdiv(across.size * len(folds), COLUMN_BLOCK), cdiv(2 * w.target.compute_units * across.size, nest.height)
+    )
+    block = round_up(cdiv(across.size, blocks), width)
+    at = starts(w.grid, dict.fromkeys(nest.rows, 1) | {across: block})
+    totals = {each: w.private(each.dtype, block, "totals") for each in folds}
+
+    def frame(column: Any, steps: dict[Var, Any]) -> Frame:
+        return Frame(body, {**at, **steps, across: at[across] + column}, across, width)
+
+    def accumulate(steps: dict[Var, Any], first: Any, count: int) -> None:
+        with w.loop(0, block, width) as column:
+            frames = [frame(column, {**steps, last: first + step}) for step in range(count)]
+            for each, total in totals.items():
+                values = [*(one.value(each.args[0]) for one in frames), total.load(column, width)]
+                total.store(functools.reduce(ACCUMULATE[each.arg[0]], values), column)
+
+    with w.loop(0, block, width) as column:
+        for each, total in totals.items():
+            total.store(tiles.full(width, graph.identity(each.arg[0], each.dtype).arg), column)
+    left = last.size % together
+    with nested_loops(w, outer) as steps:
+        with w.loop(0, last.size - left, together) as first:
+            accumulate(steps, first, together)
+        if left:
+            accumulate(steps, last.size - left, left)
+    with w.loop(0, block, width) as column:
+        done = frame(column, {})
+        done.known |= {each: total.load(column, width) for each, total in totals.items()}
+        done.store(nest.stores)
+
+
+def _worth_keeping(nest: Nest) -> list[list[Node]]:
+    """For each pass over a row, the dear values that a later pass wants again."""
+
+    def within_pass(node: Node) -> Sequence[Node]:
+        return [each for each in node.args if not each.vars.isdisjoint(nest.sweep)]
+
+    roots = [[each.args[0] for each in level] for level in nest.levels]
+    roots.append([each.value for each in nest.stores if nest.swept(each)])
+    kept: list[list[Node]] = [[] for _ in roots]
+    first: dict[Node, int] = {}
+    room = _MAX_KEPT_BYTES if len(nest.sweep) == 1 else 0
+    for number, wanted in enumerate(roots):
+        fresh = graph.postorder(wanted, first, within_pass)
+        for node in dict.fromkeys([*wanted, *(each for user in fresh for each in user.args)]):
+            dear = sum(map(own_cost, graph.postorder([node], (), within_pass))) >= _WORTH_KEEPING
+            size = nest.length * node.dtype.itemsize
+            if (
+                node in first
+                and dear
+                and size <= room
+                and not node.vars.isdisjoint(nest.sweep)
+                and node not in kept[first[node]]
+            ):
+                kept[first[node]].append(node)
+                room -= size
+        first |= dict.fromkeys(fresh, number)
+    return kept
+
+
+def _along_rows(body: Body, plan: Schedule) -> None:
+    """A row stays in the cache between its passes. The last vector steps back to end with the row."""
+    w, nest, down = body.w, body.nest, plan.down
+    *outer, across = nest.sweep
+    natural = min(lanes(nest, w.target), across.size)
+    height = w.choice(f"{plan.name}_height", 4, 1, 2, 8) if down else 1
+    vectors = 1 if down else 4 if _weight(nest) <= 32 else 2 if _weight(nest) <= 64 else 1
+    width = w.choice(
+        f"{plan.name}_width", *(min(each, across.size // natural) * natural for each in (vectors, 1, 2, 4, 8))
+    )
+    at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
+    row = Frame(body, at, down, height)
+    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(body, x, across) == Index()])
+    passes = enumerate(_worth_keeping(nest))
+    ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
+    kept: dict[Node, Any] = {}
+
+    def sweep() -> Iterator[tuple[Frame, Any]]:
+        earlier, (number, dear) = dict(kept), next(passes)
+        fresh = {node: w.private(node.dtype, across.size, "kept") for node in dear}
+        kept.update(fresh)
+
+        def visit(at: dict[Var, Any], count: int, valid: Any) -> Iterator[tuple[Frame, Any]]:
+            frame = row.inner(at, across=across, width=count, down=down, height=height)
+            if down:  # A row's own values were lanes, and here they are rows.
+                frame.known |= {
+                    node: tile.reshape(-1, 1)
+                    for node, tile in row.known.items()
+                    if isinstance(node, Node) and tile.shape
+                }
+            frame.known |= {node: array.load(at[across], frame.shape) for node, array in earlier.items()}
+            for buffer, (run, *_) in ahead.items() if not number else ():  # The next row arrives meanwhile.
+                _prefetch(frame, buffer, run + run.terms.get(nest.rows[-1], 0))
+            yield frame, valid
+            for node, array in fresh.items():
+                array.store(tiles.broadcast_to(frame.value(node), frame.shape), at[across])
+
+        left = across.size % width
+        with nested_loops(w, outer) as steps:
+            with w.loop(0, across.size - left, width) as start:
+                yield from visit({**steps, across: start}, width, None)
+            if count := round_up(left, natural):
+                valid = np.arange(count) >= count - left if count > left else None
+                yield from visit({**steps, across: across.size - count}, count, valid)
+
+    run_rows(
+        row,
+        sweep,
+        lambda kind, total: total.reduce(kind, -1, total.dtype, False),
+        (height, width) if height > 1 else (width,),
+    )

@@ -1,0 +1,95 @@
+"""Runs an operator's implementation, so that the elementwise work after it happens before its store."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckw.fusion.emit.frames import Body, Frame
+from ckw.fusion.emit.memory import Memory
+from ckw.fusion.graph import DType, Node, Op
+from ckw.fusion.lowering.nests import Nest, Place
+from ckw.writer import api as tiles
+from ckw.writer.api import KernelWriter, Tensor
+
+
+class Prefixed:
+    """The writer, with a prefix on the names of stages and choices so that several operators can share it.
+
+    A configuration whose scratch takes more than `workspace` bytes gives way to another.
+    """
+
+    def __init__(self, w: KernelWriter, prefix: str, workspace: float) -> None:
+        self._w, self._prefix, self._room = w, prefix, workspace
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._w, name)
+
+    def stage(self, name: str) -> Any:
+        return self._w.stage(f"{self._prefix}_{name}")
+
+    def scratch(self, *args: Any, **options: Any) -> Tensor:
+        tensor = self._w.scratch(*args, **options)
+        self._room -= int(tensor.size) * tensor.dtype.itemsize
+        self._w.require(self._room >= 0, f"'{self._prefix}' needs more workspace than is allowed")
+        return tensor
+
+    def choice(self, name: str, *values: Any) -> Any:
+        return self._w.choice(f"{self._prefix}_{name}", *values)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What an implementation gets as `out`. `views` has every array that a store touches, in the result's shape."""
+
+    body: Body
+    dtype: DType
+    views: Mapping[Node, Tensor]
+
+    @property
+    def _model(self) -> Tensor:
+        return next(iter(self.views.values()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._model.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._model.ndim
+
+    @property
+    def size(self) -> Any:
+        return self._model.size
+
+    def dim(self, *axes: int) -> Any:
+        return self._model.dim(*axes)
+
+    def merge(self, *axes: int) -> Output:
+        return replace(self, views={node: view.merge(*axes) for node, view in self.views.items()})
+
+    def store(self, tile: Any, at: Any, *, axes: Any = None, step: Any = 1, **options: Any) -> None:
+        nest, frame = self.body.nest, Frame(self.body, {})
+        result = tiles.array(tile, self.dtype)
+        for node in nest.nodes:
+            if node.op is Op.RESULT:
+                frame.known[node] = result
+            elif node.op is Op.LOAD:
+                frame.known[node] = self.views[node].load(at, result.shape, axes=axes, step=step)
+        for store in nest.stores:
+            value = frame.value(store.value)
+            value = tiles.broadcast_to(value, result.shape) if result.shape else value
+            self.views[store.target].store(value, at, axes=axes, step=step, **options)
+
+
+def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) -> None:
+    call, body = nest.call, Body(w, memory, nest)
+    assert call is not None
+    inputs = [
+        memory.tensor(each) if isinstance(each, Place) else each and Frame(body, {}).value(each) for each in call.inputs
+    ]
+    touched = [*(store.target for store in nest.stores), *nest.loads]
+    out = Output(body, call.dtype, {each: memory.over(each.arg, each.indices[0], nest.rows) for each in touched})
+    prefix = "_".join(filter(None, (call.name, call.implementation.name)))
+    call.implementation.write(Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)

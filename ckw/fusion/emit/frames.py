@@ -1,0 +1,259 @@
+"""Evaluates a nest's scalar nodes on tiles.
+
+Loads are not masked: a lane past the end of a loop or under a false condition reads some other element of the same
+array, or nothing, and its result is never kept. Only stores know the loops' ends.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion import graph
+from ckw.fusion.emit.memory import Memory
+from ckw.fusion.graph import Node, Op
+from ckw.fusion.graph.indices import Data, Div, Index, Var, as_index
+from ckw.fusion.lowering.nests import Buffer, Nest, Store
+from ckw.fusion.lowering.schedule import MAX_INTERLEAVED, transposed
+from ckw.writer import api as tiles
+from ckw.writer.api import KernelWriter, Tile
+
+_MAX_NESTING = 8
+
+
+def _patches(node: Node) -> bool:
+    """Whether a SELECT replaces a small part. Such ones come in long chains, whose blocks must not nest."""
+    return bool(node.arg <= 1 / 8)
+
+
+def _divides(at: Index, var: Var) -> bool:
+    return any(isinstance(atom, Div) and var in atom.inner.vars for atom in at.atoms())
+
+
+@dataclass
+class Body:
+    """What all the frames of one stage share. `streamed` are the buffers to write past the caches."""
+
+    w: KernelWriter
+    memory: Memory
+    nest: Nest
+    streamed: Sequence[Buffer] = ()
+
+    @functools.cached_property
+    def uses(self) -> Counter[Node]:
+        return Counter([*self.nest.roots, *(each for node in self.nest.nodes for each in node.args)])
+
+
+@dataclass
+class Frame:
+    """A tile of the loops: it starts `at` their values, and spans `width` of `across` and `height` of `down`."""
+
+    body: Body
+    at: Mapping[Var, Any]
+    across: Var | None = None
+    width: int = 1
+    down: Var | None = None
+    height: int = 1
+    known: ChainMap[Any, Any] = field(default_factory=ChainMap)  # One map for each block that it is inside.
+
+    def __post_init__(self) -> None:
+        self.across, self.down = (
+            self.across if self.width > 1 or self.height > 1 else None,
+            self.down if self.height > 1 else None,
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.height, self.width) if self.down else (self.width,) if self.across else ()
+
+    def inner(self, at: Mapping[Var, Any] | None = None, **changes: Any) -> Frame:
+        """The frame of a block inside this one."""
+        return replace(self, at={**self.at, **(at or {})}, known=self.known.new_child(), **changes)
+
+    def hoist(self, roots: Iterable[Node], moving: Sequence[Var]) -> None:
+        """Evaluates here whatever the roots need that does not depend on these variables."""
+        for node in graph.postorder(roots, self.known, lambda node: () if node.vars.isdisjoint(moving) else node.args):
+            if node.vars.isdisjoint(moving):
+                self.value(node)
+
+    def value(self, root: Node) -> Any:
+        for node in graph.postorder([root], self.known, self._needs):
+            self.known[node] = self._compute(node)
+        return self.known[root]
+
+    def _branches(self, node: Node) -> bool:
+        """Whether whole tiles can skip one side of a SELECT."""
+        if node.op is not Op.SELECT or node.arg is None or node.args[0].op is not Op.TEST:
+            return False
+        if len(self.known.maps) > _MAX_NESTING:
+            return False
+        return all(
+            each.slope(var) is not None for each in node.args[0].indices for var in (self.across, self.down) if var
+        )
+
+    def _needs(self, node: Node) -> Sequence[Node]:
+        """Before a branch come the values that its sides share with anything else."""
+        if not self._branches(node):
+            return node.args
+        shared = [node.args[0], *node.args[2:] * _patches(node)]
+        for side in node.args[1 : 3 - _patches(node)]:
+            met: Counter[Node] = Counter()
+            pending = [side]
+            while pending:
+                met[each := pending.pop()] += 1
+                if met[each] == self.body.uses[each] and each not in self.known:
+                    pending += each.args
+            shared += [each for each, count in met.items() if count < self.body.uses[each]]
+        return shared
+
+    def _compute(self, node: Node) -> Any:
+        match node.op:
+            case Op.CONST:
+                return tiles.full((), node.arg)
+            case Op.SCALAR:
+                return self.body.memory.scalars[node.arg]
+            case Op.INDEX:
+                return tiles.array(self.index(node.indices[0])).astype(node.dtype)
+            case Op.TEST:
+                return functools.reduce(operator.and_, [self.index(each) >= 0 for each in node.indices])
+            case Op.LOAD:
+                return self._load(node.arg, node.indices[0])
+        if self._branches(node):
+            return self._branch(node)
+        return graph.on_tiles(node, [self.known[each] for each in node.args])
+
+    def _branch(self, node: Node) -> Tile:
+        w, (condition, *sides) = self.body.w, node.args
+        spans = [(var, count - 1) for var, count in ((self.across, self.width), (self.down, self.height)) if var]
+
+        def holds(end: Any) -> Any:
+            reach = [x + sum(end(x.terms.get(var, 0) * far, 0) for var, far in spans) for x in condition.indices]
+            return functools.reduce(operator.and_, [self.index(each, first=True) >= 0 for each in reach])
+
+        shape = () if node.vars.isdisjoint(dict(spans)) else self.shape
+        if _patches(node):
+            joined = w.var(tiles.broadcast_to(self.known[sides[1]], shape))
+            with w.if_(holds(max)):
+                frame = self.inner()
+                joined.set(tiles.where(frame.value(condition), frame.value(sides[0]), joined))
+            return joined[...]
+        joined = w.var(tiles.zeros(shape, node.dtype))
+        with w.if_(holds(max)):
+            joined.set(self.inner().value(sides[0]))
+        with w.if_(tiles.logical_not(holds(min))):
+            joined.set(tiles.where(self.known[condition], joined, self.inner().value(sides[1])))
+        return joined[...]
+
+    def index(self, index: Index, first: bool = False) -> Any:
+        """Its value in each lane, or in just the first."""
+
+        def leaf(atom: Var | Data) -> Any:
+            if isinstance(atom, Data):
+                return self.value(atom.node)
+            if first or atom not in (self.across, self.down):
+                return self.at[atom]
+            steps = tiles.arange(self.width) if atom == self.across else tiles.arange(self.height).reshape(-1, 1)
+            return self.at[atom] + steps
+
+        return index.evaluate(leaf, tiles.maximum)
+
+    def _load(self, buffer: Buffer, at: Index) -> Any:
+        across, down = (var if var in at.vars else None for var in (self.across, self.down))
+        if buffer in self.body.nest.writes:  # Stray lanes would race with the stores.
+            view, start, axes = self._exactly(buffer, at)
+            return view.load(start, self.shape if axes else (), axes=axes or None)
+        flat = self.body.memory.flat(buffer)
+        if not across and not down:
+            return flat.load(self.index(at))
+        if any(var and at.slope(var) is None for var in (across, down)):
+            return self._gather(buffer, at)
+        if not down:
+            return self._run(buffer, at, at.slope(across) or 0, self.width) if across else None
+        if across and transposed(at, across, down):
+            columns = [
+                self._run(buffer, at + at.terms[across] * lane, at.terms[down], self.height)
+                for lane in range(self.width)
+            ]
+            return tiles.stack(columns).T
+        rows = [at + at.terms[down] * row for row in range(self.height)]
+        return tiles.stack(
+            [self._run(buffer, row, at.terms[across] if across else 0, self.width if across else 1) for row in rows]
+        )
+
+    def _run(self, buffer: Buffer, at: Index, step: int, count: int) -> Any:
+        flat = self.body.memory.flat(buffer)
+        phase = at.constant % step if 1 < step <= MAX_INTERLEAVED else 0
+        whole = (buffer, at - phase, step * count)
+        if step > 1 and self._interleaved(buffer, at - phase, step):
+            if whole not in self.known:
+                self.known[whole] = flat.load(self.index(at - phase, first=True), step * count)
+            return self.known[whole][phase::step]
+        return flat.load(self.index(at, first=True), count, step=step or 1)
+
+    def _interleaved(self, buffer: Buffer, at: Index, step: int) -> bool:
+        """Whether enough of the elements between those of a run are wanted, to load them all."""
+        gaps = [x.indices[0] - at for x in self.body.nest.loads if x.arg is buffer] if step <= MAX_INTERLEAVED else []
+        return 2 * sum(not gap.terms and 0 <= gap.constant < step for gap in gaps) > step
+
+    def _gather(self, buffer: Buffer, at: Index) -> Any:
+        w, flat, places = self.body.w, self.body.memory.flat(buffer), self.index(at)
+        if self.down or self.across is None or at.steps(self.across)[1] > 1 or _divides(at, self.across):
+            return flat.load((places,), places.shape)
+        # A clamped, mirrored or wrapped coordinate is a plain run nearly everywhere.
+        first, last = (
+            self.inner({self.across: self.at[self.across] + lane}, width=1).index(at) for lane in (0, self.width - 1)
+        )
+        gathered = w.var(tiles.zeros(self.width, buffer.dtype))
+        with w.if_(last - first == self.width - 1):
+            gathered.set(flat.load(first, self.width))
+        with w.else_():
+            gathered.set(flat.load((places,), places.shape))
+        return gathered[...]
+
+    def _exactly(self, buffer: Buffer, at: Index, ways: int = 1) -> tuple[Any, list[Any], tuple[int, ...]]:
+        """A view that ends where the loops do, this tile's start in it, and the axes that the tile spans.
+
+        With several `ways`, the last of those also covers the elements between the vector's.
+        """
+        order = [var for var in at.terms if isinstance(var, Var)]
+        start = [self.at[var] for var in order]
+        axes = tuple(order.index(var) for var in (self.down, self.across) if var in order)
+        if ways > 1:
+            narrow, wide = order[axes[-1]], Var("wide", order[axes[-1]].size * ways)
+            order[axes[-1]], start[axes[-1]] = wide, start[axes[-1]] * ways
+            at = at - as_index(narrow) * ways + as_index(wide)
+        return self.body.memory.over(buffer, at, order), start, axes
+
+    def store(self, stores: Sequence[Store], where: Any = None) -> None:
+        """Everything is computed before anything is written, as an argument may be updated in place."""
+        values = {(x.buffer, x.address): tiles.broadcast_to(self.value(x.value), self.shape) for x in stores}
+        for store in stores:
+            buffer, at = store.buffer, store.address
+            if store.atomic:
+                value, place = values[buffer, at], tiles.broadcast_to(self.index(at), self.shape)
+                inside = [self.index(as_index(var)) < var.size for var in self.body.nest.rows]
+                wanted = functools.reduce(operator.and_, inside, value != 0)
+                self.body.memory.flat(buffer).atomic("add", value, (place,), where=wanted)
+            elif (buffer, at) in values:
+                step = at.terms.get(self.across, 1) if self.across else 1
+                whole = 1 < step <= MAX_INTERLEAVED and all((buffer, at + lane) in values for lane in range(step))
+                self._write(
+                    buffer, at, [values.pop((buffer, at + lane)) for lane in range(step if whole else 1)], where
+                )
+
+    def _write(self, buffer: Buffer, at: Index, ways: Sequence[Tile], where: Any) -> None:
+        view, start, axes = self._exactly(buffer, at, len(ways))
+        value = ways[0]
+        if len(ways) > 1:
+            lanes = np.arange(len(ways) * self.width).reshape(len(ways), -1).T.ravel()
+            value = tiles.concatenate(ways, -1)[..., lanes]
+            where = None if where is None else tiles.array(where)[lanes % self.width]
+        elif self.across and self.down and transposed(at, self.across, self.down):
+            value, axes = value.T, axes[::-1]
+        view.store(value, start, axes=axes or None, where=where, stream=buffer in self.body.streamed)

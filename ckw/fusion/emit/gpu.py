@@ -1,0 +1,111 @@
+"""Stages for GPUs: neighbouring work-items touch neighbouring memory, 16 bytes each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ckw.fusion.emit.frames import Body, Frame
+from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
+from ckw.fusion.graph import Op
+from ckw.fusion.graph.indices import Var
+from ckw.fusion.lowering.schedule import WARP, Schedule, lanes, transposed
+from ckw.writer import api as tiles
+from ckw.writer.api import cdiv
+
+_MAX_REGISTER_STEPS = 8
+_MAX_REGISTER_NODES = 512
+_GROUP = 128
+# The local memory that a group reduction may take for each work-item.
+_EXCHANGE_BYTES = 32
+
+
+def write_stage(body: Body, plan: Schedule) -> None:
+    if plan.along:
+        _along_rows(body, plan)
+    elif not (plan.down and not plan.nest.sweep and _through_local_memory(body, plan)):
+        _across_rows(body, plan)
+
+
+def _across_rows(body: Body, plan: Schedule) -> None:
+    w, nest, across, down = body.w, body.nest, plan.vector, plan.down
+    if across is None:
+        return across_rows(Frame(body, starts(w.grid, {})))
+    apart = nest.atomic or any(abs(each.indices[0].slope(across) or 0) > 4 for each in nest.loads)
+    few = bool(nest.sweep) and nest.height < _GROUP * w.target.compute_units
+    width = choose_width(w, plan, 1 if apart or few else lanes(nest, w.target), 1, 2, 4, 8, 16)
+    height = choose_height(w, plan, 4)
+    at = starts(w.grid, {var: width if var == across else height if var == down else 1 for var in nest.rows})
+    return across_rows(Frame(body, at, across, width, down, height))
+
+
+def _along_rows(body: Body, plan: Schedule) -> None:
+    """A team of work-items shares each row. A short row stays in their registers between its passes."""
+    w, nest = body.w, body.nest
+    *outer, across = nest.sweep
+    width = choose_width(w, plan, lanes(nest, w.target) if across.size >= 4 * WARP else 1, 1, 2, 4, 8)
+    vectors = cdiv(across.size, width)
+    most = max(min(w.target.max_items, w.target.local_bytes // _EXCHANGE_BYTES), 1)
+    fitting = [2**power for power in range(11) if 2**power <= most]
+    # A team of one warp needs no barrier, but with few rows a larger one keeps more of the device busy.
+    steps = _MAX_REGISTER_STEPS if nest.height >= 64 * w.target.compute_units else 2
+    wanted = min(max(cdiv(vectors, steps), min(vectors, WARP)), 256)
+    default = next((each for each in fitting if each >= wanted), fitting[-1])
+    team = w.choice(f"{plan.name}_team", default, *(each for each in fitting if WARP <= each < 2 * vectors))
+    counts = dict.fromkeys(nest.rows, 1)
+    teams = max(min(_GROUP, fitting[-1]) // team, 1) if nest.rows and nest.rows[-1].size >= 16 else 1
+    counts |= dict.fromkeys(nest.rows[-1:], teams)
+    at = starts(w.groups, counts)
+    member, item = w.items(teams, team)
+    row, steps = Frame(body, at | {var: at[var] + member for var in nest.rows[-1:]}), cdiv(vectors, team)
+
+    def visit(at: dict[Var, Any], step: Any) -> tuple[Frame, Any]:
+        start = (step * team + item) * width
+        valid = None if across.size % (team * width) == 0 else start + tiles.arange(width) < across.size
+        return row.inner({**at, across: start}, across=across, width=width), valid
+
+    resident = not outer and steps <= _MAX_REGISTER_STEPS and steps * len(nest.nodes) <= _MAX_REGISTER_NODES
+    registers = [visit({}, step) for step in range(steps)] if resident else []
+
+    def sweep() -> Iterator[tuple[Frame, Any]]:
+        if resident:
+            yield from registers
+        else:
+            with nested_loops(w, outer) as at, w.loop(steps) as step:
+                yield visit(at, step)
+
+    def finish(kind: str, total: Any) -> Any:
+        return w.group_reduce(kind, total.reduce(kind, None, total.dtype, False), team)
+
+    run_rows(row, sweep, finish, (width,), item == 0)
+
+
+def _through_local_memory(body: Body, plan: Schedule) -> bool:
+    """A group turns a square of each transposed array, so that all accesses coalesce. False if there is no room."""
+    w, nest, across, down = body.w, body.nest, plan.vector, plan.down
+    assert across is not None and down is not None
+    turned = [each for each in nest.nodes if each.op is Op.LOAD and transposed(each.indices[0], across, down)]
+    size = sum(each.dtype.itemsize for each in turned)
+    sides = [
+        side
+        for side in (32, 64, 16, 8)
+        if side <= w.target.max_items and side * (side + 1) * size <= w.target.local_bytes
+    ]
+    if not turned or not sides or not {*nest.reads}.isdisjoint(nest.writes):
+        return False
+    side = w.choice(f"{plan.name}_side", *sides)
+    lines = w.choice(f"{plan.name}_lines", *(each for each in (4, 8, 2, 1) if each * side <= w.target.max_items))
+    at = starts(w.groups, {var: side if var in (across, down) else 1 for var in nest.rows})
+    line, lane = w.items(lines, side)
+    # The extra column puts the elements of each column in different banks.
+    squares = {each: w.local(each.dtype, (side, side + 1), "square") for each in turned}
+    with w.loop(0, side, lines, unroll=True) as step:
+        frame = Frame(body, {**at, across: at[across] + step + line, down: at[down] + lane})
+        for each, square in squares.items():
+            square.store(frame.value(each), (step + line, lane))
+    w.barrier()
+    with w.loop(0, side, lines, unroll=True) as step:
+        frame = Frame(body, {**at, across: at[across] + lane, down: at[down] + step + line})
+        frame.known |= {each: square.load((lane, step + line)) for each, square in squares.items()}
+        frame.store(nest.stores)
+    return True

@@ -1,0 +1,81 @@
+"""What the stages of all paths have in common: where work-items start, and the passes over a row."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion import graph
+from ckw.fusion.emit.frames import Frame
+from ckw.fusion.graph import ACCUMULATE
+from ckw.fusion.graph.indices import Var
+from ckw.fusion.lowering.schedule import Schedule
+from ckw.writer import api as tiles
+from ckw.writer.api import KernelWriter, cdiv, round_up
+
+# The frames that together cover a row's sweep, each with the lanes that count, or None for all.
+Sweep = Callable[[], Iterator[tuple[Frame, Any]]]
+
+
+def starts(declare: Callable[..., Any], counts: dict[Var, int]) -> dict[Var, Any]:
+    """Where each work-item or group starts, if it takes `counts[var]` steps of each loop."""
+    ids = declare(*[cdiv(var.size, count) for var, count in counts.items()] or [1])
+    return {var: each * counts[var] for var, each in zip(counts, ids if len(counts) > 1 else [ids], strict=False)}
+
+
+@contextlib.contextmanager
+def nested_loops(w: KernelWriter, over: Iterable[Var]) -> Iterator[dict[Var, Any]]:
+    with contextlib.ExitStack() as stack:
+        yield {var: stack.enter_context(w.loop(var.size)) for var in over}
+
+
+def choose_width(w: KernelWriter, plan: Schedule, default: int, *others: int) -> int:
+    """The tunable number of elements in a tile's row, which need not be much more than there are."""
+    assert plan.vector is not None
+    most = round_up(plan.vector.size, min(others))
+    return w.choice(f"{plan.name}_width", *(min(each, most) for each in (default, *others)))
+
+
+def run_rows(
+    row: Frame, sweep: Sweep, finish: Callable[[str, Any], Any], shape: tuple[int, ...], writer: Any = None
+) -> None:
+    """Reduces a row level by level, and then stores. `finish` turns accumulators of this shape into results."""
+    w, nest = row.body.w, row.body.nest
+    for level in nest.levels:
+        row.hoist([each.args[0] for each in level], nest.sweep)
+        neutral = [graph.identity(each.arg[0], each.dtype).arg for each in level]
+        totals = [w.var(tiles.full(shape, start)) for start in neutral]
+        for frame, valid in sweep():
+            part: Any = (..., slice(frame.width)) if shape else ...
+            for each, total, start in zip(level, totals, neutral, strict=True):
+                value = frame.value(each.args[0])
+                value = value if valid is None else tiles.where(valid, value, start)
+                total[part] = ACCUMULATE[each.arg[0]](total[part], value)
+        for each, total in zip(level, totals, strict=True):
+            row.known[each] = finish(each.arg[0], total).astype(each.dtype)
+    row.hoist([each.value for each in nest.stores], nest.sweep)
+    if swept := [each for each in nest.stores if nest.swept(each)]:
+        for frame, valid in sweep():
+            frame.store(swept, valid if isinstance(valid, np.ndarray) else None)
+    if writer is not None and not {*nest.reads}.isdisjoint(nest.writes):
+        w.barrier()
+    row.store([each for each in nest.stores if each not in swept], writer)
+
+
+def choose_height(w: KernelWriter, plan: Schedule, default: int) -> int:
+    if plan.down is None:
+        return 1
+    return w.choice(f"{plan.name}_height", *(min(each, plan.down.size) for each in (default, 2, 4, 8, 16, 32)))
+
+
+def across_rows(row: Frame) -> None:
+    """Each lane is a row of its own, so nothing is reduced across lanes."""
+
+    def sweep() -> Iterator[tuple[Frame, Any]]:
+        with nested_loops(row.body.w, row.body.nest.sweep) as steps:
+            yield row.inner(steps), None
+
+    run_rows(row, sweep, lambda kind, total: total[...], row.shape)

@@ -1,0 +1,267 @@
+"""The micro-ops: immutable nodes, of which equal ones are one object.
+
+A node with a shape is a whole array. Lowering turns those into scalar nodes whose indices name loop variables.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion.graph.indices import Data, Index, Var, address, as_index, axes, unflatten
+from ckw.ir.node import postorder as postorder
+from ckw.runtime.values.arguments import c_strides
+from ckw.writer.api import where
+from ckw.writer.arithmetic import accumulate
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+# The same on tiles, as `(total, term)`, for the steps of a reduction.
+ACCUMULATE: dict[str, Callable[..., Any]] = {**COMBINE, "sum": accumulate}
+
+
+class Op(StrEnum):
+    INPUT = auto()  # arg: its Input
+    SCALAR = auto()  # arg: its position among the numbers that the host passes
+    CONST = auto()  # arg: a NumPy scalar
+    INDEX = auto()  # The value of its one index.
+    TEST = auto()  # Whether all its indices are at least 0.
+    MAP = auto()  # Unary or binary. arg: a Function
+    SELECT = auto()  # arg: for a concatenation, the share of elements that come from the first side
+    REINDEX = auto()  # One index for each axis of the source. Outside the source the result is arbitrary.
+    REDUCE = auto()  # arg: (kind, axes), which are removed
+    SCATTER = auto()  # The transpose of REINDEX: adds each element of the source at its indices.
+    COPY = auto()  # The same values in C order. arg: a tag that keeps it distinct
+    CALL = auto()  # An operator. args: its definition's result, then its inputs. arg: a Call
+    LOAD = auto()  # Scalar. arg: a Buffer; one index, the address
+    FOLD = auto()  # Scalar. arg: (kind, variables)
+    RESULT = auto()  # Scalar: what an operator's implementation is storing.
+
+
+@dataclass(frozen=True)
+class Input:
+    """An array that the call brings. Its strides are in elements."""
+
+    slot: int
+    strides: Shape
+    constant: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    """`on_tiles(*tiles, **options)`, or its result number `output` if it has several."""
+
+    on_tiles: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...] = ()
+    output: int | None = None
+
+    @property
+    def name(self) -> str:
+        return getattr(self.on_tiles, "__name__", "function")
+
+    def __repr__(self) -> str:
+        return f"{self.name}{self.options or ''}{'' if self.output is None else [self.output]}"
+
+
+def astype(tile: Any, dtype: DType, **options: Any) -> Any:
+    return tile.astype(dtype, **options)
+
+
+class Node:
+    __slots__ = ("__weakref__", "arg", "args", "digest", "dtype", "indices", "op", "shape", "vars")
+
+    def __init__(
+        self, op: Op, dtype: DType, shape: Shape, args: tuple[Node, ...], arg: Any, indices: tuple[Index, ...]
+    ) -> None:
+        self.op, self.dtype, self.shape, self.args, self.arg, self.indices = op, dtype, shape, args, arg, indices
+        text = f"{op}{dtype.char}{shape}{arg!r}{indices}{[each.digest for each in args]}"
+        self.digest: str = hashlib.blake2b(text.encode(), digest_size=12).hexdigest()  # The same in every process.
+        free = [each.vars for each in args] + [each.vars for each in indices] if not shape else []
+        self.vars: frozenset[Var] = frozenset().union(*free).difference(arg[1] if op is Op.FOLD else ())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+
+_interned: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
+_lock = threading.RLock()
+
+
+def make(
+    op: Op, dtype: DType, shape: Shape, args: Sequence[Node] = (), arg: Any = None, indices: Sequence[Index] = ()
+) -> Node:
+    """The arrays that the indices read become further operands."""
+    data = dict.fromkeys(atom.node for index in indices for atom in index.atoms() if isinstance(atom, Data))
+    parts = (op, dtype, shape, (*args, *data), arg, tuple(indices))
+    key = (op, dtype, arg.tobytes()) if op is Op.CONST else parts
+    with _lock:
+        node = _interned.get(key)
+        if node is None:
+            node = _interned[key] = Node(*parts)
+    return node
+
+
+def rebuild(
+    node: Node, new: Mapping[Node, Node], values: Mapping[Any, Index] | None = None, shape: Shape | None = None
+) -> Node:
+    """The node with other operands, with values for some of its variables, and perhaps in another shape."""
+    args, shape = [new.get(each, each) for each in node.args], shape or node.shape
+    if (*args, shape) == (*node.args, node.shape) and not (values and node.indices):
+        return node
+    if node.op is Op.SELECT:
+        return select(args[0], args[1], args[2], node.arg)
+    if not node.indices:
+        return make(node.op, node.dtype, shape, args, node.arg)
+    data = {Data(old): as_index(Data(now)) for old, now in zip(node.args, args, strict=True)}
+    indices = [each.substitute({**data, **(values or {})}) for each in node.indices]
+    if node.op is Op.TEST:
+        return test(shape, indices)
+    return make(node.op, node.dtype, shape, args[: node.op in (Op.REINDEX, Op.SCATTER)], node.arg, indices)
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
+    """Applies a rule to every node, after its operands."""
+    new: dict[Node, Node] = {}
+    for node in postorder(roots):
+        new[node] = rule(rebuild(node, new))
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], values: Mapping[Var, Index]) -> list[Node]:
+    """Gives values to free variables of scalar nodes."""
+    new: dict[Node, Node] = {}
+    for node in postorder(roots, children=lambda node: [x for x in node.args if not x.vars.isdisjoint(values)]):
+        new[node] = node if node.vars.isdisjoint(values) else rebuild(node, new, values)
+    return [new[root] for root in roots]
+
+
+def const(value: Any, dtype: DType, shape: Shape = ()) -> Node:
+    return broadcast(make(Op.CONST, dtype, (), arg=dtype.type(value)), shape)
+
+
+def identity(kind: str, dtype: DType) -> Node:
+    """What leaves a reduction unchanged."""
+    if kind in ("sum", "prod"):
+        return const(kind == "prod", dtype)
+    if dtype.kind in "iu":
+        return const(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max, dtype)
+    return const(kind == "min" if dtype == BOOL else -math.inf if kind == "max" else math.inf, dtype)
+
+
+def test(shape: Shape, indices: Iterable[Index]) -> Node:
+    """Checks that the ranges decide are dropped here, so every substitution drops those that it makes needless."""
+    open_ = [*dict.fromkeys(each for each in indices if each.lo < 0)]
+    if not open_ or any(each.hi < 0 for each in open_):
+        return const(not open_, BOOL)
+    return make(Op.TEST, BOOL, shape, indices=open_)
+
+
+def _aligned(args: Sequence[Node]) -> tuple[Shape, list[Node]]:
+    """Operands have one shape, except that scalars stay as they are."""
+    shapes = {each.shape for each in args} - {()}
+    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    return shape, [broadcast(each, shape) if each.shape else each for each in args]
+
+
+def apply(function: Function, dtype: DType, *args: Node) -> Node:
+    shape, operands = _aligned(args)
+    return make(Op.MAP, dtype, shape, operands, function) if 0 not in shape else const(0, dtype, shape)
+
+
+def combine(kind: str, nodes: Sequence[Node], steps: Mapping[str, Any] = COMBINE) -> Node:
+    return functools.reduce(lambda a, b: apply(Function(steps[kind]), a.dtype, a, b), nodes)
+
+
+def cast(node: Node, dtype: DType, **options: Any) -> Node:
+    if node.dtype == dtype:
+        return node
+    if node.op is Op.CONST and not options:
+        with np.errstate(all="ignore"):
+            return const(node.arg.astype(dtype), dtype)
+    return apply(Function(astype, (("dtype", dtype), *options.items())), dtype, node)
+
+
+def select(condition: Node, a: Node, b: Node, share: float | None = None) -> Node:
+    shape, operands = _aligned((condition, a, b))
+    if condition.op is Op.CONST or 0 in shape:
+        return broadcast(a if condition.op is Op.CONST and condition.arg else b, shape)
+    return make(Op.SELECT, a.dtype, shape, operands, share)
+
+
+def on_tiles(node: Node, tiles: Sequence[Any]) -> Any:
+    """The value of a MAP or SELECT, given those of its operands."""
+    if node.op is Op.SELECT:
+        return where(*tiles)
+    result = node.arg.on_tiles(*tiles, **dict(node.arg.options))
+    return (result if node.arg.output is None else result[node.arg.output]).astype(node.dtype)
+
+
+def reindex(node: Node, shape: Shape, coordinates: Sequence[Index], tag: str | None = None) -> Node:
+    if shape == node.shape and tuple(coordinates) == axes(shape):
+        return node
+    if node.shape and (0 in shape or 0 in node.shape):
+        return const(0, node.dtype, shape)
+    if node.op is Op.REINDEX and not node.indices:
+        return broadcast(node.args[0], shape)
+    return make(Op.REINDEX, node.dtype, shape, (node,), tag, coordinates)
+
+
+def broadcast_coordinates(source: Shape, shape: Shape) -> list[Index]:
+    return [at * (size != 1) for at, size in zip(axes(shape)[len(shape) - len(source) :], source, strict=True)]
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else reindex(node, shape, broadcast_coordinates(node.shape, shape))
+
+
+def reshape_coordinates(source: Shape, shape: Shape) -> Sequence[Index]:
+    return [Index()] * len(source) if 0 in shape else unflatten(address(axes(shape), c_strides(shape)), source)
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else reindex(node, shape, reshape_coordinates(node.shape, shape), "reshape")
+
+
+def accumulator(dtype: DType) -> DType:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def reduce(kind: str, node: Node, over: Iterable[int]) -> Node:
+    """float16 accumulates in float32."""
+    over = tuple(sorted(over))
+    shape = tuple(size for axis, size in enumerate(node.shape) if axis not in over)
+    if not node.size:
+        return broadcast(identity(kind, node.dtype), shape)
+    if math.prod(shape) == node.size:
+        return reshape(node, shape)
+    wide = cast(node, accumulator(node.dtype))
+    return cast(make(Op.REDUCE, wide.dtype, shape, (wide,), (kind, over)), node.dtype)
+
+
+def kept(node: Node) -> list[int]:
+    """The axes of a reduction's source that are also its own."""
+    return [axis for axis in range(node.args[0].ndim) if axis not in node.arg[1]]
+
+
+def copy(node: Node, tag: object = None) -> Node:
+    return make(Op.COPY, node.dtype, node.shape, (node,), tag)

@@ -1,0 +1,1 @@
+"""Fused functions, operators and gradients, and the programs that serve their calls."""

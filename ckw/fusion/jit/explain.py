@@ -1,0 +1,70 @@
+"""A program as text."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from ckw.fusion.graph import Op
+from ckw.fusion.jit.program import Program
+from ckw.fusion.lowering.nests import Buffer, Nest, Place
+from ckw.fusion.lowering.schedule import Schedule
+
+
+def _bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024 or unit == "GiB":
+            break
+        count /= 1024
+    return f"{count:.4g} {unit}"
+
+
+def traffic(nest: Nest) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    """The bytes that it reads and writes, taking the caches to hold whatever it reads twice."""
+
+    def touched(accesses: list[tuple[Buffer, int]]) -> dict[Buffer, int]:
+        counts: Counter[Buffer] = Counter()
+        for buffer, count in accesses:
+            counts[buffer] += count
+        return {buffer: min(count, buffer.span) * buffer.dtype.itemsize for buffer, count in counts.items()}
+
+    operands = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, Place)]
+    reads = [(x.buffer, math.prod(x.shape)) for x in operands]
+    reads += [(x.arg, math.prod(var.size for var in x.vars)) for x in nest.loads]
+    return touched(reads), touched([(x.buffer, math.prod(var.size for var in x.address.vars)) for x in nest.stores])
+
+
+def _loops(step: Schedule) -> str:
+    nest = step.nest
+    rows, sweep = (" x ".join(str(var.size) for var in each) or "1" for each in (nest.rows, nest.sweep))
+    if nest.call:
+        return f"operator result {rows}"
+    if nest.sweep:
+        return f"{rows} rows of {sweep}, vectors {'along' if step.along else 'across'} the rows"
+    return f"{rows} elements{', in transposed tiles' if step.down else ''}"
+
+
+def describe(name: str, program: Program, launches: int) -> str:
+    lines, moved = [], 0
+    for step in program.steps:
+        nest = step.nest
+        work = [
+            node.arg.name if node.op is Op.MAP else node.arg[0] if node.op is Op.FOLD else "where"
+            for node in nest.nodes
+            if node.op in (Op.MAP, Op.FOLD, Op.SELECT)
+        ]
+        fused = [f"{each} x{count}" if count > 1 else each for each, count in Counter(work).items()]
+        title = "_".join(filter(None, (nest.call.name, nest.call.implementation.name))) if nest.call else step.name
+        lines += [f"{title}: {_loops(step)}", f"  fused   {', '.join(fused) or 'nothing but the store'}"]
+        for verb, sizes in zip(("reads ", "writes"), traffic(nest), strict=True):
+            lines.append(
+                f"  {verb}  {', '.join(f'{each} ({_bytes(size)})' for each, size in sizes.items()) or 'nothing'}"
+            )
+            moved += sum(sizes.values())
+    scratch = sum(max(each.span for each in block) * block[0].dtype.itemsize for block in program.scratch)
+    heading = (
+        f"{name}: {program.micro_ops} micro-ops in {program.nests} loop nests became {launches} "
+        f"kernel{'s' * (launches != 1)}, moving {_bytes(moved)} with {_bytes(scratch)} of temporaries"
+    )
+    heading += ", besides the operators' own" * any(step.nest.call for step in program.steps)
+    return "\n".join([heading, *lines])

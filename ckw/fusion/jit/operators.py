@@ -1,0 +1,227 @@
+"""The registry. An operator is one definition in micro-ops, and any number of tiled implementations."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ckw.errors import ArgumentError
+from ckw.fusion import graph
+from ckw.fusion.graph import Op, layouts
+from ckw.fusion.jit.fused import Fused, revision
+from ckw.fusion.lowering.calls import DEFINITION, Call, Implementation
+from ckw.fusion.numpy.products import OPERATORS
+from ckw.fusion.tracing import trees
+from ckw.fusion.tracing.array import Storage, Traced, node_of, result, traced
+from ckw.fusion.tracing.numbers import is_number, static
+from ckw.fusion.tracing.trace import current
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.arguments import normalise
+from ckw.runtime.values.keys import value_key
+
+F = TypeVar("F", bound=Callable[..., Any])
+Options = Callable[..., Mapping[str, Any]]
+
+
+def _option(value: Any) -> Any:
+    """An option is fixed by its value, even if it comes as an array."""
+    return value.tolist() if type(value) is np.ndarray else value
+
+
+class Operator(Fused):
+    """What `@ckw.operator` returns. A call also takes `out=`, and `implementation=` to force one."""
+
+    def __init__(
+        self,
+        definition: Callable[..., Any],
+        name: str | None,
+        inputs: Sequence[str] | None,
+        options: Options | None,
+    ) -> None:
+        super().__init__(definition, name)
+        self._signature = inspect.signature(definition)
+        parameters = self._signature.parameters
+        self._inputs = tuple(
+            inputs if inputs is not None else (x.name for x in parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD)
+        )
+        if unknown := {*self._inputs} - {*parameters}:
+            raise ArgumentError(f"inputs={self._inputs} names {sorted(unknown)}, which '{self.__name__}' does not take")
+        if {"out", "implementation"} & {*parameters} or any(
+            x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in parameters.values()
+        ):
+            raise ArgumentError(
+                f"'{self.__name__}' must name all its parameters, and none of them `out` or `implementation`"
+            )
+        self._normalise = options
+        self._gradient: Callable[..., Any] | None = None
+        self._implementations: dict[str, Implementation] = {}
+
+    def __repr__(self) -> str:
+        return f"<operator {self.__name__}>"
+
+    @property
+    def implementations(self) -> tuple[str, ...]:
+        """Their names. The last is "definition", which serves every call."""
+        return (*self._implementations, DEFINITION)
+
+    def implementation(
+        self,
+        name: str,
+        *,
+        paths: Collection[str] | str | None = None,
+        dtypes: Collection[DTypeLike] | None = None,
+        serves: Callable[..., bool] | None = None,
+        workspace: Callable[..., int] | None = None,
+        priority: float | Callable[..., float] = 0,
+    ) -> Callable[[F], F]:
+        """Registers `write(w, *inputs, out, **options)`, which opens its own stages and stores each element once.
+
+        It serves a call if the target has one of its `paths`, the first input has one of its `dtypes`, and `serves`
+        agrees. That function, `workspace` (in bytes) and `priority` take `(*inputs, out, **options)` with an `Operand`
+        for each array. Without `workspace`, its `w.scratch` is what counts. The highest priority is the default, and
+        the definition's is 0.
+        """
+        if name == DEFINITION or not name.isidentifier():
+            raise ArgumentError(
+                f"an implementation's name must be an identifier other than {DEFINITION!r}, not {name!r}"
+            )
+
+        def register(write: F) -> F:
+            served = None if dtypes is None else tuple(np.dtype(each) for each in dtypes)
+            where = (paths,) if isinstance(paths, str) else paths and tuple(paths)
+            self._implementations[name] = Implementation(name, write, where, served, serves, workspace, priority)
+            revision[0] += 1
+            return write
+
+        return register
+
+    def gradient(self, rule: F) -> F:
+        """Registers `rule(g, *inputs, **options)`, a quicker way to the gradients than through the definition.
+
+        Given the result's gradient, it returns one for each input, or None to leave this call to the definition.
+        Those that nobody wants cost nothing. A gradient may have the shape that its input was broadcast to.
+        """
+        self._gradient = rule
+        revision[0] += 1
+        return rule
+
+    def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        def convert(name: str | None, value: Any) -> Any:
+            if name not in (*self._inputs, "out"):
+                return _option(value)
+            return normalise(value, str(name)) if isinstance(value, list | tuple | range) else value
+
+        names = itertools.chain(self._signature.parameters, itertools.repeat(None))
+        return tuple(map(convert, names, args)), {name: convert(name, value) for name, value in keywords.items()}
+
+    def _body(self, *args: Any, out: Any = None, implementation: str | None = None, **keywords: Any) -> Any:
+        if implementation not in (None, *self.implementations):
+            raise ArgumentError(
+                f"{self.__name__} has no implementation {implementation!r}; it has {', '.join(self.implementations)}"
+            )
+        try:
+            bound = self._signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise ArgumentError(f"{self.__name__} takes ({', '.join(self._signature.parameters)}): {error}") from None
+        bound.apply_defaults()
+        given = bound.arguments
+        for name, value in given.items():
+            if name not in self._inputs:
+                given[name] = _option(static(value))
+            elif value is not None and not is_number(value):
+                given[name] = Traced(Storage((x := traced(value)).node, x.steps()), writeable=False)
+        defining = current().defining
+        defining.append(self.__name__)
+        try:
+            node = node_of(self.wrapped(*bound.args, **bound.kwargs))
+        finally:
+            defining.pop()
+        inputs = [given[name] for name in self._inputs]
+        operands = [node_of(each) for each in inputs if each is not None]
+        if (self._implementations or self._gradient) and all(each.size for each in (node, *operands)):
+            options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
+            kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
+            key = value_key(options)
+            current().functions += [each.write for each in self._implementations.values()] + [self._gradient]
+            known = tuple(self._implementations.values())
+            call = Call(self.__name__, known, kinds, key, options, implementation, self._normalise, self._gradient)
+            node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
+        if out is not None and (getattr(out, "shape", None), getattr(out, "dtype", None)) != (node.shape, node.dtype):
+            found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__
+            raise ArgumentError(f"out must be {node.dtype}{list(node.shape)} for this {self.__name__}, but is {found}")
+        if isinstance(out, Traced) and not out.writeable:
+            raise ArgumentError(f"out of {self.__name__} is read-only; pass a writable array")
+        return result(node, out, layouts.dense(node.shape, current().strides(node)))
+
+    @property
+    def last_implementation(self) -> str | None:
+        """The one that ran in the latest call from outside a fused function."""
+        return self._chosen(self._last[0])[1] if self._last else None
+
+    def _chosen(self, program: Any) -> tuple[list[str], str]:
+        found = ((names, name) for call, names, name in program.chosen if call.name == self.__name__)
+        return next(found, ([DEFINITION], DEFINITION))
+
+    def candidates(self, *args: Any, **keywords: Any) -> tuple[str, ...]:
+        """The implementations that serve this call, the default first."""
+        return tuple(self._chosen(self._program(args, keywords)[1])[0])
+
+    def _reference(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if not self._implementations:
+            return None
+        options = {name: value for name, value in keywords.items() if name != "out"} | {"implementation": DEFINITION}
+        unpinned = self.pin()
+        unpinned._pinned = {}
+        return to_host(unpinned(*args, **options))
+
+
+@overload
+def operator(
+    definition: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    inputs: Sequence[str] | None = None,
+    options: Options | None = None,
+) -> Operator: ...
+@overload
+def operator(
+    *, name: str | None = None, inputs: Sequence[str] | None = None, options: Options | None = None
+) -> Callable[[Callable[..., Any]], Operator]: ...
+def operator(
+    definition: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    inputs: Sequence[str] | None = None,
+    options: Options | None = None,
+) -> Any:
+    """Registers an operator. Its definition, in NumPy and `ckw.reindex`, gives its shapes, gradient and fallback.
+
+    `inputs` names the parameters that are data, by default all but the keyword-only ones. The rest are compile-time
+    options, which `options(*inputs, **options)` may turn into the form that implementations get.
+
+    >>> import ckw
+    >>> @operator
+    ... def twice(x):
+    ...     return x * 2
+    >>> @twice.implementation("added", serves=lambda x, out: x.ndim == 1)
+    ... def _(w, x, out):
+    ...     with w.stage("add"):
+    ...         i = w.grid(x.dim(0))
+    ...         out.store(x.load(i) + x.load(i), i)
+    >>> twice(np.arange(3)), twice.last_implementation
+    (array([0, 2, 4]), 'added')
+    """
+    if definition is None:
+        return functools.partial(operator, name=name, inputs=inputs, options=options)
+    made = Operator(definition, name, inputs, options)
+    OPERATORS[made.__name__] = made
+    revision[0] += 1
+    return made

@@ -1,0 +1,137 @@
+"""The pipeline from a traced graph to a kernel's stages."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ckw.fusion import graph
+from ckw.fusion.emit import cpu, gpu
+from ckw.fusion.emit.epilogue import write_call
+from ckw.fusion.emit.frames import Body
+from ckw.fusion.emit.memory import Memory, share_scratch
+from ckw.fusion.graph import Node, Op, Shape, layouts
+from ckw.fusion.lowering.calls import Call, Choice, settle, view_of
+from ckw.fusion.lowering.lower import Lowering
+from ckw.fusion.lowering.merge import drop_unused, merge
+from ckw.fusion.lowering.nests import Buffer, Invocation, Nest, Place
+from ckw.fusion.lowering.partition import largest_temporary, partition, spell_out
+from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
+from ckw.writer.api import KernelWriter, Target
+
+
+@dataclass(frozen=True)
+class Job:
+    """Where the inputs lie, and where each result goes. An update goes to the memory of an input.
+
+    The first so many `tensors` of the kernel's `parameters` are arrays, and the rest numbers.
+    """
+
+    name: str
+    parameters: tuple[str, ...]
+    tensors: int
+    inputs: dict[Node, Place]
+    results: list[tuple[Node, Place]]
+    updates: list[tuple[Node, Place]]
+    contract: bool = False  # Any product may fuse with a sum.
+
+    @property
+    def roots(self) -> list[Node]:
+        return [node for node, _ in self.results + self.updates]
+
+    @property
+    def digest(self) -> str:
+        """The same in every process, but blind to the code of `ckw.apply`'s functions."""
+        return " ".join(f"{node.digest} {place.offset}" for node, place in self.results + self.updates)
+
+    @property
+    def key(self) -> object:
+        """Equal only for jobs that one kernel can do."""
+        places = (*self.inputs.items(), *self.results, *self.updates)
+        return self.parameters, *((node, place.buffer.slot, place.strides, place.offset) for node, place in places)
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: list[Schedule]
+    scratch: list[list[Buffer]]
+    chosen: list[tuple[Call, list[str], str]]
+    micro_ops: int
+    nests: int  # Before merging.
+    workspace: float
+
+
+def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape]) -> Invocation:
+    choice: Choice = node.arg
+    call = choice.call
+
+    def placed(each: Node) -> Place:
+        base, steps, offset = view_of(each, strides)
+        return Place(places[base].buffer, each.shape, steps, places[base].offset + offset)
+
+    pairs = zip(call.kinds, call.spread(node.args), strict=True)
+    inputs = tuple(placed(each) if kind == "array" else each for kind, each in pairs)
+    return Invocation(choice.label, choice.implementation, inputs, choice.options, node.shape, node.dtype)
+
+
+def lower(job: Job, roots: Sequence[Node]) -> list[Nest]:
+    """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten."""
+    order = graph.postorder(roots)
+    strides = layouts.infer(roots, {})
+    calls = [node for node in order if node.op is Op.CALL]
+    operands = [
+        view_of(each, strides)[0]
+        for node in calls
+        for kind, each in zip(node.arg.call.kinds, node.arg.call.spread(node.args), strict=True)
+        if kind == "array"
+    ]
+    stored = partition(roots, operands)
+    places = dict(job.inputs)
+    copies = []
+    for number, (root, (_, place)) in enumerate(zip(roots, job.results + job.updates, strict=True)):
+        in_order = root not in operands or place.strides == layouts.dense(root.shape, strides[root])
+        if number < len(job.results) and root not in places and in_order:
+            places[root] = place
+        else:
+            copies.append((root, place))
+    for node in order:
+        if node in stored and node not in places:
+            buffer = Buffer(f"t{len(places) - len(job.inputs)}", node.dtype, node.size)
+            places[node] = Place(buffer, node.shape, layouts.dense(node.shape, strides[node]))
+    lowering = Lowering(places, strides)
+    nests = []
+    for node in order:
+        if node in stored:
+            nests += lowering.nests(node, _invocation(node, places, strides) if node.op is Op.CALL else None)
+    return nests + [lowering.copy(*each) for each in copies]
+
+
+def _name(nest: Nest) -> str:
+    return nest.levels[0][0].arg[0] if nest.levels else "scatter" if nest.atomic else "map"
+
+
+def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf) -> Program:
+    # An update is computed apart and then copied, which merging undoes wherever that is safe.
+    roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is Op.INPUT else x for x, _ in job.updates]
+    roots = graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
+    settled = settle(roots, target, choose, workspace)
+    nests = lower(job, settled.roots)
+    merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
+    steps = [
+        step for number, nest in enumerate(merged) for step in schedule(f"{_name(nest)}{number}", nest, target, choose)
+    ]
+    count = sum(bool(node.args) for node in graph.postorder(settled.roots))
+    return Program(steps, share_scratch([step.nest for step in steps]), settled.chosen, count, len(nests), workspace)
+
+
+def write(w: KernelWriter, program: Program, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
+    memory = Memory(w, tensors, scalars, program.scratch)
+    for step in program.steps:
+        if step.nest.call:
+            write_call(w, memory, step.nest, program.workspace)
+        else:
+            with w.stage(step.name):
+                (gpu if w.target.path == "gpu" else cpu).write_stage(Body(w, memory, step.nest), step)

@@ -1,0 +1,95 @@
+"""From micro-ops to loop nests, one for each array that is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ckw.fusion import graph
+from ckw.fusion.graph import Node, Op, Shape, layouts
+from ckw.fusion.graph.indices import Data, Index, Var, as_index, axis_vars, within
+from ckw.fusion.lowering import loops
+from ckw.fusion.lowering.nests import Invocation, Nest, Place, Store, fold
+from ckw.fusion.lowering.partition import Coordinates, bind, chosen_side
+
+
+def _loops(shape: Shape, strides: Shape, stem: str) -> tuple[list[Var], Coordinates]:
+    """Variables from the outermost axis in memory to the innermost, and the coordinates that they make."""
+    named = axis_vars(shape, stem)
+    return [named[axis] for axis in layouts.order(strides) if shape[axis] > 1], tuple(map(as_index, named))
+
+
+class Lowering:
+    """`places` has the inputs and everything that is stored."""
+
+    def __init__(self, places: Mapping[Node, Place], strides: Mapping[Node, Shape]) -> None:
+        self._places, self._strides = places, strides
+        self._done: dict[tuple[Node, Coordinates], Node] = {}
+
+    def element(self, node: Node, at: Coordinates) -> Node:
+        at = at if node.shape else ()
+        if (node, at) not in self._done:
+            self._done[node, at] = self._places[node].load(at) if node in self._places else self._compute(node, at)
+        return self._done[node, at]
+
+    def _indices(self, node: Node, over: Node, at: Coordinates) -> list[Index]:
+        data = [atom for index in node.indices for atom in index.atoms() if isinstance(atom, Data)]
+        values: dict[Any, Index] = {atom: as_index(Data(self.element(atom.node, at))) for atom in data}
+        values.update(bind(over, at))
+        return [each.substitute(values) for each in node.indices]
+
+    def _compute(self, node: Node, at: Coordinates) -> Node:
+        match node.op:
+            case Op.CONST | Op.SCALAR:
+                return node
+            case Op.COPY:
+                return self.element(node.args[0], at)
+            case Op.REINDEX:
+                return self.element(node.args[0], tuple(self._indices(node, node, at)))
+            case Op.TEST:
+                return graph.test((), self._indices(node, node, at))
+            case Op.INDEX:
+                return graph.make(Op.INDEX, node.dtype, (), indices=self._indices(node, node, at))
+            case Op.SELECT if side := chosen_side(node, at):
+                return self.element(side, at)
+        args = [self.element(each, at) for each in node.args]
+        return (
+            graph.select(args[0], args[1], args[2], node.arg)
+            if node.op is Op.SELECT
+            else graph.apply(node.arg, node.dtype, *args)
+        )
+
+    def copy(self, node: Node, place: Place) -> Nest:
+        rows, at = _loops(node.shape, place.strides, "r")
+        return _nest(rows, [], Store(place.buffer, place.address(at), self.element(node, at)))
+
+    def nests(self, node: Node, call: Invocation | None) -> list[Nest]:
+        place = self._places[node]
+        rows, at = _loops(node.shape, place.strides, "r")
+        if call is not None:
+            store = Store(place.buffer, place.address(at), graph.make(Op.RESULT, node.dtype, (), arg=call.name))
+            return [Nest(axis_vars(node.shape, "r"), (), (store,), call)]
+        if node.op is Op.SCATTER:
+            return [self.copy(graph.const(0, node.dtype, node.shape), place), self._scatter(node, place)]
+        if node.op is not Op.REDUCE:
+            return [_nest(rows, [], Store(place.buffer, place.address(at), self._compute(node, at)))]
+        source, (kind, over) = node.args[0], node.arg
+        sizes, steps = (tuple(each[axis] for axis in over) for each in (source.shape, self._strides[source]))
+        sweep, inner = _loops(sizes, steps, "s")
+        full = dict(zip([*graph.kept(node), *over], [*at, *inner], strict=True))
+        body = self.element(source, tuple(full[axis] for axis in range(source.ndim)))
+        return [_nest(rows, sweep, Store(place.buffer, place.address(at), fold(kind, sweep, body)))]
+
+    def _scatter(self, node: Node, place: Place) -> Nest:
+        source = node.args[0]
+        rows, at = _loops(source.shape, self._strides[source], "r")
+        target = self._indices(node, source, at)
+        value = graph.select(
+            graph.test((), within(target, node.shape)), self.element(source, at), graph.const(0, node.dtype)
+        )
+        return _nest(rows, [], Store(place.buffer, place.address(target), value, atomic=True))
+
+
+def _nest(rows: Sequence[Var], sweep: Sequence[Var], store: Store) -> Nest:
+    nest = loops.remove_divisions(Nest(tuple(rows), tuple(sweep), (store,)))
+    return nest.renamed(nest.rows, nest.sweep)

@@ -1,0 +1,193 @@
+"""Merges loop nests whose bounds match, and replaces what they pass to each other by its value."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ckw.fusion.graph import Node, Op
+from ckw.fusion.graph.indices import Index, Var, as_index
+from ckw.fusion.lowering.nests import Buffer, Nest
+from ckw.fusion.lowering.partition import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+
+# An epilogue is repeated for every tile that an implementation stores.
+MAX_EPILOGUE = 64
+_MAX_SIBLINGS = 8
+
+
+def match(a: Index, b: Index) -> dict[Var, Var] | None:
+    """The renaming that turns one address into the other, which may reorder the loops."""
+    if not a.linear or not b.linear or a.constant != b.constant or len(a.terms) != len(b.terms):
+        return None
+    by_step = {(step, var.size): var for var, step in b.terms.items() if isinstance(var, Var)}
+    found = {var: by_step.get((step, var.size)) for var, step in a.terms.items() if isinstance(var, Var)}
+    return {old: new for old, new in found.items() if new} if len({*found.values()} - {None}) == len(found) else None
+
+
+def _link(first: Nest, second: Nest) -> dict[Var, Var] | None:
+    """Pairs their variables through what the second takes from the first, or else through an array that both read."""
+    pairs = [
+        (store.address, each.indices[0]) for store in first.stores for each in second.loads if each.arg is store.buffer
+    ]
+    if pairs:
+        return match(*max(pairs, key=lambda pair: len(pair[0].terms)))
+    count = len(first.rows + first.sweep)
+    whole = [each for each in first.loads if len(each.vars) == count]
+    found = (match(a.indices[0], b.indices[0]) for a in whole for b in second.loads if a.arg is b.arg)
+    return next((each for each in found if each and count == len(second.rows + second.sweep)), None)
+
+
+def _align(first: Nest, second: Nest, link: dict[Var, Var]) -> tuple[Nest, Nest] | None:
+    """Both over the same rows and the same sweep, if they can be."""
+    back = {new: old for old, new in link.items()}
+    if first.call:
+        if second.sweep or {*back} != {*second.rows}:
+            return None
+        return first, second.substitute({new: as_index(old) for new, old in back.items()}, first.rows, ())
+    if second.sweep and not first.sweep and {*back} > {*second.rows}:
+        rows = list(second.rows)
+    elif all(var in link for var in first.rows):
+        rows = [link[var] for var in first.rows]
+    else:
+        return None
+    if second.sweep and {*rows} != {*second.rows}:
+        return None
+    sweep = second.sweep or [var for var in second.rows if var not in rows]
+    if not first.sweep and len(link) > len(rows) and {*back} != {*rows, *sweep}:
+        return None
+    own_sweep = first.sweep or [back[var] for var in sweep if var in back]
+    if own_sweep and sweep and [var.size for var in own_sweep] != [var.size for var in sweep]:
+        return None
+    first, second = first.renamed([back[var] for var in rows], own_sweep), second.renamed(rows, sweep)
+    return replace(first, sweep=first.sweep or second.sweep), second
+
+
+def _forward(first: Nest, second: Nest) -> Nest | None:
+    """The second, with the values of the first in place of their loads."""
+    values: dict[Node, Node] = {}
+    stores = {store.buffer: store for store in first.stores}
+    for each in second.loads:
+        if store := stores.get(each.arg):
+            if store.address != each.indices[0]:
+                return None
+            values[each] = store.value
+    return second.replacing(values)
+
+
+def _depth(nest: Nest) -> int:
+    depth: dict[Node, int] = {}
+    for node in nest.nodes:
+        depth[node] = 1 + max((depth[each] for each in node.args), default=0)
+    return max(depth.values())
+
+
+def _allowed(nest: Nest) -> bool:
+    scalars = sum(node.op is Op.SCALAR for node in nest.nodes)
+    if len(nest.nodes) > MAX_NODES or len(nest.reads + nest.writes) + scalars > MAX_LEAVES or _depth(nest) > MAX_DEPTH:
+        return False
+    # An argument that is updated has one store, and may be read only at the very element that is being written.
+    places = {store.buffer: store.address for store in nest.stores}
+    if len(places) < len(nest.stores) or any(
+        places.get(each.arg, each.indices[0]) != each.indices[0] for each in nest.loads
+    ):
+        return False
+    if nest.call is None:
+        return True
+    plain = all(node.op not in (Op.TEST, Op.INDEX) for node in nest.nodes) and all(x.linear for x in nest.indices())
+    inside = all(each.indices[0].lo >= 0 and each.indices[0].hi < each.arg.span for each in nest.loads)
+    return plain and inside and len(nest.nodes) <= MAX_EPILOGUE and {*nest.reads}.isdisjoint(nest.writes)
+
+
+def join(first: Nest, second: Nest) -> Nest | None:
+    """One nest that does the work of both, where the second may read what the first stores."""
+    if second.call or first.atomic or second.atomic or (first.call and {*first.writes}.isdisjoint(second.reads)):
+        return None
+    link = _link(first, second)
+    aligned = None if link is None else _align(first, second, link)
+    if aligned is None or (forwarded := _forward(*aligned)) is None:
+        return None
+    merged = replace(aligned[0], stores=(*aligned[0].stores, *forwarded.stores))
+    return merged if _allowed(merged) else None
+
+
+class _Schedule:
+    """Nests by number, each with those that must run before it."""
+
+    def __init__(self) -> None:
+        self.nests: dict[int, Nest] = {}
+        self.before: dict[int, set[int]] = {}
+
+    def add(self, number: int, nest: Nest) -> None:
+        self.before[number] = {
+            other
+            for other, earlier in self.nests.items()
+            if not {*earlier.writes}.isdisjoint(nest.reads + nest.writes)
+            or not {*earlier.reads}.isdisjoint(nest.writes)
+        }
+        self.nests[number] = nest
+
+    def between(self, first: int, last: int) -> bool:
+        """Whether some third nest has to run after the one and before the other."""
+        pending, seen = list(self.before[last] - {first}), {last}
+        while pending:
+            if (number := pending.pop()) not in seen:
+                seen.add(number)
+                pending += self.before[number]
+        return first in seen
+
+    def absorb(self, number: int, other: int, merged: Nest) -> None:
+        del self.nests[other]
+        self.nests[number] = merged
+        self.before[number] = (self.before[number] | self.before.pop(other)) - {number, other}
+        for needs in self.before.values():
+            if other in needs:
+                needs.remove(other)
+                needs.add(number)
+
+    def candidates(self, number: int) -> list[int]:
+        reads = {*self.nests[number].reads}
+        siblings = [other for other, nest in self.nests.items() if other != number and not reads.isdisjoint(nest.reads)]
+        return list(dict.fromkeys([*sorted(self.before[number], reverse=True), *siblings[::-1][:_MAX_SIBLINGS]]))
+
+
+def merge(nests: Sequence[Nest], worthwhile: Callable[[Nest], bool]) -> list[Nest]:
+    """`nests` are in an order that works, and so is the result."""
+    schedule = _Schedule()
+
+    def grow(number: int) -> bool:
+        for other in schedule.candidates(number):
+            first, second = (number, other) if number in schedule.before[other] else (other, number)
+            if schedule.between(first, second) or schedule.between(second, first):
+                continue
+            merged = join(schedule.nests[first], schedule.nests[second])
+            if merged is not None and worthwhile(merged):
+                schedule.absorb(number, other, merged)
+                return True
+        return False
+
+    for number, nest in enumerate(nests):
+        schedule.add(number, nest)
+        while grow(number):
+            pass
+    sorter = graphlib.TopologicalSorter(schedule.before)
+    sorter.prepare()
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        ready += sorter.get_ready()
+        ready.remove(number := min(ready))
+        order.append(schedule.nests[number])
+        sorter.done(number)
+    return order
+
+
+def drop_unused(nests: Sequence[Nest]) -> list[Nest]:
+    """Removes the stores to scratch that nothing reads, and with them the work that only they needed."""
+    read: set[Buffer] = set()
+    kept = []
+    for nest in reversed(nests):
+        if stores := tuple(each for each in nest.stores if each.buffer.slot is not None or each.buffer in read):
+            kept.append(replace(nest, stores=stores))
+            read.update(kept[-1].reads)
+    return kept[::-1]

@@ -1,0 +1,181 @@
+"""Loop nests: what one kernel stores, as scalar expressions of its loop variables."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckw.fusion import graph
+from ckw.fusion.graph import DType, Node, Op, Shape
+from ckw.fusion.graph.indices import Index, Var, address, as_index
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """`span` elements of memory. It is the kernel's tensor number `slot`, whose first element is `lead`, or scratch."""
+
+    name: str
+    dtype: DType
+    span: int
+    slot: int | None = None
+    lead: int = 0
+    constant: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an array lies."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    def address(self, at: Sequence[Index]) -> Index:
+        return address(at, self.strides, self.offset)
+
+    def load(self, at: Sequence[Index]) -> Node:
+        return load(self.buffer, self.address(at))
+
+
+def load(buffer: Buffer, at: Index) -> Node:
+    return graph.make(Op.LOAD, buffer.dtype, (), (), buffer, (at,))
+
+
+def fold(kind: str, over: Sequence[Var], body: Node) -> Node:
+    return graph.make(Op.FOLD, body.dtype, (), (body,), (kind, tuple(over))) if over else body
+
+
+@dataclass(frozen=True)
+class Store:
+    """The address is a plain sum of the variables, unless the value is added atomically."""
+
+    buffer: Buffer
+    address: Index
+    value: Node
+    atomic: bool = False
+
+    @property
+    def target(self) -> Node:
+        return load(self.buffer, self.address)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """An operator's implementation, with a Place, a scalar node or None for each input."""
+
+    name: str
+    implementation: Any
+    inputs: tuple[Place | Node | None, ...]
+    options: Mapping[str, Any]
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """`rows` are independent. Within a row, every fold and every store that names them runs over all of `sweep`.
+
+    With a `call`, the rows are the axes of an operator's result, and the stores are what becomes of it.
+    """
+
+    rows: tuple[Var, ...]
+    sweep: tuple[Var, ...]
+    stores: tuple[Store, ...]
+    call: Invocation | None = None
+
+    @functools.cached_property
+    def roots(self) -> list[Node]:
+        return [node for store in self.stores for node in (*store.target.args, store.value)]
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return graph.postorder(self.roots)
+
+    @functools.cached_property
+    def loads(self) -> list[Node]:
+        return [node for node in self.nodes if node.op is Op.LOAD]
+
+    @functools.cached_property
+    def operands(self) -> list[Buffer]:
+        return [each.buffer for each in self.call.inputs if isinstance(each, Place)] if self.call else []
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys([*self.operands, *(node.arg for node in self.loads)]))
+
+    @functools.cached_property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    @functools.cached_property
+    def levels(self) -> list[list[Node]]:
+        """The folds, in groups that need only earlier groups."""
+        depth: dict[Node, int] = {}
+        for node in self.nodes:
+            depth[node] = max((depth[each] for each in node.args), default=0) + (node.op is Op.FOLD)
+        folds = [node for node in self.nodes if node.op is Op.FOLD]
+        return [[node for node in folds if depth[node] == level + 1] for level in range(max(depth.values()))]
+
+    @property
+    def height(self) -> int:
+        return math.prod(var.size for var in self.rows)
+
+    @property
+    def length(self) -> int:
+        return math.prod(var.size for var in self.sweep)
+
+    @property
+    def atomic(self) -> bool:
+        return any(store.atomic for store in self.stores)
+
+    @property
+    def revisits(self) -> bool:
+        """Whether it goes over a row more than once, or does more there than reduce it."""
+        return len(self.levels) > 1 or any(map(self.swept, self.stores))
+
+    def swept(self, store: Store) -> bool:
+        return not store.address.vars.isdisjoint(self.sweep)
+
+    def indices(self) -> Iterator[Index]:
+        yield from (store.address for store in self.stores)
+        yield from (index for node in self.nodes for index in node.indices)
+
+    def substitute(self, values: Mapping[Var, Index], rows: Sequence[Var], sweep: Sequence[Var]) -> Nest:
+        """The same work over other variables."""
+        new: dict[Node, Node] = {}
+        targets = [store.target for store in self.stores]
+        for node in graph.postorder([*targets, *self.roots]):
+            if node.op is Op.FOLD:
+                new[node] = fold(node.arg[0], sweep, new[node.args[0]])
+            else:
+                new[node] = graph.rebuild(node, new, values)
+        stores = [
+            replace(store, address=new[target].indices[0], value=new[store.value])
+            for store, target in zip(self.stores, targets, strict=True)
+        ]
+        return Nest(tuple(rows), tuple(sweep), tuple(stores), self.call)
+
+    def replacing(self, values: Mapping[Node, Node]) -> Nest:
+        """With other nodes in place of some."""
+        new = dict(values)
+        for node in graph.postorder([store.value for store in self.stores], values):
+            new[node] = graph.rebuild(node, new)
+        return replace(self, stores=tuple(replace(store, value=new[store.value]) for store in self.stores))
+
+    def renamed(self, rows: Sequence[Var], sweep: Sequence[Var]) -> Nest:
+        """Its variables regrouped, under the names that all nests use, so that equal work is one node."""
+        new_rows, new_sweep = (
+            [Var(f"{stem}{number}", var.size) for number, var in enumerate(old)]
+            for stem, old in (("i", rows), ("k", sweep))
+        )
+        if (self.rows, self.sweep) == (tuple(rows), tuple(sweep)) == (tuple(new_rows), tuple(new_sweep)):
+            return self
+        values = dict(zip([*rows, *sweep], map(as_index, [*new_rows, *new_sweep]), strict=True))
+        return self.substitute(values, new_rows, new_sweep)

@@ -1,0 +1,274 @@
+"""Chooses how a nest runs: which loop becomes the vector, which are written out, and how long sums are staged."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckw.fusion import graph
+from ckw.fusion.graph import DType, Node, Op
+from ckw.fusion.graph.indices import Index, Var, address, as_index
+from ckw.fusion.lowering import loops
+from ckw.fusion.lowering.nests import Buffer, Nest, Store, fold, load
+from ckw.ir.powers import power_of_two_above
+from ckw.runtime.values.arguments import c_strides
+from ckw.writer.api import Target, cdiv, round_up
+
+# `w.choice`
+Choose = Callable[..., Any]
+
+# Up to this stride, whole vectors are loaded or stored and their lanes dealt out.
+MAX_INTERLEAVED = 16
+_MAX_UNROLLED_NODES = 600
+WARP = 32
+# The columns whose running results a CPU keeps in its nearest cache.
+COLUMN_BLOCK = 4096
+# Work this small is not worth a second launch.
+_SMALL = 2**15
+_MAX_PACKED_SWEEP = 1024
+_MAX_PACKS = 4
+_MIN_REUSE = 32
+_MAX_TILED_NODES = 120
+_LONG_RUN = 256
+_MAX_ROW = 2**18
+# Work that pays for two more launches.
+_LEAST_BORDERED = 2**19
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The vector runs over the nest's last sweep variable if `along`, and else over its last row variable.
+
+    `down` is a second row variable that a tile spans.
+    """
+
+    name: str
+    nest: Nest
+    along: bool = False
+    down: Var | None = None
+
+    @property
+    def vector(self) -> Var | None:
+        among = self.nest.sweep if self.along else self.nest.rows
+        return among[-1] if among else None
+
+    @property
+    def reduces_columns(self) -> bool:
+        """Whether each step of a reduction reads a long run, far from that of the step before."""
+        nest, vector = self.nest, self.vector
+        if self.along or self.down or not nest.levels or nest.revisits or vector is None or vector.size < _LONG_RUN:
+            return False
+        steps = [each.indices[0].slope(nest.sweep[-1]) or 0 for each in nest.loads if vector in each.vars]
+        return nest.length >= 8 and any(abs(step) >= vector.size for step in steps)
+
+
+def lanes(nest: Nest, target: Target) -> int:
+    """The natural vector for the arrays that a nest touches."""
+    return max(target.vector_width(each.dtype) for each in nest.reads + nest.writes)
+
+
+def _accesses(nest: Nest) -> Iterator[tuple[Index, float]]:
+    """Each address, with a weight: how often a row uses it, and more for a store."""
+    pairs = [(each.indices[0], 1.0) for each in nest.loads] + [(each.address, 1.5) for each in nest.stores]
+    return ((at, weight * (1 if at.vars.isdisjoint(nest.sweep) else nest.length)) for at, weight in pairs)
+
+
+def _step_cost(at: Index, var: Var) -> float:
+    slope = at.slope(var)
+    if slope is None:
+        return 2 if at.steps(var)[1] <= 1 else 12
+    step = abs(slope)
+    return 1 if step <= 1 else 1 + step / 4 if step <= MAX_INTERLEAVED else 10
+
+
+def vector_var(nest: Nest, target: Target) -> Var | None:
+    """The variable whose vectors make a row cheapest."""
+    width = WARP if target.path == "gpu" else lanes(nest, target)
+    accesses = list(_accesses(nest))
+
+    def cost(var: Var) -> float:
+        each = round_up(var.size, width) / var.size / width
+        if var in nest.rows:
+            return sum(weight * _step_cost(at, var) * each for at, weight in accesses)
+        swept = sum(weight * (_step_cost(at, var) * each if weight > 1.5 else 1) for at, weight in accesses)
+        return swept + 4 * sum(map(len, nest.levels))
+
+    return min([*nest.rows, *nest.sweep][::-1], key=cost, default=None)
+
+
+def worth_merging(nest: Nest, target: Target) -> bool:
+    """A row that is revisited must stay close, and there must be enough rows to go round."""
+    if nest.call or not nest.revisits or nest.length <= MAX_INTERLEAVED or nest.height * nest.length <= _SMALL:
+        return True
+    if nest.length > _MAX_ROW or nest.height < 2 * target.compute_units:
+        return False
+    nest = loops.collapse(nest)
+    return vector_var(nest, target) in nest.sweep
+
+
+def _unroll_interleaved(nest: Nest, vector: Var) -> Nest:
+    """A short axis that lies between the vector's elements, such as three colours, is written out."""
+    for var in [*nest.rows, *nest.sweep][::-1]:
+        steps = [(at.slope(var), at.slope(vector)) for at, _ in _accesses(nest)]
+        between = any(own and far and abs(own) * var.size <= abs(far) <= MAX_INTERLEAVED for own, far in steps)
+        if between and not nest.atomic and len(nest.nodes) * var.size <= _MAX_UNROLLED_NODES:
+            nest = loops.unroll(nest, var)
+    return nest
+
+
+def transposed(at: Index, vector: Var, down: Var) -> bool:
+    return at.linear and at.slope(down) in (1, -1) and abs(at.slope(vector) or 0) > 1
+
+
+def _down(nest: Nest, vector: Var) -> Var | None:
+    """The variable to tile with: one that a far-strided access is contiguous in, or in a sum, one that shares loads."""
+    others = [var for var in nest.rows[::-1] if var != vector and var.size >= 4]
+    if nest.atomic or len(nest.nodes) > _MAX_TILED_NODES:
+        return None
+    if nest.sweep:
+        vectors = [
+            each.indices[0] for each in nest.loads if vector in each.vars and not each.vars.isdisjoint(nest.sweep)
+        ]
+        return next((var for var in others if not nest.revisits and any(var not in at.vars for at in vectors)), None)
+    far = [at for at, _ in _accesses(nest) if abs(at.slope(vector) or 0) > MAX_INTERLEAVED // 2]
+    return next((var for var in others if any(transposed(at, vector, var) for at in far)), None)
+
+
+def _chunk(plan: Schedule, target: Target) -> int:
+    """How much of a row one work-item, or one group, should reduce. Short runs also keep float sums accurate."""
+    nest, units = plan.nest, target.compute_units
+    if nest.height * nest.length <= _SMALL:
+        return nest.length
+    if target.path == "gpu":
+        parts = cdiv(16 * units, nest.height) if plan.along else cdiv(8192 * units, nest.height)
+        least, most = (2**12, 2**19) if plan.along else (32, 2**12)
+        chunk = min(max(power_of_two_above(cdiv(nest.length, parts)), least), most)
+        chunk = chunk if nest.length >= 4 * chunk else nest.length
+    elif plan.along:
+        chunk = 2**14 if nest.height < 8 * units or nest.length > 2**16 else nest.length
+    elif plan.reduces_columns:
+        chunk = min(max(nest.length * cdiv(nest.height, COLUMN_BLOCK) // (8 * units), 16), 512)
+    else:
+        chunk = max(2**14 // nest.height, 64)
+    # The partial results must stay far smaller than what is read, however much that is broadcast.
+    most_parts = max(sum(each.span for each in nest.reads) // (8 * nest.height), 2**16 // nest.height, 1)
+    return int(max(chunk, cdiv(nest.length, most_parts)))
+
+
+def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
+    """A nest that reduces parts of about `chunk` elements, and one that finishes from those."""
+    nest = plan.nest
+    inner: list[Var] = []
+    outer = list(nest.sweep)
+    while math.prod(var.size for var in [*inner, outer[-1]]) <= chunk:
+        inner.insert(0, outer.pop())
+    cut = outer.pop()
+    step = cdiv(cut.size, cdiv(cut.size, chunk // math.prod(var.size for var in inner)))
+    step = step if inner else min(round_up(step, 64 if plan.along else 4), cut.size)
+    part, rest = Var(f"{cut}p", cdiv(cut.size, step)), Var(f"{cut}r", step)
+    position = as_index(part) * step + as_index(rest)
+    parts = [var for var in (*outer, part) if var.size > 1]
+    sweep = [var for var in (rest, *inner) if var.size > 1]
+    rows = [*nest.rows, *parts] if plan.along else [*parts, *nest.rows]
+    sizes = [var.size for var in rows]
+    place, count = address([as_index(var) for var in rows], c_strides(sizes)), math.prod(sizes)
+
+    (folds,) = nest.levels
+    by_dtype: dict[DType, list[Node]] = {}
+    for each in folds:
+        by_dtype.setdefault(each.dtype, []).append(each)
+    stores, finished = [], {}
+    for dtype, group in by_dtype.items():
+        buffer = Buffer(f"{plan.name}_parts_{dtype}", dtype, count * len(group))
+        for number, each in enumerate(group):
+            kind, (body,) = each.arg[0], graph.substitute(each.args, {cut: position})
+            body = graph.select(graph.test((), [cut.size - 1 - position]), body, graph.identity(kind, dtype))
+            stores.append(Store(buffer, place + number * count, fold(kind, sweep, body)))
+            finished[each] = fold(kind, parts, load(buffer, stores[-1].address))
+    return Nest(tuple(rows), tuple(sweep), tuple(stores)), replace(nest.replacing(finished), sweep=tuple(parts))
+
+
+def pack_operands(name: str, nest: Nest) -> list[Nest]:
+    """Where a sum reads a small array many times against the grain of its result, a turned copy is made first.
+
+    Whole vectors of results then grow side by side, as in a matrix product, and no lanes are added across.
+    """
+    vector = nest.rows[-1] if nest.rows else None
+    if vector is None or vector.size < WARP or not nest.levels or nest.revisits or nest.length > _MAX_PACKED_SWEEP:
+        return [nest]
+    packs: list[Nest] = []
+    replaced = {}
+    for each in nest.loads:
+        at, others = each.indices[0], [var for var in (*nest.rows[:-1], *nest.sweep) if var in each.vars]
+        if at.slope(vector) in (0, 1) or each.vars.isdisjoint(nest.sweep):
+            continue
+        sizes = [var.size for var in (*others, vector)]
+        count = math.prod(sizes)
+        if not at.linear or count > each.arg.span or nest.height * nest.length < max(_MIN_REUSE * count, 2**20):
+            return [nest]
+        buffer = Buffer(f"{name}_packed{len(packs)}", each.dtype, count)
+        place = address([as_index(var) for var in (*others, vector)], c_strides(sizes))
+        packs.append(Nest((*others, vector), (), (Store(buffer, place, each),)))
+        replaced[each] = load(buffer, place)
+    return [*packs, nest.replacing(replaced)] if len(packs) <= _MAX_PACKS else [nest]
+
+
+def _bends(nest: Nest, name: str) -> bool:
+    """Whether a test, a clamp or a wrap depends on the row variable of this name."""
+    var = next(each for each in nest.rows if each.name == name)
+    tests = (at for node in nest.nodes if node.op is Op.TEST for at in node.indices)
+    return any(var in at.vars for at in tests) or any(at.slope(var) is None for at in nest.indices())
+
+
+def split_border(nest: Nest) -> list[Nest]:
+    """Sets a thin border along the innermost long axis apart, if what is left then reads plain runs of memory."""
+    short = list(itertools.takewhile(lambda var: var.size < MAX_INTERLEAVED, nest.rows[::-1]))
+    if nest.atomic or nest.height * nest.length < _LEAST_BORDERED or len(short) == len(nest.rows):
+        return [nest]
+    var = nest.rows[-1 - len(short)]
+    gathers = sum(each.indices[0].slope(var) is None for each in nest.loads)
+    if math.prod(each.size for each in short) < MAX_INTERLEAVED and (short or gathers > 1) and _bends(nest, var.name):
+        for margin in (each for each in (1, 2, 4, 8, 16, 32) if 16 * each <= var.size):
+            if not _bends(inside := loops.part(nest, var, margin, var.size - margin), var.name):
+                return [inside, loops.part(nest, var, 0, margin), loops.part(nest, var, var.size - margin, var.size)]
+    return [nest]
+
+
+def _last(among: tuple[Var, ...], *chosen: Var | None) -> tuple[Var, ...]:
+    return (*(var for var in among if var not in chosen), *(var for var in chosen if var and var in among))
+
+
+def _arrange(name: str, nest: Nest, target: Target) -> Schedule:
+    nest = loops.collapse(nest if nest.levels or nest.revisits else replace(nest, sweep=()))
+    if (vector := vector_var(nest, target)) is None:
+        return Schedule(name, nest)
+    nest = _unroll_interleaved(nest, vector)
+    down = _down(nest, vector)
+    nest = nest.substitute({}, _last(nest.rows, down, vector), _last(nest.sweep, vector))
+    return Schedule(name, nest, vector in nest.sweep, down)
+
+
+def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Schedule]:
+    """One for each launch."""
+    if nest.call:
+        return [Schedule(name, nest)]
+    pieces = split_border(nest) if target.path == "cpu" and not nest.revisits else [nest]
+    if len(pieces) > 1 and choose(f"{name}_border", True, False):
+        named = zip((name, f"{name}_first", f"{name}_last"), pieces, strict=True)
+        return [step for title, piece in named for step in _staged(title, piece, target, choose)]
+    return _staged(name, nest, target, choose)
+
+
+def _staged(name: str, nest: Nest, target: Target, choose: Choose) -> list[Schedule]:
+    *packs, nest = pack_operands(name, nest)
+    packing = [_arrange(f"{name}_pack{number}", each, target) for number, each in enumerate(packs)]
+    plan = _arrange(name, nest, target)
+    if not plan.nest.levels or plan.nest.revisits or 2 * (chunk := _chunk(plan, target)) > plan.nest.length:
+        return [*packing, plan]
+    options = (chunk, chunk // 4, chunk // 2, chunk * 2, chunk * 4)
+    chunk = choose(f"{name}_chunk", *(each for each in options if 2 <= each <= plan.nest.length // 2))
+    partial, final = split_sweep(plan, chunk)
+    return [*packing, _arrange(f"{name}_parts", partial, target), *_staged(f"{name}_rest", final, target, choose)]

@@ -1,0 +1,248 @@
+"""Ufuncs, and NumPy's other functions that work element by element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ckw.fusion import graph
+from ckw.fusion.graph import BOOL, INT64, DType, Function, Node, layouts
+from ckw.fusion.mistakes import BadValueError, blame, unsupported
+from ckw.fusion.tracing.array import (
+    FUNCTIONS,
+    Storage,
+    Traced,
+    array,
+    following,
+    implements,
+    node_of,
+    result,
+    supported,
+    traced,
+    weak,
+)
+from ckw.fusion.tracing.numbers import Number, static
+from ckw.fusion.tracing.trace import current
+from ckw.writer import api as tiles
+from ckw.writer.tile import UFUNCS
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+
+
+def loop_dtypes(
+    ufunc: np.ufunc, operands: list[Any], outs: tuple[Any, ...], dtype: Any, casting: Any
+) -> tuple[DType, ...]:
+    """Those that the ufunc takes its operands in and gives its results in."""
+    kinds = [each.__class__ if weak(each) else each.dtype for each in operands]
+    wanted = [each.dtype if each is not None else None for each in outs]
+    options = {} if dtype is None else {"signature": (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)}
+    return tuple(map(supported, ufunc.resolve_dtypes((*kinds, *wanted), casting=casting, **options)))  # type: ignore[arg-type]
+
+
+def _compared(value: Any, dtype: DType) -> Node:
+    """A Python int is compared by value, even if the other side's dtype cannot hold it."""
+    if not weak(value) or dtype.kind == "f":
+        return node_of(value, dtype)
+    if type(value) is not Number and dtype.kind != "b" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        return node_of(value, dtype)
+    return node_of(
+        value, INT64 if -(2**63) <= value < 2**63 else np.dtype(np.uint64 if 0 < value < 2**64 else np.float32)
+    )
+
+
+def _refuse_negative_powers(base: Any, exponent: Any, where: Any) -> None:
+    message = "integers to negative integer powers are not allowed"
+    if weak(exponent):
+        if exponent < 0:
+            raise ValueError(message)
+    elif exponent.dtype.kind == "i" and (weak(base) or base.size):
+        current().raise_if(node_of(np.logical_and(exponent < 0, where).any()), BadValueError, message)
+
+
+@implements((np.ufunc, "__call__"))
+def call(
+    ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    # SciPy's ufuncs are known by name, as SciPy is not imported.
+    function: Any = ufunc if ufunc in UFUNCS else {"erf": tiles.erf, "erfc": tiles.erfc}.get(ufunc.__name__)
+    if function is None:
+        unsupported(f"the ufunc {ufunc.__name__}")
+    operands = [each if weak(each) else traced(each) for each in inputs]
+    outs = out or (None,) * ufunc.nout
+    loop = loop_dtypes(ufunc, operands, outs, dtype, casting)
+    if ufunc is np.power and loop[1].kind == "i":
+        _refuse_negative_powers(operands[0], operands[1], where)
+    convert = _compared if ufunc in _COMPARISONS else node_of
+    nodes = [convert(each, own) for each, own in zip(operands, loop, strict=False)]
+    results = []
+    for number, (target, own) in enumerate(zip(outs, loop[ufunc.nin :], strict=True)):
+        node = graph.apply(Function(function, output=number if ufunc.nout > 1 else None), own, *nodes)
+        if where is not True and isinstance(target, Traced):
+            node = graph.select(node_of(where, BOOL), graph.cast(node, target.dtype), target.node)
+        results.append(result(node, target, following(node.shape, *operands)))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+@implements((np.ufunc, "outer"))
+def _ufunc_outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    a, b = traced(a), traced(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = None) -> Any:
+    """Inside a fused function, applies an elementwise function of tiles, such as `ckw.erf`, to traced arrays.
+
+    The result has `dtype`, by default that of the first array.
+
+    >>> import ckw
+    >>> ckw.fuse(lambda x: apply(ckw.rsqrt, x))(np.float32([4, 16])).round(3)
+    array([0.5 , 0.25], dtype=float32)
+    """
+    with blame("ckw.apply"):
+        nodes = [node_of(each) for each in arrays]
+        current().functions.append(function)
+        node = graph.apply(Function(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes)
+        return result(node, steps=following(node.shape, *arrays))
+
+
+@implements(np.result_type)
+def common_dtype(*values: Any) -> DType:
+    def described(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return traced(value).dtype
+        return value.__class__(0) if type(value) is Number else value.dtype if isinstance(value, Traced) else value
+
+    return np.result_type(*map(described, values))
+
+
+@implements(np.where)
+def _where(condition: Any, *sides: Any) -> Any:
+    if len(sides) != 2:
+        unsupported("np.where with one argument, whose shape depends on the data,", "give it three")
+    sides = tuple(each if weak(each) else traced(each) for each in sides)
+    dtype = supported(common_dtype(*sides))
+    # NumPy wraps a Python int here, where a ufunc would refuse it.
+    a, b = (graph.cast(node_of(each, None if dtype.kind in "iu" else dtype), dtype) for each in sides)
+    node = graph.select(node_of(condition := traced(condition), BOOL), a, b)
+    return array(node, following(node.shape, condition, *sides))
+
+
+@implements(np.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    x = traced(a)
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if x.dtype.kind in "iu":
+        low = None if low.__class__ is int and low <= np.iinfo(x.dtype).min else low
+        high = None if high.__class__ is int and high >= np.iinfo(x.dtype).max else high
+    limits = [
+        (kind, each if weak(each) else traced(each)) for kind, each in (("max", low), ("min", high)) if each is not None
+    ]
+    dtype = supported(common_dtype(x, *(each for _, each in limits)))
+    node = node_of(x, dtype)
+    for kind, limit in limits:
+        node = graph.combine(kind, [node, node_of(limit, dtype)])
+    return result(node, out, following(node.shape, x, *(each for _, each in limits)))
+
+
+@implements(np.round, np.around)
+def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    x, decimals = traced(a), static(decimals)
+    scale = 10.0 ** abs(decimals)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return result(x.node, out, layouts.copied(x.shape, x.steps()))
+    rounded = (
+        np.rint(x) if decimals == 0 else np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    )
+    steps = layouts.copied(x.shape, x.steps(), "A") if decimals else following(x.shape, x)
+    return result(node_of(rounded, x.dtype if x.dtype.kind in "iu" else None), out, steps)
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = _copy(x) if copy or x.is_scalar else x
+    if x.dtype.kind == "f":
+        node = x.node
+        largest = float(np.finfo(x.dtype).max)
+        for found, value, usual in (
+            (np.isnan(x), nan, 0),
+            (x == np.inf, posinf, largest),
+            (x == -np.inf, neginf, -largest),
+        ):
+            node = graph.select(found.node, node_of(usual if value is None else value, x.dtype), node)
+        x.assign(node)
+    return x if x.shape else x[()]
+
+
+@implements(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = a if weak(a) else traced(a), b * 1.0 if weak(b) else traced(b) * 1.0
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    chosen = array(node_of(default, supported(common_dtype(*choicelist, default))))
+    for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
+        chosen = _where(condition, choice, chosen)
+    return array(chosen.node)
+
+
+@implements(np.astype)
+def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    return x.astype(dtype, copy=copy)
+
+
+@implements(np.copy)
+def _copy(a: Any, order: str = "K") -> Any:
+    order, node = layouts.resolved(a.shape, a.steps(), order), a.node
+    if order == "F":
+        return _copy(array(a.T.node), "C").T
+    moves = order == "C" and layouts.dense(a.shape, current().strides(node)) != layouts.dense(a.shape)
+    return array(graph.copy(node) if moves else node, layouts.copied(a.shape, a.steps(), order))
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not np.can_cast(own := common_dtype(dst, src) if weak(src) else traced(src).dtype, dst.dtype, casting):
+        raise TypeError(f"cannot cast from {own} to {dst.dtype} according to the rule {casting!r}")
+    result(graph.select(node_of(where, BOOL), node_of(src, dst.dtype), node_of(dst)), dst)
+
+
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    size = a.shape if shape is None else np.broadcast_shapes(static(shape))
+    filled = array(graph.const(0, supported(a.dtype if dtype is None else dtype), size))
+    filled.assign(node_of(fill_value, filled.dtype))
+    order = layouts.resolved(a.shape, a.steps(), order)
+    return array(filled.node, layouts.copied(size, a.steps(), "C" if order == "K" and len(size) != a.ndim else order))
+
+
+@implements(np.imag)
+def _imag(val: Any) -> Any:
+    zeros = Storage(graph.const(0, val.dtype, val.shape), layouts.copied(val.shape, val.steps(), "A"))
+    return Traced(zeros, writeable=False, is_scalar=val.is_scalar)
+
+
+def _filled_with(value: int, a: Any, *args: Any, **options: Any) -> Any:
+    return _full_like(a, value, *args, **options)
+
+
+FUNCTIONS |= {
+    np.full_like: _full_like,
+    np.zeros_like: functools.partial(_filled_with, 0),
+    np.empty_like: functools.partial(_filled_with, 0),
+    np.ones_like: functools.partial(_filled_with, 1),
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.real: lambda val: val,
+    np.fix: np.trunc,
+    np.isposinf: lambda x: x == np.inf,
+    np.isneginf: lambda x: x == -np.inf,
+}

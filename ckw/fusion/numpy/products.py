@@ -1,0 +1,204 @@
+"""NumPy's products. Those that are large matrix products go to the matmul operator, and the rest are sums."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ckw.fusion import graph
+from ckw.fusion.graph import DType, Node, Op, Shape, layouts
+from ckw.fusion.graph.indices import Index, axes
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numpy.elementwise import loop_dtypes
+from ckw.fusion.numpy.shaping import stand_in, view_by
+from ckw.fusion.tracing.array import Traced, array, implements, node_of, result, supported, traced
+from ckw.fusion.tracing.numbers import static
+from ckw.fusion.tracing.trace import current
+
+# The registered operators by name. That of "matmul" serves `@`.
+OPERATORS: dict[str, Any] = {}
+
+# With fewer terms than this, a product gains nothing from tiles.
+_LEAST_DEPTH = 16
+
+Labels = Sequence[Any]
+
+
+def _is_expanded(x: Traced) -> bool:
+    """Whether it is larger than anything that it comes from, as windows are, and so had better not be stored."""
+    return all(each.size < x.size for each in graph.postorder([x.node]) if each.op in (Op.INPUT, Op.CALL))
+
+
+def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: DType) -> Node | None:
+    if len(operands) != 2 or "matmul" not in OPERATORS or current().defining or any(map(_is_expanded, operands)):
+        return None
+    left, right = (dict(zip(names, x.shape, strict=True)) for names, x in zip(labels, operands, strict=True))
+    sizes, shared = left | right, [name for name in left if name in right]
+    batch, depth = ([name for name in shared if (name in output) == kept] for kept in (True, False))
+    rows, columns = ([name for name in side if name not in shared] for side in (left, right))
+    m, k, n = (math.prod(sizes[name] for name in group) for group in (rows, depth, columns))
+    plain = len(left) + len(right) == sum(map(len, labels)) and all(left[name] == right[name] for name in shared)
+    if not (plain and rows and columns) or len(batch + rows + columns) != len(output) or k < _LEAST_DEPTH:
+        return None
+    orders = (batch + rows + depth, batch + depth + columns)
+    a, b = (
+        x.astype(dtype).transpose([[*names].index(name) for name in order]).reshape(*(sizes[x] for x in batch), *matrix)
+        for x, names, order, matrix in zip(operands, labels, orders, ((m, k), (k, n)), strict=True)
+    )
+    order = batch + rows + columns
+    return node_of((a @ b).reshape([sizes[name] for name in order]).transpose([order.index(name) for name in output]))
+
+
+def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: Any = None) -> Node:
+    """Reindex, multiply, sum. An axis of size 1 broadcasts."""
+    sizes: dict[Any, int] = {}
+    for x, names in zip(operands, labels, strict=True):
+        if len({*zip(names, x.shape, strict=True)}) != len({*names}):
+            raise ValueError(f"the axes of a diagonal must have one size, but the shape is {x.shape}")
+        for name, size in zip(names, x.shape, strict=True):
+            if size != 1 and sizes.get(name, 1) not in (1, size):
+                raise ValueError(
+                    f"shapes {', '.join(str(each.shape) for each in operands)} do not fit: {sizes[name]} is not {size}"
+                )
+            sizes[name] = size if size != 1 else sizes.get(name, 1)
+    order = [*output, *(name for name in sizes if name not in output)]
+    shape = tuple(sizes[name] for name in order)
+    at = dict(zip(order, axes(shape), strict=True))
+    final = supported(np.result_type(*(x.dtype for x in operands)) if dtype is None else dtype)
+    if (product := _as_matmul(operands, labels, output, final)) is not None:
+        return product
+    factors = [
+        graph.reindex(
+            graph.cast(node_of(x, final), graph.accumulator(final)),
+            shape,
+            [at[name] if size != 1 else Index() for name, size in zip(names, x.shape, strict=True)],
+        )
+        for x, names in zip(operands, labels, strict=True)
+    ]
+    return graph.cast(graph.reduce("sum", graph.combine("prod", factors), range(len(output), len(order))), final)
+
+
+def _steps(operands: Sequence[Traced], labels: Sequence[Labels], loops: Labels, shape: Shape) -> Shape:
+    """The strides that NumPy gives the first of `loops`, of this shape, as it orders them all to suit the operands."""
+    axes = [[*zip(names, x.shape, x.steps(), strict=True)] for x, names in zip(operands, labels, strict=True)]
+    models = [tuple(sum(step for own, size, step in x if own == name and size > 1) for name in loops) for x in axes]
+    return layouts.dense(shape, layouts.dense((2,) * len(loops), *models)[: len(shape)])
+
+
+@implements(np.einsum)
+def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
+    if not isinstance(subscripts, str):
+        unsupported("np.einsum with lists of axes", "give the subscripts as a string")
+    operands = [traced(each) for each in arrays]
+    samples: list[Any] = [x if x is None else np.ones((1,) * x.ndim, x.dtype) for x in (out, *operands)]
+    np.einsum(subscripts, *samples[1:], out=samples[0], dtype=dtype)  # NumPy judges the subscripts and the casts.
+    inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
+
+    def spelled(term: str, rank: int) -> list[Any]:
+        before, dots, after = term.partition("...")
+        return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
+
+    labels = [spelled(term, x.ndim) for term, x in zip(inputs.split(","), operands, strict=True)]
+    counts = Counter(name for names in labels for name in names)
+    wanted = wanted if arrow else "..." + "".join(x for x in sorted(string.ascii_letters) if counts[x] == 1)
+    rank = len(wanted.replace(".", "")) + sum(isinstance(name, int) for name in counts)
+    output = spelled(wanted, rank)
+    if len(operands) == 1 and out is None and output and len(output) == len(counts):
+        return view_by(lambda probe: np.einsum(subscripts, probe), operands[0])
+    dtype = np.result_type(*(x.dtype for x in (*operands, out) if x is not None)) if dtype is None else dtype
+    if optimize and len(operands) > 2:
+        for group in np.einsum_path(subscripts, *(stand_in(x.shape) for x in operands), optimize=optimize)[0][1:-1]:
+            taken = [operands.pop(at) for at in sorted(group, reverse=True)]
+            names = [labels.pop(at) for at in sorted(group, reverse=True)]
+            kept = [
+                x for x in counts if any(x in each for each in names) and any(x in each for each in (output, *labels))
+            ]
+            operands.append(array(contract(taken, names, kept, dtype)))
+            labels.append(kept)
+    node = contract(operands, labels, output, dtype)
+    return result(node, out, _steps(operands, labels, [*dict.fromkeys([*output, *counts])], node.shape))
+
+
+@implements(np.matmul)
+def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str = "same_kind") -> Traced:
+    a, b = traced(a), traced(b)
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} do not fit (n?,k),(k,m?)->(n?,m?)")
+    batch = range(-len(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])), 0)
+    core = [*"n" * (a.ndim > 1), *"m" * (b.ndim > 1)]
+    final = loop_dtypes(np.matmul, [a, b], out, dtype, casting)[-1]
+    left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
+    if "matmul" in OPERATORS and "matmul" not in current().defining:
+        node = OPERATORS["matmul"](a.astype(final), b.astype(final)).node
+    else:
+        node = contract([a, b], [left, right], [*batch, *core], final)
+    if out[0] is not None and core and out[0].shape[-len(core) :] != node.shape[-len(core) :]:
+        raise ValueError(f"out has shape {out[0].shape}, but the product has {node.shape}")
+    stacked = _steps([a, b], [left, right], batch, node.shape[: len(batch)])
+    return result(node, out, layouts.by_order(node.shape, [*layouts.order(stacked), *range(len(batch), node.ndim)]))
+
+
+@implements(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
+    a, b, axes = traced(a), traced(b), static(axes)
+    pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
+    left, right = (normalize_axis_tuple(each, x.ndim) for each, x in zip(pairs, (a, b), strict=True))
+    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned on axes {left} and {right}")
+    labels = [left[right.index(axis)] if axis in right else a.ndim + axis for axis in range(b.ndim)]
+    return array(contract([a, b], [range(a.ndim), labels], [x for x in (*range(a.ndim), *labels) if x not in left]))
+
+
+@implements(np.dot)
+def _dot(a: Any, b: Any, out: Any = None) -> Traced:
+    a, b = traced(a), traced(b)
+    if not a.shape or not b.shape:
+        product = a * b
+    else:
+        product = result((_matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, ([-1], [-2]))).node)
+    if out is not None and (out.shape, out.dtype) != (product.shape, product.dtype):
+        raise ValueError(f"out must be {product.dtype}{list(product.shape)}, but is {out.dtype}{list(out.shape)}")
+    return result(product.node, out, product.steps())
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(traced(a).reshape(-1, 1), traced(b).reshape(-1), out)
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Traced:
+    a, b = traced(a), traced(b)
+    return result(_tensordot(a, b, ([-1], [-1])).node) if a.shape and b.shape else _dot(a, b)
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any) -> Traced:
+    return _dot(traced(a).ravel(), traced(b).ravel())
+
+
+@implements(np.vecdot)
+def _vecdot(
+    a: Any,
+    b: Any,
+    out: Any = (None,),
+    axis: int = -1,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    keepdims: bool = False,
+) -> Traced:
+    a, b = (view_by(np.moveaxis, each, axis, -1) for each in (a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vectors of {a.shape[-1]} and {b.shape[-1]} elements do not fit (n),(n)->()")
+    final = loop_dtypes(np.vecdot, [a, b], out, dtype, casting)[-1]
+    labels, batch = [range(-x.ndim, 0) for x in (a, b)], range(-max(a.ndim, b.ndim), -1)
+    node = contract([a, b], labels, batch, final)
+    product: Any = array(node, _steps([a, b], labels, batch, node.shape))
+    product = np.expand_dims(product, axis) if keepdims else product
+    return result(product.node, out, product.steps())

@@ -1,0 +1,188 @@
+"""NumPy's reductions."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ckw.fusion import graph
+from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op, layouts
+from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numpy.derivatives import length
+from ckw.fusion.numpy.elementwise import apply
+from ckw.fusion.numpy.shaping import view_by
+from ckw.fusion.tracing.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
+from ckw.fusion.tracing.numbers import static
+from ckw.runtime.values.arguments import c_strides
+from ckw.writer.api import cdiv
+
+_BLOCK = 4096
+_KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
+    np.logical_or: "max",
+    np.logical_and: "min",
+}
+
+
+def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
+    if axis is None or (not x.shape and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return tuple(normalize_axis_tuple(static(axis), x.ndim))
+
+
+def _finish(node: Node, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
+    """The result is laid out as `x` is."""
+    shape = tuple(1 if axis in over else size for axis, size in enumerate(x.shape))
+    node = graph.reshape(node, shape) if keepdims else node
+    if out is not None and getattr(out[0] if isinstance(out, tuple) else out, "shape", None) != node.shape:
+        raise ValueError(f"out must be an array of shape {node.shape}")
+    steps = tuple(step for axis, step in enumerate(x.steps()) if keepdims or axis not in over)
+    return result(node, out, layouts.dense(node.shape, steps))
+
+
+@implements((np.ufunc, "reduce"))
+def reduce(
+    ufunc: Any,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Traced:
+    if ufunc not in _KINDS:
+        unsupported(f"np.{ufunc.__name__}.reduce")
+    x, kind = traced(a), _KINDS[ufunc]
+    over = _axes(x, axis)
+    if ufunc.identity is None and initial is None and (where is not True or any(not x.shape[axis] for axis in over)):
+        raise ValueError(f"zero-size array or `where` in reduction operation {ufunc.__name__} which has no identity")
+    dtype = supported(ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype)
+    node = node_of(x, dtype)
+    if where is not True:
+        node = graph.select(node_of(np.broadcast_to(traced(where), x.shape), BOOL), node, graph.identity(kind, dtype))
+    node = graph.reduce(kind, node, over)
+    return _finish(
+        node if initial is None else graph.combine(kind, [node, node_of(initial, dtype)]), x, over, keepdims, out
+    )
+
+
+def _typed(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Traced:
+    return reduce(ufunc, a, axis, *args, **options)
+
+
+def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Traced:
+    return reduce(ufunc, a, axis, None, *args, **options)
+
+
+FUNCTIONS |= {
+    np.sum: functools.partial(_typed, np.add),
+    np.prod: functools.partial(_typed, np.multiply),
+    np.max: functools.partial(_untyped, np.maximum),
+    np.amax: functools.partial(_untyped, np.maximum),
+    np.min: functools.partial(_untyped, np.minimum),
+    np.amin: functools.partial(_untyped, np.minimum),
+    np.any: functools.partial(_untyped, np.logical_or),
+    np.all: functools.partial(_untyped, np.logical_and),
+    np.ptp: lambda a, axis=None, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims),
+    np.count_nonzero: lambda a, axis=None, keepdims=False: a.astype(bool).sum(axis, keepdims=keepdims),
+    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype),
+}
+
+
+def _averaged(x: Traced, dtype: Any) -> tuple[Traced, graph.DType]:
+    """The values in the dtype that they are summed in, and the dtype of their mean."""
+    final = supported(dtype if dtype is not None else x.dtype if x.dtype.kind == "f" else np.float64)
+    return x.astype(final).astype(graph.accumulator(final)), final
+
+
+@implements(np.mean)
+def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
+    x, final = _averaged(traced(a), dtype)
+    over = _axes(x, axis)
+    total = result(graph.reduce("sum", x.node, over))
+    return _finish(node_of(total / math.prod(x.shape[axis] for axis in over), final), traced(a), over, keepdims, out)
+
+
+def _spread(
+    root: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    correction: Any = None,
+) -> Traced:
+    x, final = _averaged(traced(a), dtype)
+    over = _axes(x, axis)
+    gap = x - _mean(x, over, keepdims=True)
+    count = max(math.prod(x.shape[axis] for axis in over) - static(ddof if correction is None else correction), 0)
+    variance = (gap * gap).sum(over) / float(count)
+    return _finish(node_of(apply(length, variance) if root else variance, final), traced(a), over, keepdims, out)
+
+
+def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
+    """The least position that holds the extreme value, or a NaN."""
+    found = x == reduce(ufunc, x, over, keepdims=True)
+    sizes = [x.shape[axis] for axis in over]
+    dtype = np.dtype(np.int32 if math.prod(sizes) < 2**31 else np.int64)
+    position = address([axes(x.shape)[axis] for axis in over], c_strides(sizes))
+    numbered = graph.make(Op.INDEX, dtype, x.shape, indices=[position])
+    found = found | (x != x) if x.dtype.kind == "f" else found
+    return graph.cast(
+        graph.reduce("min", graph.select(found.node, numbered, graph.identity("min", dtype)), over), INT64
+    )
+
+
+def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
+    """Reads a long last axis once to find the right block, and then only that block again."""
+    *batch, length = rows.shape
+    last, neutral = [len(batch)], graph.identity(_KINDS[ufunc], rows.dtype)
+
+    def block(shape: graph.Shape, number: Index) -> Traced:
+        at = [*axes(shape)[: len(batch)], number * _BLOCK + axes(shape)[-1]]
+        return array(
+            graph.select(graph.test(shape, [length - 1 - at[-1]]), graph.reindex(rows.node, shape, at), neutral)
+        )
+
+    shape = (*batch, cdiv(length, _BLOCK), _BLOCK)
+    best = _first_extreme(ufunc, reduce(ufunc, block(shape, axes(shape)[-2]), -1), last)
+    spread = graph.broadcast(graph.reshape(best, (*batch, 1)), (*batch, _BLOCK))
+    inside = _first_extreme(ufunc, block(spread.shape, as_index(Data(spread))), last)
+    return node_of(array(best) * _BLOCK + array(inside))
+
+
+def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Traced:
+    x = traced(a)
+    over = _axes(x, axis if axis is None else operator.index(axis))
+    rows = x.reshape(-1) if axis is None or not over else view_by(np.moveaxis, x, over[0], -1)
+    long = rows.size and rows.shape[-1] >= 16 * _BLOCK and rows.storage is x.storage and abs(rows.steps()[-1]) == 1
+    node = _by_blocks(ufunc, rows) if long else _first_extreme(ufunc, x, over)
+    return _finish(node, array(x.node), over, keepdims, out)  # NumPy gives positions in C order.
+
+
+FUNCTIONS |= {
+    np.var: functools.partial(_spread, False),
+    np.std: functools.partial(_spread, True),
+    np.argmax: functools.partial(_position, np.maximum),
+    np.argmin: functools.partial(_position, np.minimum),
+}
+
+
+@implements(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    over = _axes(x, axis)
+    if ord is None or ord == (2 if len(over) == 1 else "fro"):
+        return apply(length, (x * x).sum(over, keepdims=keepdims))
+    if len(over) != 1 or ord not in (1, math.inf):
+        unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
+    return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)
