@@ -17,7 +17,6 @@ from typing import Any, overload
 
 from ckw.cl.compile import generate
 from ckw.errors import ArgumentError, DeviceError
-from ckw.fusion.arraylikes import plain
 from ckw.fusion.jit import dynamic, kernels
 from ckw.fusion.jit.explain import describe
 from ckw.fusion.jit.program import Job, Program
@@ -28,6 +27,7 @@ from ckw.fusion.numpy import indexing as indexing
 from ckw.fusion.numpy import products as products
 from ckw.fusion.numpy import reductions as reductions
 from ckw.fusion.tracing import trees
+from ckw.fusion.tracing.arraylikes import plain
 from ckw.fusion.tracing.capture import Wrapper
 from ckw.fusion.tracing.trace import active, restrided
 from ckw.runtime.api import Context, KernelFunction, context

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.arraylikes import plain
 from ckw.fusion.graph import DType, Node, Shape, layouts
 from ckw.fusion.graph.indices import as_index, axes
 from ckw.fusion.jit.kernels import Launcher
 from ckw.fusion.jit.program import Job
 from ckw.fusion.lowering.nests import Buffer, Place
 from ckw.fusion.mistakes import BadNumberError, unsupported
-from ckw.fusion.sharing import Member
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, node_of
+from ckw.fusion.tracing.arraylikes import plain
 from ckw.fusion.tracing.capture import Capture
 from ckw.fusion.tracing.numbers import Number, is_number
+from ckw.fusion.tracing.sharing import Member
 from ckw.fusion.tracing.trace import Source, Trace, active
 from ckw.runtime.api import Constant, Context
 from ckw.runtime.device import driver

@@ -15,11 +15,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.arraylikes import check_plain
 from ckw.fusion.graph import DType, Node, Op, Shape, layouts
 from ckw.fusion.graph.indices import Index, address, axes, axis_vars
 from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.mistakes import BadAttributeError, blame, unsupported, users_line
+from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.numbers import FALLBACK, Number, is_number
 from ckw.fusion.tracing.trace import current
 from ckw.ir.types import BY_DTYPE

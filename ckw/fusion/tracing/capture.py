@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.arraylikes import check_plain
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Traced
+from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.runtime.guards.watch import contents, global_names, named_by, with_nested
 from ckw.runtime.values.arguments import is_tensor
 

@@ -16,8 +16,8 @@ from ckw.errors import ArgumentError, TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Input, Node, Op, Shape, layouts
 from ckw.fusion.mistakes import users_line
-from ckw.fusion.sharing import Member, Sharing
 from ckw.fusion.tracing.numbers import Number, Tape
+from ckw.fusion.tracing.sharing import Member, Sharing
 from ckw.runtime.api import Constant
 from ckw.runtime.jit.specialise import declare
 from ckw.runtime.values.arguments import View, c_strides, normalise
