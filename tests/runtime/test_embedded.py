@@ -153,7 +153,9 @@ def test_a_users_own_queue_runs_wide_builtins_and_tunes_in_a_worker(tmp_path, al
 def test_every_way_to_a_device_that_cannot_be_named_says_what_to_install(tmp_path, alone):
     # As a module that every process loads, this reaches the doctor's child too.
     (tmp_path / "sitecustomize.py").write_text(
-        "from ckw.runtime.device import embedded\nembedded.suits = lambda *_: False\nembedded._LIBRARY = b'/another.so'\n"
+        "from ckw.runtime.device import embedded\n"
+        "embedded.suits = lambda *_: False\n"
+        "embedded._LIBRARY = b'/another.so'\n"
     )
     code = """
         import json, os, pyopencl as cl, ckw
