@@ -19,6 +19,8 @@ from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
 def as_tile(value: TileLike) -> Tile:
     if isinstance(value, Tile):
         return value if value.__class__ is Tile else value.copy()
+    if hasattr(value, "as_node"):  # A symbolic size, or another stand-in for a Python number.
+        return Tile([value.as_node()], (), weak=True)
     if isinstance(value, list | tuple) and _holds_tiles(value):
         joined: Tile = FUNCTIONS[np.stack](value)
         return joined

@@ -1,7 +1,7 @@
 """Index expressions: sums of loop variables, kept in one normal form together with their ranges.
 
-The IR's polynomials prove bounds for dynamic sizes. These have static sizes, and must compare equal, cancel a reshape
-against its inverse, and be solved for a variable, all before there is a kernel.
+Coefficients, divisors and bounds are sizes, so the polynomial arithmetic is the IR's. What an index adds is that it is
+linear in its loop variables: it can cancel a reshape against its inverse, and be solved for a variable.
 """
 
 from __future__ import annotations
@@ -12,14 +12,23 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from ckw.fusion.graph import Node
+from ckw.ir import sizes
+from ckw.ir.sizes import Size, Symbolic, magnitude, proven
 
 _UNBOUNDED = 2**62
 _ANY = (-math.inf, math.inf)
 _MAX_BENDS = 4
+
+
+def _bracketed(size: Size) -> str:
+    return f"({size!r})" if isinstance(size, Symbolic) else str(size)
+
+
+def _rises(factor: Size) -> bool:
+    """A guard is needed only if neither sign is proven."""
+    return proven(factor) or (not proven(-factor) and factor >= 0)
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Var:
     """Runs over `range(size)`."""
 
     name: str
-    size: int
+    size: Size
 
     def __str__(self) -> str:
         return self.name
@@ -36,19 +45,19 @@ class Var:
 @dataclass(frozen=True)
 class Div:
     inner: Index
-    by: int
+    by: Size
 
     def __str__(self) -> str:
-        return f"({self.inner}) // {self.by}"
+        return f"({self.inner}) // {_bracketed(self.by)}"
 
 
 @dataclass(frozen=True)
 class Mod:
     inner: Index
-    by: int
+    by: Size
 
     def __str__(self) -> str:
-        return f"({self.inner}) % {self.by}"
+        return f"({self.inner}) % {_bracketed(self.by)}"
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,7 @@ class Ramp:
 class Data:
     """An integer that is read from an array."""
 
-    node: Node
+    node: Any  # The graph's node for that array. Nodes hold indices, so their class comes later.
 
     def __str__(self) -> str:
         return f"data_{self.node.digest[:6]}"
@@ -74,7 +83,7 @@ class Data:
 Atom = Var | Div | Mod | Ramp | Data
 
 
-def _bounds(atom: Atom) -> tuple[int, int]:
+def _bounds(atom: Atom) -> tuple[Size, Size]:
     match atom:
         case Var(_, size):
             return 0, size - 1
@@ -83,7 +92,7 @@ def _bounds(atom: Atom) -> tuple[int, int]:
         case Mod(_, by):
             return 0, by - 1
         case Ramp(inner):
-            return 0, inner.hi
+            return 0, sizes.upper_bound(inner.hi)
     return -_UNBOUNDED, _UNBOUNDED
 
 
@@ -94,7 +103,13 @@ def _apply(atom: Div | Mod | Ramp, inner: Any, larger: Callable[[Any, int], Any]
 
 
 def variables(atom: Atom) -> frozenset[Var]:
-    return frozenset([atom]) if isinstance(atom, Var) else atom.node.vars if isinstance(atom, Data) else atom.inner.vars
+    if isinstance(atom, Var):
+        return frozenset([atom])
+    return frozenset(atom.node.vars) if isinstance(atom, Data) else atom.inner.vars
+
+
+def _largest_first(term: tuple[Atom, Size]) -> tuple[int, str]:
+    return -magnitude(term[1]), str(term[0])
 
 
 class Index:
@@ -102,14 +117,14 @@ class Index:
 
     __slots__ = ("_hash", "constant", "hi", "lo", "terms", "vars")
 
-    def __init__(self, terms: Iterable[tuple[Atom, int]] = (), constant: int = 0) -> None:
-        self.terms = dict(sorted((term for term in terms if term[1]), key=lambda term: (-abs(term[1]), str(term[0]))))
+    def __init__(self, terms: Iterable[tuple[Atom, Size]] = (), constant: Size = 0) -> None:
+        self.terms = dict(sorted([term for term in terms if term[1] != 0], key=_largest_first))
         self.constant = self.lo = self.hi = constant
         self.vars: frozenset[Var] = frozenset()
         for atom, factor in self.terms.items():
-            low, high = _bounds(atom)
-            self.lo += factor * (low if factor > 0 else high)
-            self.hi += factor * (high if factor > 0 else low)
+            low, high = _bounds(atom)[:: 1 if _rises(factor) else -1]
+            self.lo += factor * low
+            self.hi += factor * high
             self.vars |= variables(atom)
         self._hash = hash((constant, *self.terms.items()))
 
@@ -117,22 +132,29 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+        # The bounds differ if a symbolic coefficient was guarded to have another sign.
+        return isinstance(other, Index) and (self.constant, self.lo, self.terms) == (
+            other.constant,
+            other.lo,
+            other.terms,
+        )
 
     def __repr__(self) -> str:
-        parts = [str(atom) if factor == 1 else f"{atom} * {factor}" for atom, factor in self.terms.items()]
-        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts).replace("+ -", "- ")
+        parts = [str(atom) if factor == 1 else f"{atom} * {_bracketed(factor)}" for atom, factor in self.terms.items()]
+        return " + ".join([*parts, str(self.constant)] if self.constant != 0 or not parts else parts).replace(
+            "+ -", "- "
+        )
 
-    def __add__(self, other: Index | int) -> Index:
+    def __add__(self, other: Index | Size) -> Index:
         return total([(self, 1), (as_index(other), 1)])
 
-    def __sub__(self, other: Index | int) -> Index:
+    def __sub__(self, other: Index | Size) -> Index:
         return total([(self, 1), (as_index(other), -1)])
 
-    def __rsub__(self, other: int) -> Index:
+    def __rsub__(self, other: Size) -> Index:
         return as_index(other) - self
 
-    def __mul__(self, factor: int) -> Index:
+    def __mul__(self, factor: Size) -> Index:
         return total([(self, factor)])
 
     def __neg__(self) -> Index:
@@ -140,22 +162,22 @@ class Index:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def _divided(self, by: int) -> tuple[Index, Index]:
+    def _divided(self, by: Size) -> tuple[Index, Index]:
         """(q, r) with self = q * by + r."""
         whole = [(atom, factor // by) for atom, factor in self.terms.items() if factor % by == 0]
-        rest = [(atom, factor) for atom, factor in self.terms.items() if factor % by]
+        rest = [(atom, factor) for atom, factor in self.terms.items() if factor % by != 0]
         return Index(whole, self.constant // by), Index(rest, self.constant % by)
 
-    def _digit(self, by: int) -> tuple[int, Index, Index] | None:
+    def _digit(self, by: Size) -> tuple[Size, Index, Index] | None:
         """A factor f of `by` with self = q * f + r and 0 <= r < f."""
-        for factor in sorted({math.gcd(each, by) for each in self.terms.values()} - {1}, reverse=True):
+        for factor in sorted({sizes.gcd(each, by): 0 for each in self.terms.values()}, key=magnitude, reverse=True):
             high, low = self._divided(factor)
-            if low.lo >= 0 and low.hi < factor:
+            if factor != 1 and proven(low.lo) and proven(factor - 1 - low.hi):
                 return factor, high, low
         return None
 
-    def __floordiv__(self, by: int) -> Index:
-        if by < 0:
+    def __floordiv__(self, by: Size) -> Index:
+        if not _rises(by):
             return -self // -by
         whole, rest = self._divided(by)
         if rest.lo // by == rest.hi // by:
@@ -167,8 +189,8 @@ class Index:
                 return whole + ((rest - as_index(atom)) * atom.by + atom.inner) // (atom.by * by)
         return whole + as_index(Div(rest, by))
 
-    def __mod__(self, by: int) -> Index:
-        if by < 0:
+    def __mod__(self, by: Size) -> Index:
+        if not _rises(by):
             return -(-self % -by)
         rest = self._divided(by)[1]
         if rest.lo // by == rest.hi // by:
@@ -184,7 +206,7 @@ class Index:
     def linear(self) -> bool:
         return all(isinstance(atom, Var) for atom in self.terms)
 
-    def slope(self, var: Var) -> int | None:
+    def slope(self, var: Var) -> Size | None:
         """How far this moves for each step of `var`, if that is always the same."""
         if any(not isinstance(atom, Var) and var in variables(atom) for atom in self.terms):
             return None
@@ -215,7 +237,7 @@ class Index:
             )
 
         parts = [value(atom) if factor == 1 else value(atom) * factor for atom, factor in self.terms.items()]
-        return functools.reduce(operator.add, [*parts, self.constant] if self.constant or not parts else parts)
+        return functools.reduce(operator.add, [*parts, self.constant] if self.constant != 0 or not parts else parts)
 
     def substitute(self, values: Mapping[Any, Index]) -> Index:
         def value(atom: Atom) -> Index:
@@ -232,6 +254,8 @@ def _steps(index: Index, var: Var, flat: Sequence[Ramp]) -> tuple[float, float]:
     least = most = 0.0
     for atom, factor in index.terms.items():
         if var in variables(atom) and atom not in flat:
+            if isinstance(factor, Symbolic):
+                return _ANY
             low, high = (
                 (1, 1) if isinstance(atom, Var) else _ANY if isinstance(atom, Data) else _steps(atom.inner, var, flat)
             )
@@ -243,16 +267,16 @@ def _steps(index: Index, var: Var, flat: Sequence[Ramp]) -> tuple[float, float]:
     return least, most
 
 
-def as_index(value: Index | Atom | int) -> Index:
+def as_index(value: Index | Atom | Size) -> Index:
     if isinstance(value, Index):
         return value
-    if isinstance(value, int):
+    if isinstance(value, int | Symbolic):
         return Index((), value)
     return Index() if isinstance(value, Var) and value.size == 1 else Index([(value, 1)])
 
 
-def total(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
-    terms: dict[Atom, int] = {}
+def total(parts: Iterable[tuple[Index, Size]], constant: Size = 0) -> Index:
+    terms: dict[Atom, Size] = {}
     for index, scale in parts:
         constant += index.constant * scale
         for atom, factor in index.terms.items():
@@ -260,12 +284,12 @@ def total(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
     return Index(terms.items(), constant)
 
 
-def maximum(a: Index, b: Index | int) -> Index:
+def maximum(a: Index, b: Index | Size) -> Index:
     gap = a - b
-    return a if gap.lo >= 0 else as_index(b) if gap.hi <= 0 else as_index(Ramp(gap)) + b
+    return a if proven(gap.lo) else as_index(b) if proven(-gap.hi) else as_index(Ramp(gap)) + b
 
 
-def minimum(a: Index, b: Index | int) -> Index:
+def minimum(a: Index, b: Index | Size) -> Index:
     return -maximum(-a, -b)
 
 
@@ -286,42 +310,42 @@ def _recombined(index: Index) -> Index:
 
 
 @functools.lru_cache(maxsize=1024)
-def axis_vars(shape: tuple[int, ...], stem: str = "d") -> tuple[Var, ...]:
+def axis_vars(shape: tuple[Size, ...], stem: str = "d") -> tuple[Var, ...]:
     return tuple(Var(f"{stem}{axis}", size) for axis, size in enumerate(shape))
 
 
 @functools.lru_cache(maxsize=1024)
-def axes(shape: tuple[int, ...]) -> tuple[Index, ...]:
+def axes(shape: tuple[Size, ...]) -> tuple[Index, ...]:
     """The coordinates of an element in an array of this shape."""
     return tuple(map(as_index, axis_vars(shape)))
 
 
-def address(coordinates: Sequence[Index], strides: Sequence[int], offset: int = 0) -> Index:
+def address(coordinates: Sequence[Index], strides: Sequence[Size], offset: Size = 0) -> Index:
     return _recombined(total(zip(coordinates, strides, strict=True), offset))
 
 
-def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+def unflatten(position: Index, shape: Sequence[Size]) -> tuple[Index, ...]:
     """The coordinates in C order. The first is not wrapped, as a position outside the shape is never used."""
-    first = next((axis for axis, size in enumerate(shape) if size > 1), 0)
+    first = next((axis for axis, size in enumerate(shape) if size != 1), 0)
     digits = [position // math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return tuple(
-        digit if axis == first and size > 1 else digit % size
+        digit if axis == first and size != 1 else digit % size
         for axis, (digit, size) in enumerate(zip(digits, shape, strict=True))
     )
 
 
-def within(coordinates: Sequence[Index], shape: Sequence[int]) -> list[Index]:
+def within(coordinates: Sequence[Index], shape: Sequence[Size]) -> list[Index]:
     """Expressions that are all at least 0 just where the coordinates are inside the shape."""
     return [test for at, size in zip(coordinates, shape, strict=True) for test in (at, size - 1 - at)]
 
 
-def divisible_var(indices: Iterable[Index], among: Sequence[Var]) -> tuple[Var, int] | None:
+def divisible_var(indices: Iterable[Index], among: Sequence[Var]) -> tuple[Var, Size] | None:
     """A variable, and a factor of its size, whose split into two digits gets rid of a division."""
     for index in indices:
         for atom in index.atoms():
             for var, factor in atom.inner.terms.items() if isinstance(atom, Div | Mod) else ():
                 assert isinstance(atom, Div | Mod)
-                low = atom.by // math.gcd(atom.by, factor)
-                if isinstance(var, Var) and var in among and 1 < low < var.size and var.size % low == 0:
+                low = atom.by // sizes.gcd(atom.by, factor)
+                if isinstance(var, Var) and var in among and low not in (1, var.size) and var.size % low == 0:
                     return var, low
     return None

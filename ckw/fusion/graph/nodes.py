@@ -19,11 +19,12 @@ import numpy as np
 
 from ckw.fusion.graph.indices import Data, Index, Var, address, as_index, axes, unflatten
 from ckw.ir.node import postorder as postorder
+from ckw.ir.sizes import Size
 from ckw.runtime.values.arguments import c_strides
 from ckw.writer.api import where
 from ckw.writer.arithmetic import accumulate
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
 DType = np.dtype[Any]
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
