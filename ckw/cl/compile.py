@@ -31,7 +31,7 @@ from ckw.ir.node import Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.simplify import simplify
-from ckw.ir.statements import Atomic, Buffer, Intrinsic, Loop, Raw, operands, reads, walk, writes
+from ckw.ir.statements import Atomic, Buffer, Intrinsic, Loop, Raw, operands, reads, synchronises, walk, writes
 from ckw.ir.types import F16, F64, U16, Type
 
 _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
@@ -156,6 +156,8 @@ def _function(
     read = frozenset(place for each in walk(stage.body) for place in reads(each) if isinstance(place, Buffer))
     written = frozenset(place for each in walk(stage.body) for place in writes(each) if isinstance(place, Buffer))
     may_alias = {buffer for pair in program.in_place for buffer in pair}
+    if any(map(synchronises, walk(stage.body))):  # `restrict` would promise that no other work-item writes them.
+        may_alias |= written
     parameters = tuple(
         Parameter(name, _passed_as(leaves[source].type), source) for source, name in named.items() if source in leaves
     )

@@ -17,7 +17,6 @@ from ckw.ir.statements import (
     Assign,
     Assume,
     Atomic,
-    Barrier,
     Block,
     Forever,
     If,
@@ -32,6 +31,7 @@ from ckw.ir.statements import (
     Statement,
     Store,
     breaks,
+    synchronises,
     walk,
     writes,
 )  # fmt: skip
@@ -265,7 +265,7 @@ class _Simplifier:
     def _changes(self, statement: Statement) -> None:
         for place in writes(statement):
             self._versions[place] += 1
-        if isinstance(statement, Barrier | Raw | Atomic):
+        if synchronises(statement):
             self._versions[None] += 1
 
     def _repeats(self, body: Block) -> None:

@@ -275,6 +275,11 @@ def writes(statement: Statement) -> tuple[Place, ...]:
     return ()
 
 
+def synchronises(statement: Statement) -> bool:
+    """Whether the writes of other work-items may become visible here."""
+    return isinstance(statement, Barrier | Raw | Atomic)
+
+
 def breaks(body: Block) -> bool:
     """Whether a loop with this body can end early by a `break` of its own."""
     return any(

@@ -1,5 +1,7 @@
 """Shuffles, team reductions and group products mean the same on every path."""
 
+import functools
+import re
 import runpy
 from pathlib import Path
 
@@ -115,3 +117,35 @@ def test_sub_groups_shuffle_like_local_memory(shape):
         assert ("sub_group_shuffle" in emit(rotate, context.target, x).source) == context.target.subgroup_shuffle
         run(rotate, "device", x)
     np.testing.assert_array_equal(x.ravel(), np.roll(np.arange(16), -5))
+
+
+@pytest.mark.parametrize("meeting", ["barrier", "wait_copies", "raw"])
+def test_what_other_items_wrote_is_loaded_again_after_a_barrier(path, rng, meeting):
+    @ckw.kernel
+    def smooth(w, x, shared_x):
+        item, shared = w.items(64), w.local(np.float32, 66)
+        raw = functools.partial(w.raw, "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);")
+        meet = raw if meeting == "raw" else getattr(w, meeting)
+        shared.store(shared_x.load(2 * item, 2), 2 * item)
+        meet()
+        with w.loop(10):
+            means = [(each.load(item) + each.load(item + 2)) / 2 for each in (x, shared)]
+            meet()
+            x.store(means[0], item + 1)
+            shared.store(means[1], item + 1)
+            meet()
+        shared_x.store(shared.load(item + 1), item + 1)
+
+    expected = rng.random(66, np.float32)
+    results = expected.copy(), expected.copy()
+    smooth(*results)
+    for _ in range(10):
+        expected[1:-1] = (expected[:-2] + expected[2:]) / 2
+    np.testing.assert_array_equal(results, [expected, expected])
+
+
+def test_only_what_others_may_write_loses_restrict():
+    w = ckw.KernelWriter("k")
+    x, count, out = (w.tensor(name, ckw.TensorInfo(np.int32, 8)) for name in ("x", "count", "out"))
+    out.store(count.atomic("add", x.load(0), 0), w.grid(8))
+    assert re.findall(r"restrict (\w+)", w.emit().source) == ["x_ptr"]
