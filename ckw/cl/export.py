@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from ckw import templates
+from ckw.cl import includes
 from ckw.cl.alignment import BOUNDARY
+from ckw.cl.folder import Folder, marked
 from ckw.cl.host import HostCode, host_type
-from ckw.cl.kernel import Entry, Kernel
-from ckw.cl.names import Names, identifier
+from ckw.cl.kernel import Entry, Handwritten, Kernel
+from ckw.cl.names import Names
 from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude
 from ckw.cl.syntax import comment_lines, string_literal
 from ckw.errors import ArgumentError, LimitError
@@ -35,11 +41,15 @@ def export(
     folder: str | os.PathLike[str],
     work_groups: Mapping[str, Sequence[int]] | None = None,
     config: Mapping[str, Any] | None = None,
+    *,
+    data: Mapping[str, NDArray[Any]] | None = None,
+    anonymous: bool = False,
 ) -> list[Path]:
     """Writes NAME.cl, NAME.json and NAME.h into `folder`, and returns their paths.
 
     `work_groups` has sizes by stage name, in NumPy order; the driver chooses for the rest. `config` is recorded in the
-    manifest.
+    manifest. `data` has the memory of some arguments by name, which goes into .bin files. An `anonymous` kernel, such
+    as a lambda's, is named after its contents.
 
     >>> import ckw, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -48,8 +58,17 @@ def export(
     """
     if "wgmma" in kernel.features:
         raise LimitError(f"'{kernel.name}' uses wgmma, which only ckw's runtime can load; export it for the gpu path")
-    name = identifier(kernel.name)
-    inputs = _inputs(kernel)
+    if isinstance(kernel, Handwritten):
+        kernel = _self_contained(kernel)
+    data, claims = data or {}, Folder(Path(folder))
+    if anonymous or kernel.name == "<lambda>":
+        described = repr([(each["name"], each.get("shape"), each.get("strides")) for each in _inputs(kernel, {})])
+        name = marked(kernel.name, [kernel.source.encode(), described.encode(), *(x.tobytes() for x in data.values())])
+    else:
+        name = claims.stem(kernel.name)
+    files = claims.data_files(name, data)
+    inputs = _inputs(kernel, files)
+    padded = not isinstance(kernel, Handwritten) or kernel.padded
     code = HostCode(_leaves(kernel, inputs))
     scratch = [
         each.source for each in kernel.parameters if isinstance(each.source, Buffer) and each.source.argument is None
@@ -65,7 +84,7 @@ def export(
     wide = kernel.wide if any(kernel.size_check) or offsets else kernel
     wide = wide if wide.source != kernel.source else kernel
     stages = [
-        _stage(stage.name, entry, wide_entry, (work_groups or {}).get(stage.name), code, memory)
+        _stage(stage.name, entry, wide_entry, (work_groups or {}).get(stage.name), code, memory) | {"padded": padded}
         for stage, entry, wide_entry in zip(kernel.program.stages, kernel.entries, wide.entries, strict=True)
     ]
     checks = [(code(each.condition), each.message) for each in kernel.program.requirements]
@@ -87,12 +106,14 @@ def export(
         definitions=code.definitions,
         checks=[(test, " ".join(comment_lines(message))) for test, message in checks + code.checks],
         scratch=sizes,
+        apart=_apart(kernel, inputs),
         needs_wide=f"!({usual})" if wide is not kernel else None,
     )
     manifest = {
         "format": "ckw-export",
         "version": MANIFEST_VERSION,
         "name": name,
+        "kernel": kernel.name,
         "source": f"{name}.cl",
         "paths": kernel.target.paths,
         "cpu_features": sorted(kernel.target.x86),
@@ -112,9 +133,33 @@ def export(
         Path(folder).mkdir(parents=True, exist_ok=True)
         for path, text in zip(paths, texts.values(), strict=True):
             path.write_text(text, "utf-8")
+        for argument, file in files.items():
+            paths.append(Path(folder, file))
+            data[argument].tofile(paths[-1])
     except OSError as error:
         raise ArgumentError(f"cannot export to {folder}: {error.strerror}") from None
     return paths
+
+
+def _self_contained(kernel: Handwritten) -> Handwritten:
+    if includes.other_options(kernel.options):
+        raise ArgumentError(f"'{kernel.name}' has build options, which an export cannot carry; use constants=")
+    made = replace(kernel, source=includes.inlined(kernel.source, kernel.options), options=(), widen=lambda: made)
+    return made
+
+
+def _apart(kernel: Kernel, inputs: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """The pairs of tensors that would overlap if they were given one buffer, and must not."""
+    arguments = kernel.program.arguments
+    used = {each.source for each in kernel.parameters}
+    whole = {x.buffer for x in arguments if not isinstance(x, ScalarArgument) and not x.info.dynamic_offset}
+    tensors = [each for each in inputs if each.get("buffer") in used & whole and 0 not in each["shape"]]
+    return [
+        (a["name"], b["name"])
+        for a, b in itertools.combinations(tensors, 2)
+        if (a["written"] or b["written"])
+        and kernel.program.in_place.isdisjoint([(a["buffer"], b["buffer"]), (b["buffer"], a["buffer"])])
+    ]
 
 
 def _magnitude(bound: Magnitude, code: HostCode) -> str:
@@ -122,7 +167,7 @@ def _magnitude(bound: Magnitude, code: HostCode) -> str:
     return " + ".join(map(" * ".join, terms))
 
 
-def _inputs(kernel: Kernel) -> list[dict[str, Any]]:
+def _inputs(kernel: Kernel, files: Mapping[str, str]) -> list[dict[str, Any]]:
     """The parameters of the launch function: each argument, and after a tensor, whatever it declares to be dynamic."""
     names, found, axes_seen = Names(), [], set()
     names.avoid(_HEADER_WORDS)
@@ -144,6 +189,7 @@ def _inputs(kernel: Kernel) -> list[dict[str, Any]]:
             "image": buffer.space == "image",
         }
         add(name, "cl_mem", buffer=buffer, **layout, written=buffer in written)
+        found[-1] |= {"file": files[name]} if name in files else {}
         for axis, size in enumerate(info.shape):
             if size is None or (isinstance(size, str) and size not in axes_seen):
                 axes_seen.add(size)

@@ -79,3 +79,11 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(parameter.name for parameter in self.parameters)})>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Handwritten(Kernel):
+    """A kernel whose source is the user's own. Unless `padded`, it does not expect work-items beyond its grid."""
+
+    options: tuple[str, ...] = ()
+    padded: bool = False

@@ -34,9 +34,13 @@ _RESERVED_PREFIX = re.compile(
 _MAX_LENGTH = 48
 
 
+def in_ascii(name: str) -> str:
+    """Accents are dropped, and so are the letters of other scripts."""
+    return unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
+
+
 def identifier(name: str) -> str:
-    ascii_name = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
-    text = re.sub(r"\W+", "_", ascii_name)[:_MAX_LENGTH].rstrip("_") or "value"
+    text = re.sub(r"\W+", "_", in_ascii(name))[:_MAX_LENGTH].rstrip("_") or "value"
     if _RESERVED_PREFIX.match(text):
         text = f"my_{text.lstrip('_')}"
     return f"{text}_" if text in _RESERVED or (_RESERVED_SHAPE.match(text) and text[-1] != "_") else text

@@ -188,3 +188,36 @@ def test_what_was_loaded_before_a_barrier_keeps_its_value(tmp_path, monkeypatch)
     values = np.arange(8)
     found, _ = run_from_c(tmp_path, "mirror", "OK(mirror_launch(&k, queue, m[0], m[1]));", values, values * 3)
     np.testing.assert_array_equal(found, (values ^ 1) * 31)
+
+
+def test_two_kernels_whose_names_have_no_ascii_in_one_program(tmp_path):
+    def 平均(x):
+        return x.mean()
+
+    def 合計(x):
+        return x.sum()
+
+    x, (mean, total) = np.arange(4, dtype=np.float32), np.zeros((2, 1), np.float32)
+    first, second = (ckw.fuse(each).export(tmp_path, ckw.TensorInfo(x.dtype, 4))[2] for each in (平均, 合計))
+    first.write_text(f'#include "{second.name}"\n{first.read_text()}')
+    calls = f"""
+        {second.stem}_kernel other;
+        OK({second.stem}_create(&other, context, device));
+        OK({first.stem}_launch(&k, queue, m[0], m[1]));
+        OK({second.stem}_launch(&other, queue, m[0], m[2]));
+    """
+    assert [each[0] for each in run_from_c(tmp_path, first.stem, calls, x, mean, total)[1:]] == [1.5, 6]
+
+
+def test_handwritten_source_gets_no_spare_work_items_and_no_shared_buffer(tmp_path):
+    source = "kernel void shift(global const int *x, global int *y) { y[get_global_id(0)] = x[get_global_id(0)] + 1; }"
+    vector = ckw.TensorInfo(np.int32, "n")
+    kernel = ckw.SourceKernel(
+        source, "shift", arguments={"x": vector, "y": vector}, outputs="y", grid=lambda x: x.shape
+    )
+    kernel.export(tmp_path, vector, vector, work_group=4)
+    calls = """
+        OK(shift_launch(&k, queue, m[0], 5, m[1]));
+        OK(shift_launch(&k, queue, m[0], 4, m[0]) != CL_MEM_COPY_OVERLAP);
+    """
+    assert run_from_c(tmp_path, "shift", calls, *np.zeros((2, 8), np.int32))[1].tolist() == [1] * 5 + [0] * 3

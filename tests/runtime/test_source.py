@@ -114,3 +114,69 @@ def test_mistakes(make, message):
 def test_export_keeps_the_source_and_its_defines(tmp_path):
     x = np.ones(8, np.float32)
     assert axpy().export(tmp_path, x, x, 1, 8)[0].read_text("utf-8") == f"#define STEP 4\n{AXPY}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_file_in_a_wide_encoding_is_named_as_such(tmp_path, encoding):
+    (path := tmp_path / "axpy.cl").write_text(AXPY, encoding)
+    with pytest.raises(ckw.ArgumentError, match="UTF-16 or UTF-32.*save it as UTF-8"):
+        axpy(path)
+    with pytest.raises(ckw.Error, match="UTF-16 or UTF-32.*save it as UTF-8"):
+        check(axpy(f'#include "{path}"'))
+
+
+def putting(directive, **options):
+    source = f"{directive}\nkernel void put(global int *x) {{ x[0] = VALUE; }}\n"
+    return ckw.SourceKernel(source, "put", arguments={"x": ckw.TensorInfo("i4", 1)}, outputs="x", grid=1, **options)
+
+
+def put(kernel):
+    kernel(x := np.zeros(1, np.int32))
+    return x[0]
+
+
+@pytest.fixture
+def inner(tmp_path):
+    """A header that `outer.h` includes twice, and that includes it in turn."""
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "outer.h").write_text('#pragma once\n#include "parts/inner.h"\n # include "parts/inner.h" // Again.\n')
+
+    def write(value):
+        text = f'#pragma once\n#include "../outer.h"\nenum {{ VALUE = {value} }}; /*\n#include NOTHING */'
+        (tmp_path / "parts" / "inner.h").write_text(text, "utf-8-sig", newline="\r\n")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("directive", "options"),
+    [
+        ("#include <outer.h>", {}),
+        ("#include HEADER", {"choices": {"HEADER": ['"outer.h"']}}),
+        ('#include "{{ stem }}.h"', {"constants": {"stem": "outer"}, "template": True}),
+    ],
+)
+def test_a_new_kernel_sees_an_edited_include(tmp_path, inner, directive, options):
+    codes = []
+    for value in (1, 2, 1):
+        inner(value)
+        kernel = putting(directive, options=["-I", str(tmp_path)], **options)
+        assert put(kernel) == value
+        codes.append(kernel.definition.fingerprint())
+    assert codes[0] == codes[2] != codes[1]
+
+
+def test_a_failed_build_shows_the_line_of_an_include(tmp_path, inner):
+    inner("missing")
+    with pytest.raises(ckw.BuildError, match=r"3 \| enum \{ VALUE = missing"):
+        put(putting('#include "outer.h"', options=[f"-I{tmp_path}"]))
+
+
+def test_an_export_carries_the_includes(tmp_path, inner):
+    inner(1)
+    kernel, x = putting('#include "outer.h"', options=[f"-I{tmp_path}"]), ckw.TensorInfo("i4", 1)
+    exported = kernel.export(tmp_path / "out", x)[0]
+    inner(2)
+    assert put(ckw.SourceKernel(exported, "put", arguments={"x": x}, outputs="x", grid=1)) == 1
+    with pytest.raises(ckw.ArgumentError, match="build options"):
+        ckw.export(putting("", options=["-DVALUE=1"]).emit(x), tmp_path)

@@ -16,6 +16,8 @@ from types import MethodType
 from typing import Any, overload
 
 from ckw.cl.compile import generate
+from ckw.cl.export import export
+from ckw.cl.folder import is_anonymous
 from ckw.errors import ArgumentError, DeviceError
 from ckw.fusion.jit import dynamic, kernels
 from ckw.fusion.jit.explain import describe
@@ -232,12 +234,11 @@ class Fused(Wrapper):
             )
         if bound.variant.placement:
             bound.variant.placement.check_apart()
-        paths = bound.function.export(folder, *bound.arguments)
         places = {place.buffer.name: place for place in bound.variant.job.inputs.values()}
-        for name, array in bound.variant.captured().items():
-            paths.append(Path(folder, f"{name}.bin"))
-            restrided(to_host(array), places[name].strides)[0].tofile(paths[-1])
-        return paths
+        data = {name: restrided(to_host(x), places[name].strides)[0] for name, x in bound.variant.captured().items()}
+        kernel, sizes, config = bound.function.for_export(bound.arguments)
+        anonymous = self.__name__.endswith("fused") and is_anonymous(self.wrapped)
+        return export(kernel, folder, sizes, config, data=data, anonymous=anonymous)
 
     def kernels(self, *args: Any, **keywords: Any) -> list[Kernel]:
         """One for each launch, in order."""

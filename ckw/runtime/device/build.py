@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ckw.cl import ptx
+from ckw.cl import includes, ptx
 from ckw.errors import ArgumentError, BuildError
 from ckw.runtime.device import driver
 
@@ -62,7 +62,7 @@ class Built:
             self._program = compile_source(queue.context, self._device, source, options)
         except driver.cl.Error as error:
             raise BuildError(
-                f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source)}"
+                f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source, options)}"
             ) from None
         self._functions: dict[str, Function] = {}
 
@@ -82,12 +82,14 @@ def _dump(folder: Path, name: str, source: str) -> None:
         raise ArgumentError(f"CKW_DUMP names {folder}, which cannot be written ({error.strerror})") from None
 
 
-def _annotate(log: str, source: str) -> str:
-    """The driver's log, with the source line under each message that names one."""
-    lines, out = source.split("\n"), []
+def _annotate(log: str, source: str, options: Sequence[str]) -> str:
+    """The driver's log, with the line of the source, or of an included file, under each message that names one."""
+    files = {f"{path.name}:": text for path, text in includes.included(source, options).items()}
+    out = []
     for message in log.splitlines():
         if message.strip() and not message.startswith(("clBuildProgram", "Build on", "(options:", "(source saved")):
             out.append(f"  {message}")
+            lines = next((text for name, text in files.items() if name in message), source).split("\n")
             found = _LOG_POSITION.search(message)
             if found and 0 < (number := int(found[1] or found[3])) <= len(lines):
                 out.append(f"  {number:6} | {lines[number - 1]}")

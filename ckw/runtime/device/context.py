@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
+from ckw.cl import includes
 from ckw.errors import ArgumentError, DeviceError
 from ckw.runtime.caches import Cache
 from ckw.runtime.device import devices, driver
@@ -101,6 +102,8 @@ class Context:
         self._building = threading.Lock()
 
     def build(self, name: str, source: str, options: Sequence[str] = ()) -> Built:
+        if included := includes.stamp(source, options):  # So that no cache, here or below, gives an earlier build.
+            source += f"\n// Included files: {included}\n"
         key = (source, os.environ.get("PYOPENCL_BUILD_OPTIONS", ""), *options)
         with self._building:
             if (built := self._programs.get(key)) is None:

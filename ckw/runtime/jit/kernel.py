@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from ckw.cl.export import export
+from ckw.cl.folder import is_anonymous
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, DeviceError, Error, LimitError, RequirementError
@@ -25,7 +26,6 @@ from ckw.runtime.jit.specialise import BUILD_SECONDS, Axes, Specialiser, declare
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.call import Call, gridded_stages, pinned_groups
 from ckw.runtime.launch.plan import Plan
-from ckw.runtime.launch.recipe import Handwritten
 from ckw.runtime.tuning.choices import Config, Space, Wishes, first_valid, granted
 from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.key import tuning_key
@@ -307,10 +307,13 @@ class KernelFunction:
         Given arrays, it records the work-group sizes that a call would use. Given `TensorInfo`s, it needs no device,
         and records only those that are pinned.
         """
+        kernel, sizes, config = self.for_export(args, keywords)
+        return export(kernel, folder, sizes, config, anonymous=is_anonymous(self.definition.function))
+
+    def for_export(self, args: Sequence[Any], keywords: Mapping[str, Any] = _NONE) -> tuple[Kernel, Config, Config]:
+        """The kernel, its work-group sizes by stage, and its configuration."""
         request = self._bind(args, keywords)[0]
         kernel, config = self._emit(request)
-        if isinstance(kernel, Handwritten) and kernel.options:
-            raise ArgumentError(f"'{kernel.name}' has build options, which an export cannot carry; use constants=")
         sizes = pinned_groups(kernel, config.get("work_group"))
         if (current := existing_context()) is not None and signature(request.values) is not None:
             call = Call(current, kernel, request.present)
@@ -320,7 +323,7 @@ class KernelFunction:
                 for each in recipe.build(current)
                 if each.step.stage in gridded_stages(kernel)
             }
-        return export(kernel, folder, sizes, _without_group(config))
+        return kernel, sizes, _without_group(config)
 
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import inspect
 import math
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ckw.cl.kernel import Entry, Kernel, Parameter
+from ckw.cl import includes
+from ckw.cl.kernel import Entry, Handwritten, Kernel, Parameter
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, BuildError
 from ckw.ir.arguments import TensorArgument, TensorInfo, element_type
 from ckw.ir.types import BOOL, F16
 from ckw.runtime.jit.definition import Declaration, Definition, Writer
 from ckw.runtime.jit.kernel import KernelFunction
-from ckw.runtime.launch.recipe import Handwritten
 from ckw.runtime.tuning.choices import Config, Space, Wishes
 from ckw.runtime.tuning.identity import digest, spell
 from ckw.writer.operands import as_tile, host_index
@@ -110,10 +111,7 @@ def _read(source: str | os.PathLike[str]) -> str:
         if "{" not in source and "#" not in source:
             raise ArgumentError(f"{source[:80]!r} is not OpenCL C; to name a file, pass a pathlib.Path")
         return source.removeprefix("\ufeff").replace("\r\n", "\n")
-    try:
-        return Path(source).read_text("utf-8-sig", errors="replace")  # Only a comment can hold what is not UTF-8.
-    except OSError as error:
-        raise ArgumentError(f"{source} cannot be read ({error.strerror})") from None
+    return includes.read(source)
 
 
 def _validate(described: _Description) -> None:
@@ -182,9 +180,22 @@ class _SourceDefinition(Definition):
         return super().bind([*args, *named], rest)
 
     def fingerprint(self) -> str:
-        return digest(
-            [super().fingerprint(), spell([self._described.source, self._described.options]), self._declared()]
-        )
+        source, options = self._described.source, self._described.options
+        parts = [super().fingerprint(), spell([source, options]), self._declared()]
+        included = includes.stamp("\n".join(self._renderings), options)
+        return digest([*parts, included] if included else parts)
+
+    @functools.cached_property
+    def _renderings(self) -> list[str]:
+        """The source under each value of each choice, any of which may name a file to include."""
+        described = self._described
+        defaults = {**described.constants, **{name: values[0] for name, values in described.choices.items()}}
+        changes = [{name: each} for name, values in described.choices.items() for each in values[1:]]
+        texts = []
+        for change in ({}, *changes) if "include" in described.source else ():
+            with contextlib.suppress(Exception):  # Whatever is wrong with it is reported when it is traced.
+                texts.append(self._render(defaults | change))
+        return texts
 
     def _declared(self) -> Any:
         described = self._described

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.cl.kernel import Kernel
+from ckw.cl.kernel import Handwritten, Kernel
 from ckw.cl.narrow import WIDE_LIMIT, fits
 from ckw.errors import ArgumentError, LimitError, RequirementError
 from ckw.ir.arguments import ScalarArgument
@@ -20,7 +20,7 @@ from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
 from ckw.ir.types import F16, F32, F64, INDEX
 from ckw.runtime.launch import geometry
-from ckw.runtime.launch.recipe import Handwritten, Recipe, Step, WorkGroup
+from ckw.runtime.launch.recipe import Recipe, Step, WorkGroup
 from ckw.runtime.values.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
 from ckw.runtime.values.constants import Constant, cached_stages
 from ckw.runtime.values.staging import Binding, bind

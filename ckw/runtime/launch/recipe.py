@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ckw.cl.kernel import Kernel
 from ckw.errors import DeviceError
 from ckw.runtime.device import driver
 from ckw.runtime.device.build import Function
@@ -19,14 +18,6 @@ if TYPE_CHECKING:
 
 # One size for every stage with a grid, or a size (or None, for the default) for each stage by name.
 WorkGroup = int | Sequence[int] | Mapping[str, Any] | None
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Handwritten(Kernel):
-    """A kernel whose source is the user's own. Unless `padded`, it does not expect work-items beyond its grid."""
-
-    options: tuple[str, ...] = ()
-    padded: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ckw.cl.kernel import Handwritten
 from ckw.errors import ArgumentError
 from ckw.runtime.device import driver
 from ckw.runtime.device.devices import identify
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.entry import to_host
-from ckw.runtime.launch.recipe import Handwritten, Recipe, WorkGroup
+from ckw.runtime.launch.recipe import Recipe, WorkGroup
 from ckw.runtime.tuning.verification import Expected, bits, poison, tolerance
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View, is_tensor
