@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -18,9 +19,9 @@ from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
 from ckw.writer import rows
 from ckw.writer.arrays import full
-from ckw.writer.operands import as_tile, elementwise, rows_as
+from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
-from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote, publish
+from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote, publish, settle
 
 _MAX_UNROLLED_POWER = 8
 _MAX_PYTHON_EXPONENT = 4096
@@ -38,10 +39,9 @@ def where(condition: TileLike, a: TileLike, b: TileLike) -> Tile:
     """`numpy.where`. Both sides are computed, so guard a load with its own `where=`."""
     test, *values = as_tile(condition), as_tile(a), as_tile(b)
     if not test.weak and all(value.weak for value in values) and any(value.type.kind == "f" for value in values):
-        narrow, wide = (where(test, *(cast(value, type) for value in values)) for type in (F32, F64))
-        narrow.unrounded = wide.rows
-        return narrow
-    return like_operands(elementwise(build.select, cast(test, BOOL), *promote(np.maximum, values)), (test, *values))
+        values = [guess(value) for value in values]
+    choose = functools.partial(elementwise, build.select, cast(test, BOOL))
+    return like_operands(in_both_widths(choose, promote(np.maximum, values)), (test, *values))
 
 
 def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
@@ -233,10 +233,11 @@ not_equal = _comparison(np.not_equal, Op.NE)
 def clip(x: TileLike, min: TileLike = None, max: TileLike = None) -> Tile:
     """`numpy.clip`. A bound may be None, and NaN passes through."""
     tile = as_tile(x)
-    if min is not None and not (type(min) is int and min <= tile.type.lo and tile.type.is_integer):
-        tile = maximum(tile, min)
-    if max is not None and not (type(max) is int and max >= tile.type.hi and tile.type.is_integer):
-        tile = minimum(tile, max)
+    for limit, apply, end in ((min, maximum, tile.type.lo), (max, minimum, tile.type.hi)):
+        if limit is not None:
+            bound = as_tile(limit)
+            is_int = bound.weak and bound.type is INDEX and tile.type.is_integer and not tile.weak
+            tile = apply(tile, apply(bound, end) if is_int else bound)  # An int may lie beyond the dtype's range.
     return tile
 
 
@@ -246,8 +247,9 @@ def fma(a: TileLike, b: TileLike, c: TileLike) -> Tile:
     plain: Tile = tiles[0] * tiles[1] + tiles[2]
     if plain.type.kind != "f":
         return plain
-    working = [cast(cast(tile, plain.type), F32 if plain.type is F16 else plain.type) for tile in tiles]
-    return like_operands(cast(builtin("fma", _fused)(*working), plain.type), tiles)
+    typed = [settle(tile, plain.type, plain.wide is not None) for tile in tiles]
+    working = [cast(tile, F32) if tile.type is F16 else tile for tile in typed]
+    return like_operands(cast(in_both_widths(builtin("fma", _fused), working), plain.type), tiles)
 
 
 def _fused(a: Any, b: Any, c: Any) -> Any:

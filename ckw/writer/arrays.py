@@ -16,9 +16,9 @@ from ckw.ir.arguments import element_type
 from ckw.ir.node import Node
 from ckw.ir.types import F16, F32, F64, INDEX, Type
 from ckw.writer import promotion, rows
-from ckw.writer.operands import as_tile, rows_as
+from ckw.writer.operands import as_tile, guess, in_both_widths, rows_as
 from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, check_shape
-from ckw.writer.ufunc import cast
+from ckw.writer.ufunc import cast, settle
 
 
 def own_type(tile: Tile) -> Type:
@@ -26,26 +26,35 @@ def own_type(tile: Tile) -> Type:
     return F32 if tile.weak and tile.type is F64 else tile.type
 
 
+def lacks_dtype(tile: Tile) -> bool:
+    """Whether it is a float for which float32 is only a guess."""
+    return tile.wide is not None or own_type(tile) is not tile.type
+
+
 def full(shape: Shape | int, value: TileLike, dtype: DTypeLike | None = None) -> Tile:
     """A tile of `value`, broadcast to `shape`. A Python float gives float32."""
     tile, shape = as_tile(value), check_shape(shape)
-    return Tile(rows_as(tile, own_type(tile) if dtype is None else element_type(dtype), shape), shape)
+    type = own_type(tile) if dtype is None else element_type(dtype)
+    wide = full(shape, tile, np.float64) if dtype is None and lacks_dtype(tile) else None
+    return Tile(rows_as(tile, type, shape), shape, wide=wide)
 
 
-def zeros(shape: Shape | int, dtype: DTypeLike = np.float32) -> Tile:
-    """A tile of zeros."""
-    return full(shape, 0, dtype)
+def zeros(shape: Shape | int, dtype: DTypeLike | None = None) -> Tile:
+    """A tile of zeros, by default of float32."""
+    return full(shape, 0.0, dtype)
 
 
-def ones(shape: Shape | int, dtype: DTypeLike = np.float32) -> Tile:
-    """A tile of ones."""
-    return full(shape, 1, dtype)
+def ones(shape: Shape | int, dtype: DTypeLike | None = None) -> Tile:
+    """A tile of ones, by default of float32."""
+    return full(shape, 1.0, dtype)
 
 
 def full_like(tile: TileLike, value: TileLike, dtype: DTypeLike | None = None) -> Tile:
     """A tile of `value` with the shape and dtype of another."""
     model = as_tile(tile)
-    return full(model.shape, value, own_type(model).dtype if dtype is None else dtype)
+    if dtype is None and lacks_dtype(model):
+        return full(model.shape, guess(as_tile(value)))
+    return full(model.shape, value, model.dtype if dtype is None else dtype)
 
 
 def zeros_like(tile: TileLike, dtype: DTypeLike | None = None) -> Tile:
@@ -91,6 +100,12 @@ def _common_type(ufunc: np.ufunc, tiles: list[Tile]) -> Type:
     return F32 if weak and type is F64 else type
 
 
+def _all_as(type: Type, tiles: list[Tile]) -> list[Tile]:
+    floats = [tile for tile in tiles if tile.type.kind == "f"]
+    guessed = all(map(lacks_dtype, floats))
+    return [settle(tile, type, guessed) for tile in tiles]
+
+
 def _join(join: Callable[..., Any], values: Iterable[TileLike], axis: int) -> Tile:
     tiles = [as_tile(value) for value in values]
     starts = list(itertools.accumulate((tile.size for tile in tiles), initial=0))
@@ -102,8 +117,14 @@ def _join(join: Callable[..., Any], values: Iterable[TileLike], axis: int) -> Ti
             f"cannot {join.__name__} tiles of shapes [{shapes}] on axis {axis} ({error}); reshape them to agree"
         ) from None
     shape, type = check_shape(positions.shape), _common_type(np.maximum, tiles)
-    lanes = [(row, lane) for tile in tiles for row in rows_as(tile, type, tile.shape) for lane in range(tile.width)]
-    return Tile([build.gather([lanes[at] for at in line]) for line in positions.reshape(-1, shape[-1]).tolist()], shape)
+    lines = positions.reshape(-1, shape[-1]).tolist()
+
+    def gather(*parts: Tile) -> Tile:
+        lanes = [(row, lane) for part in parts for row in part.rows for lane in range(part.width)]
+        return Tile([build.gather([lanes[at] for at in line]) for line in lines], shape)
+
+    joined: Tile = in_both_widths(gather, _all_as(type, tiles))
+    return joined
 
 
 def stack(tiles: Iterable[TileLike], axis: int = 0) -> Tile:
@@ -117,24 +138,27 @@ def concatenate(tiles: Iterable[TileLike], axis: int = 0) -> Tile:
 
 
 def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
-    """`a @ b`, or `acc + a @ b` computed in `acc`'s dtype. Use `.T` for a transposed operand."""
+    """`a @ b`, or `acc + a @ b` computed in `acc`'s dtype if it was given one. Use `.T` for a transposed operand."""
     left, right = as_tile(a), as_tile(b)
     if not left.shape or not right.shape or left.width != right.shape[0]:
         raise TraceError(
             f"cannot multiply tiles of shapes {left.shape} and {right.shape}; "
             "make them (h, k) and (k, w), using .T if need be"
         )
-    shape = left.shape[:-1] + right.shape[1:]
-    type = _common_type(np.multiply, [left, right])
+    tiles, type = [left, right], _common_type(np.multiply, [left, right])
     if acc is not None:
-        own = as_tile(acc)
-        type = promotion.resolve(np.add, ((type, False), (own.type, True)))[0] if own.weak else own.type
-    working = F32 if type is F16 else type
-    left, right = cast(left, working), cast(right, working)
-    start = None if acc is None else Tile(rows_as(as_tile(acc), working, shape), shape)
+        tiles.append(own := as_tile(acc))
+        adapts = own.weak or own.wide is not None or own.type is INDEX  # Nobody chose its dtype.
+        type = promotion.resolve(np.add, ((type, False), (own.type, own.weak)))[0] if adapts else own.type
+    return cast(in_both_widths(_multiply, _all_as(F32 if type is F16 else type, tiles)), type)
+
+
+def _multiply(left: Tile, right: Tile, acc: Tile | None = None) -> Tile:
+    shape = left.shape[:-1] + right.shape[1:]
+    start = None if acc is None else Tile(rows_as(acc, acc.type, shape), shape)
     if right.ndim == 1:
-        product = (left * right).reduce("sum", -1, working.dtype, False)
-        return cast(product if start is None else start + product, type)
+        product = (left * right).reduce("sum", -1, left.dtype, False)
+        return cast(product if start is None else start + product, left.type)
     result, factors = [], right.rows
     for number, row in enumerate(left.rows):
         total: Node | None = None if start is None else start.row(number)
@@ -142,7 +166,7 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
             total = rows.multiply_add(build.take(row, [lane]), factor, total)
         assert total is not None
         result.append(total)
-    return cast(Tile(result, shape), type)
+    return Tile(result, shape)
 
 
 def dot(a: TileLike, b: TileLike) -> Tile:

@@ -16,9 +16,9 @@ from ckw.ir.node import LOADED, ONE, VARYING, ZERO, Node, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
 from ckw.ir.types import BOOL, F16, F32, INDEX
-from ckw.writer.arrays import own_type
+from ckw.writer.arrays import lacks_dtype, own_type
 from ckw.writer.operands import as_index, as_tile, scalar_node
-from ckw.writer.raw import raw_statement
+from ckw.writer.raw import emit_raw
 from ckw.writer.recorder import MAX_NESTING, Frame, Opening, Recorder
 from ckw.writer.tile import Tile, TileLike
 from ckw.writer.ufunc import cast
@@ -40,7 +40,7 @@ class Statements:
         """A variable that starts as `tile`. Change it with `v += t`, `v[r] = t` or `v.set(t)`."""
         start = as_tile(tile)
         type = own_type(start) if dtype is None else element_type(dtype)
-        return Var(self._recorder, start, type, dtype is None and type is not start.type)
+        return Var(self._recorder, start, type, dtype is None and lacks_dtype(start))
 
     def let(self, name: str, tile: TileLike) -> Tile:
         """The same value, declared under this name in the source."""
@@ -48,7 +48,7 @@ class Statements:
         rows = value.rows
         names = [name] if len(rows) == 1 else [f"{name}{number}" for number in range(len(rows))]
         named = [build.make(Op.NAMED, row.type, (row,), each) for row, each in zip(rows, names, strict=True)]
-        return Tile(named, value.shape, value.weak)
+        return Tile(named, value.shape, value.weak, None if value.wide is None else self.let(name, value.wide))
 
     def loop(
         self, start: TileLike = 0, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
@@ -174,4 +174,4 @@ class Statements:
         A tile renders as its value and a variable as its name, so it can be assigned. A tensor renders as a pointer
         to its first element, and counts as read and written; `{{ x | read_only }}` counts as read.
         """
-        self._recorder.emit(raw_statement(self._recorder, template, values))
+        emit_raw(self._recorder, template, values)

@@ -17,7 +17,7 @@ from ckw.writer.layout import flatten
 from ckw.writer.operands import as_index, as_tile, elementwise
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike
-from ckw.writer.ufunc import cast
+from ckw.writer.ufunc import cast, settle
 from ckw.writer.variable import Var
 from ckw.writer.workitems import WorkItems
 
@@ -83,7 +83,7 @@ class Groups(WorkItems):
         """
         item, count = self._group("w.shuffle")
         team = _team(team, count)
-        value = cast(as_tile(tile), own_type(as_tile(tile)))
+        value = settle(as_tile(tile), own_type(as_tile(tile)), guessed=False)
         other = item // team * team + as_index(source, "a shuffle's source").reshape(()) % team
         if self._has_warps(count, team) and team <= WARP:
             return self._warp_shuffle(value, other % WARP, count)
@@ -130,7 +130,7 @@ class Groups(WorkItems):
         team = _team(team, count)
         value = as_tile(tile)
         type = promotion.accumulator(kind, own_type(value))
-        value = cast(value, F32 if type is F16 else type)
+        value = settle(value, F32 if type is F16 else type, guessed=False)
         if team > 1:
             pieces = [self._reduce(kind, piece, item, count, team) for piece in self._pieces(value, count)]
             value = concatenate(pieces).reshape(value.shape)

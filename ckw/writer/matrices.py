@@ -216,7 +216,9 @@ class _WarpCores(Accumulator):
         self._height, self._width = a.dim(1) // split[0], b.dim(1) // split[1]
         warp, self._lane = item // WARP, item % WARP
         self._row, self._column = warp // split[1] * self._height, warp % split[1] * self._width
-        self._sums = {(m, n): w.var(zeros(4)) for m in range(0, self._height, 16) for n in range(0, self._width, 8)}
+        self._sums = {
+            (m, n): w.var(zeros(4, np.float32)) for m in range(0, self._height, 16) for n in range(0, self._width, 8)
+        }
 
     def _fragments(self, operand: Tensor, *at: TileLike) -> Tile:
         """Lane l gives the address of row l % 8 of the 8 x 8 block number l // 8."""
@@ -251,7 +253,7 @@ class _WarpgroupCores(Accumulator):
         super().__init__(w, a, b)
         height = a.dim(1) // groups
         self._item, self._row = item, item // _WARPGROUP * height
-        self._sums = {m: [w.var(zeros(16)) for _ in range(b.dim(1) // 32)] for m in range(0, height, 64)}
+        self._sums = {m: [w.var(zeros(16, np.float32)) for _ in range(b.dim(1) // 32)] for m in range(0, height, 64)}
 
     def _add(self, buffer: Tile) -> None:
         for m, sums in self._sums.items():

@@ -38,9 +38,8 @@ def as_tile(value: TileLike) -> Tile:
     lines = array.reshape(-1, shape[-1] if shape else 1).tolist()
     # Python's numbers bring no float64, and its ints are indices.
     own = type if isinstance(value, np.ndarray | np.generic) else {F64: F32, I64: INDEX}.get(type, type)
-    tile = Tile([build.constants(own, line) for line in lines], shape)
-    tile.unrounded = tuple(build.constants(F64, line) for line in lines) if type is F64 and own is F32 else None
-    return tile
+    wide = Tile([build.constants(F64, line) for line in lines], shape) if type is F64 and own is F32 else None
+    return Tile([build.constants(own, line) for line in lines], shape, wide=wide)
 
 
 def _holds_tiles(values: Sequence[Any]) -> bool:
@@ -66,10 +65,8 @@ def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
         and broadcast_shapes(tile.shape, shape)[-2:] not in (shape, (1, *shape), (1, 1, *shape))
     ):
         raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
-    rows = tile.rows
-    if type is F64 and tile.unrounded:
-        rows = tile.unrounded
-    elif tile.type is not type:
+    rows = tile.rows_towards(type)
+    if rows[0].type is not type:
         checked = (
             tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
         )
@@ -78,6 +75,26 @@ def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
         except OverflowError as error:
             raise TraceError(f"{error}; convert the other operand to a wider dtype with .astype()") from None
     return rows * shape[0] if len(shape) == 2 and len(rows) == 1 else rows
+
+
+def guess(tile: Tile) -> Tile:
+    """The tile as float32, and as float64 in case it meets that."""
+    narrow, wide = (rows_as(tile, type, tile.shape) for type in (F32, F64))
+    return Tile(narrow, tile.shape, wide=Tile(wide, tile.shape))
+
+
+def in_both_widths(function: Callable[..., Any], tiles: Sequence[Tile]) -> Any:
+    """`function(*tiles)`, a tile or a tuple of them. Of guessed float32, that is a guess too."""
+    if all(tile.wide is None for tile in tiles):
+        return function(*tiles)
+    result = function(*(Tile(tile.rows, tile.shape, tile.weak) for tile in tiles))
+    parts = result if isinstance(result, tuple) else (result,)
+    if any(part.type is not F32 for part in parts):
+        return result
+    wide = function(*(tile if tile.wide is None else tile.wide for tile in tiles))
+    pairs = zip(parts, wide if isinstance(wide, tuple) else (wide,), strict=True)
+    both = tuple(Tile(part.rows, part.shape, wide=each) for part, each in pairs)
+    return both if isinstance(result, tuple) else both[0]
 
 
 def elementwise(function: Callable[..., Node], *tiles: Tile) -> Tile:

@@ -19,8 +19,8 @@ _ARITHMETIC = {np.add, np.subtract, np.multiply, np.negative}
 
 
 @functools.cache
-def resolve(ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple[Type, ...]:
-    """The types that the inputs are cast to."""
+def resolve(ufunc: np.ufunc, kinds: tuple[Kind, ...], narrow: bool = True) -> tuple[Type, ...]:
+    """The types that the inputs are cast to. Unless `narrow`, float64 comes in wherever NumPy brings it."""
     all_weak = all(weak for _, weak in kinds)
     meets_float = any(type.kind == "f" and not weak for type, weak in kinds)
     described: list[Any] = []
@@ -36,7 +36,7 @@ def resolve(ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple[Type, ...]:
     except (TypeError, KeyError):
         names = " and ".join(str(type.dtype) for type, _ in kinds)
         raise TraceError(f"{ufunc.__name__} is not defined for {names}; convert with .astype() first") from None
-    if not all_weak and (F64, False) not in kinds:
+    if narrow and not all_weak and (F64, False) not in kinds:
         loop = [F32 if type is F64 else type for type in loop]
     others = [type for type, _ in kinds if type not in (INDEX, BOOL)]
     stays = (all_weak or any(type is INDEX for type, _ in kinds)) and (

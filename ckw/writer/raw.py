@@ -20,7 +20,8 @@ from ckw.writer.variable import Var
 _MARK = "\0"
 
 
-def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) -> Raw:
+def emit_raw(recorder: Recorder, template: str, values: Mapping[str, Any]) -> None:
+    variables: list[Var] = []
     operands: list[Value | Variable | Pointer] = []
     location = Location.here()
 
@@ -37,6 +38,8 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
                     f"C has no type for a tile of shape {value.shape}; pass rows of 1, 2, 4, 8 or 16 elements", location
                 )
             node = value.row(0)
+            if isinstance(value, Var):
+                variables.append(value)
             value = value.storage[0] if isinstance(value, Var) else Value(node, value.width)
         elif not isinstance(value, Pointer):
             return value
@@ -51,4 +54,8 @@ def raw_statement(recorder: Recorder, template: str, values: Mapping[str, Any]) 
         raise TraceError(
             f"the raw template is wrong ({error}); pass each value it names as a keyword argument"
         ) from None
-    return Raw(tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK))), location)
+    parts = tuple(operands[int(part)] if at % 2 else part for at, part in enumerate(text.split(_MARK)))
+    recorder.emit(Raw(parts, location))
+    for variable in variables:
+        if variable.wide is not None:  # The code knows only the float32 one.
+            variable.wide.set(variable.astype(variable.dtype))

@@ -17,7 +17,7 @@ from ckw.ir.arguments import Component, element_type
 from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import DEVICE, SCALAR, Node, postorder
 from ckw.ir.ops import Op
-from ckw.ir.types import F16, F32, Type
+from ckw.ir.types import F16, F32, F64, Type
 from ckw.writer import conversion, promotion, scope
 from ckw.writer import rows as row_algorithms
 
@@ -65,19 +65,22 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tile], Tile]:
 
 
 class Tile:
-    """A value of shape `()`, `(w,)` or `(h, w)` that behaves like a NumPy array of that shape."""
+    """A value of shape `()`, `(w,)` or `(h, w)` that behaves like a NumPy array of that shape.
 
-    __slots__ = ("_rows", "_scope", "named", "shape", "type", "unrounded", "weak")
+    Where NumPy would make float64 of integers and Python's floats alone, float32 is a guess. Such a tile is computed in
+    both, and `wide` is the one to take if it meets float64. Whichever goes unused leaves no code.
+    """
+
+    __slots__ = ("_rows", "_scope", "named", "shape", "type", "weak", "wide")
     recorder: Any = None  # Only a variable has one.
 
-    def __init__(self, rows: Sequence[Node], shape: Shape, weak: bool = False) -> None:
+    def __init__(self, rows: Sequence[Node], shape: Shape, weak: bool = False, wide: Tile | None = None) -> None:
         self._rows = tuple(rows)
         self.shape = shape
         self.type: Type = rows[0].type
         self.weak = weak  # It stands for a Python scalar, so it adapts to the other operand's dtype.
         self.named = False
-        # For float32 that was made from Python's floats alone, the float64 rows, in case it meets a float64.
-        self.unrounded: tuple[Node, ...] | None = None
+        self.wide = wide
         made_in = scope.current.get()
         # A dimension is valid anywhere, as the Python int that it may fold to is. A scalar only crosses stages.
         self._scope = None if weak and not (made_in and made_in.kind != "stage" and rows[0].flags & SCALAR) else made_in
@@ -116,6 +119,11 @@ class Tile:
         for number, node in enumerate(self._rows):
             if node.hint is None and node.flags and node.op is not Op.PARAM:
                 node.hint = f"{name}{number}" if len(self._rows) > 1 else name
+        if self.wide is not None:
+            self.wide.suggest_name(name)
+
+    def _if_wide(self, function: Callable[[Tile], Tile]) -> Tile | None:
+        return None if self.wide is None else function(self.wide)
 
     def __repr__(self) -> str:
         return f"<Tile {self.dtype}{list(self.shape)}>"
@@ -178,7 +186,7 @@ class Tile:
 
     def copy(self) -> Tile:
         """The same value. Of a variable, the value that it has now."""
-        return Tile(self.rows, self.shape, self.weak)
+        return Tile(self.rows, self.shape, self.weak, self._if_wide(Tile.copy))
 
     def _static(self, use: str, remedy: str) -> Any:
         node = self.row(0)
@@ -225,7 +233,8 @@ class Tile:
         shape = check_shape(positions.shape)
         row, width = functools.cache(self.row), self.width
         lines = positions.reshape(-1, shape[-1] if shape else 1).tolist()
-        return Tile([build.gather([(row(at // width), at % width) for at in line]) for line in lines], shape)
+        rows = [build.gather([(row(at // width), at % width) for at in line]) for line in lines]
+        return Tile(rows, shape, wide=self._if_wide(lambda wide: wide.pick(positions)))
 
     def locate(self, key: Any) -> NDArray[np.intp]:
         parts = key if isinstance(key, tuple) else (key,)
@@ -259,7 +268,12 @@ class Tile:
 
     @property
     def T(self) -> Tile:
-        return Tile(row_algorithms.transpose(self.rows, self.width) if self.ndim == 2 else self.rows, self.shape[::-1])
+        rows = row_algorithms.transpose(self.rows, self.width) if self.ndim == 2 else self.rows
+        return Tile(rows, self.shape[::-1], wide=self._if_wide(lambda wide: wide.T))
+
+    def rows_towards(self, type: Type) -> tuple[Node, ...]:
+        """The rows to convert to that type."""
+        return self.wide.rows if type is F64 and self.wide is not None else self.rows
 
     def astype(self, dtype: DTypeLike, saturate: bool = False, rounding: str | None = None) -> Tile:
         """Converts as NumPy does. `saturate` clamps to the dtype's range and turns NaN into an integer 0.
@@ -267,7 +281,7 @@ class Tile:
         `rounding` is "rint", "trunc", "floor" or "ceil", or OpenCL's "rte", "rtz", "rtn" or "rtp".
         """
         type = element_type(dtype)
-        return Tile([conversion.convert(row, type, saturate, rounding) for row in self.rows], self.shape)
+        return Tile([conversion.convert(row, type, saturate, rounding) for row in self.rows_towards(type)], self.shape)
 
     def view(self, dtype: DTypeLike) -> Tile:
         """The same bytes as another dtype. If its size differs, so does the last axis."""
@@ -289,14 +303,16 @@ class Tile:
             ) from None
         type = promotion.accumulator(kind, self.type) if dtype is None else element_type(dtype)
         combine = row_algorithms.combiner(kind)
-        rows = [build.cast(build.cast(row, type), F32 if type is F16 else type) for row in self.rows]
+        rows = [build.cast(build.cast(row, type), F32 if type is F16 else type) for row in self.rows_towards(type)]
         if self.ndim == 2 and 0 in axes:
             rows = [row_algorithms.reduce_rows(rows, combine)]
         if self.ndim - 1 in axes:
             rows = [row_algorithms.reduce_lanes(row, self.width, combine) for row in rows]
             rows = rows if keepdims else [build.pack(rows)]
         shape = tuple(1 if at in axes else size for at, size in enumerate(self.shape) if keepdims or at not in axes)
-        return Tile([build.cast(row, type) for row in rows], shape)
+        guessed = dtype is None and type is F32
+        wide = self._if_wide(lambda wide: wide.reduce(kind, axis, None, keepdims)) if guessed else None
+        return Tile([build.cast(row, type) for row in rows], shape, wide=wide)
 
     def sum(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
         return self.reduce("sum", axis, dtype, keepdims)

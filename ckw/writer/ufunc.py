@@ -14,7 +14,7 @@ from ckw.ir.node import DEVICE
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, Type
 from ckw.writer import promotion
-from ckw.writer.operands import as_tile, elementwise, rows_as
+from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
 from ckw.writer.tile import UFUNCS, Tile, TileLike
 
 TileFunction = Callable[..., Tile]
@@ -23,6 +23,21 @@ TileFunction = Callable[..., Tile]
 def cast(tile: Tile, type: Type) -> Tile:
     """A strongly typed tile."""
     return tile if tile.type is type and not tile.weak else Tile(rows_as(tile, type, tile.shape), tile.shape)
+
+
+def is_guess(like: np.ufunc, tiles: Sequence[Tile]) -> bool:
+    """Whether a float32 result stands for NumPy's float64. No operand then has a float dtype of its own."""
+    if any(tile.type.kind == "f" and not tile.weak and tile.wide is None for tile in tiles):
+        return False
+    kinds = tuple((tile.type if tile.wide is None else F64, tile.weak) for tile in tiles)
+    return F64 in promotion.resolve(like, kinds, narrow=False)
+
+
+def settle(tile: Tile, type: Type, guessed: bool) -> Tile:
+    """An operand in the type of its operation, with a `wide` only if that is a `guessed` float32."""
+    if type is F32 and guessed:
+        return guess(tile)
+    return cast(tile, type) if tile.wide is None else Tile(rows_as(tile, type, tile.shape), tile.shape)
 
 
 def promote(like: np.ufunc, tiles: Sequence[Tile]) -> list[Tile]:
@@ -37,7 +52,8 @@ def promote(like: np.ufunc, tiles: Sequence[Tile]) -> list[Tile]:
             raise TraceError(
                 f"the integer {tile.row(0)} does not fit in int64; convert the index with .astype(np.uint64)"
             )
-    return [cast(tile, type) for tile, type in zip(tiles, types, strict=True)]
+    guessed = F32 in types and is_guess(like, tiles)
+    return [settle(tile, type, guessed) for tile, type in zip(tiles, types, strict=True)]
 
 
 def like_operands(result: Tile, operands: Sequence[Tile]) -> Tile:
@@ -63,7 +79,7 @@ def define(
         operands = [as_tile(value) for value in values]
         tiles = promote(ufunc, operands)
         half = in_float32 and tiles[0].type is F16
-        results = implementation(*(cast(tile, F32) if half and tile.type is F16 else tile for tile in tiles))
+        results = in_both_widths(implementation, [cast(x, F32) if half and x.type is F16 else x for x in tiles])
         finished = tuple(
             like_operands(cast(result, F16) if half and result.type is F32 else result, operands)
             for result in (results if ufunc.nout > 1 else (results,))

@@ -11,24 +11,19 @@ from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.statements import Assign, Read, Variable
-from ckw.ir.types import F64, Type
+from ckw.ir.types import F64, INDEX, Type
 from ckw.writer.arithmetic import accumulate
 from ckw.writer.operands import as_tile, rows_as
 from ckw.writer.recorder import Recorder
 from ckw.writer.tile import UFUNCS, Tile, TileLike, check_shape
 
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2}
+
 
 def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
     def method(self: Var, other: TileLike) -> Var:
         result = (accumulate if ufunc is np.add else UFUNCS[ufunc])(self, other)
-        if result.type.kind == "f" and self.type.kind != "f":
-            raise TraceError(
-                f"this would put {result.dtype} into a variable of {self.dtype}; start it as a float, as in w.var(0.0)"
-            )
-        if result.type is F64 and self._guessed:
-            raise TraceError(
-                "this would round float64 into a float32 variable; give its dtype, as in w.var(0.0, np.float64)"
-            )
+        self.check_kind(result)
         self.set(result)
         return self
 
@@ -38,12 +33,12 @@ def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
 class Var(Tile):
     """Made by `w.var`. It reads like a tile, each read being a snapshot; its shape and dtype never change."""
 
-    __slots__ = ("_guessed", "recorder", "storage")
+    __slots__ = ("recorder", "storage")
+    wide: Var | None
 
-    def __init__(self, recorder: Recorder, start: Tile, type: Type, guessed: bool) -> None:
-        self._guessed = guessed  # It is float32 only because it started as a Python float.
+    def __init__(self, recorder: Recorder, start: Tile, type: Type, guessed: bool = False) -> None:
         values = rows_as(start, type, start.shape)
-        super().__init__(values, start.shape)
+        super().__init__(values, start.shape, wide=Var(recorder, start, F64) if guessed else None)
         self.recorder = recorder
         self.storage = [Variable(type, self.width) for _ in values]
         recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
@@ -52,6 +47,8 @@ class Var(Tile):
         self.named = True
         for number, variable in enumerate(self.storage):
             variable.hint = f"{name}{number}" if len(self.storage) > 1 else name
+        if self.wide is not None:
+            self.wide.suggest_name(name)
 
     def _variable(self, number: int) -> Variable:
         if self._scope is not None:
@@ -67,19 +64,35 @@ class Var(Tile):
     def rows(self) -> tuple[Node, ...]:
         return tuple(map(self.row, range(len(self.storage))))
 
+    def check_kind(self, value: Tile) -> None:
+        if _KINDS[value.type.kind] > _KINDS[self.type.kind]:
+            remedy = "a float, as in w.var(0.0)" if value.type.kind == "f" else "an int, as in w.var(0)"
+            raise TraceError(f"this would put {value.dtype} into a variable of {self.dtype}; start it as {remedy}")
+
+    def _accept(self, value: TileLike) -> Tile:
+        """Assignment converts to a dtype that the author chose. One that nobody chose must not lose data."""
+        tile = as_tile(value)
+        if self.type is INDEX:
+            self.check_kind(tile)
+        if self.wide is not None and tile.type is F64 and not tile.weak:
+            raise TraceError(
+                "this would round float64 into a float32 variable; "
+                "give its dtype, as in w.var(0.0, np.float64) or ckw.zeros(shape, x.dtype)"
+            )
+        return tile
+
     def set(self, value: TileLike) -> None:
         """Like `v[...] = value` in NumPy."""
-        rows = rows_as(as_tile(value), self.type, self.shape)
+        tile = self._accept(value)
+        rows = rows_as(tile, self.type, self.shape)
         self.recorder.emit(*(Assign(self._variable(number), row) for number, row in enumerate(rows)))
+        if self.wide is not None:
+            self.wide.set(tile)
 
     def __setitem__(self, key: Any, value: TileLike) -> None:
-        positions = self.locate(key)
+        positions, tile = self.locate(key), self._accept(value)
         shape = check_shape(positions.shape)
-        lanes = [
-            (row, lane)
-            for row in rows_as(as_tile(value), self.type, shape)
-            for lane in range(shape[-1] if shape else 1)
-        ]
+        lanes = [(row, lane) for row in rows_as(tile, self.type, shape) for lane in range(shape[-1] if shape else 1)]
         changes: dict[int, dict[int, tuple[Node, int]]] = {}
         for position, source in zip(positions.ravel().tolist(), lanes, strict=True):
             changes.setdefault(position // self.width, {})[position % self.width] = source
@@ -88,6 +101,8 @@ class Var(Tile):
                 old = self.row(number)
                 new = {lane: (old, lane) for lane in range(self.width)} | new
             self.recorder.emit(Assign(self._variable(number), build.gather([new[lane] for lane in range(self.width)])))
+        if self.wide is not None:
+            self.wide[key] = tile
 
     __iadd__, __isub__, __imul__ = _update(np.add), _update(np.subtract), _update(np.multiply)
     __itruediv__, __ifloordiv__, __imod__ = _update(np.divide), _update(np.floor_divide), _update(np.remainder)
