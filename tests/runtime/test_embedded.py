@@ -63,10 +63,6 @@ def name_without_a_change(device):
         ("generic", 4, NEHALEM, b"nehalem"),
         ("generic", 4, PRESCOTT, b"x86-64"),
         ("generic", 8, ZEN_4, b"haswell"),  # Valgrind has no AVX-512, whatever Linux says.
-        ("znver3", 16, ZEN_4, b"skylake-avx512"),
-        ("goldmont", 8, HASWELL, b"haswell"),  # Raptor Lake.
-        ("cascadelake", 8, HASWELL, b"haswell"),  # A virtual machine that hides AVX-512.
-        ("skylake", 4, NEHALEM, b"nehalem"),  # A Pentium.
     ],
 )
 def test_the_name_follows_the_features(machine, given, lanes, flags, expected):
@@ -93,7 +89,10 @@ def test_a_name_that_suits_the_processor_stays(machine, name, lanes):
         {"flags": XEON_PHI},
         {"flags": ""},
         {"lanes": 1},
-        {"name": "znver3", "flags": HASWELL},
+        {"name": "znver3"},  # Zen 4.
+        {"name": "goldmont", "lanes": 8, "flags": HASWELL},  # Raptor Lake.
+        {"name": "cascadelake", "lanes": 8, "flags": HASWELL},  # A virtual machine that hides AVX-512.
+        {"name": "skylake", "lanes": 4, "flags": NEHALEM},  # A Pentium.
     ],
     ids=str,
 )

@@ -2,9 +2,9 @@
 
 Its LLVM 14 calls a processor that it does not know `generic`, and then refuses to compile for that name. Others it
 takes for an older kind with narrower vectors: Zen 4 for `znver3`, and Raptor Lake for `goldmont`. PoCL's builtins
-always have the processor's real width, so kernels that call them then crash or hang.
+always have the processor's real width, so kernels that call them would crash or hang, and such a device is refused.
 
-No variable or build option overrides the name, so it is replaced where the device keeps it. That is safe only for the
+No variable or build option overrides `generic`, so it is replaced where the device keeps it. That is safe only for the
 one build whose layout is known, and anything unexpected leaves the device as it is.
 """
 
@@ -40,8 +40,8 @@ _WIDE = {
 
 
 def suits(name: str, lanes: int) -> bool:
-    """Whether LLVM 14 compiles for this name, with vectors of that many floats."""
-    return name != "generic" and lanes == next((n for n, names in _WIDE.items() if re.fullmatch(names, name)), 4)
+    """Whether LLVM 14's code for this name has vectors of that many floats."""
+    return lanes == next((n for n, names in _WIDE.items() if re.fullmatch(names, name)), 4)
 
 
 def cpu_name(lanes: int, features: set[str]) -> str | None:
@@ -61,13 +61,13 @@ def _is_in_library(address: int) -> bool:
 
 
 def name_the_processor(device: cl.Device) -> bool:
-    """Touches only the embedded device, and only if its name for the processor is unfit. False if it stays unfit."""
+    """Touches only the embedded device, and only if it calls the processor `generic`. False if the name is unfit."""
     if device.platform.version != _PLATFORM:
         return True
     # Unlike /proc/cpuinfo, the width comes from the processor itself, so it is right under an emulator too.
     given, lanes = device.version.partition("-linux-gnu-")[2], device.native_vector_width_float
-    if suits(given, lanes):
-        return True
+    if given != "generic":
+        return suits(given, lanes)
     dispatch_table, field = (ctypes.c_void_p.from_address(device.int_ptr + offset) for offset in (0, _NAME_OFFSET))
     try:
         name = cpu_name(lanes, _host_features())
