@@ -19,11 +19,12 @@ from ckw.fusion.jit.program import Job
 from ckw.fusion.lowering.nests import Buffer, Place
 from ckw.fusion.mistakes import BadNumberError, unsupported
 from ckw.fusion.tracing import trees
-from ckw.fusion.tracing.array import Storage, Traced, node_of
+from ckw.fusion.tracing.array import Storage, Traced, call_ufunc, node_of
 from ckw.fusion.tracing.arraylikes import plain
 from ckw.fusion.tracing.capture import Capture
 from ckw.fusion.tracing.numbers import Number, is_number
 from ckw.fusion.tracing.sharing import Member
+from ckw.fusion.tracing.tape import Computed, Given, Literal
 from ckw.fusion.tracing.trace import Source, Trace, active
 from ckw.runtime.api import Constant, Context
 from ckw.runtime.device import driver
@@ -76,7 +77,7 @@ class Variant:
         self._numbers = [at for at, value in enumerate(values) if is_number(value)]
         self._snapshots: list[tuple[Any, bytes]] = []
         for substitute in (True, False):
-            trace = Trace(len(self._numbers), shares_host_memory)
+            trace = Trace(call_ufunc, shares_host_memory)
             token = active.set(trace)
             try:
                 self._trace(trace, roots, run, names, values, substitute)
@@ -112,7 +113,7 @@ class Variant:
 
         self._capture = Capture((lambda name, value: wrap(name, plain(value, name))) if substitute else None)
         arguments = [
-            Number(trace.tape, self._numbers.index(at), value) if at in self._numbers else wrap(name, value, at)
+            Number(trace, trace.tape.add(Given(name, False), value)) if at in self._numbers else wrap(name, value, at)
             for at, (name, value) in enumerate(zip(names, values, strict=True))
         ]
         roots = self._capture.walk(roots)
@@ -221,7 +222,13 @@ class Variant:
         if not self._numbers:
             return []
         registers = [values[at] for at in self._numbers]
-        return registers if self._tape.run(registers) else None
+        for at, entry in list(enumerate(self._tape.entries))[len(registers) :]:
+            if not isinstance(entry, Literal | Computed):
+                return None
+            registers.append(
+                entry.value if isinstance(entry, Literal) else entry.function(*[registers[x] for x in entry.operands])
+            )
+        return registers if all(repr(registers[at]) == repr(self._tape.values[at]) for at in self._tape.fixed) else None
 
     def allocate(self, current: Context | None) -> list[Any]:
         """The outputs, or with no context, their descriptions."""

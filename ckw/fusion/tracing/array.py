@@ -20,7 +20,7 @@ from ckw.fusion.graph.indices import Index, address, axes, axis_vars
 from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.mistakes import BadAttributeError, blame, unsupported, users_line
 from ckw.fusion.tracing.arraylikes import check_plain
-from ckw.fusion.tracing.numbers import FALLBACK, Number, is_number
+from ckw.fusion.tracing.numbers import Number, is_number
 from ckw.fusion.tracing.trace import current
 from ckw.ir.types import BY_DTYPE
 from ckw.runtime.values.arguments import c_strides
@@ -303,9 +303,6 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> An
     return dispatch(name, handler, ufunc, *inputs, **options)
 
 
-FALLBACK.append(call_ufunc)
-
-
 def supported(dtype: Any) -> DType:
     native = np.dtype(dtype).newbyteorder("=")
     if native not in BY_DTYPE:
@@ -355,7 +352,7 @@ def node_of(value: Any, dtype: DType | None = None) -> Node:
             if dtype is not None and weak(value)
             else supported(np.asarray(value.value if type(value) is Number else value).dtype)
         )
-        node = current().scalar(value, own) if type(value) is Number else graph.const(value, own)
+        node = current().scalar(value.register, own) if type(value) is Number else graph.const(value, own)
     elif isinstance(value, list | tuple) and _holds_traced(value):
         node = node_of(FUNCTIONS[np.stack](value))
     else:

@@ -1,4 +1,4 @@
-"""The numbers that a fused function is called with. Python computes with them on every call, so no kernel does."""
+"""Stand-ins for a call's numbers and dynamic sizes. Python computes with them on every call, so no kernel does."""
 
 from __future__ import annotations
 
@@ -9,64 +9,42 @@ from typing import Any
 
 import numpy as np
 
-from ckw.runtime.values.keys import value_key
+from ckw.errors import TraceError
+from ckw.fusion.mistakes import users_line
+from ckw.fusion.tracing.tape import Literal, Measured
+from ckw.fusion.tracing.trace import Trace, current
+from ckw.ir import sizes
+from ckw.ir.sizes import Size, Symbolic
 
-_ANYTHING = object()
-
-
-class Tape:
-    """Host arithmetic as a list of steps, each of which adds one register. The call's numbers come first."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self.steps: list[tuple[Callable[..., Any], tuple[int, ...], object]] = []
-
-    def record(self, function: Callable[..., Any], operands: Sequence[Any], fixed: bool = False) -> Number:
-        """With `fixed`, the trace holds only for calls in which this step has the same result."""
-        numbers = [x if type(x) is Number else self._add(lambda x=x: x, (), x, False) for x in operands]
-        return self._add(function, numbers, function(*(each.value for each in numbers)), fixed)
-
-    def _add(self, function: Callable[..., Any], operands: Sequence[Number], value: Any, fixed: bool) -> Number:
-        self.steps.append(
-            (function, tuple(each.register for each in operands), value_key(value) if fixed else _ANYTHING)
-        )
-        return Number(self, self._count + len(self.steps) - 1, value)
-
-    def run(self, registers: list[Any]) -> bool:
-        """Fills in the remaining registers. False if the trace does not hold for these numbers."""
-        for function, operands, expected in self.steps:
-            registers.append(function(*[registers[each] for each in operands]))
-            if expected is not _ANYTHING and value_key(registers[-1]) != expected:
-                return False
-        return True
+_NUMBERS = (int, float, np.number, np.bool)
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float | np.number | np.bool)
-
-
-def _same(value: Any) -> Any:
-    return value
+    return isinstance(value, _NUMBERS)
 
 
 class Number:
     """Stands for a Python or NumPy scalar. Where Python needs its value, the trace comes to depend on that."""
 
-    def __init__(self, tape: Tape, register: int, value: Any) -> None:
-        self.tape, self.register, self.value = tape, register, value
+    __slots__ = ("_register", "trace", "value")
+
+    def __init__(self, trace: Trace, register: int) -> None:
+        self.trace, self._register, self.value = trace, register, trace.tape.values[register]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # So that isinstance(axis, int) says what it would without the decorator.
         return type(self.value)
 
-    def fix(self, function: Callable[..., Any] = _same) -> Any:
-        return self.tape.record(function, [self], fixed=True).value
+    @property
+    def register(self) -> int:
+        if self.trace is not current():
+            raise TraceError(
+                "this number belongs to another call of a fused function; pass it as an argument", users_line()
+            )
+        return self._register
 
-    def compute(self, function: Callable[..., Any], operands: Sequence[Any]) -> Number:
-        result = self.tape.record(function, operands)
-        if function is operator.pow:  # 2 ** -1 is a float.
-            result.fix(type)
-        return result
+    def fix(self) -> Any:
+        return self.trace.tape.fix(self.register)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -80,14 +58,29 @@ class Number:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, inputs)):
-            return self.compute(ufunc, inputs)
-        return FALLBACK[0](ufunc, method, *inputs, **options)
+            return compute(ufunc, inputs)
+        return self.trace.call_ufunc(ufunc, method, *inputs, **options)
+
+    def __bool__(self) -> bool:
+        return bool(compute(bool, [self]).fix())
+
+    def __int__(self) -> int:
+        return int(self.fix() if type(self.value) is int else compute(int, [self]).fix())
+
+    def __float__(self) -> float:
+        return float(self.fix())
+
+    def __index__(self) -> int:
+        return operator.index(self.fix())
 
     def __hash__(self) -> int:
         return hash(self.fix())
 
     def __repr__(self) -> str:
         return repr(self.fix())
+
+    def __str__(self) -> str:
+        return str(self.fix())
 
     def __format__(self, spec: str) -> str:
         return format(self.fix(), spec)
@@ -99,17 +92,27 @@ class Number:
         return other // self, other % self
 
     def __round__(self, digits: int | None = None) -> Number:
-        return self.compute(round, (self, digits))
+        return compute(round, (self,) if digits is None else (self, digits))
 
 
-# The ufuncs of traced arrays, which a number and a captured array need too.
-FALLBACK: list[Callable[..., Any]] = []
+def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Number:
+    """A pure function of numbers, which each later call works out afresh."""
+    trace = current()
+    tape = trace.tape
+    register = tape.compute(function, [x.register if type(x) is Number else tape.add(Literal(x), x) for x in operands])
+    if function in _CHANGE_TYPE:
+        tape.fix(tape.compute(type, [register]))
+    return Number(trace, register)
+
+
+# The type of their result depends on their operands' values: 2 ** -1 is a float.
+_CHANGE_TYPE = (operator.pow, pow, min, max)
 
 
 def _binary(function: Callable[..., Any], reflected: bool) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
         if is_number(other):
-            return self.compute(function, (other, self) if reflected else (self, other))
+            return compute(function, (other, self) if reflected else (self, other))
         if hasattr(other, "__array_ufunc__"):
             return NotImplemented
         return function(other, self.fix()) if reflected else function(self.fix(), other)
@@ -117,8 +120,8 @@ def _binary(function: Callable[..., Any], reflected: bool) -> Callable[[Number, 
     return method
 
 
-def _unary(function: Callable[..., Any], fixes: bool) -> Callable[[Number], Any]:
-    return lambda self: self.fix(function) if fixes else self.compute(function, (self,))
+def _unary(function: Callable[..., Any]) -> Callable[[Number], Any]:
+    return lambda self: compute(function, (self,))
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):
@@ -127,11 +130,9 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Number, f"__{_name}__", _binary(getattr(operator, _name), False))
 for _name in ("neg", "pos", "abs", "invert"):
-    setattr(Number, f"__{_name}__", _unary(getattr(operator, _name), False))
+    setattr(Number, f"__{_name}__", _unary(getattr(operator, _name)))
 for _name in ("trunc", "floor", "ceil"):
-    setattr(Number, f"__{_name}__", _unary(getattr(math, _name), False))
-for _function in (bool, int, float, operator.index):
-    setattr(Number, f"__{_function.__name__}__", _unary(_function, True))
+    setattr(Number, f"__{_name}__", _unary(getattr(math, _name)))
 
 
 def static(value: Any) -> Any:
@@ -139,3 +140,22 @@ def static(value: Any) -> Any:
     if type(value) is Number:
         return value.fix()
     return type(value)(map(static, value)) if type(value) in (tuple, list) else value
+
+
+def as_size(value: Any) -> Size:
+    """Any integer as a length or an offset."""
+    if type(value) is Number:
+        return value.trace.tape.size(value.register)
+    if isinstance(value, Symbolic):
+        return value
+    trace, value = current(), operator.index(value)
+    register = trace.changed_constant(value)
+    return value if register is None else trace.tape.size(register)
+
+
+def as_number(size: Size) -> Any:
+    """A size as the function sees it, and as an operand of arithmetic on arrays."""
+    if not isinstance(size, Symbolic):
+        return size
+    trace = current()
+    return Number(trace, trace.tape.add(Measured(size), sizes.example(size)))

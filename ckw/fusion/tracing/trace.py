@@ -16,8 +16,8 @@ from ckw.errors import ArgumentError, TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Input, Node, Op, Shape, layouts
 from ckw.fusion.mistakes import users_line
-from ckw.fusion.tracing.numbers import Number, Tape
 from ckw.fusion.tracing.sharing import Member, Sharing
+from ckw.fusion.tracing.tape import Tape
 from ckw.runtime.api import Constant
 from ckw.runtime.jit.specialise import declare
 from ckw.runtime.values.arguments import View, c_strides, normalise
@@ -40,8 +40,8 @@ class Source:
 
 
 class Trace:
-    def __init__(self, numbers: int, shares_host_memory: bool) -> None:
-        self.tape = Tape(numbers)
+    def __init__(self, call_ufunc: Callable[..., Any], shares_host_memory: bool) -> None:
+        self.tape, self.call_ufunc = Tape(), call_ufunc
         self.sources: list[Source] = []
         self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
         self.checks: list[tuple[Node, Callable[[], TraceError]]] = []
@@ -89,15 +89,13 @@ class Trace:
                 source.value = restrided(earlier, source.node.arg.strides)[1]
             source.seen = None
 
-    def scalar(self, number: Number, dtype: DType) -> Node:
-        if number.tape is not self.tape:
-            raise TraceError(
-                "this number belongs to another call of a fused function; pass it as an argument", users_line()
-            )
-        dtype.type(number.value)
-        return self.scalars.setdefault(
-            (number.register, dtype), graph.make(Op.SCALAR, dtype, (), arg=len(self.scalars))
-        )
+    def scalar(self, register: int, dtype: DType) -> Node:
+        dtype.type(self.tape.values[register])
+        return self.scalars.setdefault((register, dtype), graph.make(Op.SCALAR, dtype, (), arg=len(self.scalars)))
+
+    def changed_constant(self, value: Any) -> int | None:
+        """A register for a Python number that was another when the function last came this far."""
+        return None
 
     def strides(self, node: Node) -> Shape:
         return layouts.infer([node], self._strides)[node]
