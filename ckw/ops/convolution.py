@@ -107,7 +107,10 @@ def _suits_winograd(x: Array, w: Array, bias: Array, *, out: Array, window: Wind
 def _cycles(x: Array, w: Array, out: Array, side: int) -> float:
     """A rough cost on a CPU of a 3x3 convolution by squares of `side` results. 1 stands for the direct one."""
     lanes, (images, height, width, outputs), channels = x.target.vector_width(np.float32), out.shape, x.shape[3]
-    squares, points = images * math.ceil(height / side) * math.ceil(width / side), (side + 2) ** 2
+    squares, points = (
+        images * math.ceil(height / side) * math.ceil(width / side),
+        winograd.products_for(side) if side > 1 else 9,
+    )
     inputs, results = math.ceil(channels / lanes), math.ceil(outputs / lanes)
     filters = points * channels * results  # In vectors, as are the rest.
     transforms = squares * points * (2 * inputs + 6 * results) if side > 1 else 0

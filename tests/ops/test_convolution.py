@@ -89,6 +89,39 @@ def test_winograd_is_accurate_over_many_blocks(rng, fused):
     close(got, reference.conv2d(x, w, padding=ONE), slack=2)
 
 
+def uneven(rng, images, filters):
+    """Images and filters in which what a window holds is far smaller than something near it."""
+    x, w = rng.random(images, np.float32), normal(rng, filters)
+    for size in (1e2, 1e4, 1e6, 1e30):
+        pixel, channel, tap, gap = x.copy(), x.copy(), w.copy(), w.copy()
+        pixel[0, 3, 4] = channel[0, 3, 4, 1] = size
+        tap[:, 0, 0] *= size
+        gap[:, 1, 2] = 0
+        yield from [(pixel, w), (channel, w), (x, tap), (pixel, gap)]
+    yield np.where(np.arange(images[2])[:, None] < 3, x, 0), w
+
+
+def each_is_accurate(got, x, w):
+    error = abs(got - reference.conv2d(x, w, padding=ONE))
+    assert (error <= 2e-5 * reference.conv2d(abs(x), abs(w), padding=ONE)).all()
+
+
+@pytest.mark.parametrize("name", ["winograd2", "winograd4"])
+def test_each_result_is_accurate_for_its_own_window(rng, path, name):
+    for x, w in uneven(rng, (1, 9, 10, 21), (70, 3, 3, 21)):
+        each_is_accurate(ops.conv2d(x, w, padding=1, implementation=name), x, w)
+
+
+@pytest.mark.slow
+def test_so_is_each_gradient(rng):
+    x, shape = np.zeros((1, 16, 16, 64), np.float32), (64, 3, 3, 64)
+    slope = ckw.grad(lambda x, w, g: (ops.conv2d(x, w, padding=1) * g).sum())
+    with ckw.Context(paths="cpu"):
+        for g, w in uneven(rng, x.shape, shape):
+            each_is_accurate(slope(x, w, g), g, w[:, ::-1, ::-1].transpose(3, 1, 2, 0))
+        assert "winograd" in slope.source(x, w, g)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["winograd4", "general"])
 def test_infinities_and_nan_stay_in_their_windows(rng, path, name):

@@ -2,6 +2,10 @@
 
 A square of `side` by `side` results comes from `(side + 2)²` matrix products, between the filters and the image each
 evaluated as a polynomial at the points 0, ±p for each p of `_POINTS`, and infinity.
+
+That rounds in proportion to the largest pixel under the square times the largest tap, which may dwarf all that one
+result is made of. Two more products tell: one sums those largest terms over the channels, and the other sums what the
+faintest window allows. A square that fails this test is computed again, directly.
 """
 
 from __future__ import annotations
@@ -18,7 +22,7 @@ import numpy as np
 
 from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
-from ckw.ops.tiled.product import Index, Matrices, Product, even_piece, unravel
+from ckw.ops.tiled.product import Index, Matrices, Product, even_piece, multiply_add, unravel
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -29,14 +33,26 @@ _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 _PRIVATE_BYTES = 600 * 2**10
 # Filters up to this size stay in the cache that the cores share.
 _SHARED_CACHE_BYTES = 12 * 2**20
+# What is rounded may be this many times a window's pixels by the least tap, and by the mean of all taps but the
+# largest. The first bounds the error for any data, and the second lowers it unless pixels meet only the least taps.
+# A larger square needs more room on ordinary data, as its windows have less in common.
+_LENIENCE = {2: (64, 12), 4: (192, 26)}
 _DTYPE = np.dtype(np.float32)
 
 Line = Sequence[ckw.Tile]
 
 
+def products_for(side: int) -> int:
+    """How many products a square takes, with the two that test its rounding."""
+    return (side + 2) ** 2 + 2
+
+
 def _weighted(factors: Iterable[float], values: Line) -> ckw.Tile:
-    terms = sorted(zip(map(float, factors), values, strict=True), key=lambda term: term[0] != 1)
-    return functools.reduce(operator.add, [value if factor == 1 else factor * value for factor, value in terms])
+    (factor, value), *rest = sorted(zip(map(float, factors), values, strict=True), key=lambda term: term[0] != 1)
+    total = value if factor == 1 else value * factor
+    for factor, value in rest:
+        total = total + value if factor == 1 else multiply_add(total, value, ckw.full((), factor, _DTYPE))
+    return total
 
 
 def _image_line(points: Sequence[float], d: Line) -> list[ckw.Tile]:
@@ -45,7 +61,7 @@ def _image_line(points: Sequence[float], d: Line) -> list[ckw.Tile]:
     for point in points:
         others = np.atleast_1d(np.poly([square for square in squares if square != point**2]))[::-1]
         even, odd = _weighted(others, d[2::2]), _weighted(others, d[1:-1:2])
-        result += [even + point * odd, even - point * odd]
+        result += [_weighted((1, sign * point), (even, odd)) for sign in (1, -1)]
     return [_weighted(whole, d[0::2]), *result, _weighted(whole, d[1::2])]
 
 
@@ -73,6 +89,40 @@ def _both_ways(line: Callable[[Sequence[float], Line], list[ckw.Tile]], side: in
     return [value for row in zip(*columns, strict=True) for value in row]
 
 
+def _largest(values: Line) -> ckw.Tile:
+    """Quicker than `ckw.maximum`, as it need not keep a NaN."""
+    return functools.reduce(lambda a, b: ckw.where(a > b, a, b), values)
+
+
+def _least(values: Line) -> ckw.Tile:
+    return functools.reduce(lambda a, b: ckw.where(a < b, a, b), values)
+
+
+def _threes(line: Line) -> list[ckw.Tile]:
+    """The sums of three neighbours, in a line of even length."""
+    middles = [(at, line[at + 1] + line[at + 2]) for at in range(0, len(line) - 2, 2)]
+    return [middle + line[end] for at, middle in middles for end in (at, at + 3)]
+
+
+def _image_sizes(pixels: Line, rows: Index, columns: Index) -> list[ckw.Tile]:
+    """A square's largest pixel, and the least sum of a window's. Only so many rows and columns of windows exist."""
+
+    def least(sums: Line, count: Index) -> ckw.Tile:
+        return _least([sums[0], *(ckw.where(at < count, sums[at], math.inf) for at in range(1, len(sums)))])
+
+    sizes, width = [abs(each) for each in pixels], math.isqrt(len(pixels))
+    across = [_threes(sizes[start : start + width]) for start in range(0, len(sizes), width)]
+    return [_largest(sizes), least([least(_threes(column), rows) for column in zip(*across, strict=True)], columns)]
+
+
+def _filter_sizes(taps: Line, side: int) -> list[ckw.Tile]:
+    """What multiplies the `_image_sizes`."""
+    sizes, (times_least, times_mean) = [abs(each) for each in taps], _LENIENCE[side]
+    largest = _largest(sizes)
+    mean = (functools.reduce(operator.add, sizes) - largest) * (1 / (len(sizes) - 1))
+    return [largest, _least([_least(sizes) * times_least, mean * times_mean])]
+
+
 @dataclass(frozen=True)
 class _Convolution:
     w: KernelWriter
@@ -85,7 +135,7 @@ class _Convolution:
 
     @property
     def points(self) -> int:
-        return (self.side + 2) ** 2
+        return products_for(self.side)
 
     @property
     def squares(self) -> tuple[int, int, int]:
@@ -96,27 +146,31 @@ class _Convolution:
     def lanes(self) -> int:
         return self.w.target.vector_width(_DTYPE)
 
-    def transform_filters(self, width: int) -> Tensor:
-        """A stage that gives panels of shape (panel, point, channel, width)."""
+    def transform_filters(self, width: int) -> tuple[Tensor, Tensor]:
+        """Stages that pack them as (1, panel, tap and channel, width), and give (panel, point, channel, width)."""
         (count, _, _, channels), lanes = self.weights.shape, min(self.lanes, width)
         plain = registers.pack(self.w, filters(self.weights), width, _DTYPE)
         panels = self.w.scratch(_DTYPE, (ckw.cdiv(count, width), self.points, channels, width), name="filters")
         with self.w.stage("filters"):
             panel, channel, j = self.w.grid(panels.dim(0), channels, ckw.cdiv(width, lanes))
             taps = [plain.load((0, panel, tap * channels + channel, j * lanes), lanes) for tap in range(9)]
-            for point, value in enumerate(_both_ways(_filter_line, self.side, taps)):
+            for point, value in enumerate(
+                [*_both_ways(_filter_line, self.side, taps), *_filter_sizes(taps, self.side)]
+            ):
                 panels.store(value, (panel, point, channel, j * lanes))
-        return panels
+        return plain, panels
+
+    def _pixel(self, square: Index, p: Index, q: Index, channel: Index) -> ckw.Tile:
+        image, i, j = unravel(square, self.squares)
+        at = image, self.window.source(0, i * self.side, p), self.window.source(1, j * self.side, q), channel
+        return self.x.load(at, self.lanes).astype(_DTYPE)
 
     def transform_image(self, square: Index, channel: Index, into: Tensor, row: Index) -> None:
         """One vector of channels of one square, into a tensor of shape (row, point, channel)."""
-        image, i, j = unravel(square, self.squares)
-        top, left = self.window.source(0, i * self.side, 0), self.window.source(1, j * self.side, 0)
-        pixels = [
-            self.x.load((image, top + p, left + q, channel), self.lanes).astype(_DTYPE)
-            for p, q in itertools.product(range(self.side + 2), repeat=2)
-        ]
-        for point, value in enumerate(_both_ways(_image_line, self.side, pixels)):
+        side, (_, *place) = self.side, unravel(square, self.squares)
+        pixels = [self._pixel(square, p, q, channel) for p, q in itertools.product(range(side + 2), repeat=2)]
+        rows, columns = (size - at * side for size, at in zip(self.out.shape[1:3], place, strict=True))
+        for point, value in enumerate([*_both_ways(_image_line, side, pixels), *_image_sizes(pixels, rows, columns)]):
             into.store(value, (row, point, channel))
 
     def transform_images(self) -> Tensor:
@@ -128,29 +182,34 @@ class _Convolution:
             self.transform_image(square, c * self.lanes, images, square)
         return images
 
-    def finish(self, square: Index, channel: Index, products: Line) -> None:
+    def finish(self, plain: Tensor, square: Index, channel: Index, products: Line) -> None:
         """Stores one vector of channels of one square."""
         w, side, lanes = self.w, self.side, self.lanes
         image, i, j = unravel(square, self.squares)
-        results = ckw.stack(_both_ways(_result_line, side, products))
+        *transformed, rounded, allowed = products
+        results = ckw.stack(_both_ways(_result_line, side, transformed))
         kept = w.private(_DTYPE, (side * side, lanes), name="results")
         kept.store(results, (0, 0))
-        # The transforms would turn an infinity into NaN, and spread it to pixels whose window does not hold it.
-        with w.if_(~ckw.isfinite(results.sum())), w.loop(side * side * lanes) as number:
-            p, q, lane = unravel(number, (side, side, lanes))
-            kept.store(self._directly(image, i * side + p, j * side + q, channel + lane), (p * side + q, lane))
+        # The transforms would also turn an infinity into NaN, and spread it to pixels whose window does not hold it.
+        with w.if_(~(ckw.isfinite(results.sum(0)) & (rounded - allowed <= 0)).all()):
+            kept.store(self._directly(plain, square, channel), (0, 0))
         with w.loop(side) as p:
             row = with_bias(kept.load((p * side, 0), (side, lanes)), self.bias, channel)
             self.out.store(row, (image, i * side + p, j * side, channel))
 
-    def _directly(self, image: Index, i: Index, j: Index, channel: Index) -> ckw.Tile:
-        lanes = self.lanes
-        total, vectors = self.w.var(ckw.zeros(lanes, _DTYPE)), ckw.cdiv(self.x.dim(3), lanes)
-        with self.w.loop(9 * vectors) as number:
-            p, q, c = unravel(number, (3, 3, vectors))
-            pixel = self.x.load((image, self.window.source(0, i, p), self.window.source(1, j, q), c * lanes), lanes)
-            total += pixel.astype(_DTYPE) * self.weights.load((channel, p, q, c * lanes), lanes).astype(_DTYPE)
-        return total.sum()
+    def _directly(self, plain: Tensor, square: Index, output: Index) -> ckw.Tile:
+        """One vector of a square's results, each from its own window."""
+        w, side, lanes, channels, width = self.w, self.side, self.lanes, self.x.dim(3), plain.dim(3)
+        pixels = w.private(_DTYPE, (side + 2, side + 2, lanes), name="pixels")
+        sums = w.var(ckw.zeros((side * side, lanes), _DTYPE))
+        with w.loop(0, channels, lanes) as first:
+            with w.loop(side + 2) as p, w.loop(side + 2) as q:
+                pixels.store(self._pixel(square, p, q, first), (p, q, 0))
+            with w.loop(3) as p, w.loop(3) as q, w.loop(ckw.minimum(lanes, channels - first)) as c:
+                taps = plain.load((0, output // width, (p * 3 + q) * channels + first + c, output % width), lanes)
+                for at, (i, j) in enumerate(itertools.product(range(side), repeat=2)):
+                    sums[at] = multiply_add(sums[at], pixels.load((i + p, j + q, c)), taps)
+        return sums
 
 
 def _element(tensor: Tensor, *at: Index) -> ckw.Tile:
@@ -174,7 +233,7 @@ def _in_registers(conv: _Convolution) -> None:
     w, points, lanes = conv.w, conv.points, conv.lanes
     count, channels, outputs = math.prod(conv.squares), conv.x.dim(3), conv.out.dim(3)
     MR, NR = registers.tile_shape(w, _DTYPE, count, outputs)
-    filters = conv.transform_filters(NR)
+    plain, filters = conv.transform_filters(NR)
     tiles, panels, cores = ckw.cdiv(count, MR), filters.dim(0), w.target.compute_units
     depth = ckw.round_up(channels, lanes)
 
@@ -212,7 +271,7 @@ def _in_registers(conv: _Convolution) -> None:
                 registers.accumulate(w, acc, channels, left, right)
                 products.store(acc, (i * MR, point, 0), axes=(0, 2))
             with w.loop(here) as row, w.loop(0, ckw.minimum(NR, outputs - panel * NR), lanes) as j:
-                conv.finish(first + row, panel * NR + j, list(products.load((row, 0, j), (points, lanes))))
+                conv.finish(plain, first + row, panel * NR + j, list(products.load((row, 0, j), (points, lanes))))
 
 
 def _in_blocks(conv: _Convolution) -> None:
@@ -220,7 +279,8 @@ def _in_blocks(conv: _Convolution) -> None:
     w, points, lanes = conv.w, conv.points, conv.lanes
     count, outputs = math.prod(conv.squares), conv.out.dim(3)
     width = ckw.round_up(outputs, lanes)
-    right, images = Matrices.of(conv.transform_filters(width)), conv.transform_images()
+    plain, filters = conv.transform_filters(width)
+    right, images = Matrices.of(filters), conv.transform_images()
     products = w.scratch(_DTYPE, (count, points, width), name="products")
 
     def read(point: Index, row: Index, k: Index, shape: tuple[int, int], flipped: bool) -> ckw.Tile:
@@ -233,7 +293,7 @@ def _in_blocks(conv: _Convolution) -> None:
     blocks.multiply(w, Product(Matrices(read, points, count, right.rows, _DTYPE), right, points, _DTYPE, store))
     with w.stage("results"):
         square, j = w.grid(count, width // lanes)
-        conv.finish(square, j * lanes, list(products.load((square, 0, j * lanes), (points, lanes))))
+        conv.finish(plain, square, j * lanes, list(products.load((square, 0, j * lanes), (points, lanes))))
 
 
 def winograd(
