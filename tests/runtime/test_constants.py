@@ -64,14 +64,38 @@ def test_ordinary_arrays_are_never_cached():
         assert launches(weights) == 4
 
 
-def test_the_least_recently_used_goes_first(monkeypatch):
+def test_constants_that_are_used_in_turn_do_not_displace_each_other(monkeypatch):
     monkeypatch.setattr(ckw.constant_cache, "limit", 64)
     a, b, c = (ckw.constant(np.full(4, value, np.int32)) for value in range(3))
-    assert [launches(each) for each in (a, b, a, c, a, b)] == [4, 4, 2, 4, 2, 4]
+    assert [launches(each) for each in (a, b, c) * 100] == [4, 4, 4] + [2, 2, 4] * 99
+    assert "raise ckw.constant_cache.limit" in ckw.context().advisories[-1]
+    assert [launches(each) for each in (a, c) * 130][-2:] == [2, 2]  # The idle one has made way.
+    assert not ckw.context().advisories
     assert ckw.constant_cache.nbytes == 64
     del a, b, c
     gc.collect()
     assert ckw.constant_cache.nbytes == 0
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_constants_with_no_room_run_as_ordinary_arrays_do(monkeypatch, rng, captured):
+    x, w = rng.random((2, 64), np.float32), rng.random((64, 64), np.float32)
+    fixed = ckw.constant(w)
+    layer = ckw.fuse(lambda x, *weights: x @ (weights[0] if weights else fixed))
+
+    def counted(*weights):
+        before = current.stats.launches
+        np.testing.assert_allclose(layer(x, *weights), x @ w, rtol=1e-5)
+        return current.stats.launches - before, sum("constant_cache" in each for each in current.advisories)
+
+    given = () if captured else (fixed,)
+    with ckw.Context(paths="cpu") as current:
+        monkeypatch.setattr(ckw.constant_cache, "limit", w.nbytes - 1)
+        assert counted(w) == (1, 0)
+        assert [counted(*given) for _ in range(4)] == [(2, 1), (1, 1), (1, 1), (1, 1)]
+        ckw.constant_cache.limit = w.nbytes
+        assert [counted(*given) for _ in range(3)] == [(2, 0), (1, 0), (1, 0)]
+        assert ckw.constant_cache.nbytes == w.nbytes
 
 
 def test_scratch_that_a_later_stage_changes_is_not_cached():

@@ -19,7 +19,7 @@ from ckw.cl.compile import generate
 from ckw.cl.export import export
 from ckw.cl.folder import is_anonymous
 from ckw.errors import ArgumentError, DeviceError
-from ckw.fusion.jit import dynamic, kernels
+from ckw.fusion.jit import crowding, dynamic, kernels
 from ckw.fusion.jit.explain import describe
 from ckw.fusion.jit.program import Job, Program
 from ckw.fusion.jit.variant import Variant
@@ -109,11 +109,17 @@ class Fused(Wrapper):
         self._last[:] = () if variant.idle else launcher.current.programs
         return variant.result(given, outputs, registers)
 
-    def _launcher(self, variant: Variant) -> kernels.Launcher:
-        with self._lock:
-            shared = self._families.shared(variant.job, variant.writers) if self._families else None
-            variant.launcher = kernels.Launcher(variant.job, self._pinned, shared)
-            return variant.launcher
+    def _launcher(self, variant: Variant) -> kernels.Launcher | crowding.TwoLaunchers:
+        families, pinned, writers, lock = self._families, self._pinned, variant.writers, self._lock
+
+        def launcher(job: Job) -> kernels.Launcher:
+            with lock:
+                return kernels.Launcher(job, pinned, families.shared(job, writers) if families else None)
+
+        # Pinned choices belong to the job as it is.
+        may_change = crowding.constant_slots(variant.job) and not pinned
+        variant.launcher = crowding.TwoLaunchers(variant.job, launcher) if may_change else launcher(variant.job)
+        return variant.launcher
 
     def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with arrays for the lists that stand for them. In a plain function a list stays a list."""

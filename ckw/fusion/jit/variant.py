@@ -14,6 +14,7 @@ import numpy as np
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Shape, layouts
 from ckw.fusion.graph.indices import as_index, axes
+from ckw.fusion.jit.crowding import TwoLaunchers
 from ckw.fusion.jit.kernels import Launcher
 from ckw.fusion.jit.program import Job
 from ckw.fusion.lowering.nests import Buffer, Place
@@ -91,7 +92,7 @@ class Variant:
                 active.reset(token)
         self._capture.commit()
         self.writers = Watch(trace.functions)
-        self.launcher: Launcher | None = None  # Until it is called.
+        self.launcher: Launcher | TwoLaunchers | None = None  # Until it is called.
 
     def _trace(
         self,

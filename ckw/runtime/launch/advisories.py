@@ -38,6 +38,13 @@ def about_overlap(name: str) -> str:
     return f"'{name}' was copied because it overlaps another argument; write to a separate array"
 
 
+def about_constants(size: int) -> str:
+    return (
+        f"{size} bytes that follow from constants found no room in ckw.constant_cache, "
+        "so the constants gain nothing over ordinary arrays; raise ckw.constant_cache.limit"
+    )
+
+
 def about_rebuild(name: str) -> str:
     return (
         f"'{name}' was built for these arguments; "

@@ -96,7 +96,7 @@ class Plan:
                 numbers = self.call.numbers(moved)
                 if exactly(numbers, self.call.steering) != prepared.steered_by:
                     prepared = Prepared(self.call, numbers, self._work_group)
-            self._enqueue(prepared, values, [placed[binding.position] for binding in bindings], numbers)
+            notes = self._enqueue(prepared, values, [placed[binding.position] for binding in bindings], numbers)
         except BaseException:
             staging.wait()
             raise
@@ -104,7 +104,7 @@ class Plan:
         if foreign:
             context.hold(foreign)
         copied = [advisories.about_overlap(each.name) for each in bindings if each.position in snapshots]
-        context.advisories, context.last_path = (*self.advisories, *copied), self.path
+        context.advisories, context.last_path = (*self.advisories, *copied, *notes), self.path
         self._runs += 1
         if self._runs == 2:  # Most plans that are run once are never run again.
             self.direct = direct.generate(self, usual, values)
@@ -122,7 +122,8 @@ class Plan:
                 queue.flush()
         return array
 
-    def _enqueue(self, prepared: Prepared, values: Sequence[Any], arrays: list[Any], numbers: list[Any]) -> None:
+    def _enqueue(self, prepared: Prepared, values: Sequence[Any], arrays: list[Any], numbers: list[Any]) -> list[str]:
+        """Returns its advisories."""
         context, recipe = self.context, prepared.recipe
         serials = tuple([values[position].serial for position in prepared.cache_constants])
         key = serials, exactly(numbers, prepared.cache_numbers), prepared.cache_key
@@ -132,11 +133,12 @@ class Plan:
         slots = [*(array.base_data for array in arrays), *numbers, *recipe.fixed, *scratch]
         waits = [event for array in arrays for event in array.events]
         event = enqueue(context, prepared.commands if kept is None else prepared.uncached, slots, waits)
-        if serials and kept is None:
-            constant_cache.put(key, scratch[: recipe.kept], sum(recipe.scratch_bytes[: recipe.kept]))
+        size = sum(recipe.scratch_bytes[: recipe.kept])
+        refused = serials and kept is None and not constant_cache.put(key, scratch[: recipe.kept], size)
         if event is not None:
             for array in arrays:  # Inputs too: another queue must not overwrite one that is being read.
                 array.events[:] = (event,)
+        return [advisories.about_constants(size)] if refused else []
 
     @functools.cached_property
     def estimated_seconds(self) -> float:

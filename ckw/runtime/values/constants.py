@@ -7,6 +7,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
 
 _serials = itertools.count()
+# After so many uses, making a result once costs little beside them, even if it is never used again.
+_PATIENCE = 64
 
 
 class Constant:
@@ -45,6 +48,8 @@ class Constant:
             buffer = driver.cl.Buffer(context.cl_context, flags, hostbuf=np.asarray(self))
             buffer = self.buffers.setdefault(context.cl_context, buffer)
             self._home = driver.Array(context.queue, self.shape, self.dtype, data=buffer)
+        if getattr(home := self._home, "queue", None) is context.queue:
+            return home
         return driver.Array(context.queue, self.shape, self.dtype, data=self.buffers.get(context.cl_context))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -63,12 +68,35 @@ class Constant:
         return f"<constant {self.dtype}{list(self.shape)}>"
 
 
+@dataclass
+class Claim:
+    """A result that found no room. It has been wanted so many `times` since the cache's `round` began."""
+
+    size: int
+    round: int
+    times: int = 0
+
+
+@dataclass
+class _Result:
+    buffers: Sequence[Any]
+    size: int
+    round: int  # In which it was last used.
+
+
 class ConstantCache:
-    """Holds at most `limit` bytes, and drops the least recently used first. Keys start with constants' serials."""
+    """Holds at most `limit` bytes. Keys start with constants' serials.
+
+    A newcomer displaces only results that lay idle while it was wanted again and again. If it took the place of the
+    least recently used, weights that are used in turn would each be dropped just before their next use.
+    """
 
     def __init__(self, limit: int = 256 * 2**20) -> None:
         self._limit, self.nbytes = limit, 0
-        self._entries: collections.OrderedDict[Any, tuple[Sequence[Any], int]] = collections.OrderedDict()
+        self.refused: Claim | None = None  # A new object each time that `put` finds no room.
+        self._round = 0
+        self._entries: collections.OrderedDict[Any, _Result] = collections.OrderedDict()  # The latest used last.
+        self._claims: caches.Cache[Any, Claim] = caches.Cache(1024)
         self._lock = threading.RLock()  # A constant's finaliser may run at any point.
         caches.register(self)
 
@@ -80,25 +108,52 @@ class ConstantCache:
     def limit(self, size: int) -> None:
         with self._lock:
             self._limit = size
-            while self._entries and self.nbytes > size:
-                self._drop(next(iter(self._entries)))
+            self._shrink(size)
 
     def get(self, key: Any) -> Sequence[Any] | None:
         try:
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            found = self._entries[key]
         except KeyError:
             return None
+        found.round = self._round
+        return found.buffers
 
-    def put(self, key: Any, buffers: Sequence[Any], size: int) -> None:
+    def put(self, key: Any, buffers: Sequence[Any], size: int) -> bool:
+        """Returns whether it is kept."""
         with self._lock:
-            if size <= self._limit and key not in self._entries:
-                self._entries[key] = buffers, size
-                self.nbytes += size
-                self.limit = self._limit
+            if key in self._entries:
+                return True
+            claim = self._claims.pop(key, None) or Claim(size, self._next_round())
+            if not self.grants(claim):
+                self.refused = self._claims.put(key, replace(claim))
+                return False
+            self._entries[key] = _Result(buffers, size, self._round)
+            self.nbytes += size
+            return True
+
+    def grants(self, claim: Claim) -> bool:
+        """Notes that a result is wanted once more, and tells whether there is now room for it."""
+        with self._lock:
+            claim.times += 1
+            if claim.times >= _PATIENCE:
+                busy = sum(each.size for each in list(self._entries.values()) if each.round >= claim.round)
+                if busy + claim.size <= self._limit:
+                    self._shrink(self._limit - claim.size)
+                claim.round, claim.times = self._next_round(), 0
+            return self.nbytes + claim.size <= self._limit
+
+    def _next_round(self) -> int:
+        self._round += 1
+        return self._round
+
+    def _shrink(self, size: int) -> None:
+        while self._entries and self.nbytes > size:
+            self._drop(next(iter(self._entries)))
 
     def _drop(self, key: Any) -> None:
-        self.nbytes -= self._entries.pop(key, ((), 0))[1]
+        if (dropped := self._entries.pop(key, None)) is not None:
+            self.nbytes -= dropped.size
 
     def forget(self, serial: int | None) -> None:
         """Drops what was computed from one constant, or with None, from any."""
