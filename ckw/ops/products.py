@@ -21,6 +21,8 @@ _TILED_DTYPES = (*checks.FLOATS, *map(np.dtype, (np.int32, np.uint32, np.int64, 
 # Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
 _SKINNY = 8
 _TINY = 4
+# So many products of 8-bit differences always fit int32.
+_EXACT_DEPTH = 2**31 // 255**2
 
 
 def _check_shapes(a: Array, b: Array) -> None:
@@ -118,6 +120,10 @@ def _parameter(name: str, value: Array, shape: tuple[int, int], what: str) -> Ar
     return value
 
 
+def _suits_int32(a: Array, scale: Array, dtype: DTypeLike) -> bool:
+    return a.shape[-1] <= _EXACT_DEPTH or quantised.wraps(scale, np.dtype(dtype))
+
+
 @operator(
     inputs=("a", "b", "a_zero", "b_zero", "bias", "scale", "out_zero"),
     options=lambda *_, dtype: {"dtype": np.dtype(dtype)},
@@ -133,7 +139,7 @@ def qmatmul(
     out_zero: Array = 0,
     dtype: DTypeLike = np.int32,
 ) -> Array:
-    """`(a - a_zero) @ (b - b_zero) + bias` of int8 or uint8 matrices, exact in int32, and then requantised.
+    """`(a - a_zero) @ (b - b_zero) + bias` of int8 or uint8 matrices, exactly, and then requantised.
 
     That is: times `scale` in float32, rounded to the nearest even, plus `out_zero`, and clamped to `dtype`. A float
     `dtype` is neither rounded nor clamped. `a_zero` may have a value for each row, and the rest one for each column.
@@ -153,14 +159,25 @@ def qmatmul(
         _parameter(name, value, (1, right.shape[-1]), "columns of 'b'")
         for name, value in (("b_zero", b_zero), ("bias", bias), ("scale", scale), ("out_zero", out_zero))
     )
-    left = left.astype(np.int32) - a_zero.astype(np.int32).reshape(-1, 1)
-    right = right.astype(np.int32) - b_zero.astype(np.int32)
-    total = (left[..., None] * right[..., None, :, :]).sum(axis=-2, dtype=np.int32)
+    if _suits_int32(a, scale, dtype):
+        left = left.astype(np.int32) - a_zero.astype(np.int32).reshape(-1, 1)
+        right = right.astype(np.int32) - b_zero.astype(np.int32)
+        total = (left[..., None] * right[..., None, :, :]).sum(axis=-2, dtype=np.int32)
+    else:
+        parts = [slice(start, start + _EXACT_DEPTH) for start in range(0, a.shape[-1], _EXACT_DEPTH)]
+        zeros = {"a_zero": a_zero, "b_zero": b_zero}
+        total = sum(qmatmul(left[..., part], right[..., part, :], **zeros).astype(np.int64) for part in parts)
     result = quantised.requantise(total, bias, scale, out_zero, np.dtype(dtype))
     return result[..., slice(None) if a.ndim > 1 else 0, slice(None) if b.ndim > 1 else 0]
 
 
-qmatmul.implementation("pairs", priority=1)(partial(quantised.pairs, packing="item"))
-qmatmul.implementation("packed", paths=("cpu",), priority=lambda a, b, *_, **__: 2 * b.constant)(
+def _in_one_part(
+    a: Array, b: Array, a_zero: Array, b_zero: Array, bias: Array, scale: Array, *_: Array, out: Array, dtype: DTypeLike
+) -> bool:
+    return _suits_int32(a, scale, dtype)
+
+
+qmatmul.implementation("pairs", serves=_in_one_part, priority=1)(partial(quantised.pairs, packing="item"))
+qmatmul.implementation("packed", paths=("cpu",), serves=_in_one_part, priority=lambda a, b, *_, **__: 2 * b.constant)(
     partial(quantised.pairs, packing="stage")
 )

@@ -195,6 +195,13 @@ def test_qmatmul_extremes_do_not_saturate(path):
     assert ops.qmatmul(b[:, 0], b[:, 0], a_zero=127, b_zero=127) == 255 * 255 * 3000
 
 
+@pytest.mark.slow
+def test_qmatmul_scales_sums_that_do_not_fit_int32(path):
+    a = np.full((2, 40000), 255, np.uint8)
+    assert ops.qmatmul(a, a.T, b_zero=np.uint8([0, 5]), scale=2.0**-25, dtype=np.int8).tolist() == [[78, 76]] * 2
+    assert ops.qmatmul(a[0, :2], a[0, :2], bias=2**31 - 1, dtype=np.int64) == 2 * 255**2 + 2**31 - 1
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.float32])
 def test_qmatmul_requantises_each_channel(rng, dtype):
     a, b = quantised(rng, (9, 16), np.int8), quantised(rng, (16, 33), np.uint8)

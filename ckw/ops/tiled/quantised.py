@@ -22,15 +22,20 @@ _WORD = np.dtype(np.int32)
 Parameter = ckw.Tile | ckw.Tensor
 
 
+def wraps(scale: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether it is all plain int32 arithmetic, as NumPy's would be."""
+    return scale is None and dtype == _WORD
+
+
 def requantise(total: Any, bias: Any, scale: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
-    """From the int32 sums to the result. It works on traced arrays and on tiles."""
-    total = total if bias is None else total + bias.astype(np.int32)
+    """From the sums to the result. It works on traced arrays and on tiles."""
+    exact = _WORD if wraps(scale, dtype) else np.dtype(np.int64)
+    total = total if bias is None else total.astype(exact) + bias.astype(exact)
     if dtype.kind == "f":
         wide = np.promote_types(dtype, np.float32)
         return (total.astype(wide) * (1 if scale is None else scale.astype(wide)) + zero.astype(wide)).astype(dtype)
     if scale is None:
-        wide = _WORD if dtype == _WORD else np.dtype(np.int64)
-        return (total.astype(wide) + zero.astype(wide)).astype(dtype, saturate=True)
+        return (total.astype(exact) + zero.astype(exact)).astype(dtype, saturate=True)
     rounded = np.rint(total.astype(np.float32) * scale.astype(np.float32))
     if dtype.itemsize < 4:  # What survives the clamp is exact in float32.
         return (rounded + zero.astype(np.float32)).astype(dtype, saturate=True)
