@@ -20,6 +20,7 @@ from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
 from ckw.writer import rows
 from ckw.writer.arrays import full
 from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
+from ckw.writer.standins import as_python_would
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
 from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote, publish, settle
 
@@ -265,9 +266,11 @@ def cdiv(a: TileLike, b: TileLike) -> Any:
     >>> cdiv(10, 4)
     3
     """
-    if not isinstance(a, Tile) and not isinstance(b, Tile):
-        return -(-a // b)
-    a, b = as_tile(a), as_tile(b)
+    return as_python_would(lambda a, b: -(-a // b), _cdiv, a, b)
+
+
+def _cdiv(first: TileLike, second: TileLike) -> Tile:
+    a, b = as_tile(first), as_tile(second)
     if a.type is INDEX and b.type is INDEX and all(row.lo >= 0 for row in b.rows):
         return (a + (b - 1)) // b
     return a // b + (a % b != 0)

@@ -11,7 +11,7 @@ from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import element_type
 from ckw.ir.node import DEVICE, Node, const
-from ckw.ir.ops import CHECKED, Op
+from ckw.ir.ops import CHECKED
 from ckw.ir.types import BOOL, F32, F64, I64, INDEX, Type
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
 
@@ -124,8 +124,3 @@ def host_index(value: TileLike, role: str) -> Node:
     if node.flags & DEVICE:
         raise TraceError(f"{role} must be known before the launch; build it from dimensions, scalars and constants")
     return node
-
-
-def number(node: Node) -> Any:
-    """A component as the author sees it: a Python int if it is static."""
-    return node.arg if node.op is Op.CONST else Tile([node], (), weak=True)

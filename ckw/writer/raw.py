@@ -13,6 +13,7 @@ from ckw.cl.split import chunks
 from ckw.errors import Location, TraceError
 from ckw.ir.statements import Pointer, Raw, Value, Variable
 from ckw.writer.recorder import Recorder
+from ckw.writer.standins import need_static
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile
 from ckw.writer.variable import Var
@@ -30,6 +31,7 @@ def emit_raw(recorder: Recorder, template: str, values: Mapping[str, Any]) -> No
         return Pointer(tensor.buffer, tensor.layout.offset, writable)
 
     def mark(value: Any) -> Any:
+        need_static(value)  # The code may need a constant, and a literal has another type than a parameter.
         if isinstance(value, Tensor):
             value = pointer(value, writable=True)
         elif isinstance(value, Tile):

@@ -16,9 +16,10 @@ from ckw.ir.node import LOADED, TRUE, Node, index, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
-from ckw.writer.operands import as_tile, number, rows_as
+from ckw.writer.operands import as_tile, rows_as
 from ckw.writer.recorder import Recorder
 from ckw.writer.region import Region, Row, region
+from ckw.writer.standins import need_static, number
 from ckw.writer.tile import Shape, Tile, TileLike, check_shape
 
 ATOMICS = ("add", "min", "max", "exchange")
@@ -71,7 +72,8 @@ class Tensor:
     @property
     def offset(self) -> Any:
         """Where the first element lies in its buffer, in elements."""
-        return number(self.layout.offset)
+        offset = self.layout.offset
+        return Tile([offset], (), weak=True) if offset.flags else offset.arg
 
     @property
     def contiguous(self) -> bool:
@@ -79,6 +81,7 @@ class Tensor:
         return self.layout.strides is None and self.layout.locate is None
 
     def __repr__(self) -> str:
+        need_static(*self.shape)
         return f"<Tensor {self.name}: {self.dtype}{list(self.layout.sizes)}>"
 
     def __getitem__(self, key: object) -> NoReturn:

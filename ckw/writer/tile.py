@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,6 +35,10 @@ class NotStaticError(TraceError):
     """Python needed the value of a traced number. `components` are those it would take to know it."""
 
     components: tuple[Component, ...] = ()
+
+
+# Collects each such error, for a caller that must know of those that the kernel caught.
+refusals: ContextVar[list[NotStaticError] | None] = ContextVar("refusals", default=None)
 
 
 class _NotATensorError(TraceError, AttributeError):
@@ -169,7 +174,7 @@ class Tile:
 
     def __array__(self, dtype: Any = None, copy: object = None) -> NDArray[Any]:
         if any(row.flags for row in self.rows):
-            raise NotStaticError(
+            raise self.not_static(
                 "a traced value cannot become a NumPy array; use .astype() to convert it, and ckw.array to join several"
             )
         return np.array([constant_lanes(row, self.width) for row in self.rows], dtype or self.dtype).reshape(self.shape)
@@ -192,10 +197,15 @@ class Tile:
         node = self.row(0)
         if self.size == 1 and node.op is Op.CONST:
             return node.arg
-        error = NotStaticError(f"this value is only known when the kernel runs, so {use}; {remedy}")
-        if not node.flags & DEVICE:
-            error.components = tuple(each.arg for each in postorder([node]) if each.op is Op.PARAM)
-        raise error
+        raise self.not_static(f"this value is only known when the kernel runs, so {use}; {remedy}")
+
+    def not_static(self, message: str) -> NotStaticError:
+        error, rows = NotStaticError(message), self.rows
+        if not any(row.flags & DEVICE for row in rows):
+            error.components = tuple(each.arg for each in postorder(rows) if each.op is Op.PARAM)
+        if (refused := refusals.get()) is not None:
+            refused.append(error)
+        return error
 
     def __bool__(self) -> bool:
         remedy = "write `with w.if_(...)`, ckw.where, ckw.minimum or ckw.maximum, and &, | and ~ for and, or and not"

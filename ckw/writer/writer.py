@@ -26,8 +26,9 @@ from ckw.ir.validate import validate
 from ckw.writer.image import PIXEL, Image
 from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
-from ckw.writer.operands import as_tile, host_index, number, scalar_node
+from ckw.writer.operands import as_tile, host_index, scalar_node
 from ckw.writer.recorder import Opening, StageDraft
+from ckw.writer.standins import number
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike
 from ckw.writer.workitems import stored_as
