@@ -19,6 +19,7 @@ from ckw.runtime.tuning.choices import Config, Space, Wishes
 from ckw.runtime.values.arguments import View, is_tensor
 from ckw.runtime.values.constants import Constant
 from ckw.runtime.values.keys import keywords_key
+from ckw.writer.standins import Step, agrees_with_python, trial
 from ckw.writer.tile import NotStaticError
 
 # (argument position, axis)
@@ -102,7 +103,7 @@ class Specialiser:
 
     def __init__(self, definition: Definition, fold: bool | Axes | None) -> None:
         self._definition, self._fold = definition, fold
-        self._kernels: Cache[object, tuple[Kernel, Watch]] = Cache(128)
+        self._kernels: Cache[object, tuple[Kernel, Watch, list[Step]]] = Cache(128)
         self._histories: Cache[object, History] = Cache(128)
 
     def specialise(
@@ -117,15 +118,21 @@ class Specialiser:
     ) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
         """The kernel for a call, what it depends on, and the declarations that it was traced with."""
 
-        def trace(declarations: tuple[Declaration, ...]) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
-            key = (target, declarations, constants, wishes)
+        def trace(
+            declarations: tuple[Declaration, ...], on_trial: bool = False
+        ) -> tuple[Kernel, Watch, tuple[Declaration, ...]]:
+            key = (target, declarations, constants, wishes, on_trial)
             found = self._kernels.get(key)
             space.clear()
             if found is None or found[1].changed():
-                kernel = self._definition.trace(target, names, declarations, config, space, wishes)
-                found = self._kernels.put(key, (kernel, Watch([self._definition.function, *config.values()])))
-            space.update(found[0].choices)
-            return *found, declarations
+                with trial(on_trial) as steps:
+                    kernel = self._definition.trace(target, names, declarations, config, space, wishes)
+                found = self._kernels.put(key, (kernel, Watch([self._definition.function, *config.values()]), steps))
+            kernel, watch, steps = found
+            if not agrees_with_python(steps, [each for each in folded if each is not None]):
+                raise NotStaticError("with this shape, the kernel's arithmetic on its dimensions needs Python")
+            space.update(kernel.choices)
+            return kernel, watch, declarations
 
         constants = keywords_key(config)
         key = (target, family(folded), constants, wishes)
@@ -138,7 +145,7 @@ class Specialiser:
         dynamic, strided = everything if self._fold is False else history.observe(folded)
         while (declarations := loosen(folded, dynamic - history.needed_static, strided)) != folded:
             try:
-                return trace(declarations)
+                return trace(declarations, on_trial=True)
             except (RequirementError, LimitError):
                 raise
             except Exception as error:  # Whatever else fails here gets its say again with everything folded.
