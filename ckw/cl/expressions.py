@@ -27,6 +27,7 @@ _LOGICAL = {Op.AND: "&&", Op.OR: "||", Op.XOR: "!="}
 # Of `Target.faulty_builtins`. A huge angle spoils the other lanes; with AVX-512, pow overflows and fmod can hang.
 # Besides these, every float2 is padded with undefined lanes, which the optimiser lets spoil the real ones.
 _WRONG_FROM_LANES = {("sin", F32): 2, ("cos", F32): 2, ("tan", F32): 2, ("pow", F64): 8, ("fmod", F64): 8}
+_MENDED = {"tanh": "saturating_tanh", "log1p": "signed_log1p"}
 
 
 def constant(type: Type, value: object) -> Expr:
@@ -249,7 +250,7 @@ class Speller:
             if (type, lanes) == (F32, 2) or lanes >= _WRONG_FROM_LANES.get((name, type), math.inf):
                 each = [self._call(name, type, 1, [_swizzle(arg, [lane]) for arg in args]) for lane in range(lanes)]
                 return _vector(type, lanes, each)
-            function = self._helpers.use("saturating_tanh", type, lanes) if name == "tanh" else None
+            function = self._helpers.use(_MENDED[name], type, lanes) if name in _MENDED else None
         return call(function or name, type, lanes, *(splat(arg, lanes) for arg in args))
 
     def _shuffle(self, node: Node, args: Sequence[Expr]) -> Expr:

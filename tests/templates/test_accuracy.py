@@ -52,9 +52,6 @@ def test_so_are_those_of_the_builtins(dtype, rng):
     x, y = shuffled(dtype, 2000, rng)
     with ckw.Context(paths="gpu"):
         results = evaluator(NAMES, dtype, 8)(x, y)
-    # PoCL's log1p takes the least subnormal to +0, which is 1 ulp off but loses the sign.
-    row = NAMES.index("log1p")
-    results[row] = np.where(results[row] == 0, np.copysign(0, x), results[row])
     assert not beyond_bounds(x, y, results)
 
 

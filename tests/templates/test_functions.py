@@ -103,7 +103,6 @@ def check(name, found, expected, x, y):
         with np.errstate(all="ignore"):
             exact = reference(name, x.astype(found.dtype), y.astype(found.dtype))
         wrong = ulps(found, exact) > (min(BOUNDS[name], 0.51) if found.dtype == np.float16 else BOUNDS[name])
-        wrong &= (name != "log1p") | (found != 0) | (abs(exact) > np.finfo(found.dtype).tiny)
     elif name in ROUNDED:
         info = np.finfo(found.dtype)
         # The terms of logaddexp can cancel, which leaves an error that is small only beside theirs.
