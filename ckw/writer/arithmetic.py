@@ -14,6 +14,7 @@ import numpy as np
 
 from ckw.errors import TraceError
 from ckw.ir import build, poly
+from ckw.ir.arguments import MAX_EXTENT
 from ckw.ir.node import DEVICE, LOADED
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
@@ -92,8 +93,21 @@ def _multiply(a: Tile, b: Tile) -> Tile:
     return primitive(Op.MUL, on_bools=Op.AND)(a, b)
 
 
+def _sum(op: Op) -> TileFunction:
+    """Indices that may both be vast, such as two variables, add as int64s, which wrap."""
+    combine = primitive(op, on_bools=Op.OR)
+
+    def implementation(a: Tile, b: Tile) -> Tile:
+        has_data = a.type is INDEX and any(row.flags & LOADED for row in (*a.rows, *b.rows))
+        if has_data and min(_likely_magnitude(a), _likely_magnitude(b)) > MAX_EXTENT:
+            a, b = cast(a, I64), cast(b, I64)
+        return combine(a, b)
+
+    return implementation
+
+
 def _accumulate(total: Tile, term: Tile) -> Tile:
-    return elementwise(rows.accumulate, total, term) if total.type.kind == "f" else add(total, term)
+    return elementwise(rows.accumulate, total, term) if total.type.kind == "f" else _sum(Op.ADD)(total, term)
 
 
 def _in_python(ufunc: np.ufunc, function: Callable[[int, int], int], a: Tile, b: Tile) -> Tile:
@@ -190,10 +204,10 @@ def _logical(ufunc: np.ufunc, combine: Callable[..., Tile]) -> TileFunction:
     return publish(ufunc, function)
 
 
-add = define(np.add, primitive(Op.ADD, on_bools=Op.OR))
+add = define(np.add, _sum(Op.ADD))
 # `total + term` as a step in a sum: a term that is a product may fuse with it.
 accumulate: TileFunction = define(np.add, _accumulate, name="add")
-subtract = define(np.subtract, primitive(Op.SUB))
+subtract = define(np.subtract, _sum(Op.SUB))
 multiply = define(np.multiply, _multiply)
 divide = true_divide = define(np.divide, primitive(Op.DIV))
 divmod = define(np.divmod, _divmod)

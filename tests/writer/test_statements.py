@@ -276,3 +276,16 @@ def test_a_variables_name_may_be_reused_where_that_means_the_same():
     out = np.zeros(1, np.int64)
     reuse(out)
     assert out[0] == 18
+
+
+def test_variables_that_start_as_ints_wrap_as_int64_does():
+    def checks(value):
+        return [(value + value) // 2, (value + value + value) % 7, value + 0x7E3779B97F4A7C15 > value]
+
+    def grow(w):
+        value = w.var(3)
+        with w.loop(61):
+            value += value
+        return checks(value)
+
+    assert compute(grow) == [each.item() for each in checks(np.int64([3 << 61]))]
