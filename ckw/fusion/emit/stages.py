@@ -10,7 +10,7 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.emit.frames import Frame
-from ckw.fusion.graph import ACCUMULATE
+from ckw.fusion.graph import ACCUMULATE, COMBINE
 from ckw.fusion.graph.indices import Var
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.writer import api as tiles
@@ -44,6 +44,8 @@ def run_rows(
 ) -> None:
     """Reduces a row level by level, and then stores. `finish` turns accumulators of this shape into results."""
     w, nest = row.body.w, row.body.nest
+    # The next pass over a row waits for its sum, and a fused step takes longer to finish than a plain one.
+    steps = COMBINE if nest.revisits else ACCUMULATE
     for level in nest.levels:
         row.hoist([each.args[0] for each in level], nest.sweep)
         neutral = [graph.identity(each.arg[0], each.dtype).arg for each in level]
@@ -53,7 +55,7 @@ def run_rows(
             for each, total, start in zip(level, totals, neutral, strict=True):
                 value = frame.value(each.args[0])
                 value = value if valid is None else tiles.where(valid, value, start)
-                total[part] = ACCUMULATE[each.arg[0]](total[part], value)
+                total[part] = steps[each.arg[0]](total[part], value)
         for each, total in zip(level, totals, strict=True):
             row.known[each] = finish(each.arg[0], total).astype(each.dtype)
     row.hoist([each.value for each in nest.stores], nest.sweep)
