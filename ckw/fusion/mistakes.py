@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from typing import NoReturn
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from ckw.errors import Error, Location, TraceError
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_NOT_USERS = (os.path.join(_PACKAGE, ""), os.path.join(os.path.dirname(np.__file__), ""), contextlib.__file__)
+_NOT_USERS = (os.path.join(_PACKAGE, ""), os.path.join(os.path.dirname(np.__file__), ""))
 
 
 class BadAxisError(TraceError, np.exceptions.AxisError):
@@ -36,10 +34,15 @@ class BadNumberError(TraceError, OverflowError):
     pass
 
 
-class BadAttributeError(TraceError, AttributeError):
+class UnsupportedError(TraceError):
+    """NumPy can do it, and a fused function cannot."""
+
+
+class BadAttributeError(UnsupportedError, AttributeError):
     pass
 
 
+MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
 _KINDS = (BadAxisError, BadIndexError, BadValueError, BadTypeError, BadNumberError)
 
 
@@ -51,15 +54,26 @@ def users_line() -> Location:
 
 
 def unsupported(what: str, remedy: str = "do it outside the fused function") -> NoReturn:
-    raise TraceError(f"{what} is not supported inside @ckw.fuse; {remedy}", users_line())
+    raise UnsupportedError(f"{what} is not supported inside @ckw.fuse; {remedy}", users_line())
 
 
-@contextlib.contextmanager
-def blame(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except (ValueError, TypeError, IndexError, OverflowError) as error:
-        kind = next(each for each in _KINDS if isinstance(error, each.__bases__[1]))
-        raise kind(f"{what}: {error}", users_line()) from None
+def blamed(what: str, error: Exception) -> Exception:
+    """One of `MISTAKES` as an error of ours."""
+    if isinstance(error, Error):
+        return error
+    kind = next(each for each in _KINDS if isinstance(error, each.__bases__[1]))
+    return kind(f"{what}: {error}", users_line())
+
+
+class blame:
+    """A `with` block whose mistakes are `blamed`."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, MISTAKES) and not isinstance(error, Error):
+            raise blamed(self._what, error) from None

@@ -17,11 +17,13 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ckw.errors import ArgumentError
 from ckw.ir import build, poly
 from ckw.ir.node import Node, index
+
+T = TypeVar("T")
 
 _UNBOUNDED = 2**62
 
@@ -329,6 +331,16 @@ class Assumptions:
         if isinstance(size, Symbolic) and not proven(size):
             self.guards[size] = None
 
+    def adapt(self, gap: Symbolic) -> None:
+        """Changes one made-up example so that `gap` is 0, if the guards so far allow that."""
+        for symbol in reversed(symbols([gap])):
+            for change in (evaluate(gap, self.examples), -evaluate(gap, self.examples)):
+                tried = self.examples | {symbol: self.examples[symbol] + change}
+                fine = tried[symbol] > 1 and all(evaluate(each, tried) >= 0 for each in self.guards)
+                if fine and not evaluate(gap, tried):
+                    self.examples.update(tried)
+                    return
+
     def fix(self, size: Size) -> int:
         if self.described:
             raise NeedsSizeError(f"Python needs the value of {size!r}, which is dynamic")
@@ -370,6 +382,29 @@ def equal(a: Size, b: Size) -> bool:
         return not gap
     first, second = (gap, -gap) if example(gap) <= 0 else (-gap, gap)  # If they differ, one guard says so.
     return holds(first) and holds(second)
+
+
+def matches(a: Size, b: Size) -> bool:
+    """`equal`, where anything else is an error. Described sizes are therefore required to be equal, if they can be."""
+    if isinstance(gap := plain(a) - plain(b), Symbolic) and current().described:
+        current().adapt(gap)
+    return equal(a, b)
+
+
+def tentatively(function: Callable[[], T]) -> tuple[T, tuple[Symbolic, ...]]:
+    """Its result, and the guards that it needs, which are left for the caller to `rely_on` if the result matters."""
+    if (assumptions := _current.get(None)) is None:
+        return function(), ()
+    recorded, assumptions.guards = assumptions.guards, {}
+    try:
+        return function(), tuple(assumptions.guards)
+    finally:
+        assumptions.guards = recorded
+
+
+def rely_on(guards: Iterable[Symbolic]) -> None:
+    for each in guards:
+        current().guards[each] = None
 
 
 def prefer(size: Size) -> bool:

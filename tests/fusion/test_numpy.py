@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 import ckw
-from ckw.fusion.tracing.array import FUNCTIONS
+from ckw.fusion.numpy import HANDLERS
 from tests.fusion.agree import agree, floats
 
 X, Y, CUBE = floats(6, 19), floats(6, 19, seed=1), floats(4, 5, 6)
@@ -131,7 +131,7 @@ def test_it_matches_numpy(name):
 
 def test_the_manual_lists_every_function():
     listed = {*re.findall(r"`(?:linalg\.)?(\w+)`", (Path(__file__).parents[2] / "docs/fusion.md").read_text("utf-8"))}
-    assert {each.__name__ for each in FUNCTIONS if callable(each)} - listed == {"getitem", "setitem", "around"}
+    assert {each.__name__ for each in HANDLERS.table if callable(each)} - listed == {"getitem", "setitem", "around"}
 
 
 def test_writes_go_through_views_and_reach_the_arguments(path):

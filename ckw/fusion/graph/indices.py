@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ckw.fusion.graph.shapes import c_strides
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbolic, magnitude, proven
 
@@ -115,17 +116,20 @@ def _largest_first(term: tuple[Atom, Size]) -> tuple[int, str]:
 class Index:
     """`constant + sum(coefficient * atom)`, which lies in `lo..hi`."""
 
-    __slots__ = ("_hash", "constant", "hi", "lo", "terms", "vars")
+    __slots__ = ("_hash", "constant", "data", "hi", "lo", "terms", "vars")
 
     def __init__(self, terms: Iterable[tuple[Atom, Size]] = (), constant: Size = 0) -> None:
         self.terms = dict(sorted([term for term in terms if term[1] != 0], key=_largest_first))
         self.constant = self.lo = self.hi = constant
         self.vars: frozenset[Var] = frozenset()
+        self.data: tuple[Any, ...] = ()  # The arrays that it reads.
         for atom, factor in self.terms.items():
             low, high = _bounds(atom)[:: 1 if _rises(factor) else -1]
             self.lo += factor * low
             self.hi += factor * high
             self.vars |= variables(atom)
+            if not isinstance(atom, Var):
+                self.data += (atom.node,) if isinstance(atom, Data) else atom.inner.data
         self._hash = hash((constant, *self.terms.items()))
 
     def __hash__(self) -> int:
@@ -327,7 +331,7 @@ def address(coordinates: Sequence[Index], strides: Sequence[Size], offset: Size 
 def unflatten(position: Index, shape: Sequence[Size]) -> tuple[Index, ...]:
     """The coordinates in C order. The first is not wrapped, as a position outside the shape is never used."""
     first = next((axis for axis, size in enumerate(shape) if size != 1), 0)
-    digits = [position // math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    digits = [position // stride for stride in c_strides(tuple(shape))]
     return tuple(
         digit if axis == first and size != 1 else digit % size
         for axis, (digit, size) in enumerate(zip(digits, shape, strict=True))

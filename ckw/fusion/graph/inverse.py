@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ckw.fusion.graph import nodes as graph
-from ckw.fusion.graph.indices import Data, Index, Var, as_index, axes, axis_vars, divisible_var, within
+from ckw.fusion.graph import shapes
+from ckw.fusion.graph.indices import Index, Var, as_index, axes, axis_vars, divisible_var, within
 from ckw.fusion.graph.nodes import Node, Op, Shape
+from ckw.ir.sizes import Size, magnitude
 
 # Trying this many candidates for each element beats adding atomically, and gives the same bits every time.
 _MAX_SEARCH = 16
@@ -21,12 +22,12 @@ class Preimage:
     shape: Shape
     coordinates: list[Index]
     tests: list[Index]
-    searched: int  # How many candidates are tried for an element because an equation could not be solved.
+    searched: Size  # How many candidates are tried for an element because an equation could not be solved.
 
 
 def preimage(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> Preimage:
     """Solves `coordinates = the source's axes` for the result's axes, one variable at a time."""
-    free = [var for var in axis_vars(shape, "u") if var.size > 1]
+    free = [var for var in axis_vars(shape, "u") if var.size not in (0, 1)]
     solution = [as_index(var) for var in axis_vars(shape, "u")]
     renamed = dict(zip(axis_vars(shape), solution, strict=True))
     equations = [each.substitute(renamed) - at for each, at in zip(coordinates, axes(source), strict=True)]
@@ -45,8 +46,8 @@ def preimage(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> Preim
     searched: set[Var] = set()
     while equations:
         equation = equations.pop(0)
-        if options := [var for var in free if equation.slope(var)]:
-            var = max(options, key=lambda var: var.size)
+        if options := [var for var in free if equation.slope(var) not in (None, 0)]:
+            var = max(options, key=lambda var: (not isinstance(var.size, int), magnitude(var.size)))
             factor = equation.terms[var]
             rest = (as_index(var) * factor - equation) * (1 if factor > 0 else -1)
             tests += [-(rest % abs(factor)), rest, (var.size - 1) * abs(factor) - rest]
@@ -60,20 +61,22 @@ def preimage(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> Preim
         whole,
         [each.substitute(final) for each in solution],
         [each.substitute(final) for each in tests],
-        math.prod(var.size for var in free if var in searched),
+        shapes.count([var.size for var in free if var in searched]),
     )
 
 
 def transpose(node: Node, values: Node) -> Node:
     """For each element of a reindex's source, the sum of the `values` that it went to."""
     source = node.args[0].shape
-    if not node.size:
+    if 0 in node.shape:
         return graph.const(0, values.dtype, source)
     if node.arg == "reshape":
         return graph.reshape(values, source)
-    if not any(isinstance(atom, Data) for index in node.indices for atom in index.atoms()):
+    if node.arg == "conform":
+        return graph.conform(values, source)
+    if not any(index.data for index in node.indices):
         found = preimage(source, node.shape, node.indices)
-        if found.searched <= _MAX_SEARCH:
+        if isinstance(found.searched, int) and found.searched <= _MAX_SEARCH:
             picked = graph.reindex(values, found.shape, found.coordinates)
             wanted = graph.select(graph.test(found.shape, found.tests), picked, graph.const(0, values.dtype))
             return graph.reduce("sum", graph.broadcast(wanted, found.shape), range(len(source), len(found.shape)))

@@ -2,43 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ckw.fusion.graph import nodes as graph
 from ckw.fusion.graph.indices import Index, address, axis_vars
 from ckw.fusion.graph.nodes import Node, Op, Shape
-from ckw.runtime.values.arguments import c_strides
+from ckw.fusion.graph.shapes import c_strides
+from ckw.ir.sizes import Size, equal, magnitude, proven
+
+# What strides are compared by. `magnitude` needs no guards, and `abs` is exact.
+Measure = Callable[[Any], Any]
 
 
-def order(strides: Sequence[int]) -> list[int]:
+def order(strides: Sequence[Size], measure: Measure = magnitude) -> list[int]:
     """The axes from outermost to innermost."""
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    return sorted(range(len(strides)), key=lambda axis: -measure(strides[axis]))
 
 
-def dense(shape: Shape, *models: Shape) -> Shape:
+def dense(shape: Shape, *models: Shape, measure: Measure = magnitude) -> Shape:
     """Strides with no gaps, ordered as the models are. C order wins where they disagree or do not say."""
-    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    axes = [axis for axis, size in enumerate(shape) if size not in (0, 1)]
     for position in range(len(axes) - 2, -1, -1):
         axis, place = axes[position], position
         for later in range(position + 1, len(axes)):
-            votes = [abs(each[axis]) < abs(each[axes[later]]) for each in models if each[axis] and each[axes[later]]]
+            pairs = [(each[axis], each[axes[later]]) for each in models]
+            votes = [measure(own) < measure(other) for own, other in pairs if own != 0 and other != 0]
             if not all(votes):
                 break
             place = later if votes else place
         axes.insert(place, axes.pop(position))
-    steps = dict(zip(axes, c_strides([shape[axis] for axis in axes]), strict=True))
+    steps = dict(zip(axes, c_strides(tuple(shape[axis] for axis in axes)), strict=True))
     return tuple(steps.get(axis, usual) for axis, usual in enumerate(c_strides(shape)))
 
 
+def _descends(strides: Shape) -> bool:
+    """True only if they are in C order in every call."""
+    steps = [step if proven(step) else -step for step in strides if step != 0]
+    return all(proven(a - b) for a, b in itertools.pairwise([*steps, 0]))
+
+
+def natural(shape: Shape, *operands: tuple[Shape, Shape]) -> Shape:
+    """The strides that NumPy gives a result, from the shapes and strides of operands that broadcast to it."""
+
+    def models(is_trivial: Callable[[Size], bool]) -> list[Shape]:
+        return [
+            (0,) * (len(shape) - len(own))
+            + tuple(0 if is_trivial(size) else step for size, step in zip(own, steps, strict=True))
+            for own, steps in operands
+        ]
+
+    if all(map(_descends, models(lambda size: size in (0, 1)))):
+        return c_strides(shape)
+    settled = tuple(1 if equal(size, 1) else size for size in shape)
+    return dense(settled, *models(lambda size: size == 0 or equal(size, 1)), measure=abs)
+
+
 def by_order(shape: Shape, outermost_first: Sequence[int]) -> Shape:
-    steps = dict(zip(outermost_first, c_strides([shape[axis] for axis in outermost_first]), strict=True))
+    steps = dict(zip(outermost_first, c_strides(tuple(shape[axis] for axis in outermost_first)), strict=True))
     return tuple(steps[axis] for axis in range(len(shape)))
 
 
 def is_contiguous(shape: Shape, strides: Shape, letter: str) -> bool:
     """In order "C" or "F"."""
     wanted = copied(shape, strides, letter)
-    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, wanted, strict=True))
+    return 0 in shape or all(
+        size == 1 or equal(a, b) or equal(size, 1) for size, a, b in zip(shape, strides, wanted, strict=True)
+    )
 
 
 def resolved(shape: Shape, strides: Shape, letter: str | None) -> str:
@@ -52,14 +83,34 @@ def resolved(shape: Shape, strides: Shape, letter: str | None) -> str:
 
 def copied(shape: Shape, strides: Shape, letter: str = "K") -> Shape:
     """The strides that NumPy gives a copy with this `order`."""
-    axes = range(len(shape))
-    return by_order(shape, {"C": axes, "F": axes[::-1], "K": order(strides)}[resolved(shape, strides, letter)])
+    axes, letter = range(len(shape)), resolved(shape, strides, letter)
+    return by_order(shape, order(strides, abs) if letter == "K" else axes if letter == "C" else axes[::-1])
 
 
 def viewed(strides: Shape, shape: Shape, coordinates: Sequence[Index]) -> Shape | None:
     """The strides of a reindexed array, if it has any."""
     position = address(coordinates, strides)
     return tuple(position.terms.get(var, 0) for var in axis_vars(shape)) if position.linear else None
+
+
+def reshaped(source: Shape, strides: Shape, shape: Shape) -> Shape | None:
+    """The strides of a reshaped array, or None if NumPy would have to copy it."""
+    if strides == c_strides(source):
+        return tuple(0 if size == 1 else step for size, step in zip(shape, c_strides(shape), strict=True))
+    if (plain := viewed(strides, shape, graph.reshape_coordinates(source, shape))) is not None:
+        return plain
+    runs: list[tuple[Size, Size]] = []  # The length and step of each stretch with no gaps, the innermost last.
+    for size, step in zip(source, strides, strict=True):
+        if not equal(size, 1):
+            runs.append((runs.pop()[0] * size if runs and equal(runs[-1][1], size * step) else size, step))
+    steps: list[Size] = []
+    used: Size = 1
+    for size in reversed(shape):
+        steps.append(runs[-1][1] * used if runs and size != 1 else 0)
+        used *= size
+        if runs and equal(used, runs[-1][0]):
+            used, _ = 1, runs.pop()
+    return None if runs else tuple(reversed(steps))
 
 
 def strides_of(node: Node, known: Mapping[Node, Shape]) -> Shape:

@@ -13,21 +13,22 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Data, Index, Var, address, as_index, axes, unflatten
+from ckw.fusion.graph.shapes import Shape as Shape
 from ckw.ir.node import postorder as postorder
-from ckw.ir.sizes import Size
-from ckw.runtime.values.arguments import c_strides
+from ckw.ir.sizes import Size, proven
 from ckw.writer.api import where
 from ckw.writer.arithmetic import accumulate
 
-Shape = tuple[Size, ...]
 DType = np.dtype[Any]
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+_ZERO = Index()
 COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 # The same on tiles, as `(total, term)`, for the steps of a reduction.
 ACCUMULATE: dict[str, Callable[..., Any]] = {**COMBINE, "sum": accumulate}
@@ -41,7 +42,8 @@ class Op(StrEnum):
     TEST = auto()  # Whether all its indices are at least 0.
     MAP = auto()  # Unary or binary. arg: a Function
     SELECT = auto()  # arg: for a concatenation, the share of elements that come from the first side
-    REINDEX = auto()  # One index for each axis of the source. Outside the source the result is arbitrary.
+    # One index for each axis of the source, outside which the result is arbitrary. arg: "reshape", "conform" or None
+    REINDEX = auto()
     REDUCE = auto()  # arg: (kind, axes), which are removed
     SCATTER = auto()  # The transpose of REINDEX: adds each element of the source at its indices.
     COPY = auto()  # The same values in C order. arg: a tag that keeps it distinct
@@ -60,8 +62,7 @@ class Input:
     constant: bool = False
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     """`on_tiles(*tiles, **options)`, or its result number `output` if it has several."""
 
     on_tiles: Callable[..., Any]
@@ -81,20 +82,29 @@ def astype(tile: Any, dtype: DType, **options: Any) -> Any:
 
 
 class Node:
-    __slots__ = ("__weakref__", "arg", "args", "digest", "dtype", "indices", "op", "shape", "vars")
+    __slots__ = ("__weakref__", "_digest", "arg", "args", "dtype", "indices", "op", "shape", "vars")
 
     def __init__(
         self, op: Op, dtype: DType, shape: Shape, args: tuple[Node, ...], arg: Any, indices: tuple[Index, ...]
     ) -> None:
         self.op, self.dtype, self.shape, self.args, self.arg, self.indices = op, dtype, shape, args, arg, indices
-        text = f"{op}{dtype.char}{shape}{arg!r}{indices}{[each.digest for each in args]}"
-        self.digest: str = hashlib.blake2b(text.encode(), digest_size=12).hexdigest()  # The same in every process.
+        self._digest = ""
         free = [each.vars for each in args] + [each.vars for each in indices] if not shape else []
         self.vars: frozenset[Var] = frozenset().union(*free).difference(arg[1] if op is Op.FOLD else ())
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def digest(self) -> str:
+        """The same in every process."""
+        if not self._digest:
+            for node in postorder([self], children=lambda node: [each for each in node.args if not each._digest]):
+                operands = [each._digest for each in node.args]
+                text = f"{node.op}{node.dtype.char}{node.shape}{node.arg!r}{node.indices}{operands}"
+                node._digest = hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+        return self._digest
+
+    @property
+    def size(self) -> Size:
+        return shapes.count(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -112,13 +122,13 @@ def make(
     op: Op, dtype: DType, shape: Shape, args: Sequence[Node] = (), arg: Any = None, indices: Sequence[Index] = ()
 ) -> Node:
     """The arrays that the indices read become further operands."""
-    data = dict.fromkeys(atom.node for index in indices for atom in index.atoms() if isinstance(atom, Data))
-    parts = (op, dtype, shape, (*args, *data), arg, tuple(indices))
-    key = (op, dtype, arg.tobytes()) if op is Op.CONST else parts
-    with _lock:
-        node = _interned.get(key)
-        if node is None:
-            node = _interned[key] = Node(*parts)
+    if indices:
+        args = (*args, *dict.fromkeys(node for index in indices for node in index.data))
+    parts = (op, dtype, shape, tuple(args), arg, tuple(indices))
+    key = (dtype, arg.tobytes()) if op is Op.CONST else parts
+    if (node := _interned.get(key)) is None:
+        with _lock:
+            node = _interned.setdefault(key, Node(*parts))
     return node
 
 
@@ -171,17 +181,21 @@ def identity(kind: str, dtype: DType) -> Node:
 
 def test(shape: Shape, indices: Iterable[Index]) -> Node:
     """Checks that the ranges decide are dropped here, so every substitution drops those that it makes needless."""
-    open_ = [*dict.fromkeys(each for each in indices if each.lo < 0)]
-    if not open_ or any(each.hi < 0 for each in open_):
+    open_ = [*dict.fromkeys(each for each in indices if not proven(each.lo))]
+    if not open_ or any(proven(-1 - each.hi) for each in open_):
         return const(not open_, BOOL)
     return make(Op.TEST, BOOL, shape, indices=open_)
 
 
-def _aligned(args: Sequence[Node]) -> tuple[Shape, list[Node]]:
+def _aligned(args: Sequence[Node]) -> tuple[Shape, Sequence[Node]]:
     """Operands have one shape, except that scalars stay as they are."""
-    shapes = {each.shape for each in args} - {()}
-    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-    return shape, [broadcast(each, shape) if each.shape else each for each in args]
+    shape: Shape = ()
+    for each in args:
+        if each.shape and shape and each.shape != shape:
+            shape = shapes.common(*[each.shape for each in args])
+            return shape, [broadcast(each, shape) if each.shape else each for each in args]
+        shape = each.shape or shape
+    return shape, args
 
 
 def apply(function: Function, dtype: DType, *args: Node) -> Node:
@@ -228,15 +242,35 @@ def reindex(node: Node, shape: Shape, coordinates: Sequence[Index], tag: str | N
 
 
 def broadcast_coordinates(source: Shape, shape: Shape) -> list[Index]:
-    return [at * (size != 1) for at, size in zip(axes(shape)[len(shape) - len(source) :], source, strict=True)]
+    lead = len(shape) - len(source)
+    repeated = map(shapes.stretches, source, shape[lead:])
+    return [_ZERO if repeats else at for at, repeats in zip(axes(shape)[lead:], repeated, strict=True)]
+
+
+def conform(node: Node, shape: Shape) -> Node:
+    """The same array, in a shape that guards have made equal to its own."""
+    return node if node.shape == shape else reindex(node, shape, axes(shape), "conform")
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
-    return node if node.shape == shape else reindex(node, shape, broadcast_coordinates(node.shape, shape))
+    if node.shape == shape:
+        return node
+    pairs = zip(node.shape, shape[len(shape) - len(node.shape) :], strict=True)
+    node = conform(node, tuple([1 if shapes.stretches(size, target) else target for size, target in pairs]))
+    return reindex(node, shape, broadcast_coordinates(node.shape, shape))
 
 
 def reshape_coordinates(source: Shape, shape: Shape) -> Sequence[Index]:
-    return [Index()] * len(source) if 0 in shape else unflatten(address(axes(shape), c_strides(shape)), source)
+    if 0 in shape:
+        return [_ZERO] * len(source)
+    at, first, last = axes(shape), 0, 0
+    if shapes.count(source) != shapes.count(shape):  # Only a guard makes them equal, so divisions would not cancel.
+        rank = min(len(source), len(shape)) - 1
+        first = next((axis for axis in range(rank) if source[axis] != shape[axis]), max(rank, 0))
+        last = next((axis for axis in range(rank - first) if source[~axis] != shape[~axis]), max(rank - first, 0))
+    middle = slice(first, len(shape) - last)
+    position = address(at[middle], shapes.c_strides(shape[middle]))
+    return (*at[:first], *unflatten(position, source[first : len(source) - last]), *at[middle.stop :])
 
 
 def reshape(node: Node, shape: Shape) -> Node:
@@ -251,9 +285,9 @@ def reduce(kind: str, node: Node, over: Iterable[int]) -> Node:
     """float16 accumulates in float32."""
     over = tuple(sorted(over))
     shape = tuple(size for axis, size in enumerate(node.shape) if axis not in over)
-    if not node.size:
+    if 0 in node.shape:
         return broadcast(identity(kind, node.dtype), shape)
-    if math.prod(shape) == node.size:
+    if all(node.shape[axis] == 1 for axis in over):
         return reshape(node, shape)
     wide = cast(node, accumulator(node.dtype))
     return cast(make(Op.REDUCE, wide.dtype, shape, (wide,), (kind, over)), node.dtype)

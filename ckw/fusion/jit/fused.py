@@ -24,10 +24,6 @@ from ckw.fusion.jit.explain import describe
 from ckw.fusion.jit.program import Job, Program
 from ckw.fusion.jit.variant import Variant
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.numpy import elementwise as elementwise
-from ckw.fusion.numpy import indexing as indexing
-from ckw.fusion.numpy import products as products
-from ckw.fusion.numpy import reductions as reductions
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.arraylikes import plain
 from ckw.fusion.tracing.capture import Wrapper

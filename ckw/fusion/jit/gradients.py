@@ -1,111 +1,25 @@
-"""Reverse-mode gradients. The backward pass is more micro-ops, which are fused like any others."""
+"""The functions that take reverse-mode gradients."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op, inverse
+from ckw.fusion.graph import Node, Op
 from ckw.fusion.jit.fused import Fused
-from ckw.fusion.lowering.calls import Call
-from ckw.fusion.mistakes import unsupported
-from ckw.fusion.numpy.derivatives import DERIVATIVES, length, times_the_others
+from ckw.fusion.numpy.backward import backward
 from ckw.fusion.tracing import trees
-from ckw.fusion.tracing.array import Storage, Traced, array, following, node_of
+from ckw.fusion.tracing.array import Storage, Traced, following, node_of
 from ckw.fusion.tracing.numbers import is_number
 from ckw.fusion.tracing.trace import active, current
 from ckw.runtime.api import Constant
 from ckw.runtime.caches import Cache
 from ckw.runtime.launch.entry import to_host
-from ckw.writer import api as tiles
-
-
-def _sum_to(g: Traced, shape: graph.Shape) -> Node:
-    """Undoes a broadcast."""
-    extra = g.ndim - len(shape)
-    over = [axis for axis in range(g.ndim) if axis < extra or shape[axis - extra] != g.shape[axis]]
-    return graph.reshape(graph.reduce("sum", g.node, over), shape)
-
-
-def _of_reduction(node: Node, g: Traced) -> Any:
-    (kind, over), x = node.arg, array(node.args[0])
-    g = np.expand_dims(g, over)  # type: ignore[assignment]
-    if kind == "sum":
-        return np.broadcast_to(g, x.shape)
-    if kind == "prod":
-        return times_the_others(g, x, over)
-    won = x == np.expand_dims(array(node), over)
-    return np.where(won, g / won.sum(over, x.dtype, keepdims=True), 0)
-
-
-def _of_call(node: Node, g: Traced) -> list[tuple[Node, Any]]:
-    call: Call = node.arg
-    operands = call.spread(node.args[1:])
-    inputs = [each and array(each) for each in operands]
-    options = call.normalise(*inputs, **call.options) if call.normalise else call.options
-    if call.gradient is None or (shares := call.gradient(g, *inputs, **options)) is None:
-        return [(node.args[0], g)]
-    return [(each, share) for each, share in zip(operands, shares, strict=True) if each]
-
-
-def _of_map(node: Node, g: Traced, number: int) -> Any:
-    function, name = node.arg.on_tiles, node.arg.name
-    known = isinstance(function, np.ufunc) or function in (graph.astype, length, getattr(tiles, name, None))
-    if not known or name not in DERIVATIVES:
-        unsupported(f"the gradient of {name}", "write it with functions that have one")
-    # float16 has no room for the steps of a rule.
-    g, y, base, *rest = (array(graph.cast(each, graph.accumulator(each.dtype))) for each in (g.node, node, *node.args))
-    if name == "power" and not number and node.args[1].op is Op.CONST:  # A small exponent must stay a constant.
-        exponent = node.args[1].arg.astype(base.dtype)
-        if abs(np.spacing(exponent)) <= 1:
-            return g * exponent * base ** (exponent - 1) if exponent else None
-    rule = DERIVATIVES[name][number]
-    return rule and rule(g, y, base, *rest)
-
-
-def _pull(node: Node, g: Traced, wanted: set[Node]) -> Iterator[tuple[Node, Any]]:
-    """What each wanted operand gets of the node's gradient."""
-    source = node.args[0]
-    match node.op:
-        case Op.MAP:
-            yield from ((x, _of_map(node, g, number)) for number, x in enumerate(node.args) if x in wanted)
-        case Op.SELECT:
-            yield node.args[1], np.where(array(source), g, 0)
-            yield node.args[2], np.where(array(source), 0, g)
-        case Op.REINDEX:
-            yield source, array(inverse.transpose(node, g.node))
-        case Op.SCATTER:
-            taken = array(graph.reindex(g.node, source.shape, node.indices))
-            yield source, np.where(array(inverse.inside(node.shape, source.shape, node.indices)), taken, 0)
-        case Op.REDUCE:
-            yield source, _of_reduction(node, g)
-        case Op.CALL:
-            yield from _of_call(node, g)
-        case _:
-            yield source, g
-
-
-def backward(seeds: Sequence[tuple[Node, Node]], leaves: Sequence[Node]) -> list[Node]:
-    """The gradient of each leaf, given those of some nodes that follow from them."""
-    order = graph.postorder([node for node, _ in seeds], set(leaves))
-    wanted = set(leaves)
-    for node in order:
-        if node.dtype.kind == "f" and not wanted.isdisjoint(node.args):
-            wanted.add(node)
-    parts: dict[Node, list[Node]] = {}
-    for node, g in seeds:
-        parts.setdefault(node, []).append(g)
-    for node in reversed(order):
-        if node in wanted and node in parts:
-            for operand, share in _pull(node, array(graph.combine("sum", parts.pop(node))), wanted):
-                if operand in wanted and share is not None:
-                    parts.setdefault(operand, []).append(graph.cast(_sum_to(share, operand.shape), operand.dtype))
-    return [graph.combine("sum", parts.get(leaf) or [graph.const(0, leaf.dtype, leaf.shape)]) for leaf in leaves]
 
 
 def _like(node: Node, model: Any) -> Traced:

@@ -135,7 +135,7 @@ class Operator(Fused):
             if name not in self._inputs:
                 given[name] = _option(static(value))
             elif value is not None and not is_number(value):
-                given[name] = Traced(Storage((x := traced(value)).node, x.steps()), writeable=False)
+                given[name] = Traced(Storage((x := traced(value)).node, x.steps), writeable=False)
         defining = current().defining
         defining.append(self.__name__)
         try:

@@ -19,8 +19,9 @@ from ckw.fusion.jit.kernels import Launcher
 from ckw.fusion.jit.program import Job
 from ckw.fusion.lowering.nests import Buffer, Place
 from ckw.fusion.mistakes import BadNumberError, unsupported
+from ckw.fusion.numpy import HANDLERS
 from ckw.fusion.tracing import trees
-from ckw.fusion.tracing.array import Storage, Traced, call_ufunc, node_of
+from ckw.fusion.tracing.array import Storage, Traced, node_of
 from ckw.fusion.tracing.arraylikes import plain
 from ckw.fusion.tracing.capture import Capture
 from ckw.fusion.tracing.numbers import Number, is_number
@@ -78,7 +79,7 @@ class Variant:
         self._numbers = [at for at, value in enumerate(values) if is_number(value)]
         self._snapshots: list[tuple[Any, bytes]] = []
         for substitute in (True, False):
-            trace = Trace(call_ufunc, shares_host_memory)
+            trace = Trace(HANDLERS, shares_host_memory)
             token = active.set(trace)
             try:
                 self._trace(trace, roots, run, names, values, substitute)
@@ -163,7 +164,7 @@ class Variant:
         """The kernel takes the arrays that are used, then the outputs, then the numbers."""
         changes = []
         for source, storage, box in ((*each, box) for each in updates for box in each[1].boxes()):
-            shape = tuple(map(len, box))
+            shape = tuple(side.count for side in box)
             at = [each * side.step + side.start for each, side in zip(axes(shape), box, strict=True)]
             # A call that raises leaves its arguments as they were.
             changes.append((source, graph.reindex(graph.select(failed, source.node, storage.node), shape, at), box))

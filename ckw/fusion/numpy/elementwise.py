@@ -13,19 +13,21 @@ from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, DType, Function, Node, layouts
 from ckw.fusion.mistakes import BadValueError, blame, unsupported
 from ckw.fusion.tracing.array import (
-    FUNCTIONS,
     Storage,
     Traced,
     array,
+    as_copy,
+    as_shape,
     following,
-    implements,
+    letter,
     node_of,
     result,
     supported,
     traced,
     weak,
 )
-from ckw.fusion.tracing.numbers import Number, static
+from ckw.fusion.tracing.handlers import Table
+from ckw.fusion.tracing.numbers import Number, as_number, static
 from ckw.fusion.tracing.trace import current
 from ckw.writer import api as tiles
 from ckw.writer.tile import UFUNCS
@@ -37,10 +39,15 @@ def loop_dtypes(
     ufunc: np.ufunc, operands: list[Any], outs: tuple[Any, ...], dtype: Any, casting: Any
 ) -> tuple[DType, ...]:
     """Those that the ufunc takes its operands in and gives its results in."""
-    kinds = [each.__class__ if weak(each) else each.dtype for each in operands]
+    kinds = [each.dtype if type(each) is Traced else each.__class__ for each in operands]
     wanted = [each.dtype if each is not None else None for each in outs]
-    options = {} if dtype is None else {"signature": (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)}
-    return tuple(map(supported, ufunc.resolve_dtypes((*kinds, *wanted), casting=casting, **options)))  # type: ignore[arg-type]
+    return _resolved(ufunc, None if dtype is None else np.dtype(dtype), casting, *kinds, *wanted)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _resolved(ufunc: np.ufunc, dtype: DType | None, casting: Any, *kinds: Any) -> tuple[DType, ...]:
+    options: Any = {} if dtype is None else {"signature": (*[None] * ufunc.nin, *[dtype] * ufunc.nout)}
+    return tuple(map(supported, ufunc.resolve_dtypes(kinds, casting=casting, **options)))
 
 
 def _compared(value: Any, dtype: DType) -> Node:
@@ -59,11 +66,10 @@ def _refuse_negative_powers(base: Any, exponent: Any, where: Any) -> None:
     if weak(exponent):
         if exponent < 0:
             raise ValueError(message)
-    elif exponent.dtype.kind == "i" and (weak(base) or base.size):
+    elif exponent.dtype.kind == "i" and (weak(base) or 0 not in base.sizes):
         current().raise_if(node_of(np.logical_and(exponent < 0, where).any()), BadValueError, message)
 
 
-@implements((np.ufunc, "__call__"))
 def call(
     ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
 ) -> Any:
@@ -87,10 +93,9 @@ def call(
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-@implements((np.ufunc, "outer"))
 def _ufunc_outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     a, b = traced(a), traced(b)
-    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+    return ufunc(a.reshape(a.sizes + (1,) * b.ndim), b, **options)
 
 
 def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = None) -> Any:
@@ -109,7 +114,6 @@ def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = 
         return result(node, steps=following(node.shape, *arrays))
 
 
-@implements(np.result_type)
 def common_dtype(*values: Any) -> DType:
     def described(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -119,7 +123,6 @@ def common_dtype(*values: Any) -> DType:
     return np.result_type(*map(described, values))
 
 
-@implements(np.where)
 def _where(condition: Any, *sides: Any) -> Any:
     if len(sides) != 2:
         unsupported("np.where with one argument, whose shape depends on the data,", "give it three")
@@ -131,7 +134,6 @@ def _where(condition: Any, *sides: Any) -> Any:
     return array(node, following(node.shape, condition, *sides))
 
 
-@implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     x = traced(a)
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
@@ -148,20 +150,18 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
     return result(node, out, following(node.shape, x, *(each for _, each in limits)))
 
 
-@implements(np.round, np.around)
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, decimals = traced(a), static(decimals)
     scale = 10.0 ** abs(decimals)
     if x.dtype.kind in "iu" and decimals >= 0:
-        return result(x.node, out, layouts.copied(x.shape, x.steps()))
+        return result(x.node, out, as_copy(x))
     rounded = (
         np.rint(x) if decimals == 0 else np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
     )
-    steps = layouts.copied(x.shape, x.steps(), "A") if decimals else following(x.shape, x)
+    steps = as_copy(x, "A") if decimals else following(x.sizes, x)
     return result(node_of(rounded, x.dtype if x.dtype.kind in "iu" else None), out, steps)
 
 
-@implements(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = _copy(x) if copy or x.is_scalar else x
     if x.dtype.kind == "f":
@@ -174,17 +174,15 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
         ):
             node = graph.select(found.node, node_of(usual if value is None else value, x.dtype), node)
         x.assign(node)
-    return x if x.shape else x[()]
+    return x if x.sizes else x[()]
 
 
-@implements(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = a if weak(a) else traced(a), b * 1.0 if weak(b) else traced(b) * 1.0
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 
 
-@implements(np.select)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     chosen = array(node_of(default, supported(common_dtype(*choicelist, default))))
     for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
@@ -192,21 +190,18 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return array(chosen.node)
 
 
-@implements(np.astype)
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     return x.astype(dtype, copy=copy)
 
 
-@implements(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
-    order, node = layouts.resolved(a.shape, a.steps(), order), a.node
+    order, node = letter(a, order), a.node
     if order == "F":
         return _copy(array(a.T.node), "C").T
-    moves = order == "C" and layouts.dense(a.shape, current().strides(node)) != layouts.dense(a.shape)
-    return array(graph.copy(node) if moves else node, layouts.copied(a.shape, a.steps(), order))
+    moves = order == "C" and layouts.dense(a.sizes, current().strides(node)) != layouts.dense(a.sizes)
+    return array(graph.copy(node) if moves else node, as_copy(a, order))
 
 
-@implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not np.can_cast(own := common_dtype(dst, src) if weak(src) else traced(src).dtype, dst.dtype, casting):
         raise TypeError(f"cannot cast from {own} to {dst.dtype} according to the rule {casting!r}")
@@ -216,16 +211,15 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 def _full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
 ) -> Any:
-    size = a.shape if shape is None else np.broadcast_shapes(static(shape))
+    size = a.sizes if shape is None else as_shape(shape)
     filled = array(graph.const(0, supported(a.dtype if dtype is None else dtype), size))
     filled.assign(node_of(fill_value, filled.dtype))
-    order = layouts.resolved(a.shape, a.steps(), order)
-    return array(filled.node, layouts.copied(size, a.steps(), "C" if order == "K" and len(size) != a.ndim else order))
+    order = letter(a, order)
+    return array(filled.node, as_copy(a, "C" if order == "K" and len(size) != a.ndim else order, size))
 
 
-@implements(np.imag)
 def _imag(val: Any) -> Any:
-    zeros = Storage(graph.const(0, val.dtype, val.shape), layouts.copied(val.shape, val.steps(), "A"))
+    zeros = Storage(graph.const(0, val.dtype, val.sizes), as_copy(val, "A"))
     return Traced(zeros, writeable=False, is_scalar=val.is_scalar)
 
 
@@ -233,14 +227,28 @@ def _filled_with(value: int, a: Any, *args: Any, **options: Any) -> Any:
     return _full_like(a, value, *args, **options)
 
 
-FUNCTIONS |= {
+TABLE: Table = {
+    (np.ufunc, "__call__"): call,
+    (np.ufunc, "outer"): _ufunc_outer,
+    np.result_type: common_dtype,
+    np.where: _where,
+    np.clip: _clip,
+    np.round: _round,
+    np.around: _round,
+    np.nan_to_num: _nan_to_num,
+    np.isclose: _isclose,
+    np.select: _select,
+    np.astype: _astype,
+    np.copy: _copy,
+    np.copyto: _copyto,
+    np.imag: _imag,
     np.full_like: _full_like,
     np.zeros_like: functools.partial(_filled_with, 0),
     np.empty_like: functools.partial(_filled_with, 0),
     np.ones_like: functools.partial(_filled_with, 1),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.size: lambda a, axis=None: a.size if axis is None else as_number(a.sizes[axis]),
     np.real: lambda val: val,
     np.fix: np.trunc,
     np.isposinf: lambda x: x == np.inf,

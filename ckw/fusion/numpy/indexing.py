@@ -16,8 +16,10 @@ from ckw.fusion.graph.indices import Data, Index, as_index, axes, axis_vars, max
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import BadIndexError, blame, unsupported
 from ckw.fusion.numpy.shaping import view_by
-from ckw.fusion.tracing.array import Traced, View, array, following, implements, node_of, result, traced
+from ckw.fusion.tracing.array import Traced, array, following, node_of, result, traced
+from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import is_number, static
+from ckw.fusion.tracing.storage import Lens
 from ckw.fusion.tracing.trace import active, current
 
 
@@ -63,7 +65,7 @@ def _at_positions(x: Traced, parts: Sequence[Any]) -> Traced:
         as_index(Data(_checked(positions[axis], size, axis, True))) if axis in positions else next(plain)
         for axis, size in enumerate(rest.shape)
     ]
-    return rest.viewed(View(shape, tuple(coordinates)))
+    return rest.viewed(Lens(shape, tuple(coordinates)))
 
 
 def _checked(index: Traced, size: int, axis: int, used: bool) -> Node:
@@ -103,7 +105,6 @@ def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
     return spread
 
 
-@implements(operator.getitem)
 def _getitem(x: Traced, key: Any) -> Any:
     parts = _parts(key)
     if _gives_view(parts):
@@ -140,7 +141,6 @@ def _getitem(x: Traced, key: Any) -> Any:
     return result(_gather(x, shape, coordinates), steps=steps)
 
 
-@implements(operator.setitem)
 def _setitem(x: Traced, key: Any, value: Any) -> None:
     parts = _parts(key)
     if _gives_view(parts):
@@ -158,7 +158,6 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
     x.assign(graph.select(wanted, graph.reshape(new, ()), x.node))
 
 
-@implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = traced(a)
     a, axis = (a.ravel(), 0) if axis is None else (np.atleast_1d(a), normalize_axis_index(axis, a.ndim or 1))
@@ -170,7 +169,6 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "
     return result(a[(*[slice(None)] * axis, modes[mode])].node, out)
 
 
-@implements(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     x, index = traced(arr), traced(indices)
     x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
@@ -279,3 +277,11 @@ def _traced_reindex(x: Traced, shape: Shape, found: Sequence[Any], fill: Any) ->
     for test in tests:
         node = graph.select(test, node, filler)
     return array(node)
+
+
+TABLE: Table = {
+    operator.getitem: _getitem,
+    operator.setitem: _setitem,
+    np.take: _take,
+    np.take_along_axis: _take_along_axis,
+}

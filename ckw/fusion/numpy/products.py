@@ -17,7 +17,8 @@ from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.elementwise import loop_dtypes
 from ckw.fusion.numpy.shaping import stand_in, view_by
-from ckw.fusion.tracing.array import Traced, array, implements, node_of, result, supported, traced
+from ckw.fusion.tracing.array import Traced, array, node_of, result, supported, traced
+from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
 
@@ -91,7 +92,6 @@ def _steps(operands: Sequence[Traced], labels: Sequence[Labels], loops: Labels, 
     return layouts.dense(shape, layouts.dense((2,) * len(loops), *models)[: len(shape)])
 
 
-@implements(np.einsum)
 def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
         unsupported("np.einsum with lists of axes", "give the subscripts as a string")
@@ -125,7 +125,6 @@ def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, o
     return result(node, out, _steps(operands, labels, [*dict.fromkeys([*output, *counts])], node.shape))
 
 
-@implements(np.matmul)
 def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str = "same_kind") -> Traced:
     a, b = traced(a), traced(b)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
@@ -144,7 +143,6 @@ def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str 
     return result(node, out, layouts.by_order(node.shape, [*layouts.order(stacked), *range(len(batch), node.ndim)]))
 
 
-@implements(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b, axes = traced(a), traced(b), static(axes)
     pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
@@ -155,7 +153,6 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     return array(contract([a, b], [range(a.ndim), labels], [x for x in (*range(a.ndim), *labels) if x not in left]))
 
 
-@implements(np.dot)
 def _dot(a: Any, b: Any, out: Any = None) -> Traced:
     a, b = traced(a), traced(b)
     if not a.shape or not b.shape:
@@ -167,23 +164,19 @@ def _dot(a: Any, b: Any, out: Any = None) -> Traced:
     return result(product.node, out, product.steps())
 
 
-@implements(np.outer)
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(traced(a).reshape(-1, 1), traced(b).reshape(-1), out)
 
 
-@implements(np.inner)
 def _inner(a: Any, b: Any) -> Traced:
     a, b = traced(a), traced(b)
     return result(_tensordot(a, b, ([-1], [-1])).node) if a.shape and b.shape else _dot(a, b)
 
 
-@implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Traced:
     return _dot(traced(a).ravel(), traced(b).ravel())
 
 
-@implements(np.vecdot)
 def _vecdot(
     a: Any,
     b: Any,
@@ -202,3 +195,15 @@ def _vecdot(
     product: Any = array(node, _steps([a, b], labels, batch, node.shape))
     product = np.expand_dims(product, axis) if keepdims else product
     return result(product.node, out, product.steps())
+
+
+TABLE: Table = {
+    np.einsum: _einsum,
+    np.matmul: _matmul,
+    np.tensordot: _tensordot,
+    np.dot: _dot,
+    np.outer: _outer,
+    np.inner: _inner,
+    np.vdot: _vdot,
+    np.vecdot: _vecdot,
+}

@@ -12,16 +12,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op, layouts
+from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import length
 from ckw.fusion.numpy.elementwise import apply
 from ckw.fusion.numpy.shaping import view_by
-from ckw.fusion.tracing.array import FUNCTIONS, Traced, array, implements, node_of, result, supported, traced
-from ckw.fusion.tracing.numbers import static
-from ckw.runtime.values.arguments import c_strides
-from ckw.writer.api import cdiv
+from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
+from ckw.fusion.tracing.handlers import Table
+from ckw.fusion.tracing.numbers import Number, as_number, static
+from ckw.ir.sizes import example, prefer, tentatively
 
 _BLOCK = 4096
 _KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
@@ -31,22 +31,30 @@ _KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
 
 
 def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
-    if axis is None or (not x.shape and axis in (0, -1)):
+    if axis is None or (not x.sizes and axis in (0, -1)):
         return tuple(range(x.ndim))
     return tuple(normalize_axis_tuple(static(axis), x.ndim))
 
 
 def _finish(node: Node, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
     """The result is laid out as `x` is."""
-    shape = tuple(1 if axis in over else size for axis, size in enumerate(x.shape))
+    shape = tuple(1 if axis in over else size for axis, size in enumerate(x.sizes))
     node = graph.reshape(node, shape) if keepdims else node
-    if out is not None and getattr(out[0] if isinstance(out, tuple) else out, "shape", None) != node.shape:
-        raise ValueError(f"out must be an array of shape {node.shape}")
-    steps = tuple(step for axis, step in enumerate(x.steps()) if keepdims or axis not in over)
-    return result(node, out, layouts.dense(node.shape, steps))
+    if out is not None and not has_shape(out[0] if isinstance(out, tuple) else out, node.shape):
+        raise ValueError(f"out must be an array of shape {shapes.examples(node.shape)}")
+
+    def steps() -> graph.Shape:
+        kept = tuple(step for axis, step in enumerate(x.steps()) if keepdims or axis not in over)
+        return layouts.natural(node.shape, (node.shape, kept))
+
+    return result(node, out, None if x.in_c_order else steps)
 
 
-@implements((np.ufunc, "reduce"))
+@functools.lru_cache(maxsize=1024, typed=True)
+def _reduced_dtype(ufunc: np.ufunc, own: graph.DType, wanted: graph.DType | None) -> graph.DType:
+    return supported(ufunc.reduce(np.ones(1, own), dtype=wanted).dtype)
+
+
 def reduce(
     ufunc: Any,
     a: Any,
@@ -61,12 +69,12 @@ def reduce(
         unsupported(f"np.{ufunc.__name__}.reduce")
     x, kind = traced(a), _KINDS[ufunc]
     over = _axes(x, axis)
-    if ufunc.identity is None and initial is None and (where is not True or any(not x.shape[axis] for axis in over)):
+    if ufunc.identity is None and initial is None and (where is not True or any(x.sizes[axis] < 1 for axis in over)):
         raise ValueError(f"zero-size array or `where` in reduction operation {ufunc.__name__} which has no identity")
-    dtype = supported(ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype)
+    dtype = _reduced_dtype(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
     node = node_of(x, dtype)
     if where is not True:
-        node = graph.select(node_of(np.broadcast_to(traced(where), x.shape), BOOL), node, graph.identity(kind, dtype))
+        node = graph.select(node_of(np.broadcast_to(traced(where), x.sizes), BOOL), node, graph.identity(kind, dtype))
     node = graph.reduce(kind, node, over)
     return _finish(
         node if initial is None else graph.combine(kind, [node, node_of(initial, dtype)]), x, over, keepdims, out
@@ -81,33 +89,23 @@ def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: A
     return reduce(ufunc, a, axis, None, *args, **options)
 
 
-FUNCTIONS |= {
-    np.sum: functools.partial(_typed, np.add),
-    np.prod: functools.partial(_typed, np.multiply),
-    np.max: functools.partial(_untyped, np.maximum),
-    np.amax: functools.partial(_untyped, np.maximum),
-    np.min: functools.partial(_untyped, np.minimum),
-    np.amin: functools.partial(_untyped, np.minimum),
-    np.any: functools.partial(_untyped, np.logical_or),
-    np.all: functools.partial(_untyped, np.logical_and),
-    np.ptp: lambda a, axis=None, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims),
-    np.count_nonzero: lambda a, axis=None, keepdims=False: a.astype(bool).sum(axis, keepdims=keepdims),
-    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype),
-}
-
-
 def _averaged(x: Traced, dtype: Any) -> tuple[Traced, graph.DType]:
     """The values in the dtype that they are summed in, and the dtype of their mean."""
     final = supported(dtype if dtype is not None else x.dtype if x.dtype.kind == "f" else np.float64)
     return x.astype(final).astype(graph.accumulator(final)), final
 
 
-@implements(np.mean)
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
     x, final = _averaged(traced(a), dtype)
     over = _axes(x, axis)
     total = result(graph.reduce("sum", x.node, over))
-    return _finish(node_of(total / math.prod(x.shape[axis] for axis in over), final), traced(a), over, keepdims, out)
+    return _finish(
+        node_of(total / as_number(shapes.count([x.sizes[axis] for axis in over])), final),
+        traced(a),
+        over,
+        keepdims,
+        out,
+    )
 
 
 def _spread(
@@ -124,18 +122,21 @@ def _spread(
     x, final = _averaged(traced(a), dtype)
     over = _axes(x, axis)
     gap = x - _mean(x, over, keepdims=True)
-    count = max(math.prod(x.shape[axis] for axis in over) - static(ddof if correction is None else correction), 0)
-    variance = (gap * gap).sum(over) / float(count)
+    count = as_number(shapes.count([x.sizes[axis] for axis in over])) - static(
+        ddof if correction is None else correction
+    )
+    divisor = np.maximum(array(node_of(count, x.dtype)), 0) if type(count) is Number else float(max(count, 0))
+    variance = (gap * gap).sum(over) / divisor
     return _finish(node_of(apply(length, variance) if root else variance, final), traced(a), over, keepdims, out)
 
 
 def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
     """The least position that holds the extreme value, or a NaN."""
     found = x == reduce(ufunc, x, over, keepdims=True)
-    sizes = [x.shape[axis] for axis in over]
-    dtype = np.dtype(np.int32 if math.prod(sizes) < 2**31 else np.int64)
-    position = address([axes(x.shape)[axis] for axis in over], c_strides(sizes))
-    numbered = graph.make(Op.INDEX, dtype, x.shape, indices=[position])
+    sizes = tuple(x.sizes[axis] for axis in over)
+    dtype = np.dtype(np.int32 if prefer(2**31 - 1 - shapes.count(sizes)) else np.int64)
+    position = address([axes(x.sizes)[axis] for axis in over], shapes.c_strides(sizes))
+    numbered = graph.make(Op.INDEX, dtype, x.sizes, indices=[position])
     found = found | (x != x) if x.dtype.kind == "f" else found
     return graph.cast(
         graph.reduce("min", graph.select(found.node, numbered, graph.identity("min", dtype)), over), INT64
@@ -144,7 +145,7 @@ def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
 
 def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
     """Reads a long last axis once to find the right block, and then only that block again."""
-    *batch, length = rows.shape
+    *batch, length = rows.sizes
     last, neutral = [len(batch)], graph.identity(_KINDS[ufunc], rows.dtype)
 
     def block(shape: graph.Shape, number: Index) -> Traced:
@@ -153,7 +154,7 @@ def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
             graph.select(graph.test(shape, [length - 1 - at[-1]]), graph.reindex(rows.node, shape, at), neutral)
         )
 
-    shape = (*batch, cdiv(length, _BLOCK), _BLOCK)
+    shape = (*batch, (length + _BLOCK - 1) // _BLOCK, _BLOCK)
     best = _first_extreme(ufunc, reduce(ufunc, block(shape, axes(shape)[-2]), -1), last)
     spread = graph.broadcast(graph.reshape(best, (*batch, 1)), (*batch, _BLOCK))
     inside = _first_extreme(ufunc, block(spread.shape, as_index(Data(spread))), last)
@@ -163,21 +164,14 @@ def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
 def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Traced:
     x = traced(a)
     over = _axes(x, axis if axis is None else operator.index(axis))
-    rows = x.reshape(-1) if axis is None or not over else view_by(np.moveaxis, x, over[0], -1)
-    long = rows.size and rows.shape[-1] >= 16 * _BLOCK and rows.storage is x.storage and abs(rows.steps()[-1]) == 1
+    long = 0 not in x.sizes and example(shapes.count([x.sizes[each] for each in over])) >= 16 * _BLOCK
+    if long:
+        rows = x.reshape(-1) if axis is None else view_by(np.moveaxis, x, over[0], -1)
+        long = rows.storage is x.storage and tentatively(rows.steps)[0][-1] in (1, -1)
     node = _by_blocks(ufunc, rows) if long else _first_extreme(ufunc, x, over)
     return _finish(node, array(x.node), over, keepdims, out)  # NumPy gives positions in C order.
 
 
-FUNCTIONS |= {
-    np.var: functools.partial(_spread, False),
-    np.std: functools.partial(_spread, True),
-    np.argmax: functools.partial(_position, np.maximum),
-    np.argmin: functools.partial(_position, np.minimum),
-}
-
-
-@implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     over = _axes(x, axis)
@@ -186,3 +180,25 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if len(over) != 1 or ord not in (1, math.inf):
         unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
     return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)
+
+
+TABLE: Table = {
+    (np.ufunc, "reduce"): reduce,
+    np.mean: _mean,
+    np.linalg.norm: _norm,
+    np.sum: functools.partial(_typed, np.add),
+    np.prod: functools.partial(_typed, np.multiply),
+    np.max: functools.partial(_untyped, np.maximum),
+    np.amax: functools.partial(_untyped, np.maximum),
+    np.min: functools.partial(_untyped, np.minimum),
+    np.amin: functools.partial(_untyped, np.minimum),
+    np.any: functools.partial(_untyped, np.logical_or),
+    np.all: functools.partial(_untyped, np.logical_and),
+    np.ptp: lambda a, axis=None, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims),
+    np.count_nonzero: lambda a, axis=None, keepdims=False: a.astype(bool).sum(axis, keepdims=keepdims),
+    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype),
+    np.var: functools.partial(_spread, False),
+    np.std: functools.partial(_spread, True),
+    np.argmax: functools.partial(_position, np.maximum),
+    np.argmin: functools.partial(_position, np.minimum),
+}

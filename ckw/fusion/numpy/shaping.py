@@ -18,18 +18,17 @@ from ckw.fusion.graph.indices import Index, address, axes, maximum, minimum
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing.array import (
-    FUNCTIONS,
     Traced,
-    View,
     array,
     following,
-    implements,
     node_of,
     result,
     supported,
     traced,
 )
+from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import static
+from ckw.fusion.tracing.storage import Lens
 
 
 def stand_in(shape: Shape, axis: int | None = None) -> Any:
@@ -52,16 +51,15 @@ def view_by(function: Callable[..., Any], x: Any, *args: Any, **options: Any) ->
             address(axes(first.shape), seen.strides, seen.ctypes.data - probe.ctypes.data) if first.size else Index()
             for probe, seen in zip(probes[1:], others, strict=True)
         )
-        views.append(x.viewed(View(first.shape, coordinates), first.flags.writeable))
+        views.append(x.viewed(Lens(first.shape, coordinates), first.flags.writeable))
     return views if several else views[0]
 
 
-for _function in (
+_VIEWS = (
     np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze, np.expand_dims, np.diagonal,
     np.fliplr, np.flipud, np.rot90, np.broadcast_to, sliding_window_view,
     np.split, np.array_split, np.hsplit, np.vsplit,
-):  # fmt: skip
-    FUNCTIONS[_function] = functools.partial(view_by, _function)
+)  # fmt: skip
 
 
 def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
@@ -69,37 +67,29 @@ def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
     return views[0] if len(views) == 1 else views
 
 
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    FUNCTIONS[_function] = functools.partial(_at_least, _function)
-
-
-@implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     return view_by(np.flip, m, axis) if m.ndim else m[()]
 
 
-@implements(np.broadcast_arrays)
 def _broadcast_arrays(*arrays: Any) -> Any:
     parts = [traced(each) for each in arrays]
     shape = np.broadcast_shapes(*(x.shape for x in parts))
     return tuple(
-        x if x.shape == shape else x.viewed(View(shape, tuple(graph.broadcast_coordinates(x.shape, shape))))
+        x if x.shape == shape else x.viewed(Lens(shape, tuple(graph.broadcast_coordinates(x.shape, shape))))
         for x in parts
     )
 
 
-@implements(np.unstack)
 def _unstack(x: Any, axis: int = 0) -> Any:
     return tuple(np.moveaxis(x, axis, 0))
 
 
-@implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
     """A view where NumPy's would be one."""
     shape = stand_in(a.shape).reshape(static(shape), order=order).shape
     if layouts.resolved(a.shape, a.steps(), order) == "F":
         return reshape(a.T, shape[::-1], copy=copy).T
-    view = View(shape, tuple(graph.reshape_coordinates(a.shape, shape)), reshapes=True)
+    view = Lens(shape, tuple(graph.reshape_coordinates(a.shape, shape)), reshapes=True)
     if not copy and layouts.viewed(a.steps(), shape, view.coordinates) is not None:
         return a.viewed(view)
     if copy is not None and not copy:
@@ -107,7 +97,6 @@ def reshape(a: Any, shape: Any, order: str | None = "C", *, copy: bool | None = 
     return array(view.of(a.node))
 
 
-@implements(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Any:
     if order in ("K", "k"):
         if any(size > 1 and not step for size, step in zip(a.shape, a.steps(), strict=True)):
@@ -133,7 +122,6 @@ def _join(nodes: Sequence[Node], axis: int) -> Node:
     return graph.select(graph.test(a.shape, [cut - 1 - axes(a.shape)[axis]]), a, b, cut / size)
 
 
-@implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     parts = [traced(each) if axis is not None else traced(each).ravel() for each in arrays]
     axis = normalize_axis_index(operator.index(axis or 0), parts[0].ndim)
@@ -145,7 +133,6 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
     return result(node, out, following(node.shape, *map(np.copy, parts)))
 
 
-@implements(np.stack)
 def _stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
     parts = [traced(each) for each in arrays]
     if len({each.shape for each in parts}) > 1:
@@ -156,14 +143,6 @@ def _stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
 def _stacked(lift: Callable[[Any], Any], axis: int, arrays: Any, **options: Any) -> Any:
     parts = [lift(traced(each)) for each in arrays]
     return concatenate(parts, min(axis, parts[0].ndim - 1), **options)
-
-
-FUNCTIONS |= {
-    np.vstack: functools.partial(_stacked, np.atleast_2d, 0),
-    np.hstack: functools.partial(_stacked, np.atleast_1d, 1),
-    np.dstack: functools.partial(_stacked, np.atleast_3d, 2),
-    np.column_stack: functools.partial(_stacked, lambda x: x if x.ndim > 1 else x.reshape(-1, 1), 1),
-}
 
 
 def _mirror(at: Index, size: int, repeats_edge: bool) -> Index:
@@ -183,7 +162,6 @@ _EDGES: dict[str, Callable[[Index, int], Index]] = {
 }
 
 
-@implements(np.pad)
 def _pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     if mode not in _EDGES:
         unsupported(f"np.pad with mode={mode!r}", f"use one of {', '.join(map(repr, _EDGES))}")
@@ -207,7 +185,6 @@ def _pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any
     return array(node, layouts.copied(shape, x.steps(), layouts.resolved(x.shape, x.steps(), "A")))
 
 
-@implements(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
@@ -225,7 +202,6 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return array(node, layouts.copied(a.shape, a.steps()))
 
 
-@implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if isinstance(repeats, Traced) or np.ndim(repeats := static(repeats)):
         unsupported("np.repeat with an array of counts", "give one count, or use np.take")
@@ -235,7 +211,6 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     return array(along(a.node, axis, a.shape[axis] * count, lambda at: at // max(count, 1)))
 
 
-@implements(np.tile)
 def _tile(a: Any, reps: Any) -> Any:
     counts = np.broadcast_shapes(static(reps))
     a = traced(a)
@@ -246,7 +221,6 @@ def _tile(a: Any, reps: Any) -> Any:
     return array(node, following(shape, np.copy(a)) if {*counts} == {1} else None)
 
 
-@implements(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
@@ -264,4 +238,25 @@ def _triangle(sign: int, m: Any, k: int = 0) -> Any:
     return array(node, following(shape, m, array(graph.const(0, m.dtype, shape[-2:]))))  # NumPy's mask is in C order.
 
 
-FUNCTIONS |= {np.triu: functools.partial(_triangle, 1), np.tril: functools.partial(_triangle, -1)}
+TABLE: Table = {
+    np.flip: _flip,
+    np.broadcast_arrays: _broadcast_arrays,
+    np.unstack: _unstack,
+    np.reshape: reshape,
+    np.ravel: _ravel,
+    np.concatenate: concatenate,
+    np.stack: _stack,
+    np.pad: _pad,
+    np.roll: _roll,
+    np.repeat: _repeat,
+    np.tile: _tile,
+    np.diff: _diff,
+    np.vstack: functools.partial(_stacked, np.atleast_2d, 0),
+    np.hstack: functools.partial(_stacked, np.atleast_1d, 1),
+    np.dstack: functools.partial(_stacked, np.atleast_3d, 2),
+    np.column_stack: functools.partial(_stacked, lambda x: x if x.ndim > 1 else x.reshape(-1, 1), 1),
+    np.triu: functools.partial(_triangle, 1),
+    np.tril: functools.partial(_triangle, -1),
+    **{each: functools.partial(view_by, each) for each in _VIEWS},
+    **{each: functools.partial(_at_least, each) for each in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
+}

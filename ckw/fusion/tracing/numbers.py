@@ -59,7 +59,7 @@ class Number:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, inputs)):
             return compute(ufunc, inputs)
-        return self.trace.call_ufunc(ufunc, method, *inputs, **options)
+        return self.trace.handlers.call_ufunc(ufunc, method, inputs, options)
 
     def __bool__(self) -> bool:
         return bool(compute(bool, [self]).fix())

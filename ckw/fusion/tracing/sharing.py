@@ -8,17 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import Node
 from ckw.fusion.graph.indices import Index, address, axes
+from ckw.ir.sizes import Symbolic
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View
 
-if TYPE_CHECKING:
-    from ckw.fusion.tracing.array import Storage
+
+class Contents(Protocol):
+    """What `Sharing` needs of an array's storage."""
+
+    node: Node
+    written: dict[Any, None]
+    doubts: tuple[Symbolic, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +49,18 @@ class Sharing:
     """Follows the reads and writes of one trace."""
 
     def __init__(self) -> None:
-        self._members: dict[Storage, Member] = {}
-        self._written: dict[Storage, Member] = {}
+        self._members: dict[Contents, Member] = {}
+        self._written: dict[Contents, Member] = {}
         self._hazards: dict[Member, list[_Hazard]] = {}  # By the array read, with one for each of the first written.
 
-    def add(self, storage: Storage, member: Member) -> None:
+    def add(self, storage: Contents, member: Member) -> None:
         self._members[storage] = member
 
-    def wrote(self, storage: Storage) -> None:
+    def wrote(self, storage: Contents) -> None:
         if storage in self._members:
             self._written[storage] = self._members[storage]
 
-    def contents(self, storage: Storage) -> Node:
+    def contents(self, storage: Contents) -> Node:
         """What a read finds there now. Two written arrays that overlap are refused at the launch."""
         if storage.written or storage not in self._members:
             return storage.node

@@ -16,6 +16,7 @@ from ckw.errors import ArgumentError, TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Input, Node, Op, Shape, layouts
 from ckw.fusion.mistakes import users_line
+from ckw.fusion.tracing.handlers import Handlers
 from ckw.fusion.tracing.sharing import Member, Sharing
 from ckw.fusion.tracing.tape import Tape
 from ckw.runtime.api import Constant
@@ -40,8 +41,8 @@ class Source:
 
 
 class Trace:
-    def __init__(self, call_ufunc: Callable[..., Any], shares_host_memory: bool) -> None:
-        self.tape, self.call_ufunc = Tape(), call_ufunc
+    def __init__(self, handlers: Handlers, shares_host_memory: bool) -> None:
+        self.tape, self.handlers = Tape(), handlers
         self.sources: list[Source] = []
         self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
         self.checks: list[tuple[Node, Callable[[], TraceError]]] = []

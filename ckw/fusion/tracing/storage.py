@@ -1,0 +1,136 @@
+"""The memory behind traced arrays: what it holds, how views see it, and which parts have been written."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ckw.fusion import graph
+from ckw.fusion.graph import Node, Shape, layouts, shapes
+from ckw.fusion.graph.indices import Index, address, axes, axis_vars
+from ckw.fusion.graph.inverse import preimage
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.tracing.trace import current
+from ckw.ir import sizes
+from ckw.ir.sizes import Size, Symbolic, magnitude, proven
+
+# The strides that NumPy would give a new array, a function that works them out, or None for C order.
+Steps = Shape | Callable[[], Shape] | None
+
+_MAX_BOXES = 16
+# Writing elements that lie closer than this is no quicker than writing the gaps too.
+_LEAST_STEP = 8
+_LAUNCH_ELEMENTS = 2**15
+
+
+@dataclass(frozen=True)
+class Lens:
+    """One step from an array to a view of it."""
+
+    shape: Shape
+    coordinates: tuple[Index, ...]
+    reshapes: bool = False
+
+    def of(self, node: Node) -> Node:
+        return graph.reshape(node, self.shape) if self.reshapes else graph.reindex(node, self.shape, self.coordinates)
+
+    def steps(self, shape: Shape, steps: Shape) -> Shape:
+        """The view's strides, given the parent's shape and strides."""
+        if self.reshapes and (found := layouts.reshaped(shape, steps, self.shape)) is not None:
+            return found
+        position = address(self.coordinates, steps)
+        return tuple(position.terms.get(var, 0) for var in axis_vars(self.shape))
+
+    def put(self, parent: Node, value: Node) -> Node:
+        """The parent, with this view of it replaced."""
+        if self.reshapes:
+            return graph.reshape(value, parent.shape)
+        found = preimage(parent.shape, self.shape, self.coordinates)
+        if not all(sizes.equal(size, 1) for size in found.shape[parent.ndim :]):
+            unsupported("writing through a view whose elements overlap", "write to a copy")
+        single = dict.fromkeys(axis_vars(found.shape)[parent.ndim :], Index())
+        at, tests = ([x.substitute(single) if single else x for x in each] for each in (found.coordinates, found.tests))
+        written = graph.reindex(value, parent.shape, at)
+        return graph.select(graph.test(parent.shape, tests), written, parent, shapes.share(value.size, parent.size))
+
+
+@dataclass(frozen=True)
+class Side:
+    """`count` positions along one axis."""
+
+    start: Size
+    count: Size
+    step: Size = 1
+
+    @property
+    def last(self) -> Size:
+        return self.start + (self.count - 1) * self.step
+
+
+Box = tuple[Side, ...]
+
+
+def _between(first: Size, last: Size, step: Size, size: Size) -> Side:
+    """Some gaps are filled, and a side that may be empty is taken to be the whole axis."""
+    if magnitude(step) < _LEAST_STEP or first == last or (last - first) % step != 0:
+        step = 1
+    count = (last - first) // step + 1
+    if isinstance(count, Symbolic) and sizes.current().described and not proven(count):
+        return Side(0, size)
+    return Side(first, count, step)
+
+
+def _reach(at: Index, size: Size) -> Side:
+    """Has every value of a coordinate."""
+    if at.linear:
+        return _between(at.lo, at.hi, functools.reduce(sizes.gcd, at.terms.values(), 0), size)
+    return _between(at.lo if proven(at.lo) else 0, at.hi if proven(size - 1 - at.hi) else size - 1, 1, size)
+
+
+def _round_all(sides: Sequence[Side], size: Size) -> Side:
+    first = next((a.start for a in sides if all(proven(b.start - a.start) for b in sides)), 0)
+    last = next((a.last for a in sides if all(proven(a.last - b.last) for b in sides)), size - 1)
+    gaps = [each.start - first for each in sides] + [each.step for each in sides if each.count != 1]
+    if not shapes.is_static(gaps):
+        return sides[0] if len({*sides}) == 1 else _between(first, last, 1, size)
+    return _between(first, last, functools.reduce(sizes.gcd, gaps), size)
+
+
+def _volume(box: Box) -> int:
+    return magnitude(shapes.count([side.count for side in box]))
+
+
+class Storage:
+    """The contents of one block of memory. `written` has a box round each assignment.
+
+    `steps` decide which reshapes are views, and not how the kernel stores it. They seldom matter, so the `guards` that
+    they need are recorded only if they are used. So are the `doubts`, which say that each reshape of it is a view or a
+    copy as it was here: only a write can tell.
+    """
+
+    guards: tuple[Symbolic, ...] = ()
+    doubts: tuple[Symbolic, ...] = ()
+
+    def __init__(self, node: Node, steps: Steps = None) -> None:
+        if callable(steps):
+            steps, self.guards = sizes.tentatively(steps)
+        self.steps = steps if steps and steps != shapes.c_strides(node.shape) else None
+        self.node, self.trace = node, current()
+        self.written: dict[Box, None] = {}
+
+    def write(self, views: Sequence[Lens], parents: Sequence[Node], value: Node) -> None:
+        """Through a chain of views, each of which looks at one of `parents`."""
+        at = axes(value.shape)
+        for parent, view in zip(parents[::-1], views[::-1], strict=True):
+            value = view.put(parent, value)
+            at = tuple(each.substitute(dict(zip(axis_vars(view.shape), at, strict=True))) for each in view.coordinates)
+        self.written[tuple(map(_reach, at, value.shape))] = None
+        self.node = value
+        self.trace.sharing.wrote(self)
+
+    def boxes(self) -> list[Box]:
+        """What to write back: one box round everything, unless a few small ones are far less, as boundaries are."""
+        whole = tuple(map(_round_all, zip(*self.written, strict=True), self.node.shape))
+        apart = sum(4 * _volume(box) + _LAUNCH_ELEMENTS for box in self.written)
+        return list(self.written) if len(self.written) <= _MAX_BOXES and apart < _volume(whole) else [whole]
