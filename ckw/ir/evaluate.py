@@ -103,9 +103,9 @@ def evaluate_in_order(order: Iterable[Node], known: dict[Node, Any]) -> dict[Nod
     return known
 
 
-def constant_lanes(node: Node, lanes: int) -> list[Any]:
-    """The values of a constant, broadcast to `lanes`."""
-    value = evaluate([node], {})[node]
+def constant_lanes(node: Node, lanes: int, known: dict[Node, Any] | None = None) -> list[Any]:
+    """The values of a constant, or of what follows from the `known` nodes, broadcast to `lanes`."""
+    value = evaluate([node], known or {})[node]
     return [_lane(value, lane) for lane in range(lanes)]
 
 

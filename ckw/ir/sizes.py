@@ -14,14 +14,14 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ckw.errors import ArgumentError
 from ckw.ir import build, poly
-from ckw.ir.node import Node, index
+from ckw.ir.node import Node, index, postorder
 
 T = TypeVar("T")
 
@@ -213,6 +213,8 @@ def _floor_divide(a: Size, b: Size) -> Any:
     if isinstance(b, int):
         carry = rest.get((), 0) // b
         whole, left = poly.shift(whole, carry), left - carry * b
+        if isinstance(left, Symbolic) and all(factor < 0 for atoms, factor in left.terms.items() if atoms):
+            return _size(whole) - (b - 1 - left) // b  # So that `-(-n // b)` is plainly `(n + b - 1) // b`.
     if left == 0 or (proven(left) and proven(b - 1 - left)):
         return _size(whole)
     if left == -1 or (proven(-1 - left) and proven(b + left)):
@@ -412,3 +414,13 @@ def prefer(size: Size) -> bool:
     return proven(size) or (
         isinstance(size, Symbolic) and not current().described and example(size) >= 0 and holds(size)
     )
+
+
+def fix_nodes(roots: Sequence[Node]) -> dict[Node, int] | None:
+    """Fixes the symbols behind these nodes, and gives their values. None if anything else is behind them too."""
+    assumptions = _current.get(None)
+    meaning = {node: symbol for symbol, node in assumptions.nodes.items()} if assumptions else {}
+    behind = postorder(roots, children=lambda node: () if node in meaning else node.args)
+    if any(node.flags and not node.args and node not in meaning for node in behind):
+        return None
+    return {node: current().fix(symbolic(meaning[node])) for node in behind if node in meaning}

@@ -13,12 +13,13 @@ from ckw.ir.types import F32
 from ckw.writer.layout import flatten, product, unflatten
 from ckw.writer.region import Row, within
 from ckw.writer.tensor import Tensor
+from ckw.writer.tile import TileLike
 
 PIXEL = index(4)
 
 
 class Image(Tensor):
-    def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
+    def as_strided(self, shape: Sequence[TileLike], strides: Sequence[TileLike], offset: TileLike = 0) -> Tensor:
         raise TraceError(f"image '{self.name}' has no addresses to stride over; store it in a buffer")
 
     def _pixel(self, row: Row, lane: int, wanted: Node | None = None) -> tuple[Access, Node]:

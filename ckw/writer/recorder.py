@@ -9,9 +9,10 @@ from types import FrameType
 from typing import Any, Generic, NoReturn, TypeVar
 
 from ckw.cl.target import Target
-from ckw.errors import Location, TraceError, author_frame
-from ckw.ir.node import Node
-from ckw.ir.program import Axis
+from ckw.errors import Location, RequirementError, TraceError, author_frame
+from ckw.ir.facts import Facts
+from ckw.ir.node import FALSE, TRUE, Node
+from ckw.ir.program import Axis, Requirement
 from ckw.ir.statements import Statement
 from ckw.writer import scope
 from ckw.writer.aliasing import Footprints
@@ -78,6 +79,15 @@ class Recorder:
         self.frames = [self.loose.frame]
         self.footprints = Footprints()
         self.unopened: dict[object, tuple[str, Location]] = {}
+        self.requirements: list[Requirement] = []
+        self.required = Facts()
+
+    def require(self, condition: Node, message: str) -> None:
+        if condition is FALSE:
+            raise RequirementError(message)
+        if condition is not TRUE:
+            self.requirements.append(Requirement(condition, message, Location.here()))
+            self.required.assume(condition)
 
     def emit(self, *statements: Statement) -> None:
         self.learn_names()

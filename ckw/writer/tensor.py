@@ -12,11 +12,12 @@ import numpy as np
 
 from ckw.errors import Location, TraceError
 from ckw.ir import build
-from ckw.ir.node import LOADED, TRUE, Node, index, symbol
+from ckw.ir.node import LOADED, TRUE, Node, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
-from ckw.writer.operands import as_tile, rows_as
+from ckw.writer.operands import as_tile, host_index, rows_as
+from ckw.writer.reach import keep_inside
 from ckw.writer.recorder import Recorder
 from ckw.writer.region import Region, Row, region
 from ckw.writer.standins import need_static, number
@@ -26,14 +27,6 @@ ATOMICS = ("add", "min", "max", "exchange")
 
 # Turns a product of dimensions into one parameter: (kind, name, product) -> node.
 Hoist = Callable[[str, str, Node], Node]
-
-
-def _reach(shape: Sequence[int], strides: Sequence[int], offset: int) -> range:
-    if len(shape) != len(strides) or min(shape, default=0) < 0:
-        raise TraceError(f"shape {shape} and strides {strides} are not a view; give a size and a stride for each axis")
-    ends = [(operator.index(size) - 1) * operator.index(stride) for size, stride in zip(shape, strides, strict=True)]
-    lowest, highest = (offset + sum(side(end, 0) for end in ends) for side in (min, max))
-    return range(0) if 0 in shape else range(lowest, highest + 1)
 
 
 class Tensor:
@@ -150,21 +143,20 @@ class Tensor:
         view._axes = (*self._axes[: run[0]], sum((self._axes[axis] for axis in run), ()), *self._axes[run[-1] + 1 :])
         return view
 
-    def as_strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Tensor:
-        """A view with these static sizes and strides, starting `offset` elements from this tensor's first.
+    def as_strided(self, shape: Sequence[TileLike], strides: Sequence[TileLike], offset: TileLike = 0) -> Tensor:
+        """A view with these sizes and strides, starting `offset` elements from this tensor's first.
 
-        It must stay between this tensor's lowest and highest element, so this tensor must be static too. As in
-        NumPy, it addresses memory, which includes any gaps between a strided tensor's elements.
+        It must stay between this tensor's lowest and highest element, which the host checks where they are dynamic.
+        As in NumPy, it addresses memory, which includes any gaps between a strided tensor's elements.
         """
-        own = self.shape, [self.stride(axis) for axis in range(self.ndim)]
-        inner, outer = _reach(shape, strides, offset), _reach(*own, 0)
-        if inner and (inner.start not in outer or inner[-1] not in outer):
-            raise TraceError(
-                f"this view reaches elements {inner.start} to {inner[-1]}, outside '{self.name}'; make it smaller"
-            )
-        sizes, steps = (tuple(index(operator.index(each)) for each in numbers) for numbers in (shape, strides))
-        layout = Layout(sizes, steps, build.add(self.layout.offset, index(offset)))
-        view = Tensor(self._recorder, self.buffer, self._type, layout)
+        sizes, steps, (start,), own = (
+            tuple(host_index(each, "a view's size, stride or offset") for each in numbers)
+            for numbers in (shape, strides, [offset], map(self.stride, range(self.ndim)))
+        )
+        keep_inside(self._recorder, self.name, (sizes, steps), start, (self.layout.sizes, own))
+        view = Tensor(
+            self._recorder, self.buffer, self._type, Layout(sizes, steps, build.add(self.layout.offset, start))
+        )
         view._is_view = True
         return view
 

@@ -18,6 +18,7 @@ from ckw.ir.arguments import Component, element_type
 from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import DEVICE, SCALAR, Node, postorder
 from ckw.ir.ops import Op
+from ckw.ir.sizes import fix_nodes
 from ckw.ir.types import F16, F32, F64, Type
 from ckw.writer import conversion, promotion, scope
 from ckw.writer import rows as row_algorithms
@@ -173,11 +174,12 @@ class Tile:
         return FUNCTIONS[function](*args, **options)
 
     def __array__(self, dtype: Any = None, copy: object = None) -> NDArray[Any]:
-        if any(row.flags for row in self.rows):
+        if (known := fix_nodes(self.rows)) is None:
             raise self.not_static(
                 "a traced value cannot become a NumPy array; use .astype() to convert it, and ckw.array to join several"
             )
-        return np.array([constant_lanes(row, self.width) for row in self.rows], dtype or self.dtype).reshape(self.shape)
+        lines = [constant_lanes(row, self.width, known) for row in self.rows]
+        return np.array(lines, dtype or self.dtype).reshape(self.shape)
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in ("load", "store", "atomic", "dim", "stride", "merge"):
@@ -197,6 +199,8 @@ class Tile:
         node = self.row(0)
         if self.size == 1 and node.op is Op.CONST:
             return node.arg
+        if self.size == 1 and (known := fix_nodes([node])):
+            return constant_lanes(node, 1, known)[0]
         raise self.not_static(f"this value is only known when the kernel runs, so {use}; {remedy}")
 
     def not_static(self, message: str) -> NotStaticError:

@@ -13,13 +13,13 @@ from numpy.typing import DTypeLike
 from ckw.cl.compile import generate, optimise
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
-from ckw.errors import Location, RequirementError, TraceError
+from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import MAX_EXTENT, Argument, Component, ScalarArgument, TensorArgument, TensorInfo, element_type
 from ckw.ir.batches import Batches, Window
-from ckw.ir.node import DEVICE, FALSE, ONE, SCALAR, TRUE, ZERO, Node, index, leaf
+from ckw.ir.node import DEVICE, FALSE, ONE, SCALAR, ZERO, Node, index, leaf
 from ckw.ir.ops import Op
-from ckw.ir.program import Program, Requirement, Stage
+from ckw.ir.program import Program, Stage
 from ckw.ir.statements import Buffer, Comment
 from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
 from ckw.ir.validate import validate
@@ -67,7 +67,6 @@ class KernelWriter(Matrices):
         self._arguments: dict[str, Argument] = {}
         self._parameters: set[Node] = set()
         self._shared: dict[object, Node] = {}  # Named axes and products, so that asking twice gives the same.
-        self._requirements: list[Requirement] = []
         self._batches: Batches | None = None
 
     def _declare(self, argument: Argument) -> None:
@@ -129,7 +128,7 @@ class KernelWriter(Matrices):
         )
         layout = Layout(sizes, strides or None, offset)
         if image:
-            self._require(
+            self._recorder.require(
                 build.equal(build.mod(sizes[-1], PIXEL), ZERO),
                 f"the last axis of image '{name}' must be a multiple of 4",
             )
@@ -151,7 +150,9 @@ class KernelWriter(Matrices):
             for size in (shape if isinstance(shape, tuple | list) else (shape,))
         ]
         for size in sizes:
-            self._require(build.less_equal(ZERO, size), f"the sizes of scratch tensor '{name}' must not be negative")
+            self._recorder.require(
+                build.less_equal(ZERO, size), f"the sizes of scratch tensor '{name}' must not be negative"
+            )
         return Tensor(
             self._recorder, Buffer(name, stored_as(type), "global", size=product(sizes)), type, Layout(tuple(sizes))
         )
@@ -170,13 +171,7 @@ class KernelWriter(Matrices):
                 "a requirement is checked before the launch; "
                 "build it from dimensions, scalars and choices, or use w.if_"
             )
-        self._require(node, message)
-
-    def _require(self, condition: Node, message: str) -> None:
-        if condition is FALSE:
-            raise RequirementError(message)
-        if condition is not TRUE:
-            self._requirements.append(Requirement(condition, message, Location.here()))
+        self._recorder.require(node, message)
 
     def same_shape(self, *tensors: Tensor) -> tuple[Any, ...]:
         """Requires the tensors to have one shape, and returns it. An axis is static if it is so in any of them."""
@@ -190,7 +185,7 @@ class KernelWriter(Matrices):
                     f"'{tensor.name}' must have the shape of '{first.name}', {tuple(shape)}, but has "
                     f"{tensor.layout.sizes}"
                 )
-            self._require(build.all_of(tests), f"'{tensor.name}' must have the shape of '{first.name}'")
+            self._recorder.require(build.all_of(tests), f"'{tensor.name}' must have the shape of '{first.name}'")
             shape = [known if new.flags else new for known, new in zip(shape, tensor.layout.sizes, strict=True)]
         return tuple(map(number, shape))
 
@@ -212,7 +207,9 @@ class KernelWriter(Matrices):
                     f"it must be declared in C order, with dynamic sizes only in its first {axes}"
                 )
             tests = map(build.equal, lead, tensors[0].layout.sizes)
-            self._require(build.all_of(tests), f"'{tensor.name}' must have as many rows as '{tensors[0].name}'")
+            self._recorder.require(
+                build.all_of(tests), f"'{tensor.name}' must have as many rows as '{tensors[0].name}'"
+            )
             buffer, layout = replace(tensor.buffer), Layout((*[ONE] * (axes - 1), index(rows), *rest))
             windows[buffer] = Window(tensor.buffer, tensor.layout.offset, product(layout.sizes), product(rest).arg)
             views.append(Tensor(self._recorder, buffer, element_type(tensor.dtype), layout))
@@ -261,6 +258,6 @@ class KernelWriter(Matrices):
             stages = self._batches.repeat(stages)
         pointwise = not recorder.stages and self._batches is None and "grid" in loose.ids
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
-        arguments, requirements = tuple(self._arguments.values()), tuple(self._requirements)
+        arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         return generate(optimise(program, self.target), self.target, dict(self.choices))

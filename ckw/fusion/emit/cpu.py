@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from ckw.fusion.emit.frames import Body, Frame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
 from ckw.fusion.graph import ACCUMULATE, Node, Op
 from ckw.fusion.graph.indices import Index, Var, as_index
-from ckw.fusion.lowering.nests import Buffer, Nest, Store
+from ckw.fusion.lowering.nests import Buffer, Nest, Store, typical
 from ckw.fusion.lowering.partition import own_cost, shares
-from ckw.fusion.lowering.schedule import COLUMN_BLOCK, Schedule, lanes
+from ckw.fusion.lowering.schedule import COLUMN_BLOCK, MAX_DYNAMIC_RUN, Schedule, lanes
+from ckw.ir.sizes import example, prefer
 from ckw.writer import api as tiles
 from ckw.writer.api import cdiv, round_up
 
@@ -23,6 +25,8 @@ from ckw.writer.api import cdiv, round_up
 _STREAM_FROM = 2**25
 _PREFETCH_FROM = 2**21
 _MAX_KEPT_BYTES = 2**16
+# What the arrays for dynamic rows may take in all, of which a call uses only as much as its rows need.
+_MAX_RESERVED_BYTES = 2**18
 _WORTH_KEEPING = 8
 
 
@@ -53,16 +57,22 @@ def _row_start(body: Body, store: Store, vector: Var) -> Index:
     """Where a run of stores starts within its cache line, in elements."""
     step = store.address.terms.get(vector, 0)
     start = store.address - as_index(vector) * step
-    return (start - start.constant % max(step, 1)) % _line(body, store.buffer)
+    phase = example(start.constant) % max(step, 1) if isinstance(step, int) else 0
+    return (start - phase) % _line(body, store.buffer)
+
+
+def _starts_lines(body: Body, store: Store, vector: Var) -> bool:
+    """Whether its runs start on cache lines in the example. A streamed store that does not is an ordinary one."""
+    terms = [(atom, example(factor)) for atom, factor in store.address.terms.items()]
+    as_now = replace(store, address=Index(terms, example(store.address.constant)))
+    return _row_start(body, as_now, vector) == Index()
 
 
 def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None:
     """`stores` are those that can write whole cache lines. Streaming a part of one costs more than it saves."""
     nest = plan.nest
-    moved = sum(each.span * each.dtype.itemsize for each in nest.reads + nest.writes)
-    large = [
-        x.buffer for x in stores if x.buffer not in nest.reads and x.buffer.span * x.buffer.dtype.itemsize >= moved / 16
-    ]
+    moved = sum(each.typical_bytes for each in nest.reads + nest.writes)
+    large = [x.buffer for x in stores if x.buffer not in nest.reads and x.buffer.typical_bytes >= moved / 16]
     if (
         large
         and moved >= _STREAM_FROM / 8
@@ -76,7 +86,7 @@ def _runs(nest: Nest, vector: Var) -> dict[Buffer, list[Index]]:
     found: dict[Buffer, list[Index]] = {}
     for each in nest.loads:
         at, buffer = each.indices[0], each.arg
-        if at.linear and at.slope(vector) == 1 and buffer.span * buffer.dtype.itemsize >= _PREFETCH_FROM:
+        if at.linear and at.slope(vector) == 1 and buffer.typical_bytes >= _PREFETCH_FROM:
             found.setdefault(buffer, []).append(at)
     return found
 
@@ -122,7 +132,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     elif lined:
         shift = (
             _row_start(body, lined[0], across)
-            if lined[0].address.slope(across) == 1 and across.size >= 8 * width
+            if lined[0].address.slope(across) == 1 and typical(across.size) >= 8 * width
             else shift
         )
         _choose_streams(body, plan, [each for each in lined if _row_start(body, each, across) == shift])
@@ -136,7 +146,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     stencils = {buffer: runs for buffer, runs in _runs(nest, across).items() if len(runs) > 1 and not nest.sweep}
     if stencils and not down and (ahead := w.choice(f"{plan.name}_prefetch", 4096, 0, 1024, 8192)):
         for buffer, runs in stencils.items():
-            _prefetch(frame, buffer, max(runs, key=lambda run: run.constant) + ahead // buffer.dtype.itemsize)
+            _prefetch(frame, buffer, max(runs, key=lambda run: example(run.constant)) + ahead // buffer.dtype.itemsize)
     return across_rows(frame)
 
 
@@ -148,33 +158,36 @@ def _columns(body: Body, plan: Schedule) -> None:
     together = w.choice(
         f"{plan.name}_together", *(each for each in (4, 2, 1, 8) if each * _weight(nest) <= 64 or each == 1)
     )
-    blocks = max(
-        cdiv(across.size * len(folds), COLUMN_BLOCK), cdiv(2 * w.target.compute_units * across.size, nest.height)
-    )
-    block = round_up(cdiv(across.size, blocks), width)
+    size = typical(across.size)
+    blocks = max(cdiv(size * len(folds), COLUMN_BLOCK), cdiv(2 * w.target.compute_units * size, nest.height))
+    block = round_up(cdiv(size, blocks), width)
     at = starts(w.grid, dict.fromkeys(nest.rows, 1) | {across: block})
     totals = {each: w.private(each.dtype, block, "totals") for each in folds}
+    columns = block if isinstance(across.size, int) else tiles.minimum(block, across.size - at[across])
 
     def frame(column: Any, steps: dict[Var, Any]) -> Frame:
         return Frame(body, {**at, **steps, across: at[across] + column}, across, width)
 
     def accumulate(steps: dict[Var, Any], first: Any, count: int) -> None:
-        with w.loop(0, block, width) as column:
+        with w.loop(0, columns, width) as column:
             frames = [frame(column, {**steps, last: first + step}) for step in range(count)]
             for each, total in totals.items():
                 values = [*(one.value(each.args[0]) for one in frames), total.load(column, width)]
                 total.store(functools.reduce(ACCUMULATE[each.arg[0]], values), column)
 
-    with w.loop(0, block, width) as column:
+    with w.loop(0, columns, width) as column:
         for each, total in totals.items():
             total.store(tiles.full(width, graph.identity(each.arg[0], each.dtype).arg), column)
     left = last.size % together
     with nested_loops(w, outer) as steps:
         with w.loop(0, last.size - left, together) as first:
             accumulate(steps, first, together)
-        if left:
+        if not isinstance(left, int):
+            with w.loop(last.size - left, last.size) as first:
+                accumulate(steps, first, 1)
+        elif left:
             accumulate(steps, last.size - left, left)
-    with w.loop(0, block, width) as column:
+    with w.loop(0, columns, width) as column:
         done = frame(column, {})
         done.known |= {each: total.load(column, width) for each, total in totals.items()}
         done.store(nest.stores)
@@ -190,12 +203,15 @@ def _worth_keeping(nest: Nest) -> list[list[Node]]:
     roots.append([each.value for each in nest.stores if nest.swept(each)])
     kept: list[list[Node]] = [[] for _ in roots]
     first: dict[Node, int] = {}
-    room = _MAX_KEPT_BYTES if len(nest.sweep) == 1 else 0
+    room = _MAX_KEPT_BYTES // nest.length if len(nest.sweep) == 1 else 0  # For each element.
+    if not isinstance(nest.exact_length, int):
+        bounded = nest.revisits and prefer(MAX_DYNAMIC_RUN - nest.exact_length)
+        room = min(room, _MAX_RESERVED_BYTES // MAX_DYNAMIC_RUN) if bounded else 0
     for number, wanted in enumerate(roots):
         fresh = graph.postorder(wanted, first, within_pass)
         for node in dict.fromkeys([*wanted, *(each for user in fresh for each in user.args)]):
             dear = sum(map(own_cost, graph.postorder([node], (), within_pass))) >= _WORTH_KEEPING
-            size = nest.length * node.dtype.itemsize
+            size = node.dtype.itemsize
             if (
                 node in first
                 and dear
@@ -210,25 +226,26 @@ def _worth_keeping(nest: Nest) -> list[list[Node]]:
 
 
 def _along_rows(body: Body, plan: Schedule) -> None:
-    """A row stays in the cache between its passes. The last vector steps back to end with the row."""
+    """A row stays in the cache between its passes. The last vector steps back to end with it, if it is static."""
     w, nest, down = body.w, body.nest, plan.down
     *outer, across = nest.sweep
-    natural = min(lanes(nest, w.target), across.size)
+    static, natural = isinstance(across.size, int), lanes(nest, w.target)
+    natural = min(natural, typical(across.size)) if static else natural
     height = w.choice(f"{plan.name}_height", 4, 1, 2, 8) if down else 1
     vectors = 1 if down else 4 if _weight(nest) <= 32 else 2 if _weight(nest) <= 64 else 1
-    width = w.choice(
-        f"{plan.name}_width", *(min(each, across.size // natural) * natural for each in (vectors, 1, 2, 4, 8))
-    )
+    most = max(typical(across.size) // natural, 1)
+    width = w.choice(f"{plan.name}_width", *(min(each, most) * natural for each in (vectors, 1, 2, 4, 8)))
+    capacity = typical(across.size) if static else MAX_DYNAMIC_RUN
     at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
     row = Frame(body, at, down, height)
-    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _row_start(body, x, across) == Index()])
+    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _starts_lines(body, x, across)])
     passes = enumerate(_worth_keeping(nest))
     ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
     kept: dict[Node, Any] = {}
 
     def sweep() -> Iterator[tuple[Frame, Any]]:
         earlier, (number, dear) = dict(kept), next(passes)
-        fresh = {node: w.private(node.dtype, across.size, "kept") for node in dear}
+        fresh = {node: w.private(node.dtype, capacity, "kept") for node in dear}
         kept.update(fresh)
 
         def visit(at: dict[Var, Any], count: int, valid: Any) -> Iterator[tuple[Frame, Any]]:
@@ -250,7 +267,10 @@ def _along_rows(body: Body, plan: Schedule) -> None:
         with nested_loops(w, outer) as steps:
             with w.loop(0, across.size - left, width) as start:
                 yield from visit({**steps, across: start}, width, None)
-            if count := round_up(left, natural):
+            if not isinstance(left, int):
+                with w.loop(across.size - left, across.size, natural) as start:
+                    yield from visit({**steps, across: start}, natural, start + tiles.arange(natural) < across.size)
+            elif count := round_up(left, natural):
                 valid = np.arange(count) >= count - left if count > left else None
                 yield from visit({**steps, across: across.size - count}, count, valid)
 

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.fusion.emit.frames import Body, Frame
 from ckw.fusion.emit.memory import Memory
+from ckw.fusion.emit.sized import sized
 from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.lowering.nests import Nest, Place
+from ckw.ir.dimension import fixed
+from ckw.ir.sizes import current
 from ckw.writer import api as tiles
-from ckw.writer.api import KernelWriter, Tensor
+from ckw.writer.api import KernelWriter, Target, Tensor, TensorInfo
+
+
+def _call_users(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    return function(*args, **options)
 
 
 class Prefixed:
@@ -21,7 +29,8 @@ class Prefixed:
     """
 
     def __init__(self, w: KernelWriter, prefix: str, workspace: float) -> None:
-        self._w, self._prefix, self._room = w, prefix, workspace
+        self._w, self._prefix = w, prefix
+        self._room: Any = None if workspace == math.inf else int(workspace)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._w, name)
@@ -29,14 +38,20 @@ class Prefixed:
     def stage(self, name: str) -> Any:
         return self._w.stage(f"{self._prefix}_{name}")
 
-    def scratch(self, *args: Any, **options: Any) -> Tensor:
-        tensor = self._w.scratch(*args, **options)
-        self._room -= int(tensor.size) * tensor.dtype.itemsize
-        self._w.require(self._room >= 0, f"'{self._prefix}' needs more workspace than is allowed")
+    def scratch(self, dtype: Any, shape: Any, name: str = "scratch") -> Tensor:
+        tensor = sized(self._w.scratch(dtype, shape, name), shape if isinstance(shape, tuple | list) else [shape])
+        if self._room is not None:
+            self._room -= tensor.size * tensor.dtype.itemsize
+            self._w.require(bool(self._room >= 0), f"'{self._prefix}' needs more workspace than is allowed")
         return tensor
 
+    def same_shape(self, *tensors: Any) -> tuple[Any, ...]:
+        self._w.same_shape(*tensors)
+        shape: tuple[Any, ...] = tensors[0].shape
+        return shape
+
     def choice(self, name: str, *values: Any) -> Any:
-        return self._w.choice(f"{self._prefix}_{name}", *values)
+        return self._w.choice(f"{self._prefix}_{name}", *fixed(values))
 
 
 @dataclass(frozen=True)
@@ -86,10 +101,31 @@ class Output:
 def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) -> None:
     call, body = nest.call, Body(w, memory, nest)
     assert call is not None
-    inputs = [
-        memory.tensor(each) if isinstance(each, Place) else each and Frame(body, {}).value(each) for each in call.inputs
-    ]
+
+    def tensor(place: Place) -> Tensor:
+        return sized(memory.tensor(place), place.shape, place.strides)
+
+    inputs = [tensor(each) if isinstance(each, Place) else each and Frame(body, {}).value(each) for each in call.inputs]
     touched = [*(store.target for store in nest.stores), *nest.loads]
-    out = Output(body, call.dtype, {each: memory.over(each.arg, each.indices[0], nest.rows) for each in touched})
+    out = Output(body, call.dtype, {each: tensor(Place.over(each.arg, each.indices[0], nest.rows)) for each in touched})
     prefix = "_".join(filter(None, (call.name, call.implementation.name)))
-    call.implementation.write(Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)
+    _call_users(call.implementation.write, Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)
+
+
+def rehearse(nest: Nest, target: Target) -> None:
+    """Writes a call into a kernel that is thrown away, to learn what it asks of the current symbols.
+
+    Its buffers and numbers are numbered by their position among its inputs, and its result comes last.
+    """
+    w, assumptions = KernelWriter("rehearsal", target), current()
+    assert nest.call is not None
+    arguments: list[Any] = []
+    for number, each in enumerate(nest.call.inputs):
+        if isinstance(each, Place):
+            arguments.append(w.tensor(f"x{number}", TensorInfo(each.buffer.dtype, None)))
+        else:
+            arguments.append(each and w.scalar(f"x{number}", each.dtype))
+    arguments.append(w.tensor("out", TensorInfo(nest.call.dtype, None)))
+    for number, symbol in enumerate(assumptions.examples):
+        assumptions.nodes[symbol] = w.scalar(f"size{number}", int).row(0)
+    write_call(w, Memory(w, arguments, arguments, []), nest, math.inf)

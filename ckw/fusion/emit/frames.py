@@ -19,10 +19,12 @@ from ckw.fusion import graph
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Data, Div, Index, Var, as_index
-from ckw.fusion.lowering.nests import Buffer, Nest, Store
+from ckw.fusion.lowering.nests import Buffer, Nest, Place, Store
 from ckw.fusion.lowering.schedule import MAX_INTERLEAVED, transposed
+from ckw.ir.sizes import Size, Symbolic
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tile
+from ckw.writer.operands import as_tile
 
 _MAX_NESTING = 8
 
@@ -30,6 +32,11 @@ _MAX_NESTING = 8
 def _patches(node: Node) -> bool:
     """Whether a SELECT replaces a small part. Such ones come in long chains, whose blocks must not nest."""
     return bool(node.arg <= 1 / 8)
+
+
+def _ways(step: Size) -> int:
+    """How many runs with this step may be loaded or stored together, and their lanes dealt out."""
+    return step if isinstance(step, int) and 1 < step <= MAX_INTERLEAVED else 1
 
 
 def _divides(at: Index, var: Var) -> bool:
@@ -93,9 +100,8 @@ class Frame:
             return False
         if len(self.known.maps) > _MAX_NESTING:
             return False
-        return all(
-            each.slope(var) is not None for each in node.args[0].indices for var in (self.across, self.down) if var
-        )
+        slopes = (each.slope(var) for each in node.args[0].indices for var in (self.across, self.down) if var)
+        return all(isinstance(each, int) for each in slopes)
 
     def _needs(self, node: Node) -> Sequence[Node]:
         """Before a branch come the values that its sides share with anything else."""
@@ -161,7 +167,8 @@ class Frame:
             steps = tiles.arange(self.width) if atom == self.across else tiles.arange(self.height).reshape(-1, 1)
             return self.at[atom] + steps
 
-        return index.evaluate(leaf, tiles.maximum)
+        value = index.evaluate(leaf, tiles.maximum)
+        return as_tile(value) if isinstance(value, Symbolic) else value
 
     def _load(self, buffer: Buffer, at: Index) -> Any:
         across, down = (var if var in at.vars else None for var in (self.across, self.down))
@@ -174,7 +181,7 @@ class Frame:
         if any(var and at.slope(var) is None for var in (across, down)):
             return self._gather(buffer, at)
         if not down:
-            return self._run(buffer, at, at.slope(across) or 0, self.width) if across else None
+            return self._run(buffer, at, at.terms[across], self.width) if across else None
         if across and transposed(at, across, down):
             columns = [
                 self._run(buffer, at + at.terms[across] * lane, at.terms[down], self.height)
@@ -186,20 +193,20 @@ class Frame:
             [self._run(buffer, row, at.terms[across] if across else 0, self.width if across else 1) for row in rows]
         )
 
-    def _run(self, buffer: Buffer, at: Index, step: int, count: int) -> Any:
-        flat = self.body.memory.flat(buffer)
-        phase = at.constant % step if 1 < step <= MAX_INTERLEAVED else 0
-        whole = (buffer, at - phase, step * count)
-        if step > 1 and self._interleaved(buffer, at - phase, step):
+    def _run(self, buffer: Buffer, at: Index, step: Size, count: int) -> Any:
+        flat, ways = self.body.memory.flat(buffer), _ways(step)
+        phase = phase if isinstance(phase := at.constant % ways, int) else 0
+        whole = (buffer, at - phase, ways * count)
+        if ways > 1 and self._interleaved(buffer, at - phase, ways):
             if whole not in self.known:
-                self.known[whole] = flat.load(self.index(at - phase, first=True), step * count)
-            return self.known[whole][phase::step]
-        return flat.load(self.index(at, first=True), count, step=step or 1)
+                self.known[whole] = flat.load(self.index(at - phase, first=True), ways * count)
+            return self.known[whole][phase::ways]
+        return flat.load(self.index(at, first=True), count, step=1 if step == 0 else step)
 
     def _interleaved(self, buffer: Buffer, at: Index, step: int) -> bool:
         """Whether enough of the elements between those of a run are wanted, to load them all."""
-        gaps = [x.indices[0] - at for x in self.body.nest.loads if x.arg is buffer] if step <= MAX_INTERLEAVED else []
-        return 2 * sum(not gap.terms and 0 <= gap.constant < step for gap in gaps) > step
+        gaps = [x.indices[0] - at for x in self.body.nest.loads if x.arg is buffer]
+        return 2 * sum(not gap.terms and gap.constant in range(step) for gap in gaps) > step
 
     def _gather(self, buffer: Buffer, at: Index) -> Any:
         w, flat, places = self.body.w, self.body.memory.flat(buffer), self.index(at)
@@ -228,7 +235,7 @@ class Frame:
             narrow, wide = order[axes[-1]], Var("wide", order[axes[-1]].size * ways)
             order[axes[-1]], start[axes[-1]] = wide, start[axes[-1]] * ways
             at = at - as_index(narrow) * ways + as_index(wide)
-        return self.body.memory.over(buffer, at, order), start, axes
+        return self.body.memory.tensor(Place.over(buffer, at, order)), start, axes
 
     def store(self, stores: Sequence[Store], where: Any = None) -> None:
         """Everything is computed before anything is written, as an argument may be updated in place."""
@@ -241,8 +248,8 @@ class Frame:
                 wanted = functools.reduce(operator.and_, inside, value != 0)
                 self.body.memory.flat(buffer).atomic("add", value, (place,), where=wanted)
             elif (buffer, at) in values:
-                step = at.terms.get(self.across, 1) if self.across else 1
-                whole = 1 < step <= MAX_INTERLEAVED and all((buffer, at + lane) in values for lane in range(step))
+                step = _ways(at.terms.get(self.across, 1)) if self.across else 1
+                whole = all((buffer, at + lane) in values for lane in range(step))
                 self._write(
                     buffer, at, [values.pop((buffer, at + lane)) for lane in range(step if whole else 1)], where
                 )

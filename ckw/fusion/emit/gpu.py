@@ -9,7 +9,8 @@ from ckw.fusion.emit.frames import Body, Frame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
 from ckw.fusion.graph import Op
 from ckw.fusion.graph.indices import Var
-from ckw.fusion.lowering.schedule import WARP, Schedule, lanes, transposed
+from ckw.fusion.lowering.nests import typical
+from ckw.fusion.lowering.schedule import WARP, Schedule, lanes, slope, transposed
 from ckw.writer import api as tiles
 from ckw.writer.api import cdiv
 
@@ -31,7 +32,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     if across is None:
         return across_rows(Frame(body, starts(w.grid, {})))
-    apart = nest.atomic or any(abs(each.indices[0].slope(across) or 0) > 4 for each in nest.loads)
+    apart = nest.atomic or any(abs(slope(each.indices[0], across) or 0) > 4 for each in nest.loads)
     few = bool(nest.sweep) and nest.height < _GROUP * w.target.compute_units
     width = choose_width(w, plan, 1 if apart or few else lanes(nest, w.target), 1, 2, 4, 8, 16)
     height = choose_height(w, plan, 4)
@@ -43,8 +44,8 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     """A team of work-items shares each row. A short row stays in their registers between its passes."""
     w, nest = body.w, body.nest
     *outer, across = nest.sweep
-    width = choose_width(w, plan, lanes(nest, w.target) if across.size >= 4 * WARP else 1, 1, 2, 4, 8)
-    vectors = cdiv(across.size, width)
+    width = choose_width(w, plan, lanes(nest, w.target) if typical(across.size) >= 4 * WARP else 1, 1, 2, 4, 8)
+    vectors = cdiv(typical(across.size), width)
     most = max(min(w.target.max_items, w.target.local_bytes // _EXCHANGE_BYTES), 1)
     fitting = [2**power for power in range(11) if 2**power <= most]
     # A team of one warp needs no barrier, but with few rows a larger one keeps more of the device busy.
@@ -53,18 +54,20 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     default = next((each for each in fitting if each >= wanted), fitting[-1])
     team = w.choice(f"{plan.name}_team", default, *(each for each in fitting if WARP <= each < 2 * vectors))
     counts = dict.fromkeys(nest.rows, 1)
-    teams = max(min(_GROUP, fitting[-1]) // team, 1) if nest.rows and nest.rows[-1].size >= 16 else 1
+    teams = max(min(_GROUP, fitting[-1]) // team, 1) if nest.rows and typical(nest.rows[-1].size) >= 16 else 1
     counts |= dict.fromkeys(nest.rows[-1:], teams)
     at = starts(w.groups, counts)
     member, item = w.items(teams, team)
-    row, steps = Frame(body, at | {var: at[var] + member for var in nest.rows[-1:]}), cdiv(vectors, team)
+    row = Frame(body, at | {var: at[var] + member for var in nest.rows[-1:]})
+    steps = cdiv(across.size, team * width)
 
     def visit(at: dict[Var, Any], step: Any) -> tuple[Frame, Any]:
         start = (step * team + item) * width
         valid = None if across.size % (team * width) == 0 else start + tiles.arange(width) < across.size
         return row.inner({**at, across: start}, across=across, width=width), valid
 
-    resident = not outer and steps <= _MAX_REGISTER_STEPS and steps * len(nest.nodes) <= _MAX_REGISTER_NODES
+    few = isinstance(steps, int) and steps <= _MAX_REGISTER_STEPS
+    resident = few and not outer and steps * len(nest.nodes) <= _MAX_REGISTER_NODES
     registers = [visit({}, step) for step in range(steps)] if resident else []
 
     def sweep() -> Iterator[tuple[Frame, Any]]:

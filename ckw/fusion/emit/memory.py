@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ckw.fusion.graph import DType
-from ckw.fusion.graph.indices import Index, Var
-from ckw.fusion.lowering.nests import Buffer, Nest, Place
+from ckw.fusion.lowering.nests import Buffer, Nest, Place, typical
+from ckw.ir.sizes import Size, proven, symbols
+from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tensor
+from ckw.writer.operands import as_tile
+
+
+def _fit(buffer: Buffer, block: list[Buffer]) -> int:
+    return -abs(max(typical(each.span) for each in block) - typical(buffer.span))
 
 
 def share_scratch(nests: Sequence[Nest]) -> list[list[Buffer]]:
@@ -27,7 +34,7 @@ def share_scratch(nests: Sequence[Nest]) -> list[list[Buffer]]:
         for buffer in nest.writes:
             if buffer.slot is None and buffer not in home:
                 spare = [] if buffer in lasting else free.setdefault(buffer.dtype, [])
-                spare.sort(key=lambda block, size=buffer.span: -abs(max(each.span for each in block) - size))  # type: ignore[misc]
+                spare.sort(key=functools.partial(_fit, buffer))
                 if not spare:
                     blocks.append([])
                 home[buffer] = spare.pop() if spare else blocks[-1]
@@ -38,6 +45,16 @@ def share_scratch(nests: Sequence[Nest]) -> list[list[Buffer]]:
     return blocks
 
 
+def _largest(sizes: Sequence[Size]) -> Any:
+    rivals = [size for size in dict.fromkeys(sizes) if not any(x != size and proven(x - size) for x in sizes)]
+    return functools.reduce(tiles.maximum, rivals)
+
+
+def _forms(numbers: Iterable[Any]) -> list[object]:
+    """They are equal for a size and for the tile that it becomes."""
+    return [as_tile(each).row(0).poly for each in numbers]
+
+
 class Memory:
     """`arguments` are the kernel's tensors and then its `scalars`."""
 
@@ -46,22 +63,25 @@ class Memory:
     ) -> None:
         self.scalars, self._tensors = scalars, tensors
         self._scratch: dict[Buffer, Tensor] = {}
+        self._views: dict[Place, Tensor] = {}
         for block in blocks:
-            scratch = w.scratch(block[0].dtype, max(each.span for each in block), name=block[0].name)
+            scratch = w.scratch(block[0].dtype, _largest([each.span for each in block]), name=block[0].name)
             self._scratch |= dict.fromkeys(block, scratch)
 
     def tensor(self, place: Place) -> Tensor:
-        buffer = place.buffer
+        if place not in self._views:
+            self._views[place] = self._view(place)
+        return self._views[place]
+
+    def _view(self, place: Place) -> Tensor:
+        buffer, shape = place.buffer, list(place.shape)
         whole = self._scratch[buffer] if buffer.slot is None else self._tensors[buffer.slot]
-        layout = whole.shape, tuple(map(whole.stride, range(whole.ndim))), buffer.lead
-        if layout == (place.shape, place.strides, place.offset):
+        own = (*whole.shape, *map(whole.stride, range(whole.ndim)), buffer.lead)
+        if _forms(own) == _forms((*shape, *place.strides, place.offset)):
             return whole
-        return whole.as_strided(place.shape, place.strides, place.offset - buffer.lead)
+        if shape == [buffer.span] and not whole.contiguous and any(each.lo < 1 for each in symbols(shape)):
+            shape = [tiles.minimum(whole.size, 1) * buffer.span]  # An empty array spans nothing, whatever its strides.
+        return whole.as_strided(shape, place.strides, place.offset - buffer.lead)
 
     def flat(self, buffer: Buffer) -> Tensor:
         return self.tensor(Place(buffer, (buffer.span,), (1,)))
-
-    def over(self, buffer: Buffer, at: Index, variables: Sequence[Var]) -> Tensor:
-        """A view with one axis for each variable of a linear address."""
-        shape, strides = tuple(var.size for var in variables), tuple(at.terms.get(var, 0) for var in variables)
-        return self.tensor(Place(buffer, shape, strides, at.constant))

@@ -12,6 +12,7 @@ from ckw.fusion import graph
 from ckw.fusion.emit.frames import Frame
 from ckw.fusion.graph import ACCUMULATE, COMBINE
 from ckw.fusion.graph.indices import Var
+from ckw.fusion.lowering.nests import typical
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, cdiv, round_up
@@ -35,7 +36,7 @@ def nested_loops(w: KernelWriter, over: Iterable[Var]) -> Iterator[dict[Var, Any
 def choose_width(w: KernelWriter, plan: Schedule, default: int, *others: int) -> int:
     """The tunable number of elements in a tile's row, which need not be much more than there are."""
     assert plan.vector is not None
-    most = round_up(plan.vector.size, min(others))
+    most = round_up(typical(plan.vector.size), min(others))
     return w.choice(f"{plan.name}_width", *(min(each, most) for each in (default, *others)))
 
 
@@ -70,7 +71,8 @@ def run_rows(
 def choose_height(w: KernelWriter, plan: Schedule, default: int) -> int:
     if plan.down is None:
         return 1
-    return w.choice(f"{plan.name}_height", *(min(each, plan.down.size) for each in (default, 2, 4, 8, 16, 32)))
+    most = typical(plan.down.size)
+    return w.choice(f"{plan.name}_height", *(min(each, most) for each in (default, 2, 4, 8, 16, 32)))
 
 
 def across_rows(row: Frame) -> None:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 
 from ckw.fusion.graph import Op
+from ckw.fusion.graph.indices import Index
+from ckw.fusion.graph.shapes import count
 from ckw.fusion.jit.program import Program
 from ckw.fusion.lowering.nests import Buffer, Nest, Place
 from ckw.fusion.lowering.schedule import Schedule
+from ckw.ir.sizes import Size, Symbolic, magnitude
 
 
-def _bytes(count: float) -> str:
+def _bytes(size: Size) -> str:
+    if isinstance(size, Symbolic):
+        return f"{size!r} B"
+    count = float(size)
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024 or unit == "GiB":
             break
@@ -19,24 +24,30 @@ def _bytes(count: float) -> str:
     return f"{count:.4g} {unit}"
 
 
-def traffic(nest: Nest) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+def traffic(nest: Nest) -> tuple[dict[Buffer, Size], dict[Buffer, Size]]:
     """The bytes that it reads and writes, taking the caches to hold whatever it reads twice."""
 
-    def touched(accesses: list[tuple[Buffer, int]]) -> dict[Buffer, int]:
-        counts: Counter[Buffer] = Counter()
-        for buffer, count in accesses:
-            counts[buffer] += count
-        return {buffer: min(count, buffer.span) * buffer.dtype.itemsize for buffer, count in counts.items()}
+    def touched(accesses: list[tuple[Buffer, Size]]) -> dict[Buffer, Size]:
+        counts: dict[Buffer, Size] = {}
+        for buffer, size in accesses:
+            counts[buffer] = min(counts.get(buffer, 0) + size, buffer.span, key=magnitude)
+        return {buffer: size * buffer.dtype.itemsize for buffer, size in counts.items()}
+
+    def elements(at: Index) -> Size:
+        return count([var.size for var in at.vars])
 
     operands = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, Place)]
-    reads = [(x.buffer, math.prod(x.shape)) for x in operands]
-    reads += [(x.arg, math.prod(var.size for var in x.vars)) for x in nest.loads]
-    return touched(reads), touched([(x.buffer, math.prod(var.size for var in x.address.vars)) for x in nest.stores])
+    reads = [(x.buffer, count(x.shape)) for x in operands] + [(x.arg, elements(x.indices[0])) for x in nest.loads]
+    return touched(reads), touched([(x.buffer, elements(x.address)) for x in nest.stores])
+
+
+def _factor(size: Size) -> str:
+    return f"({size!r})" if " " in repr(size) else repr(size)
 
 
 def _loops(step: Schedule) -> str:
     nest = step.nest
-    rows, sweep = (" x ".join(str(var.size) for var in each) or "1" for each in (nest.rows, nest.sweep))
+    rows, sweep = (" x ".join(_factor(var.size) for var in each) or "1" for each in (nest.rows, nest.sweep))
     if nest.call:
         return f"operator result {rows}"
     if nest.sweep:
@@ -45,7 +56,8 @@ def _loops(step: Schedule) -> str:
 
 
 def describe(name: str, program: Program, launches: int) -> str:
-    lines, moved = [], 0
+    lines: list[str] = []
+    moved: Size = 0
     for step in program.steps:
         nest = step.nest
         work = [
@@ -53,7 +65,7 @@ def describe(name: str, program: Program, launches: int) -> str:
             for node in nest.nodes
             if node.op in (Op.MAP, Op.FOLD, Op.SELECT)
         ]
-        fused = [f"{each} x{count}" if count > 1 else each for each, count in Counter(work).items()]
+        fused = [f"{each} x{times}" if times > 1 else each for each, times in Counter(work).items()]
         title = "_".join(filter(None, (nest.call.name, nest.call.implementation.name))) if nest.call else step.name
         lines += [f"{title}: {_loops(step)}", f"  fused   {', '.join(fused) or 'nothing but the store'}"]
         for verb, sizes in zip(("reads ", "writes"), traffic(nest), strict=True):
@@ -61,7 +73,7 @@ def describe(name: str, program: Program, launches: int) -> str:
                 f"  {verb}  {', '.join(f'{each} ({_bytes(size)})' for each, size in sizes.items()) or 'nothing'}"
             )
             moved += sum(sizes.values())
-    scratch = sum(max(each.span for each in block) * block[0].dtype.itemsize for block in program.scratch)
+    scratch = sum(max((x.span for x in block), key=magnitude) * block[0].dtype.itemsize for block in program.scratch)
     heading = (
         f"{name}: {program.micro_ops} micro-ops in {program.nests} loop nests became {launches} "
         f"kernel{'s' * (launches != 1)}, moving {_bytes(moved)} with {_bytes(scratch)} of temporaries"

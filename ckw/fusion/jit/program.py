@@ -10,7 +10,7 @@ from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.emit import cpu, gpu
-from ckw.fusion.emit.epilogue import write_call
+from ckw.fusion.emit.epilogue import rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
 from ckw.fusion.graph import Node, Op, Shape, layouts
@@ -117,7 +117,7 @@ def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf) 
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
     roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is Op.INPUT else x for x, _ in job.updates]
     roots = graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
-    settled = settle(roots, target, choose, workspace)
+    settled = settle(roots, target, choose, rehearse, workspace)
     nests = lower(job, settled.roots)
     merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
     steps = [

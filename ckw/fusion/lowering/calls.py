@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ckw.errors import ArgumentError
+from ckw.errors import ArgumentError, Error
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op, Shape, layouts
 from ckw.fusion.graph.indices import address, axis_vars
+from ckw.fusion.graph.shapes import c_strides, is_static
+from ckw.fusion.lowering.nests import Buffer, Invocation, Nest, Place, call_nest
 from ckw.fusion.lowering.schedule import Choose
-from ckw.runtime.values.arguments import c_strides
+from ckw.ir.dimension import dimension
+from ckw.ir.sizes import Assumptions, NeedsSizeError, Size, current, example, proven
 from ckw.writer.api import Target
 
 DEFINITION = "definition"
+# Writes a call into a kernel that is thrown away.
+Rehearse = Callable[[Nest, Target], None]
+# Where a rehearsal's arrays start, which leaves room for negative strides.
+_FAR = 2**46
+
+
+def _call_users(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    return function(*args, **options)
 
 
 @dataclass(frozen=True)
 class Operand:
     """What an implementation knows of an input or the output before it is chosen. Strides are in elements."""
 
-    shape: Shape
-    strides: Shape
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
     dtype: DType
     constant: bool
     target: Target
@@ -46,6 +58,7 @@ class Implementation:
     serves: Callable[..., bool] | None = None
     workspace: Callable[..., int] | None = None
     priority: float | Callable[..., float] = 0
+    takes_empty: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,56 +83,133 @@ class Call:
         return [None if kind == "none" else next(remaining) for kind in self.kinds]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Choice:
     """The `arg` of a CALL that is settled. Its operands are then just the inputs."""
 
     label: str
     call: Call
     implementation: Implementation = field(repr=False)
-    options: Mapping[str, Any] = field(repr=False, compare=False)
+    options: Mapping[str, Any] = field(repr=False)
 
 
-def view_of(node: Node, strides: Mapping[Node, Shape]) -> tuple[Node, Shape, int]:
+def view_of(node: Node, strides: Mapping[Node, Shape]) -> tuple[Node, Shape, Size]:
     """The array in memory that this one is a view of, and its strides and offset there."""
     chain = []
     while node.op is Op.REINDEX and layouts.viewed(strides[node.args[0]], node.shape, node.indices) is not None:
         chain.append(node)
         node = node.args[0]
-    steps, offset = strides[node] if node.op is Op.INPUT else layouts.dense(node.shape, strides[node]), 0
+    steps = strides[node] if node.op is Op.INPUT else layouts.dense(node.shape, strides[node])
+    offset: Size = 0
     for each in reversed(chain):
         at = address(each.indices, steps, offset)
         usual = zip(axis_vars(each.shape), c_strides(each.shape), strict=True)
-        steps, offset = tuple(at.terms.get(var, 0) if var.size > 1 else step for var, step in usual), at.constant
+        steps, offset = (
+            tuple(at.terms.get(var, 0) if var.size not in (0, 1) else step for var, step in usual),
+            at.constant,
+        )
     return node, steps, offset
 
 
+def _seen(operand: Operand, convert: Callable[[Any], Any]) -> Operand:
+    return replace(operand, shape=tuple(map(convert, operand.shape)), strides=tuple(map(convert, operand.strides)))
+
+
+class _Questions:
+    """Puts a call to its operator's functions, with each size converted."""
+
+    def __init__(self, call: Call, operands: Sequence[Operand], convert: Callable[[Any], Any]) -> None:
+        *inputs, self._out = (_seen(each, convert) for each in operands)
+        self._inputs = call.spread(inputs)
+        self.options = _call_users(call.normalise, *self._inputs, **call.options) if call.normalise else call.options
+
+    def ask(self, question: Any) -> Any:
+        return _call_users(question, *self._inputs, out=self._out, **self.options) if callable(question) else question
+
+
+def _stays_filled(size: Size, out: Operand) -> bool:
+    """Whether an input's axis can be empty only if the result is."""
+    return proven(size - 1) or any(proven(size - each) or each % size == 0 for each in out.shape)
+
+
+def _rehearsal(
+    call: Call, chosen: Implementation, inputs: Sequence[Node], operands: Sequence[Operand], options: Any
+) -> Nest:
+    def place(slot: int, operand: Operand) -> Place:
+        return Place(Buffer("x", operand.dtype, 0, slot), operand.shape, operand.strides, _FAR)
+
+    given: list[Place | Node | None] = []
+    for slot, (kind, each, operand) in enumerate(
+        zip(call.kinds, call.spread(inputs), call.spread(operands), strict=True)
+    ):
+        is_parameter = kind == "number" and each.op is not Op.CONST
+        given.append(
+            place(slot, operand)
+            if kind == "array"
+            else graph.make(Op.SCALAR, each.dtype, (), arg=slot)
+            if is_parameter
+            else each
+        )
+    out = operands[-1]
+    return call_nest(Invocation("", chosen, tuple(given), options, out.shape, out.dtype), place(len(given), out))
+
+
+def _needs_nothing(work: Callable[[], Any], operands: Sequence[Operand]) -> bool:
+    """Whether it says yes, and asks no more of described sizes than has been required already."""
+    granted = {*current().guards, *(size for each in operands for size in each.shape)}
+    with Assumptions(current().examples, described=True) as own:
+        try:
+            return bool(work()) and granted.issuperset(own.guards)
+        except NeedsSizeError:
+            return False
+        except Error:
+            if granted.issuperset(own.guards):
+                raise
+            return False
+
+
 def _ranked(
-    node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], target: Target, limit: float
+    node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], target: Target, limit: float, rehearse: Rehearse
 ) -> tuple[list[str], Mapping[str, Any]]:
     """The implementations that serve, the default first, and the options in the form that they get."""
     call: Call = node.arg
     layouts.infer(inputs, strides)
+
+    def operand(each: Node, steps: Any, constant: bool) -> Operand:
+        shape: Any = each.shape
+        return Operand(shape, steps, each.dtype, constant, target)
+
     operands = []
     for each in inputs:
         leaves = [leaf for leaf in graph.postorder([each]) if leaf.op is Op.INPUT] if each.shape else []
-        constant = bool(leaves) and all(leaf.arg.constant for leaf in leaves)
-        operands.append(Operand(each.shape, view_of(each, strides)[1], each.dtype, constant, target))
-    out = Operand(node.shape, c_strides(node.shape), node.dtype, False, target)
-    options = call.normalise(*call.spread(operands), **call.options) if call.normalise else call.options
+        operands.append(operand(each, view_of(each, strides)[1], bool(leaves) and all(x.arg.constant for x in leaves)))
+    operands.append(operand(node, c_strides(node.shape), False))
+    static = all(is_static((*each.shape, *each.strides)) for each in operands)
 
-    def ask(question: Any) -> Any:
-        return question(*call.spread(operands), out=out, **options) if callable(question) else question
+    def agrees(each: Implementation, exact: _Questions) -> bool:
+        return bool(exact.ask(each.serves or True) and (limit == math.inf or exact.ask(each.workspace or 0) <= limit))
 
-    ranks = {
-        each.name: ask(each.priority)
+    def suits_all_sizes(each: Implementation) -> bool:
+        exact = _Questions(call, operands, dimension)
+        filled = each.takes_empty or all(_stays_filled(size, operands[-1]) for x in operands for size in x.shape)
+        if serves := filled and agrees(each, exact):
+            rehearse(_rehearsal(call, each, inputs, operands, exact.options), target)
+        return serves
+
+    serving = [
+        each
         for each in call.implementations
         if (each.paths is None or not {*each.paths}.isdisjoint(target.paths))
         and (each.dtypes is None or inputs[0].dtype in each.dtypes)
-        and ask(each.serves or True)
-        and ask(each.workspace or 0) <= limit
-    } | {DEFINITION: 0}
-    return sorted(ranks, key=lambda name: -ranks[name]), options
+    ]
+    if not static and current().described:
+        serving = [each for each in serving if _needs_nothing(functools.partial(suits_all_sizes, each), operands)]
+    if not serving:
+        return [DEFINITION], call.options
+    exact = _Questions(call, operands, dimension)
+    rough = exact if static else _Questions(call, operands, example)
+    ranks = {each.name: rough.ask(each.priority) for each in serving if agrees(each, exact)} | {DEFINITION: 0}
+    return sorted(ranks, key=lambda name: -ranks[name]), exact.options
 
 
 @dataclass
@@ -130,7 +220,7 @@ class Settled:
     chosen: list[tuple[Call, list[str], str]]
 
 
-def settle(roots: Sequence[Node], target: Target, choose: Choose, workspace: float = math.inf) -> Settled:
+def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehearse, workspace: float) -> Settled:
     """Gives each call its implementation, or puts its definition in its place."""
     calls = [node for node in graph.postorder(roots) if node.op is Op.CALL]
     strides: dict[Node, Shape] = {}
@@ -143,11 +233,11 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, workspace: flo
         call: Call = node.arg
         label = f"{call.name}{calls.index(node)}" if len(calls) > 1 else ""
         inputs = node.args[1:]
-        names, options = _ranked(node, inputs, strides, target, workspace)
+        names, options = _ranked(node, inputs, strides, target, workspace, rehearse)
         if names == [DEFINITION] or call.forced not in (None, *names):  # One may yet serve copies in C order.
             scattered = [view_of(each, strides)[1] != c_strides(each.shape) for each in inputs]
             inputs = tuple(graph.copy(each) if apart else each for each, apart in zip(inputs, scattered, strict=True))
-            names, options = _ranked(node, inputs, strides, target, workspace)
+            names, options = _ranked(node, inputs, strides, target, workspace, rehearse)
         name = call.forced or choose("_".join(filter(None, (label, "implementation"))), *names)
         if name not in names:
             shapes = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
@@ -11,7 +10,9 @@ from typing import Generic, TypeVar
 from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Div, Index, Mod, Ramp, Var, as_index, divisible_var
+from ckw.fusion.graph.shapes import count
 from ckw.fusion.lowering.nests import Nest, Store, fold
+from ckw.ir.sizes import Size
 
 T = TypeVar("T", bound=Hashable)
 
@@ -64,19 +65,19 @@ def collapse(nest: Nest) -> Nest:
     joined: list[list[Var]] = [[], []]
     for old, new in zip((nest.rows, nest.sweep), joined, strict=True):
         for run in groups.split(old):
-            new.append(Var(run[-1].name, math.prod(var.size for var in run)))
+            new.append(Var(run[-1].name, count([var.size for var in run])))
             values |= dict.fromkeys(run, Index()) | {run[-1]: as_index(new[-1])}
     return nest if sum(map(len, joined)) == len(values) else nest.substitute(values, *joined)
 
 
-def part(nest: Nest, var: Var, start: int, stop: int) -> Nest:
+def part(nest: Nest, var: Var, start: Size, stop: Size) -> Nest:
     """Just these steps of one row variable."""
     new = Var(var.name, stop - start)
-    return nest.substitute({var: as_index(new) + start}, _swap(nest.rows, var, [new] * (new.size > 1)), nest.sweep)
+    return nest.substitute({var: as_index(new) + start}, _swap(nest.rows, var, [new] * (new.size != 1)), nest.sweep)
 
 
 def unroll(nest: Nest, var: Var) -> Nest:
-    """Writes out every step of one loop."""
+    """Writes out every step of one loop, whose size must be static."""
     sweep = _swap(nest.sweep, var, ())
 
     def copies(node: Node) -> list[Node]:

@@ -9,14 +9,14 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op, Shape, layouts
 from ckw.fusion.graph.indices import Data, Index, Var, as_index, axis_vars, within
 from ckw.fusion.lowering import loops
-from ckw.fusion.lowering.nests import Invocation, Nest, Place, Store, fold
+from ckw.fusion.lowering.nests import Invocation, Nest, Place, Store, call_nest, fold
 from ckw.fusion.lowering.partition import Coordinates, bind, chosen_side
 
 
 def _loops(shape: Shape, strides: Shape, stem: str) -> tuple[list[Var], Coordinates]:
     """Variables from the outermost axis in memory to the innermost, and the coordinates that they make."""
     named = axis_vars(shape, stem)
-    return [named[axis] for axis in layouts.order(strides) if shape[axis] > 1], tuple(map(as_index, named))
+    return [named[axis] for axis in layouts.order(strides) if shape[axis] not in (0, 1)], tuple(map(as_index, named))
 
 
 class Lowering:
@@ -67,8 +67,7 @@ class Lowering:
         place = self._places[node]
         rows, at = _loops(node.shape, place.strides, "r")
         if call is not None:
-            store = Store(place.buffer, place.address(at), graph.make(Op.RESULT, node.dtype, (), arg=call.name))
-            return [Nest(axis_vars(node.shape, "r"), (), (store,), call)]
+            return [call_nest(call, place)]
         if node.op is Op.SCATTER:
             return [self.copy(graph.const(0, node.dtype, node.shape), place), self._scatter(node, place)]
         if node.op is not Op.REDUCE:

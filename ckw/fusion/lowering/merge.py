@@ -10,6 +10,7 @@ from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Index, Var, as_index
 from ckw.fusion.lowering.nests import Buffer, Nest
 from ckw.fusion.lowering.partition import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+from ckw.ir.sizes import prefer
 
 # An epilogue is repeated for every tile that an implementation stores.
 MAX_EPILOGUE = 64
@@ -95,8 +96,9 @@ def _allowed(nest: Nest) -> bool:
     if nest.call is None:
         return True
     plain = all(node.op not in (Op.TEST, Op.INDEX) for node in nest.nodes) and all(x.linear for x in nest.indices())
-    inside = all(each.indices[0].lo >= 0 and each.indices[0].hi < each.arg.span for each in nest.loads)
-    return plain and inside and len(nest.nodes) <= MAX_EPILOGUE and {*nest.reads}.isdisjoint(nest.writes)
+    if not plain or len(nest.nodes) > MAX_EPILOGUE or not {*nest.reads}.isdisjoint(nest.writes):
+        return False
+    return all(prefer(each.indices[0].lo) and prefer(each.arg.span - 1 - each.indices[0].hi) for each in nest.loads)
 
 
 def join(first: Nest, second: Nest) -> Nest | None:

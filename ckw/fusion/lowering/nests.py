@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op, Shape
-from ckw.fusion.graph.indices import Index, Var, address, as_index
+from ckw.fusion.graph.indices import Index, Var, address, as_index, axis_vars
+from ckw.fusion.graph.shapes import count
+from ckw.ir.sizes import Size, example
+
+
+def typical(size: Size) -> int:
+    """A count in the example, as a figure that heuristics can divide by."""
+    return size if isinstance(size, int) else max(example(size), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +25,17 @@ class Buffer:
 
     name: str
     dtype: DType
-    span: int
+    span: Size
     slot: int | None = None
-    lead: int = 0
+    lead: Size = 0
     constant: bool = False
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def typical_bytes(self) -> int:
+        return typical(self.span) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,13 @@ class Place:
     buffer: Buffer
     shape: Shape
     strides: Shape
-    offset: int = 0
+    offset: Size = 0
+
+    @staticmethod
+    def over(buffer: Buffer, at: Index, variables: Sequence[Var]) -> Place:
+        """With one axis for each variable of a linear address."""
+        shape, strides = tuple(var.size for var in variables), tuple(at.terms.get(var, 0) for var in variables)
+        return Place(buffer, shape, strides, at.constant)
 
     def address(self, at: Sequence[Index]) -> Index:
         return address(at, self.strides, self.offset)
@@ -125,11 +141,17 @@ class Nest:
 
     @property
     def height(self) -> int:
-        return math.prod(var.size for var in self.rows)
+        """The number of rows in the example, for heuristics."""
+        return typical(count([var.size for var in self.rows]))
+
+    @property
+    def exact_length(self) -> Size:
+        return count([var.size for var in self.sweep])
 
     @property
     def length(self) -> int:
-        return math.prod(var.size for var in self.sweep)
+        """That of a row in the example, for heuristics."""
+        return typical(self.exact_length)
 
     @property
     def atomic(self) -> bool:
@@ -179,3 +201,10 @@ class Nest:
             return self
         values = dict(zip([*rows, *sweep], map(as_index, [*new_rows, *new_sweep]), strict=True))
         return self.substitute(values, new_rows, new_sweep)
+
+
+def call_nest(call: Invocation, place: Place) -> Nest:
+    """It stores the result as it is."""
+    rows = axis_vars(call.shape, "r")
+    value = graph.make(Op.RESULT, call.dtype, (), arg=call.name)
+    return Nest(rows, (), (Store(place.buffer, place.address([*map(as_index, rows)]), value),), call)

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Div, Index, Mod, Ramp, Var, as_index, axes, axis_vars
+from ckw.fusion.graph.shapes import count
+from ckw.fusion.lowering.nests import typical
+from ckw.ir.sizes import current, example
 
 Coordinates = tuple[Index, ...]
 # How many times a node is computed, for each kernel and each place in it.
@@ -57,15 +60,19 @@ def own_cost(node: Node) -> int:
 def largest_temporary(roots: Sequence[Node]) -> int:
     """Anything with more elements is a broadcast, such as all pairs of two sets of points, and is better recomputed."""
     inputs = [node for node in graph.postorder(roots) if node.op is Op.INPUT]
-    return max(8 * sum(node.size for node in (*inputs, *roots)), 2**22)
+    return max(8 * sum(typical(node.size) for node in (*inputs, *roots)), 2**22)
 
 
 def spell_out(node: Node, most: int) -> Node:
     """A rewrite rule for short reductions, so that a last axis of 3 costs no loop and no memory."""
-    longest = _MAX_SPELLED_OUT_TO_FIT if node.size > most else MAX_SPELLED_OUT
-    if node.op is not Op.REDUCE or node.args[0].size > longest * node.size:
+    if node.op is not Op.REDUCE:
         return node
     source, (kind, over) = node.args[0], node.arg
+    length, too_large = count([source.shape[axis] for axis in over]), typical(node.size) > most
+    if typical(length) > (_MAX_SPELLED_OUT_TO_FIT if too_large else MAX_SPELLED_OUT):
+        return node
+    if not isinstance(length, int) and (not too_large or current().described):  # Else it is worth fixing.
+        return node
     places: list[list[Index]] = [list(axes(node.shape))]
     for axis in over:
         places = [[*each[:axis], as_index(at), *each[axis:]] for each in places for at in range(source.shape[axis])]
@@ -97,7 +104,7 @@ def _operands(node: Node, at: Coordinates) -> Iterator[tuple[Node, Coordinates, 
         yield node.args[0], tuple(each.substitute(bind(node, at)) for each in node.indices), 1
         yield from ((each, at, 1) for each in node.args[1:])
     elif node.op in (Op.REDUCE, Op.SCATTER, Op.CALL):
-        yield from ((each, axes(each.shape), each.size / node.size) for each in node.args)
+        yield from ((each, axes(each.shape), typical(each.size) / typical(node.size)) for each in node.args)
     elif node.op is Op.SELECT and (side := chosen_side(node, at)):
         yield side, at if side.shape else (), 1
     else:
@@ -132,8 +139,10 @@ def _tangled(node: Node, at: Coordinates, most: int) -> bool:
     composed = [each.substitute(bind(node, at)) for each in node.indices]
     atoms = [atom for each in composed for atom in each.atoms()]
     sums = [*composed, *(atom.inner for atom in atoms if isinstance(atom, Div | Mod | Ramp))]
-    factors = (abs(each) for index in sums for each in (index.constant, *index.terms.values()))
-    return len(atoms) > _MAX_ATOMS or max(factors, default=0) > max(node.size, node.args[0].size, most)
+    factors = (abs(example(each)) for index in sums for each in (index.constant, *index.terms.values()))
+    return len(atoms) > _MAX_ATOMS or max(factors, default=0) > max(
+        typical(node.size), typical(node.args[0].size), most
+    )
 
 
 def _worth_storing(node: Node, places: Places, cost: int, code: int, most: int) -> bool:
@@ -143,10 +152,10 @@ def _worth_storing(node: Node, places: Places, cost: int, code: int, most: int) 
     if node.op not in (Op.MAP, Op.SELECT):
         return False
     copies = len(places) - len({kernel for kernel, _ in places}) + 1
-    if node.size > most:
+    if (size := typical(node.size)) > most:
         return copies * code > 8 * MAX_NODES
-    again = (sum(places.values()) - node.size) * (cost - _LOAD_COST)
-    slow = again > STORE_COST * node.size + _LAUNCH_COST and (bool(node.shape) or cost > _DEAR)
+    again = (sum(places.values()) - size) * (cost - _LOAD_COST)
+    slow = again > STORE_COST * size + _LAUNCH_COST and (bool(node.shape) or cost > _DEAR)
     return (
         slow
         or (copies > 1 and copies * code > MAX_NODES // 2)
@@ -165,9 +174,9 @@ def partition(roots: Sequence[Node], needed: Sequence[Node] = ()) -> set[Node]:
         if places and _worth_storing(node, places, cost[node], code[node], most):
             stored.add(node)
         if node in stored:
-            places = {(node, axes(node.shape)): node.size}
-        for (kernel, at), count in places.items():
+            places = {(node, axes(node.shape)): typical(node.size)}
+        for (kernel, at), times in places.items():
             for operand, where, share in _operands(node, at):
                 known = uses[operand]
-                known[kernel, where] = max(known.get((kernel, where), 0), count * share)
+                known[kernel, where] = max(known.get((kernel, where), 0), times * share)
     return {node for node in stored if node.op is not Op.INPUT}

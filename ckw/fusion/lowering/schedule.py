@@ -11,10 +11,11 @@ from typing import Any
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.graph.indices import Index, Var, address, as_index
+from ckw.fusion.graph.shapes import c_strides, count
 from ckw.fusion.lowering import loops
-from ckw.fusion.lowering.nests import Buffer, Nest, Store, fold, load
+from ckw.fusion.lowering.nests import Buffer, Nest, Store, fold, load, typical
 from ckw.ir.powers import power_of_two_above
-from ckw.runtime.values.arguments import c_strides
+from ckw.ir.sizes import Size, example, prefer
 from ckw.writer.api import Target, cdiv, round_up
 
 # `w.choice`
@@ -36,6 +37,11 @@ _LONG_RUN = 256
 _MAX_ROW = 2**18
 # Work that pays for two more launches.
 _LEAST_BORDERED = 2**19
+# A dynamic row may be this long and yet be summed in one run. There is one limit, so that passing it costs one build.
+MAX_DYNAMIC_RUN = 2**14
+# The longest row that is planned for where no guard bounds it, and the part of it that each lane then sums.
+_LONGEST_ROW = 2**34
+_UNBOUNDED_CHUNK = 2**10
 
 
 @dataclass(frozen=True)
@@ -59,10 +65,17 @@ class Schedule:
     def reduces_columns(self) -> bool:
         """Whether each step of a reduction reads a long run, far from that of the step before."""
         nest, vector = self.nest, self.vector
-        if self.along or self.down or not nest.levels or nest.revisits or vector is None or vector.size < _LONG_RUN:
+        if self.along or self.down or not nest.levels or nest.revisits or vector is None:
             return False
-        steps = [each.indices[0].slope(nest.sweep[-1]) or 0 for each in nest.loads if vector in each.vars]
-        return nest.length >= 8 and any(abs(step) >= vector.size for step in steps)
+        steps = [slope(each.indices[0], nest.sweep[-1]) or 0 for each in nest.loads if vector in each.vars]
+        run = typical(vector.size)
+        return run >= _LONG_RUN and nest.length >= 8 and any(abs(step) >= run for step in steps)
+
+
+def slope(at: Index, var: Var) -> int | None:
+    """`at.slope(var)`, in which a dynamic step counts as a long one."""
+    step = at.slope(var)
+    return step if isinstance(step, int | None) else max(abs(example(step)), MAX_INTERLEAVED + 1)
 
 
 def lanes(nest: Nest, target: Target) -> int:
@@ -77,10 +90,9 @@ def _accesses(nest: Nest) -> Iterator[tuple[Index, float]]:
 
 
 def _step_cost(at: Index, var: Var) -> float:
-    slope = at.slope(var)
-    if slope is None:
+    if (step := slope(at, var)) is None:
         return 2 if at.steps(var)[1] <= 1 else 12
-    step = abs(slope)
+    step = abs(step)
     return 1 if step <= 1 else 1 + step / 4 if step <= MAX_INTERLEAVED else 10
 
 
@@ -90,7 +102,7 @@ def vector_var(nest: Nest, target: Target) -> Var | None:
     accesses = list(_accesses(nest))
 
     def cost(var: Var) -> float:
-        each = round_up(var.size, width) / var.size / width
+        each = round_up(typical(var.size), width) / typical(var.size) / width
         if var in nest.rows:
             return sum(weight * _step_cost(at, var) * each for at, weight in accesses)
         swept = sum(weight * (_step_cost(at, var) * each if weight > 1.5 else 1) for at, weight in accesses)
@@ -101,18 +113,23 @@ def vector_var(nest: Nest, target: Target) -> Var | None:
 
 def worth_merging(nest: Nest, target: Target) -> bool:
     """A row that is revisited must stay close, and there must be enough rows to go round."""
-    if nest.call or not nest.revisits or nest.length <= MAX_INTERLEAVED or nest.height * nest.length <= _SMALL:
+    if nest.call or not nest.revisits:
         return True
+    if nest.length <= MAX_INTERLEAVED or nest.height * nest.length <= _SMALL:
+        return isinstance(nest.exact_length, int) or prefer(MAX_DYNAMIC_RUN - nest.exact_length)
     if nest.length > _MAX_ROW or nest.height < 2 * target.compute_units:
         return False
     nest = loops.collapse(nest)
-    return vector_var(nest, target) in nest.sweep
+    longest = MAX_DYNAMIC_RUN if nest.length <= MAX_DYNAMIC_RUN else _MAX_ROW
+    return vector_var(nest, target) in nest.sweep and prefer(longest - nest.exact_length)
 
 
 def _unroll_interleaved(nest: Nest, vector: Var) -> Nest:
     """A short axis that lies between the vector's elements, such as three colours, is written out."""
     for var in [*nest.rows, *nest.sweep][::-1]:
-        steps = [(at.slope(var), at.slope(vector)) for at, _ in _accesses(nest)]
+        if not isinstance(var.size, int):
+            continue
+        steps = [(slope(at, var), slope(at, vector)) for at, _ in _accesses(nest)]
         between = any(own and far and abs(own) * var.size <= abs(far) <= MAX_INTERLEAVED for own, far in steps)
         if between and not nest.atomic and len(nest.nodes) * var.size <= _MAX_UNROLLED_NODES:
             nest = loops.unroll(nest, var)
@@ -120,12 +137,12 @@ def _unroll_interleaved(nest: Nest, vector: Var) -> Nest:
 
 
 def transposed(at: Index, vector: Var, down: Var) -> bool:
-    return at.linear and at.slope(down) in (1, -1) and abs(at.slope(vector) or 0) > 1
+    return at.linear and at.slope(down) in (1, -1) and abs(slope(at, vector) or 0) > 1
 
 
 def _down(nest: Nest, vector: Var) -> Var | None:
     """The variable to tile with: one that a far-strided access is contiguous in, or in a sum, one that shares loads."""
-    others = [var for var in nest.rows[::-1] if var != vector and var.size >= 4]
+    others = [var for var in nest.rows[::-1] if var != vector and typical(var.size) >= 4]
     if nest.atomic or len(nest.nodes) > _MAX_TILED_NODES:
         return None
     if nest.sweep:
@@ -133,7 +150,7 @@ def _down(nest: Nest, vector: Var) -> Var | None:
             each.indices[0] for each in nest.loads if vector in each.vars and not each.vars.isdisjoint(nest.sweep)
         ]
         return next((var for var in others if not nest.revisits and any(var not in at.vars for at in vectors)), None)
-    far = [at for at, _ in _accesses(nest) if abs(at.slope(vector) or 0) > MAX_INTERLEAVED // 2]
+    far = [at for at, _ in _accesses(nest) if abs(slope(at, vector) or 0) > MAX_INTERLEAVED // 2]
     return next((var for var in others if any(transposed(at, vector, var) for at in far)), None)
 
 
@@ -154,8 +171,22 @@ def _chunk(plan: Schedule, target: Target) -> int:
     else:
         chunk = max(2**14 // nest.height, 64)
     # The partial results must stay far smaller than what is read, however much that is broadcast.
-    most_parts = max(sum(each.span for each in nest.reads) // (8 * nest.height), 2**16 // nest.height, 1)
+    most_parts = max(sum(typical(each.span) for each in nest.reads) // (8 * nest.height), 2**16 // nest.height, 1)
     return int(max(chunk, cdiv(nest.length, most_parts)))
+
+
+def _fits_chunk(variables: list[Var], chunk: int) -> bool:
+    """A dynamic count may then outgrow the chunk, though not by far."""
+    size = count([var.size for var in variables])
+    return typical(size) <= chunk and prefer(max(16 * typical(size), _LONG_RUN) - size)
+
+
+def _cut(size: Size, most: int, multiple: int) -> tuple[Size, Size]:
+    """How many even parts of about `most` steps to make, and the steps in each."""
+    if not isinstance(size, int):
+        return (parts := size // most + 1), (size // parts // multiple + 1) * multiple
+    step = min(round_up(cdiv(size, cdiv(size, most)), multiple), size)
+    return cdiv(size, step), step
 
 
 def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
@@ -163,18 +194,18 @@ def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
     nest = plan.nest
     inner: list[Var] = []
     outer = list(nest.sweep)
-    while math.prod(var.size for var in [*inner, outer[-1]]) <= chunk:
+    while len(outer) > 1 and _fits_chunk([*inner, outer[-1]], chunk):
         inner.insert(0, outer.pop())
     cut = outer.pop()
-    step = cdiv(cut.size, cdiv(cut.size, chunk // math.prod(var.size for var in inner)))
-    step = step if inner else min(round_up(step, 64 if plan.along else 4), cut.size)
-    part, rest = Var(f"{cut}p", cdiv(cut.size, step)), Var(f"{cut}r", step)
+    most = chunk // math.prod(typical(var.size) for var in inner)
+    pieces, step = _cut(cut.size, most, 1 if inner else 64 if plan.along else 4)
+    part, rest = Var(f"{cut}p", pieces), Var(f"{cut}r", step)
     position = as_index(part) * step + as_index(rest)
-    parts = [var for var in (*outer, part) if var.size > 1]
-    sweep = [var for var in (rest, *inner) if var.size > 1]
+    parts = [var for var in (*outer, part) if var.size != 1]
+    sweep = [var for var in (rest, *inner) if var.size != 1]
     rows = [*nest.rows, *parts] if plan.along else [*parts, *nest.rows]
-    sizes = [var.size for var in rows]
-    place, count = address([as_index(var) for var in rows], c_strides(sizes)), math.prod(sizes)
+    sizes = tuple(var.size for var in rows)
+    place, results = address([as_index(var) for var in rows], c_strides(sizes)), count(sizes)
 
     (folds,) = nest.levels
     by_dtype: dict[DType, list[Node]] = {}
@@ -182,11 +213,11 @@ def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
         by_dtype.setdefault(each.dtype, []).append(each)
     stores, finished = [], {}
     for dtype, group in by_dtype.items():
-        buffer = Buffer(f"{plan.name}_parts_{dtype}", dtype, count * len(group))
+        buffer = Buffer(f"{plan.name}_parts_{dtype}", dtype, results * len(group))
         for number, each in enumerate(group):
             kind, (body,) = each.arg[0], graph.substitute(each.args, {cut: position})
             body = graph.select(graph.test((), [cut.size - 1 - position]), body, graph.identity(kind, dtype))
-            stores.append(Store(buffer, place + number * count, fold(kind, sweep, body)))
+            stores.append(Store(buffer, place + number * results, fold(kind, sweep, body)))
             finished[each] = fold(kind, parts, load(buffer, stores[-1].address))
     return Nest(tuple(rows), tuple(sweep), tuple(stores)), replace(nest.replacing(finished), sweep=tuple(parts))
 
@@ -197,7 +228,9 @@ def pack_operands(name: str, nest: Nest) -> list[Nest]:
     Whole vectors of results then grow side by side, as in a matrix product, and no lanes are added across.
     """
     vector = nest.rows[-1] if nest.rows else None
-    if vector is None or vector.size < WARP or not nest.levels or nest.revisits or nest.length > _MAX_PACKED_SWEEP:
+    if vector is None or typical(vector.size) < WARP:
+        return [nest]
+    if not nest.levels or nest.revisits or nest.length > _MAX_PACKED_SWEEP:
         return [nest]
     packs: list[Nest] = []
     replaced = {}
@@ -205,11 +238,11 @@ def pack_operands(name: str, nest: Nest) -> list[Nest]:
         at, others = each.indices[0], [var for var in (*nest.rows[:-1], *nest.sweep) if var in each.vars]
         if at.slope(vector) in (0, 1) or each.vars.isdisjoint(nest.sweep):
             continue
-        sizes = [var.size for var in (*others, vector)]
-        count = math.prod(sizes)
-        if not at.linear or count > each.arg.span or nest.height * nest.length < max(_MIN_REUSE * count, 2**20):
+        sizes = tuple(var.size for var in (*others, vector))
+        size = typical(count(sizes))
+        if not at.linear or size > typical(each.arg.span) or nest.height * nest.length < max(_MIN_REUSE * size, 2**20):
             return [nest]
-        buffer = Buffer(f"{name}_packed{len(packs)}", each.dtype, count)
+        buffer = Buffer(f"{name}_packed{len(packs)}", each.dtype, count(sizes))
         place = address([as_index(var) for var in (*others, vector)], c_strides(sizes))
         packs.append(Nest((*others, vector), (), (Store(buffer, place, each),)))
         replaced[each] = load(buffer, place)
@@ -225,14 +258,16 @@ def _bends(nest: Nest, name: str) -> bool:
 
 def split_border(nest: Nest) -> list[Nest]:
     """Sets a thin border along the innermost long axis apart, if what is left then reads plain runs of memory."""
-    short = list(itertools.takewhile(lambda var: var.size < MAX_INTERLEAVED, nest.rows[::-1]))
+    short = list(itertools.takewhile(lambda var: typical(var.size) < MAX_INTERLEAVED, nest.rows[::-1]))
     if nest.atomic or nest.height * nest.length < _LEAST_BORDERED or len(short) == len(nest.rows):
         return [nest]
     var = nest.rows[-1 - len(short)]
     gathers = sum(each.indices[0].slope(var) is None for each in nest.loads)
-    if math.prod(each.size for each in short) < MAX_INTERLEAVED and (short or gathers > 1) and _bends(nest, var.name):
-        for margin in (each for each in (1, 2, 4, 8, 16, 32) if 16 * each <= var.size):
-            if not _bends(inside := loops.part(nest, var, margin, var.size - margin), var.name):
+    narrow = math.prod(typical(each.size) for each in short) < MAX_INTERLEAVED
+    if narrow and (short or gathers > 1) and _bends(nest, var.name):
+        for margin in (each for each in (1, 2, 4, 8, 16, 32) if 16 * each <= typical(var.size)):
+            inside = loops.part(nest, var, margin, var.size - margin)
+            if not _bends(inside, var.name) and prefer(var.size - 2 * margin):
                 return [inside, loops.part(nest, var, 0, margin), loops.part(nest, var, var.size - margin, var.size)]
     return [nest]
 
@@ -262,13 +297,28 @@ def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Sche
     return _staged(name, nest, target, choose)
 
 
-def _staged(name: str, nest: Nest, target: Target, choose: Choose) -> list[Schedule]:
+def _chosen_chunk(plan: Schedule, target: Target, choose: Choose, longest: int) -> int | None:
+    """None if rows are reduced whole. However the sizes vary, none is planned to have more than `longest` elements."""
+    nest = plan.nest
+    if not nest.levels or nest.revisits:
+        return None
+    if 2 * (chunk := _chunk(plan, target)) <= nest.length:
+        options = (chunk, chunk // 4, chunk // 2, chunk * 2, chunk * 4)
+        return int(choose(f"{plan.name}_chunk", *(each for each in options if 2 <= each <= nest.length // 2)))
+    side_by_side = 64 if plan.along else 1
+    if isinstance(nest.exact_length, int) or longest <= MAX_DYNAMIC_RUN * side_by_side:
+        return None
+    if prefer((MAX_DYNAMIC_RUN if nest.length <= MAX_DYNAMIC_RUN else 16 * nest.length) - nest.exact_length):
+        return None
+    return MAX_DYNAMIC_RUN if plan.along else _UNBOUNDED_CHUNK
+
+
+def _staged(name: str, nest: Nest, target: Target, choose: Choose, longest: int = _LONGEST_ROW) -> list[Schedule]:
     *packs, nest = pack_operands(name, nest)
     packing = [_arrange(f"{name}_pack{number}", each, target) for number, each in enumerate(packs)]
     plan = _arrange(name, nest, target)
-    if not plan.nest.levels or plan.nest.revisits or 2 * (chunk := _chunk(plan, target)) > plan.nest.length:
+    if (chunk := _chosen_chunk(plan, target, choose, longest)) is None:
         return [*packing, plan]
-    options = (chunk, chunk // 4, chunk // 2, chunk * 2, chunk * 4)
-    chunk = choose(f"{name}_chunk", *(each for each in options if 2 <= each <= plan.nest.length // 2))
     partial, final = split_sweep(plan, chunk)
-    return [*packing, _arrange(f"{name}_parts", partial, target), *_staged(f"{name}_rest", final, target, choose)]
+    rest = _staged(f"{name}_rest", final, target, choose, longest // chunk)
+    return [*packing, _arrange(f"{name}_parts", partial, target), *rest]
