@@ -24,6 +24,8 @@ DEFINITION = "definition"
 Rehearse = Callable[[Nest, Target], None]
 # Where a rehearsal's arrays start, which leaves room for negative strides.
 _FAR = 2**46
+# For each node, whether the inputs behind it are constants: True, False, both or neither.
+Origins = dict[Node, set[bool]]
 
 
 def _call_users(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
@@ -168,8 +170,26 @@ def _needs_nothing(work: Callable[[], Any], operands: Sequence[Operand]) -> bool
             return False
 
 
+def choice_name(label: str) -> str:
+    """That of the choice among a call's implementations."""
+    return "_".join(filter(None, (label, "implementation")))
+
+
+def _is_constant(array: Node, origins: Origins) -> bool:
+    for node in graph.postorder([array], origins):
+        own = {node.arg.constant} if node.op is Op.INPUT else set()
+        origins[node] = own.union(*(origins[each] for each in node.args))
+    return bool(array.shape) and origins[array] == {True}
+
+
 def _ranked(
-    node: Node, inputs: Sequence[Node], strides: dict[Node, Shape], target: Target, limit: float, rehearse: Rehearse
+    node: Node,
+    inputs: Sequence[Node],
+    strides: dict[Node, Shape],
+    origins: Origins,
+    target: Target,
+    limit: float,
+    rehearse: Rehearse,
 ) -> tuple[list[str], Mapping[str, Any]]:
     """The implementations that serve, the default first, and the options in the form that they get."""
     call: Call = node.arg
@@ -179,10 +199,7 @@ def _ranked(
         shape: Any = each.shape
         return Operand(shape, steps, each.dtype, constant, target)
 
-    operands = []
-    for each in inputs:
-        leaves = [leaf for leaf in graph.postorder([each]) if leaf.op is Op.INPUT] if each.shape else []
-        operands.append(operand(each, view_of(each, strides)[1], bool(leaves) and all(x.arg.constant for x in leaves)))
+    operands = [operand(each, view_of(each, strides)[1], _is_constant(each, origins)) for each in inputs]
     operands.append(operand(node, c_strides(node.shape), False))
     static = all(is_static((*each.shape, *each.strides)) for each in operands)
 
@@ -222,7 +239,8 @@ class Settled:
 
 def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehearse, workspace: float) -> Settled:
     """Gives each call its implementation, or puts its definition in its place."""
-    calls = [node for node in graph.postorder(roots) if node.op is Op.CALL]
+    calls = {node: at for at, node in enumerate(each for each in graph.postorder(roots) if each.op is Op.CALL)}
+    origins: Origins = {}
     strides: dict[Node, Shape] = {}
     plans: dict[Node, tuple[Choice | None, Sequence[Node]]] = {}
     chosen = []
@@ -231,14 +249,14 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehe
         if node.op is not Op.CALL:
             return node.args
         call: Call = node.arg
-        label = f"{call.name}{calls.index(node)}" if len(calls) > 1 else ""
+        label = f"{call.name}{calls[node]}" if len(calls) > 1 else ""
         inputs = node.args[1:]
-        names, options = _ranked(node, inputs, strides, target, workspace, rehearse)
+        names, options = _ranked(node, inputs, strides, origins, target, workspace, rehearse)
         if names == [DEFINITION] or call.forced not in (None, *names):  # One may yet serve copies in C order.
             scattered = [view_of(each, strides)[1] != c_strides(each.shape) for each in inputs]
             inputs = tuple(graph.copy(each) if apart else each for each, apart in zip(inputs, scattered, strict=True))
-            names, options = _ranked(node, inputs, strides, target, workspace, rehearse)
-        name = call.forced or choose("_".join(filter(None, (label, "implementation"))), *names)
+            names, options = _ranked(node, inputs, strides, origins, target, workspace, rehearse)
+        name = call.forced or choose(choice_name(label), *names)
         if name not in names:
             shapes = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs)
             raise ArgumentError(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import graphlib
+import heapq
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -119,38 +121,52 @@ class _Schedule:
     def __init__(self) -> None:
         self.nests: dict[int, Nest] = {}
         self.before: dict[int, set[int]] = {}
+        self._after: dict[int, set[int]] = defaultdict(set)
+        self._earlier: dict[int, int] = {}  # A bit for each nest that must run before it, however indirectly.
+        self._readers: dict[Buffer, set[int]] = defaultdict(set)
+        self._writers: dict[Buffer, set[int]] = defaultdict(set)
+
+    def _users(self, nest: Nest) -> list[set[int]]:
+        return [*(self._readers[each] for each in nest.reads), *(self._writers[each] for each in nest.writes)]
+
+    def _put(self, number: int, nest: Nest, before: set[int]) -> None:
+        self.nests[number], self.before[number], self._earlier[number] = nest, before, 0
+        for users in self._users(nest):
+            users.add(number)
+        for other in before:
+            self._after[other].add(number)
+            self._earlier[number] |= self._earlier[other] | 1 << other
+
+    def _take(self, number: int) -> set[int]:
+        for users in self._users(self.nests.pop(number)):
+            users.remove(number)
+        for other in self.before[number]:
+            self._after[other].discard(number)
+        return self.before.pop(number)
 
     def add(self, number: int, nest: Nest) -> None:
-        self.before[number] = {
-            other
-            for other, earlier in self.nests.items()
-            if not {*earlier.writes}.isdisjoint(nest.reads + nest.writes)
-            or not {*earlier.reads}.isdisjoint(nest.writes)
-        }
-        self.nests[number] = nest
+        writers = (self._writers[each] for each in nest.reads + nest.writes)
+        self._put(number, nest, set().union(*writers, *(self._readers[each] for each in nest.writes)))
 
     def between(self, first: int, last: int) -> bool:
         """Whether some third nest has to run after the one and before the other."""
-        pending, seen = list(self.before[last] - {first}), {last}
-        while pending:
-            if (number := pending.pop()) not in seen:
-                seen.add(number)
-                pending += self.before[number]
-        return first in seen
+        return any(self._earlier[other] >> first & 1 for other in self.before[last])
 
     def absorb(self, number: int, other: int, merged: Nest) -> None:
-        del self.nests[other]
-        self.nests[number] = merged
-        self.before[number] = (self.before[number] | self.before.pop(other)) - {number, other}
-        for needs in self.before.values():
-            if other in needs:
-                needs.remove(other)
-                needs.add(number)
+        self._put(number, merged, (self._take(number) | self._take(other)) - {number, other})
+        for later in self._after.pop(other, ()):
+            self.before[later] = self.before[later] - {other} | {number}
+            self._after[number].add(later)
+        added, pending = self._earlier[number] | 1 << number, [*self._after[number]]
+        while pending:
+            if added & ~self._earlier[later := pending.pop()]:
+                self._earlier[later] |= added
+                pending += self._after[later]
 
     def candidates(self, number: int) -> list[int]:
-        reads = {*self.nests[number].reads}
-        siblings = [other for other, nest in self.nests.items() if other != number and not reads.isdisjoint(nest.reads)]
-        return list(dict.fromkeys([*sorted(self.before[number], reverse=True), *siblings[::-1][:_MAX_SIBLINGS]]))
+        siblings = set().union(*(self._readers[each] for each in self.nests[number].reads)) - {number}
+        nearest = heapq.nlargest(_MAX_SIBLINGS, siblings)
+        return list(dict.fromkeys([*sorted(self.before[number], reverse=True), *nearest]))
 
 
 def merge(nests: Sequence[Nest], worthwhile: Callable[[Nest], bool]) -> list[Nest]:

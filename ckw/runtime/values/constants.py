@@ -176,14 +176,20 @@ def cached_stages(entries: Sequence[Entry], constants: Collection[Buffer]) -> se
         return {buffer for buffer in buffers if buffer.space in ("global", "image")}
 
     reads, writes = [outside(each.reads) for each in entries], [outside(each.writes) for each in entries]
-    cached = {at for at, written in enumerate(writes) if written and all(each.argument is None for each in written)}
-
-    def spoilt(at: int) -> bool:
-        others = [other for other in range(len(entries)) if other not in cached]
-        known = set(constants).union(*(writes[each] for each in cached))
-        touched = [writes[other] | (reads[other] if other < at else set()) for other in others]
-        return not reads[at] <= known or any(writes[at] & each for each in touched)
-
-    while dropped := set(filter(spoilt, cached)):
-        cached -= dropped
+    readers: dict[Buffer, list[int]] = collections.defaultdict(list)
+    writers: dict[Buffer, list[int]] = collections.defaultdict(list)
+    for users, touched in ((readers, reads), (writers, writes)):
+        for at, buffer in ((at, buffer) for at, each in enumerate(touched) for buffer in each):
+            users[buffer].append(at)
+    known, cached = {*constants, *writers}, set(range(len(entries)))
+    spoilt = [
+        at
+        for at, written in enumerate(writes)
+        if not written or any(each.argument is not None for each in written) or not reads[at] <= known
+    ]
+    while spoilt:  # A stage that runs on every call takes with it those that it would otherwise disturb.
+        if (at := spoilt.pop()) in cached:
+            cached.remove(at)
+            spoilt += [other for each in writes[at] for other in (*writers.pop(each, ()), *readers.pop(each, ()))]
+            spoilt += [other for each in reads[at] for other in writers.get(each, ()) if other > at]
     return cached if any(not reads[at].isdisjoint(constants) for at in cached) else set()
