@@ -7,9 +7,11 @@ call in which one does not gets the wide build, which assumes nothing.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ckw.ir.node import Node
 from ckw.ir.ops import Op
+from ckw.ir.program import Bindings
 from ckw.ir.statements import Buffer
 from ckw.ir.types import Type
 
@@ -22,9 +24,11 @@ def vector_alignment(type: Type, lanes: int) -> int:
 
 
 class Alignments:
-    def __init__(self, wide: bool) -> None:
+    """For one function. What it proves holds for each of the stages that have these `bindings`."""
+
+    def __init__(self, wide: bool, bindings: Sequence[Bindings]) -> None:
         self.assumed: set[Buffer] = set()
-        self._wide = wide
+        self._wide, self._bindings = wide, bindings
         self._counters: dict[Node, tuple[Node, Node]] = {}
         self._divisors: dict[tuple[Node, Buffer], int] = {}
 
@@ -35,9 +39,10 @@ class Alignments:
         """Whether a vector starts on a multiple of its `vector_alignment`."""
         if self._divisor(offset, buffer) * buffer.type.size % vector_alignment(buffer.type, lanes):
             return False
-        if buffer.argument is not None and not self._wide:
-            self.assumed.add(buffer)
-        return buffer.argument is None or not self._wide
+        arguments = [real for each in self._bindings if (real := each.buffer(buffer)).argument is not None]
+        if not self._wide:
+            self.assumed.update(arguments)
+        return not (arguments and self._wide)
 
     def _divisor(self, node: Node, buffer: Buffer) -> int:
         """A number that always divides this index, or 0 if the index is 0."""
@@ -47,8 +52,14 @@ class Alignments:
         return self._divisors[node, buffer]
 
     def _of_atom(self, atom: Node, buffer: Buffer) -> int:
-        if atom.op is Op.PARAM and (atom.arg.kind, atom.arg.argument) == ("offset", buffer.argument):
-            return BOUNDARY // buffer.type.size
+        if atom in self._bindings[0].numbers:
+            if (atom, buffer) not in self._divisors:
+                each = (self._divisor(x.numbers[atom], x.buffer(buffer)) for x in self._bindings)
+                self._divisors[atom, buffer] = math.gcd(*each)
+            return self._divisors[atom, buffer]
+        if atom.op is Op.PARAM and atom.arg.kind == "offset":
+            own = all(each.buffer(buffer).argument == atom.arg.argument for each in self._bindings)
+            return BOUNDARY // buffer.type.size if own else 1
         # A remainder is the dividend less a multiple of the divisor.
         parts = atom.args if atom.op in (Op.MOD, Op.MIN, Op.MAX) and atom.depth < 64 else self._counters.get(atom)
         return math.gcd(*(self._divisor(each, buffer) for each in parts)) if parts else 1

@@ -19,7 +19,7 @@ from ckw.cl.helpers import Helpers
 from ckw.cl.kernel import Entry, Kernel, Parameter
 from ckw.cl.lower import Lowering
 from ckw.cl.names import Names
-from ckw.cl.narrow import Widths
+from ckw.cl.narrow import Widths, of_all
 from ckw.cl.origins import Origins
 from ckw.cl.schedule import Scheduler
 from ckw.cl.split import split_vectors
@@ -39,9 +39,13 @@ _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
 
 @dataclass(frozen=True)
 class _Lowered:
-    stage: Stage
+    """One function, and the stages that it serves."""
+
+    stages: list[Stage]
     lowering: Lowering
     lines: list[Line]
+    widths: Widths
+    alignments: Alignments
 
     @property
     def inputs(self) -> list[Buffer | Node]:
@@ -50,35 +54,47 @@ class _Lowered:
 
 
 def optimise(program: Program, target: Target) -> Program:
-    stages = []
-    for stage in program.stages:
-        stage = simplify(stage, program.requirements)
+    done = {}
+    for stage, *_ in _by_body(program):
+        shared, requirements = stage.bindings.body, (*program.requirements, *stage.bindings.requirements)
+        stage = simplify(stage, requirements)
         if (body := split_edges(stage.body)) is not stage.body:
-            stage = simplify(replace(stage, body=body), program.requirements)
-        stages.append(replace(stage, body=remove_dead(split_vectors(stage.body, target))))
+            stage = simplify(replace(stage, body=body), requirements)
+        done[shared] = replace(stage, body=remove_dead(split_vectors(stage.body, target)))
+    stages = (replace(done[each.bindings.body], name=each.name, bindings=each.bindings) for each in program.stages)
     return replace(program, stages=tuple(stages))
+
+
+def _by_body(program: Program) -> list[list[Stage]]:
+    groups: dict[object, list[Stage]] = {}
+    for stage in program.stages:
+        groups.setdefault(stage.bindings.body, []).append(stage)
+    return list(groups.values())
 
 
 def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, ...]], wide: bool = False) -> Kernel:
     """The kernel for an optimised program."""
-    helpers, widths, names, origins = Helpers(target), Widths(wide), Names(), Origins()
-    alignments = Alignments(wide)
-    nodes = [set(postorder(node for each in walk(stage.body) for node in operands(each))) for stage in program.stages]
+    helpers, names, origins, groups = Helpers(target), Names(), Origins(), _by_body(program)
+    distinct = [stages[0] for stages in groups]
+    nodes = [set(postorder(node for each in walk(stage.body) for node in operands(each))) for stage in distinct]
     contracts = program.contract or not any(_must_round(node) for used in nodes for node in used)
     lowered = []
-    for stage, used in zip(program.stages, nodes, strict=True):
+    for stages, used in zip(groups, nodes, strict=True):
+        widths, alignments = Widths(wide), Alignments(wide, [stage.bindings for stage in stages])
         lowering = Lowering(target, Speller(target, helpers, contracts), helpers, widths, alignments)
-        lowered.append(_Lowered(stage, lowering, lowering.stage(stage, used)))
-    titles = [names.take("_".join(filter(None, (program.name, stage.name)))) for stage in program.stages]
+        lowered.append(_Lowered(stages, lowering, lowering.stage(stages[0], used), widths, alignments))
+    titles = [names.take("_".join(filter(None, (program.name, stage.name)))) for stage in distinct]
     inputs = sorted({source: None for each in lowered for source in each.inputs}, key=_position)
     named = {source: names.take(_parameter_name(source)) for source in inputs}
     entries, functions = zip(
         *(_function(program, each, title, named, names, origins) for each, title in zip(lowered, titles, strict=True)),
         strict=True,
     )
+    by_body = {stage.bindings.body: entry for stage, entry in zip(distinct, entries, strict=True)}
+    uses = [(each.widths, stage.bindings) for each in lowered for stage in each.stages]
 
     types = {type for each in lowered for type in each.lowering.values.types}
-    statements = [statement for stage in program.stages for statement in walk(stage.body)]
+    statements = [statement for stage in distinct for statement in walk(stage.body)]
     intrinsics = {each.helper for each in statements if isinstance(each, Intrinsic)}
     needs = {
         "subgroups": any("sub_group" in each for each in intrinsics),
@@ -104,13 +120,13 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
         program,
         target,
         *origins.extract(source),
-        entries,
+        tuple(by_body[stage.bindings.body].bound(stage.bindings) for stage in program.stages),
         features,
-        widths.check,
+        of_all((widths.check, bindings) for widths, bindings in uses),
         widen,
         choices,
-        widths.overflow_check,
-        frozenset(alignments.assumed),
+        of_all((widths.overflow_check, bindings) for widths, bindings in uses),
+        frozenset(buffer for each in lowered for buffer in each.alignments.assumed),
     )
     sys.audit("ckw.kernel", kernel)  # `ckw check` listens, to find the kernels of a script.
     return kernel
@@ -151,7 +167,7 @@ def _passed_as(type: Type) -> np.dtype[Any]:
 def _function(
     program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names, origins: Origins
 ) -> tuple[Entry, dict[str, Any]]:
-    stage, lowering = lowered.stage, lowered.lowering
+    stage, lowering = lowered.stages[0], lowered.lowering
     leaves = lowering.buffers | lowering.values.parameters
     read = frozenset(place for each in walk(stage.body) for place in reads(each) if isinstance(place, Buffer))
     written = frozenset(place for each in walk(stage.body) for place in writes(each) if isinstance(place, Buffer))

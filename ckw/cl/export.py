@@ -19,7 +19,7 @@ from ckw.cl.folder import Folder, marked
 from ckw.cl.host import HostCode, host_type
 from ckw.cl.kernel import Entry, Handwritten, Kernel
 from ckw.cl.names import Names
-from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude
+from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude, fits
 from ckw.cl.syntax import comment_lines, string_literal
 from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import Component, ScalarArgument
@@ -81,7 +81,7 @@ def export(
         for buffer in kernel.aligned
         if each.get("component") == (buffer.argument, "offset", 0)
     ]
-    wide = kernel.wide if any(kernel.size_check) or offsets else kernel
+    wide = kernel.wide if any(kernel.size_check) or offsets or not fits(kernel.size_check, {}) else kernel
     wide = wide if wide.source != kernel.source else kernel
     stages = [
         _stage(stage.name, entry, wide_entry, (work_groups or {}).get(stage.name), code, memory) | {"padded": padded}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ckw.cl.narrow import Magnitude
 from ckw.cl.target import Target
 from ckw.errors import Location
 from ckw.ir.node import Node
-from ckw.ir.program import Program
+from ckw.ir.program import Bindings, Program
 from ckw.ir.statements import Buffer
 
 
@@ -28,7 +28,10 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Entry:
-    """The C function of one stage. `counts` is its grid, or its groups if it has `items`; both are in NumPy order."""
+    """The C function of one stage. `counts` is its grid, or its groups if it has `items`; both are in NumPy order.
+
+    Stages that share a function have its name, each with sources of its own.
+    """
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -39,6 +42,18 @@ class Entry:
     local_bytes: int
     private_bytes: int  # What one work-item keeps in arrays, or across a barrier.
     work: int  # A rough count of one work-item's statements.
+
+    def bound(self, bindings: Bindings) -> Entry:
+        """With one stage's memory and numbers in place of the placeholders."""
+        sources = (x.source for x in self.parameters)
+        real = (bindings.buffer(each) if isinstance(each, Buffer) else bindings.value(each) for each in sources)
+        return replace(
+            self,
+            parameters=tuple(replace(x, source=source) for x, source in zip(self.parameters, real, strict=True)),
+            counts=tuple(map(bindings.value, self.counts)),
+            reads=frozenset(map(bindings.buffer, self.reads)),
+            writes=frozenset(map(bindings.buffer, self.writes)),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +79,10 @@ class Kernel:
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         """Those of all stages, each once."""
-        return tuple({each.name: each for entry in self.entries for each in entry.parameters}.values())
+        found: dict[object, Parameter] = {}
+        for each in (each for entry in self.entries for each in entry.parameters):
+            found.setdefault(each.source if isinstance(each.source, Buffer) else (each.name, each.source), each)
+        return tuple(found.values())
 
     @functools.cached_property
     def wide(self) -> Kernel:

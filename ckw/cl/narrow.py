@@ -8,13 +8,15 @@ are proven on the promise that indices do not overflow, so a launch in which one
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ckw.ir import poly
 from ckw.ir.node import DEVICE, Node
 from ckw.ir.ops import Op
+from ckw.ir.program import Bindings
 from ckw.ir.types import I32, I64, Type
 
 Magnitude = dict[poly.Monomial, float]
@@ -28,6 +30,19 @@ _HUGE: Magnitude = {(): 2.0**64}
 
 def fits(bound: Magnitude, values: Mapping[Node, Any], limit: int = NARROW_LIMIT) -> bool:
     return sum(factor * math.prod(abs(values[atom]) for atom in term) for term, factor in bound.items()) < limit
+
+
+def of_all(checks: Iterable[tuple[Magnitude, Bindings]]) -> Magnitude:
+    """One bound that covers each of these, with its stage's numbers in place of the placeholders."""
+    found = []
+    for check, bindings in checks:
+        total: Magnitude = {}
+        for term, factor in check.items():
+            atoms = map(bindings.value, term)
+            sizes: list[Magnitude] = [{(atom,): 1} if atom.flags else {(): abs(atom.arg)} for atom in atoms]
+            total = _sum(total, functools.reduce(_product, [{(): factor}, *sizes]))
+        found.append(total)
+    return _larger(*found)
 
 
 def _larger(*bounds: Magnitude) -> Magnitude:

@@ -38,6 +38,7 @@ class Batches:
 
     def repeat(self, stages: Sequence[Stage]) -> tuple[Stage, ...]:
         """Those that touch a batch get one more axis, and each batch gets its own part of the scratch they write."""
+        stages = [_unshared(stage) for stage in stages]
         count, windows = build.ceildiv(self.rows, index(self.size)), dict(self.windows)
         written = [{place for each in walk(stage.body) for place in writes(each)} for stage in stages]
         read = [{place for each in walk(stage.body) for place in reads(each)} for stage in stages]
@@ -87,6 +88,16 @@ class Batches:
 
         body, axes = _mapped(stage.body, change, place), (Axis(outer, total), *axes[shares:])
         return replace(stage, body=body, groups=axes) if in_groups else replace(stage, body=body, grid=axes)
+
+
+def _unshared(stage: Stage) -> Stage:
+    """With a body of its own, since stages that share one may lie in different windows."""
+    bindings = stage.bindings
+    if not bindings:
+        return stage
+    body = _mapped(stage.body, bindings.value, lambda part: replace(part, buffer=bindings.buffer(part.buffer)))
+    grid, groups = (tuple(Axis(x.symbol, bindings.value(x.count)) for x in axes) for axes in (stage.grid, stage.groups))
+    return Stage(stage.name, body, grid, groups, stage.items)
 
 
 def _mapped(part: Any, change: Callable[[Node], Node], place: Callable[[Any], Any]) -> Any:

@@ -39,8 +39,14 @@ class _Dumper:
         for requirement in program.requirements:
             yield from self._define((requirement.condition,), "")
             yield f"require {self._names[requirement.condition]}"
+        first: dict[object, str] = {}
         for stage in program.stages:
             yield f"stage {stage.name or program.name}:"
+            yield from (f"  {old.name} is {new.name}" for old, new in stage.bindings.buffers.items())
+            yield from (f"  {old!r} is {new!r}" for old, new in stage.bindings.numbers.items())
+            if first.setdefault(stage.bindings.body, stage.name) != stage.name:
+                yield f"  as in stage {first[stage.bindings.body]}"
+                continue
             for kind, axes in (("grid", stage.grid), ("groups", stage.groups), ("items", stage.items)):
                 for axis in axes:
                     yield from self._define((axis.count,), "  ")

@@ -12,8 +12,8 @@ from ckw.cl.target import Target
 from ckw.errors import Location, RequirementError, TraceError, author_frame
 from ckw.ir.facts import Facts
 from ckw.ir.node import FALSE, TRUE, Node
-from ckw.ir.program import Axis, Requirement
-from ckw.ir.statements import Statement
+from ckw.ir.program import Axis, Bindings, Requirement, Stage
+from ckw.ir.statements import Buffer, Statement
 from ckw.writer import scope
 from ckw.writer.aliasing import Footprints
 from ckw.writer.jumps import check_for_python_jumps
@@ -42,6 +42,10 @@ class StageDraft:
     frame: Frame = field(default_factory=lambda: Frame("stage"))
     axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)
     ids: dict[str, tuple[Node, ...]] = field(default_factory=dict)
+    bindings: Bindings = field(default_factory=Bindings)
+
+    def finished(self, name: str) -> Stage:
+        return Stage(name, tuple(self.frame.statements), **self.axes, bindings=self.bindings)
 
 
 class Opening(Generic[T]):
@@ -76,6 +80,7 @@ class Recorder:
         self.loose = StageDraft("")  # What is written outside any w.stage.
         self.stage = self.loose
         self.stages: list[StageDraft] = []
+        self.scratch: list[Buffer] = []
         self.frames = [self.loose.frame]
         self.footprints = Footprints()
         self.unopened: dict[object, tuple[str, Location]] = {}

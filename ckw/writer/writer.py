@@ -28,6 +28,7 @@ from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
 from ckw.writer.operands import as_tile, host_index, scalar_node
 from ckw.writer.recorder import Opening, StageDraft
+from ckw.writer.routines import Routine
 from ckw.writer.standins import number
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike
@@ -153,9 +154,13 @@ class KernelWriter(Matrices):
             self._recorder.require(
                 build.less_equal(ZERO, size), f"the sizes of scratch tensor '{name}' must not be negative"
             )
-        return Tensor(
-            self._recorder, Buffer(name, stored_as(type), "global", size=product(sizes)), type, Layout(tuple(sizes))
-        )
+        self._recorder.scratch.append(Buffer(name, stored_as(type), "global", size=product(sizes)))
+        return Tensor(self._recorder, self._recorder.scratch[-1], type, Layout(tuple(sizes)))
+
+    @property
+    def given(self) -> set[str]:
+        """The names of the choices that have been given values, whether or not they are declared yet."""
+        return set(self._chosen)
 
     def choice(self, name: str, default: T, *others: T) -> T:
         """A constant that the tuner may vary. Declaring a name again returns the same value."""
@@ -225,15 +230,17 @@ class KernelWriter(Matrices):
         recorder = self._recorder
         if len(recorder.frames) > 1:
             raise TraceError("w.stage is inside another block; stages follow each other at the top level")
-        taken = {stage.name for stage in recorder.stages}
-        candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(len(taken))))
-        recorder.stage = StageDraft(next(each for each in candidates if each not in taken))
+        recorder.stage = StageDraft(name)
         try:
             with recorder.block(recorder.stage.frame):
                 yield
             recorder.stages.append(recorder.stage)
         finally:
             recorder.stage = recorder.loose
+
+    def routine(self) -> Routine:
+        """For stages that run several times on other tensors, and are one function in the source."""
+        return Routine(self._recorder, self._parameters)
 
     def emit(self) -> Kernel:
         """Simplifies and renders what has been written."""
@@ -249,10 +256,8 @@ class KernelWriter(Matrices):
         loose = recorder.loose
         if recorder.stages and (loose.axes or not all(isinstance(each, Comment) for each in loose.frame.statements)):
             raise TraceError("some statements are outside every w.stage; in a kernel with stages, put each inside one")
-        stages = tuple(
-            Stage(draft.name, tuple(draft.frame.statements), **draft.axes) for draft in recorder.stages or [loose]
-        )
-        for stage in stages:
+        stages = _named(recorder.stages or [loose])
+        for stage in (each for each in stages if not each.bindings):  # A routine has checked its own.
             validate(stage, self._parameters)
         if self._batches is not None:
             stages = self._batches.repeat(stages)
@@ -261,3 +266,12 @@ class KernelWriter(Matrices):
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         return generate(optimise(program, self.target), self.target, dict(self.choices))
+
+
+def _named(drafts: Sequence[StageDraft]) -> tuple[Stage, ...]:
+    stages: dict[str, Stage] = {}
+    for draft in drafts:
+        candidates = itertools.chain([draft.name], (f"{draft.name}_{at}" for at in itertools.count(len(stages))))
+        name = next(each for each in candidates if each not in stages)
+        stages[name] = draft.finished(name)
+    return tuple(stages.values())

@@ -31,6 +31,10 @@ class Writer(KernelWriter):
         super().__init__(name, target, contract=contract)
         self._chosen, self.choices, self._wishes = dict(config), space, dict(wishes)  # `config` has constants too.
 
+    @property
+    def given(self) -> set[str]:
+        return super().given | self._wishes.keys()
+
     def choice(self, name: str, default: T, *others: T) -> T:
         chosen = super().choice(name, default, *others)
         return granted(self.choices[name], self._wishes[name]) if name in self._wishes else chosen

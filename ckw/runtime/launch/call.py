@@ -242,14 +242,18 @@ def gridded_stages(kernel: Kernel) -> list[str]:
 
 
 def pinned_groups(kernel: Kernel, work_group: WorkGroup) -> dict[str, tuple[int, ...]]:
-    """The sizes asked for, by stage name. A lone int is the size along the last axis."""
+    """The sizes asked for, by stage name. A lone int is the size along the last axis.
+
+    A stage with no size of its own takes that of the first stage with the same function.
+    """
     free = gridded_stages(kernel)
     wishes = work_group if isinstance(work_group, Mapping) else dict.fromkeys(free, work_group)
     if not set(wishes) <= set(free) or (not free and not isinstance(work_group, Mapping | None)):
         raise ArgumentError(f"work_group applies to stages with a w.grid, and those of '{kernel.name}' are {free}")
-    found = {}
+    found, first = {}, dict[str, str]()
     for stage, entry in zip(kernel.program.stages, kernel.entries, strict=True):
-        if (wish := wishes.get(stage.name)) is not None:
+        shared = wishes.get(first.setdefault(entry.name, stage.name))
+        if (wish := wishes.get(stage.name, shared)) is not None:
             sizes: tuple[Any, ...] = (
                 tuple(wish) if isinstance(wish, tuple | list) else (*[1] * (len(entry.counts) - 1), wish)
             )

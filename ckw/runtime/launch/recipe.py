@@ -38,6 +38,15 @@ class Step:
     padded: bool
 
 
+def first_of_each_function(steps: Iterable[Step]) -> dict[str, Step]:
+    """By the function's name, among the steps that run on every call."""
+    found: dict[str, Step] = {}
+    for step in steps:
+        if not step.cached:
+            found.setdefault(step.name, step)
+    return found
+
+
 @dataclass(frozen=True)
 class Command:
     """A step that has been built. `group` is in NumPy order, and the two sizes are in OpenCL's."""

@@ -14,6 +14,7 @@ from ckw.cl.kernel import Kernel
 from ckw.errors import BuildError, DeviceError, TraceError
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.call import Call
+from ckw.runtime.launch.recipe import first_of_each_function
 from ckw.runtime.tuning.choices import Config, Space, granted
 from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.problem import Job, Problem
@@ -66,10 +67,13 @@ class Candidates:
         return self._surveys[wishes]
 
     def _groups(self, job: Job) -> dict[str, tuple[tuple[int, ...], ...]]:
-        """By the device's limits. The worker refuses any that the built kernel does not allow."""
+        """By the device's limits. The worker refuses any that the built kernel does not allow.
+
+        Stages with one function share the size of the first.
+        """
         context, groups = self._context, {}
-        for step in job.recipe.steps:
-            if step.counts and step.items is None and step.group is None and not step.cached:
+        for step in first_of_each_function(job.recipe.steps).values():
+            if step.counts and step.items is None and step.group is None:
                 allowed = geometry.limits(context, step, context.target.max_items)
                 sizes = (
                     geometry.default_group(context, step, allowed),

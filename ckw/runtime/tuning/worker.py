@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ckw.errors import BuildError, DeviceError, LimitError
 from ckw.runtime.device import devices, driver
 from ckw.runtime.device.context import Context
-from ckw.runtime.launch.recipe import Command, enqueue
+from ckw.runtime.launch.recipe import Command, enqueue, first_of_each_function
 from ckw.runtime.tuning.problem import Copy, Job, Problem, Use
 from ckw.runtime.tuning.trial import Result
 from ckw.runtime.tuning.verification import Expected, bits
@@ -125,7 +125,11 @@ class Bench:
         restore = [use for use in job.uses if use.written and use.read and not use.is_image]
         ready = self._ready[ticket] = _Ready([each for each in commands if not each.step.cached], slots, restore)
         staged = ready.commands if len(ready.commands) > 1 else []
-        times = {each.step.stage: self._time(replace(ready, commands=[each]), 1) for each in staged}
+        first = first_of_each_function(each.step for each in staged)
+        times = {
+            step.stage: self._time(replace(ready, commands=[each for each in staged if each.step.name == name]), 1)
+            for name, step in first.items()
+        }
         shares = tuple((stage, round(seconds / sum(times.values()), 2)) for stage, seconds in times.items())
         return Outcome(Result("ok", shares=shares), outputs if self._expected is None else None)
 
