@@ -3,8 +3,12 @@
 import ctypes
 import importlib
 import importlib.util
+import json
 import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,6 +67,15 @@ def sample(name):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def elsewhere(function, *arguments, folder=None):
+    """What a benchmark's function returns in a new process, whose caches are in `folder` or else start empty."""
+    with tempfile.TemporaryDirectory() as empty:
+        caches = {name: os.path.join(folder or empty, name) for name in ("POCL_CACHE_DIR", "CKW_CACHE_DIR")}
+        command = [sys.executable, "-m", function.__module__, function.__name__, *map(str, arguments)]
+        done = subprocess.run(command, env=os.environ | caches, check=True, stdout=subprocess.PIPE, text=True)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def compare(contenders, seconds=0.25, rounds=3, batch=1, pause=PAUSE):

@@ -6,7 +6,6 @@ Each search runs in a process of its own with an empty driver cache. Their winne
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ckw
-from benchmarks.harness import Row, compare, optional, sample
+from benchmarks.harness import Row, compare, elsewhere, optional, sample
 
 SIZE = 512
 SOURCE = """
@@ -133,14 +132,6 @@ def long_run():
             kernel(x, x, current.pool.empty_host(x.shape, x.dtype))
         resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
     return {"seconds": (time.perf_counter() - start) / 100_000, "resident": resident, "builds": current.stats.builds}
-
-
-def elsewhere(function, *arguments, folder=None):
-    with tempfile.TemporaryDirectory() as empty:
-        caches = {name: os.path.join(folder or empty, name) for name in ("POCL_CACHE_DIR", "CKW_CACHE_DIR")}
-        command = [sys.executable, "-m", "benchmarks.tuner", function.__name__, *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | caches, check=True, stdout=subprocess.PIPE, text=True)
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 def searches():

@@ -221,3 +221,16 @@ def test_handwritten_source_gets_no_spare_work_items_and_no_shared_buffer(tmp_pa
         OK(shift_launch(&k, queue, m[0], 4, m[0]) != CL_MEM_COPY_OVERLAP);
     """
     assert run_from_c(tmp_path, "shift", calls, *np.zeros((2, 8), np.int32))[1].tolist() == [1] * 5 + [0] * 3
+
+
+def test_equal_layers_share_a_function(tmp_path, path, rng):
+    def layers(x, w):
+        for each in w:
+            x = np.maximum(x @ each, 0)
+        return x
+
+    x, w = rng.standard_normal((24, 32), np.float32), rng.standard_normal((3, 32, 32), np.float32) / 4
+    ckw.fuse(layers).export(tmp_path, x, w)
+    assert (tmp_path / "layers.cl").read_text().count("__kernel") == 1
+    *_, got = run_from_c(tmp_path, "layers", "OK(layers_launch(&k, queue, m[0], m[1], m[2]));", x, w, np.zeros_like(x))
+    np.testing.assert_allclose(got, layers(x, w), atol=1e-4)

@@ -57,7 +57,7 @@ def _writing(
 
     def write(w: KernelWriter, *arguments: Any) -> None:
         work, tensors = prepare(w, list(arguments[: job.tensors]))
-        programs[:] = [program.plan(work, w.target, w.choice, workspace)]
+        programs[:] = [program.plan(work, w.target, w.choice, workspace, w.given)]
         program.write(w, programs[0], tensors, arguments[job.tensors :])
 
     write.__name__ = job.name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,15 @@ from ckw.fusion.emit import cpu, gpu
 from ckw.fusion.emit.epilogue import rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
+from ckw.fusion.emit.routines import write_steps
 from ckw.fusion.graph import Node, Op, Shape, layouts
 from ckw.fusion.lowering.calls import Call, Choice, settle, view_of
+from ckw.fusion.lowering.choices import Draft, SharedChoices
 from ckw.fusion.lowering.lower import Lowering
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Buffer, Invocation, Nest, Place
 from ckw.fusion.lowering.partition import largest_temporary, partition, spell_out
+from ckw.fusion.lowering.residuals import residuals
 from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
 from ckw.writer.api import KernelWriter, Target
 
@@ -77,8 +80,11 @@ def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape
     return Invocation(choice.label, choice.implementation, inputs, choice.options, node.shape, node.dtype)
 
 
-def lower(job: Job, roots: Sequence[Node]) -> list[Nest]:
-    """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten."""
+def lower(job: Job, roots: Sequence[Node], kept: Sequence[Node] = ()) -> list[Nest]:
+    """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten.
+
+    What is `kept` is stored, whatever that costs.
+    """
     order = graph.postorder(roots)
     strides = layouts.infer(roots, {})
     calls = [node for node in order if node.op is Op.CALL]
@@ -88,7 +94,7 @@ def lower(job: Job, roots: Sequence[Node]) -> list[Nest]:
         for kind, each in zip(node.arg.call.kinds, node.arg.call.spread(node.args), strict=True)
         if kind == "array"
     ]
-    stored = partition(roots, operands)
+    stored = partition(roots, [*operands, *kept])
     places = dict(job.inputs)
     copies = []
     for number, (root, (_, place)) in enumerate(zip(roots, job.results + job.updates, strict=True)):
@@ -113,25 +119,34 @@ def _name(nest: Nest) -> str:
     return nest.levels[0][0].arg[0] if nest.levels else "scatter" if nest.atomic else "map"
 
 
-def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf) -> Program:
+def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf, given: Collection[str] = ()) -> Program:
+    """Equal steps share their choices, except those that are `given` values under their own names."""
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
     roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is Op.INPUT else x for x, _ in job.updates]
     roots = graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
-    settled = settle(roots, target, choose, rehearse, workspace)
-    nests = lower(job, settled.roots)
-    merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
-    steps = [
-        step for number, nest in enumerate(merged) for step in schedule(f"{_name(nest)}{number}", nest, target, choose)
-    ]
-    count = sum(bool(node.args) for node in graph.postorder(settled.roots))
-    return Program(steps, share_scratch([step.nest for step in steps]), settled.chosen, count, len(nests), workspace)
+
+    def draft(choose: Choose, layered: bool) -> Draft:
+        settled = settle(roots, target, choose, rehearse, workspace)
+        kept = residuals(settled.roots) if layered else []
+        nests = lower(job, settled.roots, kept)
+        merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
+        return Draft(settled, merged, len(nests), bool(kept))
+
+    choices = SharedChoices(choose, given)
+    made = choices.settle(draft)
+    named = ((f"{_name(nest)}{number}", nest) for number, nest in enumerate(made.nests))
+    steps = [step for name, nest in named for step in schedule(name, nest, target, choices.of(name, nest))]
+    count = sum(bool(node.args) for node in graph.postorder(made.settled.roots))
+    scratch = share_scratch([step.nest for step in steps])
+    return Program(steps, scratch, made.settled.chosen, count, made.unmerged, workspace)
 
 
 def write(w: KernelWriter, program: Program, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
-    memory = Memory(w, tensors, scalars, program.scratch)
-    for step in program.steps:
+    def write_step(memory: Memory, step: Schedule) -> None:
         if step.nest.call:
             write_call(w, memory, step.nest, program.workspace)
         else:
             with w.stage(step.name):
                 (gpu if w.target.path == "gpu" else cpu).write_stage(Body(w, memory, step.nest), step)
+
+    write_steps(w, Memory(w, tensors, scalars, program.scratch), program.steps, write_step)
