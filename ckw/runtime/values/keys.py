@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import ArgumentError
+from ckw.ir.sizes import Symbolic, plain
 
 
 def keywords_key(keywords: Mapping[str, Any]) -> object:
@@ -20,6 +21,8 @@ def value_key(value: Any) -> object:
     kind = type(value)
     if kind is int or kind is str or value is None:
         return value
+    if issubclass(kind, Symbolic):  # By its form, since hashing a dimension would fix its value.
+        return plain(value)
     if isinstance(value, np.ndarray | np.generic):
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, float | complex):
