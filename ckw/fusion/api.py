@@ -5,6 +5,6 @@ from ckw.fusion.jit.gradients import grad, value_and_grad, vjp
 from ckw.fusion.jit.operators import Operator, operator
 from ckw.fusion.lowering.calls import Operand
 from ckw.fusion.numpy.elementwise import apply
-from ckw.fusion.numpy.indexing import reindex
+from ckw.fusion.numpy.reindexing import reindex
 
 __all__ = ["Fused", "Operand", "Operator", "apply", "fuse", "grad", "operator", "reindex", "value_and_grad", "vjp"]

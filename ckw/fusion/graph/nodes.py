@@ -260,9 +260,10 @@ def broadcast(node: Node, shape: Shape) -> Node:
     return reindex(node, shape, broadcast_coordinates(node.shape, shape))
 
 
-def reshape_coordinates(source: Shape, shape: Shape) -> Sequence[Index]:
+@functools.lru_cache(maxsize=1024)
+def reshape_coordinates(source: Shape, shape: Shape) -> tuple[Index, ...]:
     if 0 in shape:
-        return [_ZERO] * len(source)
+        return (_ZERO,) * len(source)
     at, first, last = axes(shape), 0, 0
     if shapes.count(source) != shapes.count(shape):  # Only a guard makes them equal, so divisions would not cancel.
         rank = min(len(source), len(shape)) - 1

@@ -23,7 +23,7 @@ def examples(shape: Sequence[Size]) -> tuple[int, ...]:
 
 
 def count(shape: Sequence[Size]) -> Size:
-    return math.prod(shape)  # type: ignore[type-var, return-value]
+    return math.prod(shape)
 
 
 @functools.lru_cache(maxsize=1024)

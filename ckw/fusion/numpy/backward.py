@@ -11,6 +11,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op, inverse, shapes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import DERIVATIVES, length, times_the_others
+from ckw.fusion.numpy.views import broadcast_to
 from ckw.fusion.tracing.array import Traced, array
 from ckw.writer import api as tiles
 
@@ -26,7 +27,7 @@ def _of_reduction(node: Node, g: Traced) -> Any:
     (kind, over), x = node.arg, array(node.args[0])
     g = np.expand_dims(g, over)  # type: ignore[assignment]
     if kind == "sum":
-        return np.broadcast_to(g, x.sizes)
+        return broadcast_to(g, x.sizes)
     if kind == "prod":
         return times_the_others(g, x, over)
     won = x == np.expand_dims(array(node), over)

@@ -6,12 +6,14 @@ A rule must not overflow, underflow or cancel where the derivative itself is an 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ckw.fusion.graph import shapes
+from ckw.ir.sizes import Size, Symbolic, prefer
 from ckw.writer import api as tiles
 
 # From the result's gradient, the result and the operands, the gradient of one operand.
@@ -35,22 +37,33 @@ def _split(x: Any) -> tuple[Any, Any]:
     return np.ldexp(x, -exponent), exponent.astype(np.int64)
 
 
+def _rounds(length: Size) -> Iterator[tuple[Size, Size]]:
+    """How many blocks of what length to multiply out, again and again, until one number is left."""
+    if isinstance(length, Symbolic):
+        for _ in range(2 if prefer(_MANTISSAS**3 - length) else 6):
+            yield (length := (length + _MANTISSAS - 1) // _MANTISSAS), _MANTISSAS
+        yield 1, length
+    else:
+        while length > 1:
+            block = min(length, _MANTISSAS)
+            yield (length := -(-length // block)), block
+
+
 def times_the_others(g: Any, x: Any, over: tuple[int, ...]) -> Any:
     """For each element, `g` times the product of the others along these axes. That of all may be out of range."""
     zero = x == 0
     own, own_exponent = _split(np.where(zero, 1, x))
     exponent = own_exponent.sum(over, keepdims=True)
-    rows = np.moveaxis(own, over, range(-len(over), 0)).reshape(exponent.size, -1)
-    while rows.shape[1] > 1:
-        block = min(rows.shape[1], _MANTISSAS)
-        blocks = np.pad(rows, ((0, 0), (0, -rows.shape[1] % block)), constant_values=1).reshape(len(rows), -1, block)
-        rows, carried = _split(blocks.prod(-1))
-        exponent = exponent + carried.sum(1).reshape(exponent.shape)
+    rows = np.moveaxis(own, over, range(-len(over), 0)).reshape(shapes.count(exponent.sizes), -1)
+    for count, block in _rounds(rows.sizes[1]):
+        padded = np.pad(rows, ((0, 0), (0, count * block - rows.sizes[1])), constant_values=1)
+        rows, carried = _split(padded.reshape(rows.sizes[0], count, block).prod(-1))
+        exponent = exponent + carried.sum(1).reshape(exponent.sizes)
     # A single zero among the others stays a factor, for the sake of second derivatives.
     zeros, count = np.where(zero, x, 0), zero.sum(over, keepdims=True) - zero
     factor = np.where(count == 1, zeros.sum(over, keepdims=True) - zeros, count == 0)
     shift = (exponent - own_exponent).clip(-_MAX_EXPONENT, _MAX_EXPONENT).astype(np.int32)
-    return np.ldexp(g * factor * (rows.reshape(exponent.shape) / own), shift)
+    return np.ldexp(g * factor * (rows.reshape(exponent.sizes) / own), shift)
 
 
 def _winner(g: Any, y: Any, own: Any, other: Any) -> Any:

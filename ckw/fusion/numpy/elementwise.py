@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, DType, Function, Node, layouts
 from ckw.fusion.mistakes import BadValueError, blame, unsupported
+from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.tracing.array import (
     Storage,
     Traced,
@@ -77,6 +78,8 @@ def call(
     function: Any = ufunc if ufunc in UFUNCS else {"erf": tiles.erf, "erfc": tiles.erfc}.get(ufunc.__name__)
     if function is None:
         unsupported(f"the ufunc {ufunc.__name__}")
+    if type(inputs[-1]) is Coordinate:
+        return NotImplemented
     operands = [each if weak(each) else traced(each) for each in inputs]
     outs = out or (None,) * ufunc.nout
     loop = loop_dtypes(ufunc, operands, outs, dtype, casting)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import string
 from collections import Counter
 from collections.abc import Sequence
@@ -12,15 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op, Shape, layouts
+from ckw.fusion.graph import DType, Node, Op, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.elementwise import loop_dtypes
-from ckw.fusion.numpy.shaping import stand_in, view_by
-from ckw.fusion.tracing.array import Traced, array, node_of, result, supported, traced
+from ckw.fusion.numpy.views import rearranged, seen_as, stand_in
+from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
+from ckw.ir.sizes import Size, example, magnitude, matches
 
 # The registered operators by name. That of "matmul" serves `@`.
 OPERATORS: dict[str, Any] = {}
@@ -31,21 +31,30 @@ _LEAST_DEPTH = 16
 Labels = Sequence[Any]
 
 
+def _shapes(*arrays: Traced, joint: str = " and ") -> str:
+    return joint.join(str(shapes.examples(x.sizes)) for x in arrays)
+
+
+def _conformed(x: Traced, shape: Shape) -> Traced:
+    return x if x.sizes == shape else array(graph.conform(x.node, shape), x.steps)
+
+
 def _is_expanded(x: Traced) -> bool:
     """Whether it is larger than anything that it comes from, as windows are, and so had better not be stored."""
-    return all(each.size < x.size for each in graph.postorder([x.node]) if each.op in (Op.INPUT, Op.CALL))
+    size = magnitude(x.node.size)
+    return all(magnitude(each.size) < size for each in graph.postorder([x.node]) if each.op in (Op.INPUT, Op.CALL))
 
 
 def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: DType) -> Node | None:
     if len(operands) != 2 or "matmul" not in OPERATORS or current().defining or any(map(_is_expanded, operands)):
         return None
-    left, right = (dict(zip(names, x.shape, strict=True)) for names, x in zip(labels, operands, strict=True))
+    left, right = (dict(zip(names, x.sizes, strict=True)) for names, x in zip(labels, operands, strict=True))
     sizes, shared = left | right, [name for name in left if name in right]
     batch, depth = ([name for name in shared if (name in output) == kept] for kept in (True, False))
     rows, columns = ([name for name in side if name not in shared] for side in (left, right))
-    m, k, n = (math.prod(sizes[name] for name in group) for group in (rows, depth, columns))
+    m, k, n = (shapes.count([sizes[name] for name in group]) for group in (rows, depth, columns))
     plain = len(left) + len(right) == sum(map(len, labels)) and all(left[name] == right[name] for name in shared)
-    if not (plain and rows and columns) or len(batch + rows + columns) != len(output) or k < _LEAST_DEPTH:
+    if not (plain and rows and columns) or len(batch + rows + columns) != len(output) or magnitude(k) < _LEAST_DEPTH:
         return None
     orders = (batch + rows + depth, batch + depth + columns)
     a, b = (
@@ -56,18 +65,34 @@ def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Lab
     return node_of((a @ b).reshape([sizes[name] for name in order]).transpose([order.index(name) for name in output]))
 
 
+def _label_sizes(operands: Sequence[Traced], labels: Sequence[Labels]) -> dict[Any, Size]:
+    sizes: dict[Any, Size] = {}
+    for x, names in zip(operands, labels, strict=True):
+        own = dict(zip(names, x.sizes, strict=True))
+        if not shapes.same(x.sizes, tuple(own[name] for name in names)):
+            raise ValueError(f"the axes of a diagonal must have one size, but the shape is {_shapes(x)}")
+        for name, size in own.items():
+            try:
+                (sizes[name],) = shapes.common((sizes.get(name, 1),), (size,))
+            except ValueError:
+                mismatch = f"{example(sizes[name])} is not {example(size)}"
+                raise ValueError(f"shapes {_shapes(*operands, joint=', ')} do not fit: {mismatch}") from None
+    return sizes
+
+
 def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: Any = None) -> Node:
     """Reindex, multiply, sum. An axis of size 1 broadcasts."""
-    sizes: dict[Any, int] = {}
-    for x, names in zip(operands, labels, strict=True):
-        if len({*zip(names, x.shape, strict=True)}) != len({*names}):
-            raise ValueError(f"the axes of a diagonal must have one size, but the shape is {x.shape}")
-        for name, size in zip(names, x.shape, strict=True):
-            if size != 1 and sizes.get(name, 1) not in (1, size):
-                raise ValueError(
-                    f"shapes {', '.join(str(each.shape) for each in operands)} do not fit: {sizes[name]} is not {size}"
-                )
-            sizes[name] = size if size != 1 else sizes.get(name, 1)
+    sizes = _label_sizes(operands, labels)
+    operands = [
+        _conformed(
+            x,
+            tuple(
+                1 if shapes.stretches(own, sizes[name]) else sizes[name]
+                for name, own in zip(names, x.sizes, strict=True)
+            ),
+        )
+        for x, names in zip(operands, labels, strict=True)
+    ]
     order = [*output, *(name for name in sizes if name not in output)]
     shape = tuple(sizes[name] for name in order)
     at = dict(zip(order, axes(shape), strict=True))
@@ -78,7 +103,7 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
         graph.reindex(
             graph.cast(node_of(x, final), graph.accumulator(final)),
             shape,
-            [at[name] if size != 1 else Index() for name, size in zip(names, x.shape, strict=True)],
+            [at[name] if size != 1 else Index() for name, size in zip(names, x.sizes, strict=True)],
         )
         for x, names in zip(operands, labels, strict=True)
     ]
@@ -87,9 +112,9 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
 
 def _steps(operands: Sequence[Traced], labels: Sequence[Labels], loops: Labels, shape: Shape) -> Shape:
     """The strides that NumPy gives the first of `loops`, of this shape, as it orders them all to suit the operands."""
-    axes = [[*zip(names, x.shape, x.steps(), strict=True)] for x, names in zip(operands, labels, strict=True)]
+    axes = [[*zip(names, x.sizes, x.steps(), strict=True)] for x, names in zip(operands, labels, strict=True)]
     models = [tuple(sum(step for own, size, step in x if own == name and size > 1) for name in loops) for x in axes]
-    return layouts.dense(shape, layouts.dense((2,) * len(loops), *models)[: len(shape)])
+    return layouts.dense(shape, layouts.dense((2,) * len(loops), *models, measure=abs)[: len(shape)])
 
 
 def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
@@ -110,10 +135,11 @@ def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, o
     rank = len(wanted.replace(".", "")) + sum(isinstance(name, int) for name in counts)
     output = spelled(wanted, rank)
     if len(operands) == 1 and out is None and output and len(output) == len(counts):
-        return view_by(lambda probe: np.einsum(subscripts, probe), operands[0])
+        shape = tuple(map(_label_sizes(operands, labels).__getitem__, output))
+        return seen_as(operands[0], shape, [axes(shape)[output.index(name)] for name in labels[0]])
     dtype = np.result_type(*(x.dtype for x in (*operands, out) if x is not None)) if dtype is None else dtype
     if optimize and len(operands) > 2:
-        for group in np.einsum_path(subscripts, *(stand_in(x.shape) for x in operands), optimize=optimize)[0][1:-1]:
+        for group in np.einsum_path(subscripts, *(stand_in(x.sizes) for x in operands), optimize=optimize)[0][1:-1]:
             taken = [operands.pop(at) for at in sorted(group, reverse=True)]
             names = [labels.pop(at) for at in sorted(group, reverse=True)]
             kept = [
@@ -122,46 +148,53 @@ def _einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, o
             operands.append(array(contract(taken, names, kept, dtype)))
             labels.append(kept)
     node = contract(operands, labels, output, dtype)
-    return result(node, out, _steps(operands, labels, [*dict.fromkeys([*output, *counts])], node.shape))
+    return result(node, out, lambda: _steps(operands, labels, [*dict.fromkeys([*output, *counts])], node.shape))
 
 
 def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str = "same_kind") -> Traced:
     a, b = traced(a), traced(b)
-    if not a.shape or not b.shape or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} do not fit (n?,k),(k,m?)->(n?,m?)")
-    batch = range(-len(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])), 0)
+    depth = max(b.ndim - 2, 0)
+    if not a.sizes or not b.sizes or not matches(a.sizes[-1], b.sizes[depth]):
+        raise ValueError(f"shapes {_shapes(a, b)} do not fit (n?,k),(k,m?)->(n?,m?)")
+    batch = range(-len(shapes.common(a.sizes[:-2], b.sizes[:-2])), 0)
     core = [*"n" * (a.ndim > 1), *"m" * (b.ndim > 1)]
     final = loop_dtypes(np.matmul, [a, b], out, dtype, casting)[-1]
     left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
     if "matmul" in OPERATORS and "matmul" not in current().defining:
-        node = OPERATORS["matmul"](a.astype(final), b.astype(final)).node
+        fitted = _conformed(b, (*b.sizes[:depth], a.sizes[-1], *b.sizes[depth + 1 :]))
+        node = OPERATORS["matmul"](a.astype(final), fitted.astype(final)).node
     else:
         node = contract([a, b], [left, right], [*batch, *core], final)
-    if out[0] is not None and core and out[0].shape[-len(core) :] != node.shape[-len(core) :]:
-        raise ValueError(f"out has shape {out[0].shape}, but the product has {node.shape}")
-    stacked = _steps([a, b], [left, right], batch, node.shape[: len(batch)])
-    return result(node, out, layouts.by_order(node.shape, [*layouts.order(stacked), *range(len(batch), node.ndim)]))
+    if out[0] is not None and core and not shapes.same(traced(out[0]).sizes[-len(core) :], node.shape[-len(core) :]):
+        raise ValueError(f"out has shape {_shapes(traced(out[0]))}, but the product has {shapes.examples(node.shape)}")
+
+    def steps() -> Shape:
+        stacked = _steps([a, b], [left, right], batch, node.shape[: len(batch)])
+        return layouts.by_order(node.shape, [*layouts.order(stacked, abs), *range(len(batch), node.ndim)])
+
+    return result(node, out, steps if len(batch) > 1 else None)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b, axes = traced(a), traced(b), static(axes)
     pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
     left, right = (normalize_axis_tuple(each, x.ndim) for each, x in zip(pairs, (a, b), strict=True))
-    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned on axes {left} and {right}")
+    if not shapes.same([a.sizes[axis] for axis in left], [b.sizes[axis] for axis in right]):
+        raise ValueError(f"shapes {_shapes(a, b)} are not aligned on axes {left} and {right}")
     labels = [left[right.index(axis)] if axis in right else a.ndim + axis for axis in range(b.ndim)]
     return array(contract([a, b], [range(a.ndim), labels], [x for x in (*range(a.ndim), *labels) if x not in left]))
 
 
 def _dot(a: Any, b: Any, out: Any = None) -> Traced:
     a, b = traced(a), traced(b)
-    if not a.shape or not b.shape:
+    if not a.sizes or not b.sizes:
         product = a * b
     else:
         product = result((_matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, ([-1], [-2]))).node)
-    if out is not None and (out.shape, out.dtype) != (product.shape, product.dtype):
-        raise ValueError(f"out must be {product.dtype}{list(product.shape)}, but is {out.dtype}{list(out.shape)}")
-    return result(product.node, out, product.steps())
+    if out is not None and not (out.dtype == product.dtype and has_shape(out, product.sizes)):
+        wanted, given = (f"{x.dtype}{list(shapes.examples(x.sizes))}" for x in (product, traced(out)))
+        raise ValueError(f"out must be {wanted}, but is {given}")
+    return result(product.node, out, product.steps)
 
 
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
@@ -170,7 +203,7 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 
 def _inner(a: Any, b: Any) -> Traced:
     a, b = traced(a), traced(b)
-    return result(_tensordot(a, b, ([-1], [-1])).node) if a.shape and b.shape else _dot(a, b)
+    return result(_tensordot(a, b, ([-1], [-1])).node) if a.sizes and b.sizes else _dot(a, b)
 
 
 def _vdot(a: Any, b: Any) -> Traced:
@@ -186,15 +219,17 @@ def _vecdot(
     casting: str = "same_kind",
     keepdims: bool = False,
 ) -> Traced:
-    a, b = (view_by(np.moveaxis, each, axis, -1) for each in (a, b))
-    if a.shape[-1] != b.shape[-1]:
-        raise ValueError(f"vectors of {a.shape[-1]} and {b.shape[-1]} elements do not fit (n),(n)->()")
+    a, b = (rearranged(np.moveaxis, each, axis, -1) for each in (a, b))
+    if not matches(a.sizes[-1], b.sizes[-1]):
+        raise ValueError(
+            f"vectors of {example(a.sizes[-1])} and {example(b.sizes[-1])} elements do not fit (n),(n)->()"
+        )
     final = loop_dtypes(np.vecdot, [a, b], out, dtype, casting)[-1]
     labels, batch = [range(-x.ndim, 0) for x in (a, b)], range(-max(a.ndim, b.ndim), -1)
     node = contract([a, b], labels, batch, final)
-    product: Any = array(node, _steps([a, b], labels, batch, node.shape))
+    product: Any = array(node, lambda: _steps([a, b], labels, batch, node.shape))
     product = np.expand_dims(product, axis) if keepdims else product
-    return result(product.node, out, product.steps())
+    return result(product.node, out, product.steps)
 
 
 TABLE: Table = {

@@ -17,7 +17,7 @@ from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import length
 from ckw.fusion.numpy.elementwise import apply
-from ckw.fusion.numpy.shaping import view_by
+from ckw.fusion.numpy.views import broadcast_to, rearranged
 from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_number, static
@@ -74,7 +74,7 @@ def reduce(
     dtype = _reduced_dtype(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
     node = node_of(x, dtype)
     if where is not True:
-        node = graph.select(node_of(np.broadcast_to(traced(where), x.sizes), BOOL), node, graph.identity(kind, dtype))
+        node = graph.select(node_of(broadcast_to(traced(where), x.sizes), BOOL), node, graph.identity(kind, dtype))
     node = graph.reduce(kind, node, over)
     return _finish(
         node if initial is None else graph.combine(kind, [node, node_of(initial, dtype)]), x, over, keepdims, out
@@ -166,7 +166,7 @@ def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, kee
     over = _axes(x, axis if axis is None else operator.index(axis))
     long = 0 not in x.sizes and example(shapes.count([x.sizes[each] for each in over])) >= 16 * _BLOCK
     if long:
-        rows = x.reshape(-1) if axis is None else view_by(np.moveaxis, x, over[0], -1)
+        rows = x.reshape(-1) if axis is None else rearranged(np.moveaxis, x, over[0], -1)
         long = rows.storage is x.storage and tentatively(rows.steps)[0][-1] in (1, -1)
     node = _by_blocks(ufunc, rows) if long else _first_extreme(ufunc, x, over)
     return _finish(node, array(x.node), over, keepdims, out)  # NumPy gives positions in C order.

@@ -6,15 +6,16 @@ only for arrays that lie as they did while tracing, which each later call checks
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node
+from ckw.fusion.graph import Node, shapes
 from ckw.fusion.graph.indices import Index, address, axes
-from ckw.ir.sizes import Symbolic
+from ckw.ir.sizes import Symbolic, rely_on
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View
 
@@ -59,6 +60,7 @@ class Sharing:
     def wrote(self, storage: Contents) -> None:
         if storage in self._members:
             self._written[storage] = self._members[storage]
+            rely_on(doubt for each in self._members for doubt in each.doubts)
 
     def contents(self, storage: Contents) -> Node:
         """What a read finds there now. Two written arrays that overlap are refused at the launch."""
@@ -101,7 +103,7 @@ class Placement:
         written = {each: at for at, each in enumerate(dict.fromkeys(x.written for x in hazards))}
         read = {each: at for at, each in enumerate(dict.fromkeys(x.read for x in hazards))}
         self._written, self._read = _finder(written), _finder(read)
-        self._distances = [(written[x.written], read[x.read], x.distance) for x in hazards]
+        self._lies = [(written[x.written], read[x.read], _lie(x.written.value, x.read.value)) for x in hazards]
         self.shared = [(x.written.name, x.read.name) for x in hazards if x.distance is not None]
 
     def holds(self, values: Sequence[Any]) -> bool:
@@ -109,12 +111,20 @@ class Placement:
         written, read = self._written(values), self._read(values)
         if overlap.surely_apart(written, read):
             return not self.shared
-        return all(overlap.distance(written[a], read[b]) == distance for a, b, distance in self._distances)
+        return all(_lie(written[a], read[b]) == lie for a, b, lie in self._lies)
 
     def check_apart(self) -> None:
         """For a kernel that will be given other arrays than these."""
         for written, read in self.shared:
             raise ArgumentError(f"'{written}' and '{read}' share memory, which an export forbids; pass separate arrays")
+
+
+def _lie(first: Any, second: Any) -> object:
+    """All that a trace takes from how two arrays overlap. If they are one array, that is the same for any size."""
+    if (distance := overlap.distance(first, second)) is None:
+        return None
+    views = View.of(first), View.of(second)
+    return (distance, *views) if distance or views[0] != views[1] or None in views else "one array"
 
 
 def _finder(members: Iterable[Member]) -> Callable[[Sequence[Any]], list[Any]]:
@@ -124,16 +134,19 @@ def _finder(members: Iterable[Member]) -> Callable[[Sequence[Any]], list[Any]]:
 
 
 def _overlaid(old: Node, new: Node, hazard: _Hazard, distance: int) -> Node:
-    """The array read, whose values were `old`, now that the written one holds `new`."""
+    """The array read, whose values were `old`, now that the written one holds `new`. A partial overlap fixes sizes."""
     written, read = hazard.written, hazard.read
     steps, rest = divmod(distance, read.value.dtype.itemsize)
     target, source = View.of(written.value), View.of(read.value)
     if target and source and not rest and written.value.dtype == read.value.dtype:
-        if target == source and not steps:
-            return new
+        if target == source and not steps and shapes.same(new.shape, old.shape):
+            return graph.conform(new, old.shape)
+        shape = old.shape
+        old, new = (graph.conform(each, tuple(map(operator.index, each.shape))) for each in (old, new))
         if found := _locate(address(axes(source.shape), source.strides, steps), target):
             coordinates, tests = found
-            return graph.select(graph.test(old.shape, tests), graph.reindex(new, old.shape, coordinates), old)
+            written_there = graph.reindex(new, old.shape, coordinates)
+            return graph.conform(graph.select(graph.test(old.shape, tests), written_there, old), shape)
     raise ArgumentError(
         f"'{read.name}' is read after '{written.name}' is written, and they share memory in a way that cannot be "
         "followed; pass a copy of one"

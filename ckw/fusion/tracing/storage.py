@@ -26,25 +26,30 @@ _LAUNCH_ELEMENTS = 2**15
 
 @dataclass(frozen=True)
 class Lens:
-    """One step from an array to a view of it."""
+    """One step from an array to a view of it. Without `coordinates` it is a reshape."""
 
     shape: Shape
-    coordinates: tuple[Index, ...]
-    reshapes: bool = False
+    coordinates: tuple[Index, ...] | None = None
 
     def of(self, node: Node) -> Node:
-        return graph.reshape(node, self.shape) if self.reshapes else graph.reindex(node, self.shape, self.coordinates)
+        if self.coordinates is None:
+            return graph.reshape(node, self.shape)
+        return graph.reindex(node, self.shape, self.coordinates)
 
-    def steps(self, shape: Shape, steps: Shape) -> Shape:
-        """The view's strides, given the parent's shape and strides."""
-        if self.reshapes and (found := layouts.reshaped(shape, steps, self.shape)) is not None:
+    def within(self, parent: Shape) -> tuple[Index, ...]:
+        """Where each element is in the parent."""
+        return graph.reshape_coordinates(parent, self.shape) if self.coordinates is None else self.coordinates
+
+    def steps(self, parent: Shape, steps: Shape) -> Shape:
+        """The view's strides, given the parent's."""
+        if self.coordinates is None and (found := layouts.reshaped(parent, steps, self.shape)) is not None:
             return found
-        position = address(self.coordinates, steps)
+        position = address(self.within(parent), steps)
         return tuple(position.terms.get(var, 0) for var in axis_vars(self.shape))
 
     def put(self, parent: Node, value: Node) -> Node:
         """The parent, with this view of it replaced."""
-        if self.reshapes:
+        if self.coordinates is None:
             return graph.reshape(value, parent.shape)
         found = preimage(parent.shape, self.shape, self.coordinates)
         if not all(sizes.equal(size, 1) for size in found.shape[parent.ndim :]):
@@ -124,7 +129,8 @@ class Storage:
         at = axes(value.shape)
         for parent, view in zip(parents[::-1], views[::-1], strict=True):
             value = view.put(parent, value)
-            at = tuple(each.substitute(dict(zip(axis_vars(view.shape), at, strict=True))) for each in view.coordinates)
+            values = dict(zip(axis_vars(view.shape), at, strict=True))
+            at = tuple(each.substitute(values) for each in view.within(parent.shape))
         self.written[tuple(map(_reach, at, value.shape))] = None
         self.node = value
         self.trace.sharing.wrote(self)

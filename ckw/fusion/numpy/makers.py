@@ -1,0 +1,141 @@
+"""NumPy's functions that make an array from numbers alone, for when one of those is dynamic.
+
+They give NumPy's values bit for bit, and are `unsupported` where they could not promise that.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion import graph
+from ckw.fusion.graph import INT64, DType, Node, Op, Shape, layouts, shapes
+from ckw.fusion.graph.indices import Index, axes
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.tracing.array import Traced, array, as_shape, node_of, size_operand, supported
+from ckw.fusion.tracing.handlers import Table
+from ckw.fusion.tracing.numbers import Number, as_size, is_number
+from ckw.ir.sizes import Size, equal, holds
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+def _in_order(node: Node, order: Any) -> Traced:
+    np.empty(0, order=order)  # NumPy judges it.
+    if order in ("F", "f"):
+        return array(node, layouts.copied(node.shape, (), "F"))
+    return array(node)
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Traced:
+    fill = node_of(fill_value, None if dtype is None else supported(dtype))
+    filled = array(graph.const(0, fill.dtype, as_shape(shape)))
+    filled.assign(fill)
+    return _in_order(filled.node, order)
+
+
+def _filled_with(value: int, shape: Any, dtype: Any = None, order: Any = "C") -> Traced:
+    return _in_order(graph.const(value, supported(dtype), as_shape(shape)), order)
+
+
+def _counting(shape: Shape, axis: int = 0) -> Any:
+    """Each element's coordinate along an axis."""
+    if 0 in shape or shape[axis] == 1:
+        return array(graph.const(0, INT64, shape))
+    return array(graph.make(Op.INDEX, INT64, shape, indices=[axes(shape)[axis]]))
+
+
+def _whole(value: Any) -> Size:
+    if isinstance(value, int | np.integer):
+        return as_size(value)
+    if type(value) is Number or not isinstance(value, float | np.floating) or not float(value).is_integer():
+        unsupported("np.arange of anything but whole numbers", "scale a range of whole numbers")
+    return int(value)
+
+
+def _check_exact(dtype: DType, *values: Size) -> None:
+    """NumPy steps through a range in its own dtype, which must hold these for that to be plain counting."""
+    if dtype.kind == "f":
+        most = 2 ** (np.finfo(dtype).nmant + 1)
+        least = -most
+    else:
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not all(holds(each - least) and holds(most - each) for each in values):
+        unsupported(f"a range that {dtype} cannot hold", "use a wider dtype")
+
+
+def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Traced:
+    if stop is None:
+        start, stop = None, start
+    given = (0 if start is None else start, stop, 1 if step is None else step)
+    first, end, stride = map(_whole, given)
+    final = supported(np.result_type(INT64, *(each.__class__ for each in given)) if dtype is None else dtype)
+    if equal(stride, 0):
+        raise ZeroDivisionError("division by zero")
+    sign = 1 if holds(stride) else -1
+    length = (shapes.extent((end - first) * sign) - 1) // (stride * sign) + 1
+    _check_exact(INT64 if all(isinstance(each, int | np.integer) for each in given) else _FLOAT64, first, end)
+    if final.kind != "f" or (first, stride) != (0, 1):
+        _check_exact(final, first, first + stride, stride, end - sign, (end - first) * sign - 1)
+    values = _counting((length,))
+    values = values if stride == 1 else values * size_operand(stride)
+    return array(node_of(values if first == 0 else values + size_operand(first), final))
+
+
+def _band(N: Any, M: Any, k: Any, dtype: Any, signs: tuple[int, ...]) -> Node:
+    """Ones where `(row - column + k) * sign` is at least 0 for each sign."""
+    shape, dtype = as_shape((N, N if M is None else M)), supported(dtype)
+    below: Index = axes(shape)[0] - axes(shape)[1] + as_size(k)
+    wanted = graph.test(shape, [below * sign for sign in signs])
+    return graph.broadcast(graph.select(wanted, graph.const(1, dtype), graph.const(0, dtype)), shape)
+
+
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Traced:
+    return _in_order(_band(N, M, k, dtype, (1, -1)), order)
+
+
+def _identity(n: Any, dtype: Any = None) -> Traced:
+    return _eye(n, dtype=dtype)
+
+
+def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Traced:
+    rows, columns = (shapes.extent(as_size(each)) for each in (N, N if M is None else M))
+    return array(_band(rows, columns, k, dtype, (1,)))
+
+
+def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Traced:
+    if not all(is_number(each) and each.__class__ in (int, float, np.float64) for each in (start, stop)):
+        unsupported("np.linspace between anything but Python's numbers", "scale np.linspace(0, 1, num)")
+    (count,), final = as_shape([num]), supported(dtype)
+    low, high = (array(node_of(each, _FLOAT64)) for each in (start, stop))
+    at, last = _counting((count,)), array(node_of(size_operand(count - 1), INT64))
+    gaps = np.maximum(last if endpoint else last + 1, 1)
+    step = (high - low) / gaps
+    values = np.where(step == 0, at / gaps * (high - low), at * step) + low
+    values = np.where((at == last) & (last > 0), high, values) if endpoint else values
+    return array(node_of(np.floor(values) if final.kind in "iu" else values, final))
+
+
+def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    shape, final = as_shape(tuple(dimensions)), supported(dtype)
+    if final.kind != "f":
+        _check_exact(final, 1, *(size - 1 for size in shape if size != 0))
+    thin = [tuple(size if each == axis else 1 for each in range(len(shape))) for axis, size in enumerate(shape)]
+    parts = tuple(_counting(own if sparse else shape, axis).astype(final) for axis, own in enumerate(thin))
+    return parts if sparse else np.stack(parts)
+
+
+TABLE: Table = {
+    np.zeros: functools.partial(_filled_with, 0),
+    np.empty: functools.partial(_filled_with, 0),
+    np.ones: functools.partial(_filled_with, 1),
+    np.full: _full,
+    np.arange: _arange,
+    np.eye: _eye,
+    np.identity: _identity,
+    np.tri: _tri,
+    np.linspace: _linspace,
+    np.indices: _indices,
+}
