@@ -6,5 +6,18 @@ from ckw.fusion.jit.operators import Operator, operator
 from ckw.fusion.lowering.calls import Operand
 from ckw.fusion.numpy.elementwise import apply
 from ckw.fusion.numpy.reindexing import reindex
+from ckw.ir.sizes import example
 
-__all__ = ["Fused", "Operand", "Operator", "apply", "fuse", "grad", "operator", "reindex", "value_and_grad", "vjp"]
+__all__ = [
+    "Fused",
+    "Operand",
+    "Operator",
+    "apply",
+    "example",
+    "fuse",
+    "grad",
+    "operator",
+    "reindex",
+    "value_and_grad",
+    "vjp",
+]

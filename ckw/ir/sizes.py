@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -360,8 +360,33 @@ def current() -> Assumptions:
     return _current.get()
 
 
+def implied(claims: Iterable[Symbolic], given: Collection[Size]) -> bool:
+    """True only if the claims are at least 0 wherever all that are `given` are."""
+    least: dict[Symbol, int] = {}
+    for size in given:
+        for symbol in symbols([size]):
+            if isinstance(bound := symbolic(symbol) - size, int):
+                least[symbol] = max(bound, least.get(symbol, symbol.lo))
+
+    def follows(claim: Symbolic) -> bool:
+        raised = {each: symbolic(each) + least.get(each, each.lo) - each.lo for each in symbols([claim])}
+        return claim in given or proven(evaluate(claim, raised))
+
+    return all(map(follows, list(claims)))
+
+
+def requirements() -> frozenset[Symbolic]:
+    """The guards so far, if the sizes are described."""
+    assumptions = _current.get(None)
+    return frozenset(assumptions.guards if assumptions and assumptions.described else ())
+
+
 def example(size: Size) -> int:
-    """Its value in the call that is being traced. It records nothing."""
+    """A size's value in the call that a kernel is being written for. The kernel must be right for other values too.
+
+    >>> example(3)
+    3
+    """
     value: int = evaluate(size, current().examples) if isinstance(size, Symbolic) else size
     return value
 
@@ -411,6 +436,7 @@ def rely_on(guards: Iterable[Symbolic]) -> None:
 
 def prefer(size: Size) -> bool:
     """Whether code may take it to be at least 0. A yes has a guard, while code for a no must serve every call."""
+    size = plain(size)
     return proven(size) or (
         isinstance(size, Symbolic) and not current().described and example(size) >= 0 and holds(size)
     )

@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import ArgumentError
-from ckw.fusion.api import apply
+from ckw.fusion.api import Operand, apply
+from ckw.fusion.graph import shapes
+from ckw.ir.dimension import dimension
+from ckw.ir.sizes import example, plain, proven
+from ckw.ops.tiled.extents import always
 from ckw.ops.tiled.window import Pair, Window
 from ckw.writer import api as ckw
 
@@ -19,8 +23,23 @@ Array = Any
 FLOATS = tuple(map(np.dtype, (np.float16, np.float32, np.float64)))
 
 
+def shape(array: Array) -> tuple[int, ...]:
+    """Its sizes as implementations see them, so that a definition and its options can share their arithmetic."""
+    return array.shape if isinstance(array, Operand) else tuple(map(dimension, array.sizes))
+
+
+def same(a: Sequence[int], b: Sequence[int]) -> bool:
+    """Whether these sizes are equal, where anything else is an error."""
+    return shapes.same(tuple(map(plain, a)), tuple(map(plain, b)))
+
+
+def is_empty(array: Array) -> bool:
+    """In every call."""
+    return any(always(size, 0) for size in shape(array))
+
+
 def described(array: Array) -> str:
-    return f"{np.dtype(array.dtype)}{list(array.shape)}"
+    return f"{np.dtype(array.dtype)}{list(map(example, shape(array)))}"
 
 
 def one_of(name: str, value: Any, known: Sequence[Any]) -> None:
@@ -86,14 +105,16 @@ def pair(name: str, value: Any, least: int = 1) -> Pair:
     return integer(name, both[0], least), integer(name, both[1], least)
 
 
+def _same_padding(size: int, bare: Window, axis: int) -> int:
+    """Enough for `ceil(size / stride)` results. The odd pixel will go at the end."""
+    missing = (-(-size // bare.stride[axis]) - 1) * bare.stride[axis] + bare.extent(axis) - size
+    return 0 if proven(plain(-missing)) or missing < 0 else missing
+
+
 def _padding(padding: Any, x: Array, bare: Window) -> tuple[Pair, Pair]:
     if isinstance(padding, str):
         one_of("padding", padding, ("same", "valid"))
-        # Enough for ceil(size / stride) results, with the odd pixel at the end.
-        height, width = (
-            max((-(-size // stride) - 1) * stride + bare.extent(axis) - size, 0) if padding == "same" else 0
-            for axis, (size, stride) in enumerate(zip(x.shape[1:3], bare.stride, strict=True))
-        )
+        height, width = (_same_padding(shape(x)[1 + axis], bare, axis) if padding == "same" else 0 for axis in range(2))
         return (height // 2, height - height // 2), (width // 2, width - width // 2)
     sides = padding if isinstance(padding, tuple | list) else (padding, padding)
     if len(sides) == 4:
@@ -109,7 +130,7 @@ def window(x: Array, size: Pair, stride: Any, padding: Any, dilation: Any, what:
     """The window over the images `x`. `what` names the argument that gave its size."""
     bare = Window(size, pair("stride", stride), ((0, 0), (0, 0)), pair("dilation", dilation))
     result = Window(size, bare.stride, _padding(padding, x, bare), bare.dilation)
-    if min(result.positions(*x.shape[1:3])) < 1:
+    if any(count < 1 for count in result.positions(*shape(x)[1:3])):
         raise ArgumentError(
             f"{what} spans {result.extent(0)}x{result.extent(1)} pixels, "
             f"more than 'x', {described(x)}, has with padding {result.padding}"

@@ -10,10 +10,12 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import operator, reindex, vjp
+from ckw.ir.sizes import example
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
 from ckw.ops.products import cores_priority, suits_cores
 from ckw.ops.tiled import channelwise, convolution, winograd
+from ckw.ops.tiled.extents import always, is_static
 from ckw.ops.tiled.product import working_dtype
 from ckw.ops.tiled.window import Window
 
@@ -25,27 +27,28 @@ def _options(x: Array, w: Array, bias: Array, *, stride: Any, padding: Any, dila
     checks.floating(x=x, w=w)
     checks.optional(bias=bias)
     groups, shapes = checks.integer("groups", groups), f"'x' is {described(x)} and 'w' is {described(w)}"
-    if w.ndim != 4 or 0 in w.shape[1:3]:
+    if w.ndim != 4 or 0 in checks.shape(w)[1:3]:
         raise ArgumentError(f"{shapes}; expected filters of shape (outputs, height, width, channels / groups)")
-    if w.shape[3] * groups != x.shape[3] or w.shape[0] % groups:
+    outputs, height, width, each = checks.shape(w)
+    if not checks.same((each * groups, outputs % groups), (checks.shape(x)[3], 0)):
         raise ArgumentError(
-            f"{shapes}; with groups={groups}, 'x' must have {w.shape[3] * groups} channels, "
+            f"{shapes}; with groups={groups}, 'x' must have {example(each) * groups} channels, "
             f"and the number of filters must be a multiple of {groups}"
         )
-    if bias is not None and bias.shape != w.shape[:1]:
+    if bias is not None and not checks.same(checks.shape(bias), (outputs,)):
         raise ArgumentError(f"'bias' is {described(bias)} and 'w' is {described(w)}; give one value for each filter")
-    window = checks.window(x, w.shape[1:3], stride, padding, dilation, f"'w', {described(w)},")
+    window = checks.window(x, (int(height), int(width)), stride, padding, dilation, f"'w', {described(w)},")
     return {"window": window, "groups": groups}
 
 
-def _patches(x: Array, window: Window, groups: int) -> Array:
+def _patches(x: Array, window: Window, groups: int, each: int) -> Array:
     """What lies under each place of the window, as (image, row, column, group, height, width, channel)."""
-    each = x.shape[3] // groups
+    images, height, width, _ = checks.shape(x)
 
     def under(n: Any, i: Any, j: Any, group: Any, p: Any, q: Any, c: Any) -> Any:
         return n, window.source(0, i, p), window.source(1, j, q), group * each + c
 
-    return reindex(x, (x.shape[0], *window.positions(*x.shape[1:3]), groups, *window.size, each), under)
+    return reindex(x, (images, *window.positions(height, width), groups, *window.size, each), under)
 
 
 @operator(inputs=("x", "w", "bias"), options=_options)
@@ -62,10 +65,10 @@ def conv2d(
            [4., 6., 4.]], dtype=float32)
     """
     window = _options(x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups)["window"]
-    dtype, (outputs, *taps) = np.result_type(x.dtype, w.dtype), w.shape
+    dtype, (outputs, *_, each) = np.result_type(x.dtype, w.dtype), checks.shape(w)
     wide = working_dtype(dtype)
-    patches = _patches(x.astype(wide), window, groups)
-    filters = w.astype(wide).reshape(groups, outputs // groups, *taps)
+    patches = _patches(x.astype(wide), window, groups, each)
+    filters = w.astype(wide).reshape(groups, outputs // groups, *window.size, each)
     total = np.einsum("nijgpqc,gopqc->nijgo", patches, filters).reshape(*patches.shape[:3], outputs)
     return (total if bias is None else total + bias.astype(wide)).astype(dtype)
 
@@ -73,17 +76,22 @@ def conv2d(
 @conv2d.gradient
 def _two_convolutions(g: Array, x: Array, w: Array, bias: Array, *, window: Window, groups: int) -> Any:
     rest = [[window.extent(axis) - 1 - side for side in window.padding[axis]] for axis in range(2)]
-    if groups > 1 or min(*rest[0], *rest[1]) < 0:
+    if groups > 1 or any(side < 0 for sides in rest for side in sides):
         return None
+    outputs, *_, channels = checks.shape(w)
+    taps, wide = math.prod(window.size) * channels, working_dtype(g.dtype)
+    patches, pullback = vjp(partial(_patches, window=window, groups=1, each=channels), x.astype(wide))
     if window.stride == (1, 1):
         of_x = conv2d(g, w[:, ::-1, ::-1].transpose(3, 1, 2, 0), padding=rest, dilation=window.dilation)
     else:  # As a convolution, most of its terms would be the zeros between the strides.
-        patches, pullback = vjp(partial(_patches, window=window, groups=1), x.astype(working_dtype(g.dtype)))
-        (of_x,) = pullback((g.astype(patches.dtype) @ w.reshape(len(w), -1)).reshape(patches.shape))
+        (of_x,) = pullback((g.astype(wide) @ w.reshape(outputs, taps)).reshape(patches.shape))
+    if not all(map(is_static, checks.shape(g)[1:3])):  # A filter's own size would be fixed.
+        pixels = math.prod(checks.shape(g)[:3])
+        return of_x, (g.astype(wide).reshape(pixels, outputs).T @ patches.reshape(pixels, taps)).reshape(w.shape), g
     # With images and channels changing places, the result's gradient is the filter.
     swapped = (each.transpose(3, 1, 2, 0) for each in (x, g))
     of_w = conv2d(*swapped, stride=window.dilation, padding=window.padding, dilation=window.stride)
-    return of_x, of_w[:, : w.shape[1], : w.shape[2]].transpose(3, 1, 2, 0), g
+    return of_x, of_w[:, : window.size[0], : window.size[1]].transpose(3, 1, 2, 0), g
 
 
 def _is_pointwise(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
@@ -97,7 +105,11 @@ def _depthwise_priority(x: Array, w: Array, bias: Array, *, out: Array, window: 
 
 
 def _has_thin_groups(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
-    return bool(w.shape[3] == 1 or (groups > 1 and w.shape[3] <= min(w.shape[0] // groups, _THIN_GROUP)))
+    """A group's sizes get fixed, which is not worth it for a single group."""
+    depth, each = example(w.shape[3]), example(w.shape[0] // groups)
+    if groups == 1:
+        return always(w.shape[3], 1) and is_static(w.shape[0])
+    return depth == 1 or depth <= min(each, _THIN_GROUP)
 
 
 def _suits_winograd(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:
@@ -123,12 +135,13 @@ def _winograd_priority(side: int, x: Array, w: Array, bias: Array, *, out: Array
     return min(_cycles(x, w, out, 1) / _cycles(x, w, out, side), 8) if x.target.path == "cpu" else -1
 
 
-conv2d.implementation("direct", paths=("cpu",), priority=1)(convolution.direct)
-conv2d.implementation("implicit", serves=lambda x, *_, **__: x.target.path != "cpu", priority=1)(convolution.implicit)
-conv2d.implementation("pointwise", serves=_is_pointwise, priority=2)(convolution.pointwise)
-conv2d.implementation("cores", paths=("gpu",), serves=suits_cores, priority=cores_priority)(convolution.on_cores)
-conv2d.implementation("depthwise", serves=_has_thin_groups, priority=_depthwise_priority)(channelwise.depthwise)
+_register = partial(conv2d.implementation, takes_empty=True)
+_register("direct", paths=("cpu",), priority=1)(convolution.direct)
+_register("implicit", serves=lambda x, *_, **__: x.target.path != "cpu", priority=1)(convolution.implicit)
+_register("pointwise", serves=_is_pointwise, priority=2)(convolution.pointwise)
+_register("cores", paths=("gpu",), serves=suits_cores, priority=cores_priority)(convolution.on_cores)
+_register("depthwise", serves=_has_thin_groups, priority=_depthwise_priority)(channelwise.depthwise)
 for _side in (2, 4):
-    conv2d.implementation(f"winograd{_side}", serves=_suits_winograd, priority=partial(_winograd_priority, _side))(
+    _register(f"winograd{_side}", serves=_suits_winograd, priority=partial(_winograd_priority, _side))(
         partial(winograd.winograd, side=_side)
     )

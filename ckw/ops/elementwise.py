@@ -72,7 +72,7 @@ def leaky_relu(x: Array, slope: Array = 0.01) -> Array:
     """
     wide, slope = _wide(x), checks.as_array(slope)
     checks.given(slope=slope)
-    if slope.shape not in ((), x.shape[-1:]):
+    if slope.ndim and not checks.same(checks.shape(slope), checks.shape(x)[-1:]):
         raise ArgumentError(f"'slope' is {described(slope)} and 'x' is {described(x)}; it must match x's last axis")
     return np.where(wide > 0, wide, wide * slope.astype(wide.dtype)).astype(x.dtype)
 
@@ -132,7 +132,7 @@ def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
         np.lib.array_utils.normalize_axis_tuple(() if axis is None else axis, x.ndim)
     except (ValueError, TypeError):
         raise ArgumentError(f"axis={axis!r} is not an axis of 'x', {described(x)}") from None
-    if not x.size:
+    if checks.is_empty(x):
         return x
     powers = np.exp(wide - wide.max(axis=axis, keepdims=True))
     return (powers * (1 / powers.sum(axis=axis, keepdims=True))).astype(x.dtype)
@@ -151,11 +151,11 @@ def layer_norm(x: Array, weight: Array = None, bias: Array = None, eps: float = 
     checks.optional(weight=weight, bias=bias)
     rank = max(1, *(0 if each is None else each.ndim for each in (weight, bias)))
     for name, each in (("weight", weight), ("bias", bias)):
-        if each is not None and each.shape != x.shape[-rank:]:
+        if each is not None and not checks.same(checks.shape(each), checks.shape(x)[-rank:]):
             raise ArgumentError(f"'{name}' is {described(each)} and 'x' is {described(x)}; it must match x's last axes")
     if not x.ndim or _real("eps", eps) < 0:
         raise ArgumentError(f"'x' is {described(x)} and eps={eps}; it needs an axis, and eps must not be negative")
-    if not x.size:
+    if checks.is_empty(x):
         return x
     axes = tuple(range(-rank, 0))
     # Measured from one of the values, the mean's rounding is small beside their spread, even if that is 0.

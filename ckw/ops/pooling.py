@@ -11,6 +11,7 @@ from ckw.fusion.api import operator, reindex
 from ckw.ops import checks
 from ckw.ops.checks import Array
 from ckw.ops.tiled import channelwise
+from ckw.ops.tiled.extents import is_static
 from ckw.ops.tiled.product import working_dtype
 from ckw.ops.tiled.window import Window
 
@@ -24,7 +25,8 @@ def _options(x: Array, *, kind: str, size: Any, stride: Any, padding: Any, exclu
         checks.floating(x=x)
     sizes = checks.pair("size", size)
     window = checks.window(x, sizes, sizes if stride is None else stride, padding, 1, f"size={size}")
-    if 0 in x.shape[1:3] or any(max(sides) >= taps for sides, taps in zip(window.padding, sizes, strict=True)):
+    pairs = zip(window.padding, sizes, strict=True)
+    if 0 in checks.shape(x)[1:3] or any(side >= taps for sides, taps in pairs for side in sides):
         raise ArgumentError(
             f"with padding={padding!r} and size={size!r}, a window over 'x', {checks.described(x)}, "
             "could hold no pixel; pad by less than the size"
@@ -46,7 +48,7 @@ def pool2d(
     """
     options = _options(x, kind=kind, size=size, stride=stride, padding=padding, exclude_padding=exclude_padding)
     window = options["window"]
-    images, height, width, channels = x.shape
+    images, height, width, channels = checks.shape(x)
     rows, columns = window.positions(height, width)
 
     def windows(values: Array, fill: Any) -> Array:
@@ -59,10 +61,12 @@ def pool2d(
         return windows(x, channelwise.lowest(x.dtype)).max(axis=(3, 4))
     wide = x.astype(working_dtype(x.dtype))
     count: Any = window.size[0] * window.size[1]
-    if exclude_padding:
+    if exclude_padding and all(map(is_static, (height, width))):
         down = channelwise.taps_inside(window, 0, np.arange(rows), height)
         across = channelwise.taps_inside(window, 1, np.arange(columns), width)
         count = np.outer(down, across)[..., None].astype(wide.dtype)
+    elif exclude_padding:
+        count = windows(np.ones_like(wide), 0).sum(axis=(3, 4))
     mean = windows(wide * wide if kind == "l2" else wide, 0).sum(axis=(3, 4)) / count
     if kind == "l2":  # The root's slope at 0 is infinite. The `where` keeps that out of the gradient.
         mean = np.sqrt(np.where(mean == 0, 0, mean))
@@ -74,4 +78,4 @@ def _priority(x: Array, *, window: Window, **_: Any) -> float:
     return 1 if window.size[0] * window.size[1] <= _MOST_TAPS else -1
 
 
-pool2d.implementation("windows", priority=_priority)(channelwise.pool)
+pool2d.implementation("windows", priority=_priority, takes_empty=True)(channelwise.pool)

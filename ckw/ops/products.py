@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import operator
+from ckw.fusion.graph import shapes
+from ckw.ir.sizes import example, plain
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
 from ckw.ops.tiled import matmul as tiled
@@ -27,15 +29,15 @@ _EXACT_DEPTH = 2**31 // 255**2
 
 def _check_shapes(a: Array, b: Array) -> None:
     checks.given(a=a, b=b)
-    shapes = f"'a' is {described(a)} and 'b' is {described(b)}"
+    both, left, right = f"'a' is {described(a)} and 'b' is {described(b)}", checks.shape(a), checks.shape(b)
     if not a.ndim or not b.ndim:
-        raise ArgumentError(f"{shapes}; each needs at least one axis")
-    if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
-        raise ArgumentError(f"{shapes}; 'a' must have as many columns as 'b' has rows")
+        raise ArgumentError(f"{both}; each needs at least one axis")
+    if not checks.same(left[-1:], right[-2:][:1]):
+        raise ArgumentError(f"{both}; 'a' must have as many columns as 'b' has rows")
     try:
-        np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        shapes.common(a.sizes[:-2], b.sizes[:-2])
     except ValueError:
-        raise ArgumentError(f"{shapes}; their leading axes do not broadcast") from None
+        raise ArgumentError(f"{both}; their leading axes do not broadcast") from None
 
 
 @operator(inputs=("a", "b"))
@@ -56,7 +58,7 @@ def _two_products(g: Array, a: Array, b: Array) -> tuple[Array, Array]:
     g = g if a.ndim > 1 else g[..., None, :]
     of_left = g @ right.mT
     if right.ndim == 2:  # One deep product, where a stack of them would have to be summed.
-        left, g = left.reshape(-1, left.shape[-1]), g.reshape(-1, g.shape[-1])
+        left, g = (each.reshape(math.prod(each.shape[:-1]), each.shape[-1]) for each in (left, g))
     of_right = left.mT @ g
     return of_left, of_right if b.ndim > 1 else of_right[..., 0]
 
@@ -81,7 +83,10 @@ def _register(name: str, write: Callable[..., None], paths: tuple[str, ...]) -> 
     def serves(a: Array, b: Array, *, out: Array) -> bool:
         return out.dtype in _TILED_DTYPES and a.target.path in paths
 
-    matmul.implementation(name, serves=serves, priority=lambda a, b, out: 1 if _favourite(a, b) == name else -1)(write)
+    def priority(a: Array, b: Array, *, out: Array) -> float:
+        return 1 if _favourite(a, b) == name else -1
+
+    matmul.implementation(name, serves=serves, priority=priority, takes_empty=True)(write)
 
 
 _register("tiled", tiled.tiled, ("cpu",))
@@ -104,6 +109,7 @@ matmul.implementation(
     paths=("gpu",),
     serves=suits_cores,
     priority=lambda a, b, out: cores_priority(a) if _favourite(a, b) == "blocked" else -1,
+    takes_empty=True,
 )(tiled.on_cores)
 
 
@@ -113,15 +119,17 @@ def _parameter(name: str, value: Array, shape: tuple[int, int], what: str) -> Ar
         return None
     value = checks.as_array(value)
     checks.given(**{name: value})
-    length = math.prod(shape)
-    if value.dtype.kind not in ("fiu" if name == "scale" else "iu") or value.shape not in ((), (1,), (length,), shape):
+    own, length = checks.shape(value), math.prod(shape)
+    fits = checks.same(own, shape) if value.ndim > 1 else shapes.fits(value.sizes, (plain(length),))
+    if value.dtype.kind not in ("fiu" if name == "scale" else "iu") or not fits:
         kind = "a number" if name == "scale" else "an integer"
-        raise ArgumentError(f"'{name}' is {described(value)}; expected {kind}, or one for each of the {length} {what}")
+        each = f"each of the {example(length)} {what}"
+        raise ArgumentError(f"'{name}' is {described(value)}; expected {kind}, or one for {each}")
     return value
 
 
 def _suits_int32(a: Array, scale: Array, dtype: DTypeLike) -> bool:
-    return a.shape[-1] <= _EXACT_DEPTH or quantised.wraps(scale, np.dtype(dtype))
+    return quantised.wraps(scale, np.dtype(dtype)) or checks.shape(a)[-1] <= _EXACT_DEPTH
 
 
 @operator(
@@ -154,9 +162,9 @@ def qmatmul(
     if checks.dtype_of("dtype", dtype).kind == "b":
         raise ArgumentError("dtype=bool is not supported; use an integer or a float")
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
-    a_zero = _parameter("a_zero", a_zero, (left.shape[-2], 1), "rows of 'a'")
+    a_zero = _parameter("a_zero", a_zero, (checks.shape(left)[-2], 1), "rows of 'a'")
     b_zero, bias, scale, out_zero = (
-        _parameter(name, value, (1, right.shape[-1]), "columns of 'b'")
+        _parameter(name, value, (1, checks.shape(right)[-1]), "columns of 'b'")
         for name, value in (("b_zero", b_zero), ("bias", bias), ("scale", scale), ("out_zero", out_zero))
     )
     if _suits_int32(a, scale, dtype):
@@ -177,7 +185,8 @@ def _in_one_part(
     return _suits_int32(a, scale, dtype)
 
 
-qmatmul.implementation("pairs", serves=_in_one_part, priority=1)(partial(quantised.pairs, packing="item"))
-qmatmul.implementation("packed", paths=("cpu",), serves=_in_one_part, priority=lambda a, b, *_, **__: 2 * b.constant)(
+_quantised = partial(qmatmul.implementation, serves=_in_one_part, takes_empty=True)
+_quantised("pairs", priority=1)(partial(quantised.pairs, packing="item"))
+_quantised("packed", paths=("cpu",), priority=lambda a, b, *_, **__: 2 * b.constant)(
     partial(quantised.pairs, packing="stage")
 )

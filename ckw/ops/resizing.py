@@ -8,12 +8,13 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import operator, reindex
+from ckw.ir.sizes import prefer
 from ckw.ops import checks
 from ckw.ops.checks import Array
 from ckw.ops.tiled import resampling
+from ckw.ops.tiled.extents import is_static
 from ckw.ops.tiled.resampling import Axis, blend
 
-_LONGEST_ROW = 2**15
 _FEW_CHANNELS = 4
 
 
@@ -22,7 +23,7 @@ def _options(x: Array, *, size: Any, method: str, align_corners: bool, sampling:
     checks.one_of("method", method, ("bilinear", "nearest"))
     checks.one_of("sampling", sampling, ("center", "top_left"))
     nearest, sampling = method == "nearest", "corners" if checks.flag("align_corners", align_corners) else sampling
-    if 0 in x.shape[1:3] or (x.dtype.kind == "b" and not nearest):
+    if 0 in checks.shape(x)[1:3] or (x.dtype.kind == "b" and not nearest):
         raise ArgumentError(f"'x' is {checks.described(x)}; {method} resizing needs at least one pixel of numbers")
     sizes = zip(x.shape[1:3], checks.pair("size", size), strict=True)
     return {"axes": tuple(Axis.of(old, new, sampling, nearest) for old, new in sizes), "nearest": nearest}
@@ -58,7 +59,9 @@ def resize(
 
 
 def _has_short_rows(x: Array, *, out: Array, axes: Any, nearest: bool) -> bool:
-    return not nearest and x.shape[2] * x.shape[3] <= _LONGEST_ROW and x.shape[3] <= _FEW_CHANNELS
+    *_, width, channels = x.shape
+    few = is_static(channels) and channels <= _FEW_CHANNELS
+    return not nearest and few and prefer(resampling.LONGEST_ROW - width * channels)
 
 
 def _rows_priority(x: Array, *, out: Array, **_: Any) -> float:
@@ -66,5 +69,5 @@ def _rows_priority(x: Array, *, out: Array, **_: Any) -> float:
     return 2 if x.shape[2] <= 8 * out.shape[2] and out.shape[1] >= 8 else 0.5
 
 
-resize.implementation("pixels", priority=1)(resampling.pixels)
+resize.implementation("pixels", priority=1, takes_empty=True)(resampling.pixels)
 resize.implementation("rows", paths=("cpu",), serves=_has_short_rows, priority=_rows_priority)(resampling.rows)

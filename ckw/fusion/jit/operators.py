@@ -21,6 +21,7 @@ from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, node_of, result, traced
 from ckw.fusion.tracing.numbers import is_number, static
 from ckw.fusion.tracing.trace import current
+from ckw.ir.sizes import requirements
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import normalise
 from ckw.runtime.values.keys import value_key
@@ -79,13 +80,14 @@ class Operator(Fused):
         serves: Callable[..., bool] | None = None,
         workspace: Callable[..., int] | None = None,
         priority: float | Callable[..., float] = 0,
+        takes_empty: bool = False,
     ) -> Callable[[F], F]:
         """Registers `write(w, *inputs, out, **options)`, which opens its own stages and stores each element once.
 
         It serves a call if the target has one of its `paths`, the first input has one of its `dtypes`, and `serves`
         agrees. That function, `workspace` (in bytes) and `priority` take `(*inputs, out, **options)` with an `Operand`
         for each array. Without `workspace`, its `w.scratch` is what counts. The highest priority is the default, and
-        the definition's is 0.
+        the definition's is 0. `takes_empty` lets an export use it where an input may be empty and the result is not.
         """
         if name == DEFINITION or not name.isidentifier():
             raise ArgumentError(
@@ -95,7 +97,9 @@ class Operator(Fused):
         def register(write: F) -> F:
             served = None if dtypes is None else tuple(np.dtype(each) for each in dtypes)
             where = (paths,) if isinstance(paths, str) else paths and tuple(paths)
-            self._implementations[name] = Implementation(name, write, where, served, serves, workspace, priority)
+            self._implementations[name] = Implementation(
+                name, write, where, served, serves, workspace, priority, takes_empty
+            )
             revision[0] += 1
             return write
 
@@ -144,13 +148,14 @@ class Operator(Fused):
             defining.pop()
         inputs = [given[name] for name in self._inputs]
         operands = [node_of(each) for each in inputs if each is not None]
-        if (self._implementations or self._gradient) and all(each.size for each in (node, *operands)):
+        if (self._implementations or self._gradient) and all(0 not in each.shape for each in (node, *operands)):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
             key = value_key(options)
             current().functions += [each.write for each in self._implementations.values()] + [self._gradient]
             known = tuple(self._implementations.values())
-            call = Call(self.__name__, known, kinds, key, options, implementation, self._normalise, self._gradient)
+            rules = self._normalise, self._gradient
+            call = Call(self.__name__, known, kinds, key, options, implementation, *rules, requirements())
             node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
         if out is not None and (getattr(out, "shape", None), getattr(out, "dtype", None)) != (node.shape, node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__

@@ -16,10 +16,22 @@ from ckw.fusion.graph.shapes import c_strides, is_static
 from ckw.fusion.lowering.nests import Buffer, Invocation, Nest, Place, call_nest
 from ckw.fusion.lowering.schedule import Choose
 from ckw.ir.dimension import dimension
-from ckw.ir.sizes import Assumptions, NeedsSizeError, Size, current, example, proven
+from ckw.ir.sizes import (
+    Assumptions,
+    NeedsSizeError,
+    Size,
+    Symbolic,
+    current,
+    example,
+    implied,
+    proven,
+    rely_on,
+    tentatively,
+)
 from ckw.writer.api import Target
 
 DEFINITION = "definition"
+Guards = tuple[Symbolic, ...]
 # Writes a call into a kernel that is thrown away.
 Rehearse = Callable[[Nest, Target], None]
 # Where a rehearsal's arrays start, which leaves room for negative strides.
@@ -75,6 +87,7 @@ class Call:
     forced: str | None = None
     normalise: Callable[..., Mapping[str, Any]] | None = None
     gradient: Callable[..., Any] | None = None
+    required: frozenset[Symbolic] = frozenset()  # The guards on described sizes that hold once it has been defined.
 
     def __repr__(self) -> str:
         return f"{self.name}{self.kinds}{self.forced}"
@@ -156,16 +169,16 @@ def _rehearsal(
     return call_nest(Invocation("", chosen, tuple(given), options, out.shape, out.dtype), place(len(given), out))
 
 
-def _needs_nothing(work: Callable[[], Any], operands: Sequence[Operand]) -> bool:
+def _needs_nothing(work: Callable[[], Any], call: Call, operands: Sequence[Operand]) -> bool:
     """Whether it says yes, and asks no more of described sizes than has been required already."""
-    granted = {*current().guards, *(size for each in operands for size in each.shape)}
+    granted: set[Size] = {*call.required, *(size for each in operands for size in each.shape)}
     with Assumptions(current().examples, described=True) as own:
         try:
-            return bool(work()) and granted.issuperset(own.guards)
+            return bool(work()) and implied(own.guards, granted)
         except NeedsSizeError:
             return False
         except Error:
-            if granted.issuperset(own.guards):
+            if implied(own.guards, granted):
                 raise
             return False
 
@@ -190,8 +203,8 @@ def _ranked(
     target: Target,
     limit: float,
     rehearse: Rehearse,
-) -> tuple[list[str], Mapping[str, Any]]:
-    """The implementations that serve, the default first, and the options in the form that they get."""
+) -> tuple[dict[str, Guards], Mapping[str, Any]]:
+    """The implementations that serve, the default first, each with its guards, and the options as they get them."""
     call: Call = node.arg
     layouts.infer(inputs, strides)
 
@@ -220,13 +233,20 @@ def _ranked(
         and (each.dtypes is None or inputs[0].dtype in each.dtypes)
     ]
     if not static and current().described:
-        serving = [each for each in serving if _needs_nothing(functools.partial(suits_all_sizes, each), operands)]
+        serving = [each for each in serving if _needs_nothing(functools.partial(suits_all_sizes, each), call, operands)]
     if not serving:
-        return [DEFINITION], call.options
+        return {DEFINITION: ()}, call.options
     exact = _Questions(call, operands, dimension)
     rough = exact if static else _Questions(call, operands, example)
-    ranks = {each.name: rough.ask(each.priority) for each in serving if agrees(each, exact)} | {DEFINITION: 0}
-    return sorted(ranks, key=lambda name: -ranks[name]), exact.options
+    ranks: dict[str, tuple[float, Guards]] = {}
+    for candidate in serving:
+        serves, guards = tentatively(functools.partial(agrees, candidate, exact))
+        if serves:
+            ranks[candidate.name] = rough.ask(candidate.priority), guards
+        else:  # So that it is asked again when it may say yes.
+            rely_on(guards)
+    ranks[DEFINITION] = 0, ()
+    return {name: ranks[name][1] for name in sorted(ranks, key=lambda name: -ranks[name][0])}, exact.options
 
 
 @dataclass
@@ -252,7 +272,7 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehe
         label = f"{call.name}{calls[node]}" if len(calls) > 1 else ""
         inputs = node.args[1:]
         names, options = _ranked(node, inputs, strides, origins, target, workspace, rehearse)
-        if names == [DEFINITION] or call.forced not in (None, *names):  # One may yet serve copies in C order.
+        if len(names) == 1 or call.forced not in (None, *names):  # One may yet serve copies in C order.
             scattered = [view_of(each, strides)[1] != c_strides(each.shape) for each in inputs]
             inputs = tuple(graph.copy(each) if apart else each for each, apart in zip(inputs, scattered, strict=True))
             names, options = _ranked(node, inputs, strides, origins, target, workspace, rehearse)
@@ -262,7 +282,8 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehe
             raise ArgumentError(
                 f"implementation={name!r} of {call.name} does not serve {shapes} here; these do: {', '.join(names)}"
             )
-        chosen.append((call, names, name))
+        rely_on(names[name])
+        chosen.append((call, [*names], name))
         found = next((each for each in call.implementations if each.name == name), None)
         plans[node] = (Choice(label, call, found, options), inputs) if found else (None, node.args[:1])
         return plans[node][1]

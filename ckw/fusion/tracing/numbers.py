@@ -147,7 +147,8 @@ def as_size(value: Any) -> Size:
     if type(value) is Number:
         return value.trace.tape.size(value.register)
     if isinstance(value, Symbolic):
-        return value
+        size: Size = sizes.plain(value)
+        return size
     trace, value = current(), operator.index(value)
     register = trace.changed_constant(value)
     return value if register is None else trace.tape.size(register)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, replace
 
 from ckw.ir.powers import power_of_two_above
+from ckw.ops.tiled.extents import at_least_one
 from ckw.ops.tiled.product import Index, Matrices, Product, in_parts
 from ckw.writer import api as ckw
 
@@ -38,12 +39,12 @@ class _Block:
         return 2 * self.BK * (self.BM + self.BN + 2 * _QUAD)
 
     def groups(self, product: Product) -> int:
-        m, _, n = product.sizes
-        return int(product.count * ckw.cdiv(m, self.BM) * ckw.cdiv(n, self.BN))
+        count, m, _, n = product.examples
+        return int(count * ckw.cdiv(m, self.BM) * ckw.cdiv(n, self.BN))
 
 
 def _default_block(target: ckw.Target, product: Product) -> _Block:
-    m, depth, n = product.sizes
+    _, m, depth, n = product.examples
     size, most_items = product.dtype.itemsize, min(target.max_items, 256)
 
     def shaped(BM: int, BN: int) -> _Block:
@@ -110,7 +111,7 @@ def multiply(w: ckw.KernelWriter, product: Product) -> None:
         w.choice("TN", default.TN, 4, 8),
     )
     w.require(block.BM >= block.TM and block.BN >= block.TN, "a block must hold at least one item's tile")
-    parts = min(2 * w.target.compute_units // block.groups(product), product.sizes[1] // _LEAST_PART)
+    parts = min(2 * w.target.compute_units // block.groups(product), product.examples[2] // _LEAST_PART)
     in_parts(w, product, parts, lambda part: _stage(w, part, block))
 
 
@@ -133,7 +134,7 @@ def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
         for side in (left, right):
             side.keep(side.fetch(0), 0)
         w.barrier()
-        last = ckw.cdiv(depth, BK) - 1
+        last = at_least_one(ckw.cdiv(depth, BK)) - 1
         with w.loop(last) as slab:
             next_left, next_right = left.fetch(slab + 1), right.fetch(slab + 1)
             accumulate(slab % 2)

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from ckw.ir.powers import power_of_two_below
+from ckw.ir.sizes import example
 from ckw.ops.tiled import registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
+from ckw.ops.tiled.extents import capped
 from ckw.ops.tiled.product import Index, even_piece, multiply_add, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
@@ -25,13 +27,13 @@ _MOST_PREFETCHES = 32
 
 def _tile(w: KernelWriter, out: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
     """How many neighbouring pixels, and how many channels, are computed at once."""
-    _, _, width, channels = out.shape
+    _, _, width, channels = map(example, out.shape)
     lanes = w.target.vector_width(dtype)
     most = 8 if w.target.path == "cpu" else 4
     pixels = w.choice("PIXELS", even_piece(width, most), 1, 2, 4, 8)
     # A narrow result has too few pixels to fill a CPU's registers, and to use up the cache lines between them.
     vectors = power_of_two_below(min(most // pixels, channels // lanes)) if w.target.path == "cpu" and width <= 4 else 1
-    return pixels, min(lanes * vectors, channels)
+    return pixels, capped(out.dim(3), lanes * vectors)
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def places(w: KernelWriter, out: Any, pixels: int, lanes: int) -> Iterator[tuple
     """A stage that visits the start of each tile of the result, in the order of memory."""
     images, height, width, channels = out.shape
     with w.stage("windows"):
-        if w.target.path == "cpu" and images * height >= 2 * w.target.compute_units:
+        if w.target.path == "cpu" and example(images * height) >= 2 * w.target.compute_units:
             image, i = w.grid(images, height)
             with w.loop(0, width, pixels) as j, w.loop(0, channels, lanes) as channel:
                 yield image, i, j, channel
@@ -86,8 +88,8 @@ def _slide(
 
 def depthwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """It also serves groups of a few channels, for which a vector of results spans several groups."""
-    dtype, (outputs, _, _, depth) = working_dtype(out.dtype), weights.shape
-    (pixels, lanes), each = _tile(w, out, dtype), outputs // groups
+    dtype, depth, each = working_dtype(out.dtype), int(weights.dim(3)), int(weights.dim(0) // groups)
+    pixels, lanes = _tile(w, out, dtype)
     taps = registers.pack(w, filters(weights), lanes, dtype)
     with places(w, out, pixels, lanes) as (image, i, j, channel):
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ckw.ir.sizes import example
 from ckw.ops.tiled import blocks, cores, registers
+from ckw.ops.tiled.extents import always
 from ckw.ops.tiled.product import Index, Matrices, Product, Shape, distance, unravel, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
@@ -51,7 +53,7 @@ def _patches(x: Tensor, window: Window, groups: int) -> Matrices:
 
     def read(group: Index, row: Index, k: Index, shape: Shape, flipped: bool) -> ckw.Tile:
         # A vector that might cross from one tap to the next is gathered lane by lane.
-        steps = k if channels // groups % shape[1] == 0 else k + ckw.arange(shape[1])
+        steps = k if always(channels // groups % shape[1], 0) else k + ckw.arange(shape[1])
         taps = [_tap(x, window, groups, group, row + offset, steps) for offset in range(shape[0])]
         return ckw.stack([x.load(at, shape[1], where=exists) for at, exists in taps], axis=int(flipped))
 
@@ -85,9 +87,8 @@ def _padded(w: KernelWriter, x: Tensor, window: Window, dtype: np.dtype[Any]) ->
     return padded
 
 
-def _tested_runs(x: Tensor, window: Window, groups: int, dtype: np.dtype[Any]) -> registers.Runs:
+def _tested_runs(x: Tensor, window: Window, groups: int, length: int, dtype: np.dtype[Any]) -> registers.Runs:
     """Each tap as a run, read from the images as they are, for padding that would dwarf them."""
-    length = x.dim(3) // groups
 
     def read(group: Index, row: Index, run: Index, k: Index) -> ckw.Tile:
         (*pixel, first), _ = _tap(x, window, groups, group, row, run * length)
@@ -100,11 +101,11 @@ def direct(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, wi
     """The cpu path. Each row of a register tile reads its own pixel's taps from the padded image."""
     product = _as_product(_patches(x, window, groups), weights, bias, out)
     (images, height, width, channels), (down, across) = x.shape, map(sum, window.padding)
-    if images * (height + down) * (width + across) * channels > _MOST_PADDED * (x.size + out.size):
-        return registers.multiply(w, product, "stage", _tested_runs(x, window, groups, product.dtype))
+    if example(images * (height + down) * (width + across) * channels) > _MOST_PADDED * example(x.size + out.size):
+        return registers.multiply(w, product, "stage", _tested_runs(x, window, groups, weights.dim(3), product.dtype))
     padded, bare = _padded(w, x, window, product.dtype), replace(window, padding=((0, 0), (0, 0)))
     lines, each = padded.merge(2, 3), weights.dim(3)
-    joined = groups == 1 and window.dilation[1] == 1 and window.size[1] * each <= _LONGEST_RUN
+    joined = groups == 1 and window.dilation[1] == 1 and window.size[1] * example(each) <= _LONGEST_RUN
     length = each * window.size[1] if joined else each
 
     def read(group: Index, row: Index, run: Index, k: Index) -> ckw.Tile:
@@ -127,7 +128,7 @@ def on_cores(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, 
     def chunk(group: Index, row: Index, k: Index) -> tuple[Tensor, tuple[Index, ...], Any]:
         return x, *_tap(x, window, groups, group, row, k)
 
-    whole = weights.dim(3) % cores.CHUNK == 0 and distance(x, 3) == 1
+    whole = always(weights.dim(3) % cores.CHUNK, 0) and distance(x, 3) == 1
     cores.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out), chunk if whole else None)
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ckw.ir.powers import power_of_two_above, power_of_two_below
+from ckw.ir.sizes import example
+from ckw.ops.tiled.extents import is_static
 from ckw.ops.tiled.product import Index, Matrices, Product, copy_rows
 from ckw.writer import api as ckw
 
@@ -31,14 +33,14 @@ def _copied(w: ckw.KernelWriter, matrices: Matrices, name: str) -> Chunks:
 
 def _default_block(target: ckw.Target, product: Product) -> tuple[int, int, int]:
     """The rows and columns of a group's block, and the number of buffers."""
-    m, _, n = product.sizes
+    count, m, _, n = product.examples
     BM, BN = (min(most, max(16, power_of_two_above(side))) for side, most in ((m, 128), (n, 128 << target.wgmma)))
 
     def buffers() -> int:
         return min(4, target.local_bytes // ((BM + BN) * (_DEPTH + CHUNK) * DTYPE.itemsize))
 
     def underfills() -> bool:
-        return BM * BN > 64 * 64 and product.count * ckw.cdiv(m, BM) * ckw.cdiv(n, BN) < target.compute_units
+        return BM * BN > 64 * 64 and count * ckw.cdiv(m, BM) * ckw.cdiv(n, BN) < target.compute_units
 
     while BM * BN > 16 * 16 and (buffers() < 2 or underfills()):
         BM, BN = (BM // 2, BN) if BM > BN else (BM, BN // 2)
@@ -52,9 +54,11 @@ def multiply(w: ckw.KernelWriter, product: Product, left: Chunks | None) -> None
     BUFFERS = w.choice("BUFFERS", defaults[2], 2, 3, 4)
     items = min(power_of_two_below(w.target.max_items), 256, max(32, BM * BN // 64, min(2 * BM, 4 * BN, BM * BN // 8)))
     sources = left or _copied(w, product.left, "rows"), _copied(w, product.right.T, "columns")
-    band = max(size for size in range(1, _BAND + 1) if ckw.cdiv(m, BM) % size == 0)
+    band = max(size for size in range(1, _BAND + 1) if ckw.cdiv(example(m), BM) % size == 0)
+    # PoCL 3.0 miscompiles the unrolled copies if their bounds are dynamic.
+    may_unroll = not w.target.faulty_builtins or all(map(is_static, product.sizes))
     with w.stage("multiply"):
-        batch, upper, within = w.groups(product.count, ckw.cdiv(m, BM) // band, band * ckw.cdiv(n, BN))
+        batch, upper, within = w.groups(product.count, ckw.cdiv(m, BM * band), band * ckw.cdiv(n, BN))
         item = w.items(items)
         corner = (upper * band + within % band) * BM, within // band * BN
         batches = product.left_batch(batch), product.right_batch(batch)
@@ -64,7 +68,8 @@ def multiply(w: ckw.KernelWriter, product: Product, left: Chunks | None) -> None
             with w.if_(step * _DEPTH < depth):
                 for slab, source, number, top in zip(slabs, sources, batches, corner, strict=True):
                     chunks = slab.dim(1) * _DEPTH // CHUNK
-                    with w.loop(0, chunks, items, unroll=chunks <= 8 * items) as first, w.if_(first + item < chunks):
+                    unroll = may_unroll and chunks <= 8 * items
+                    with w.loop(0, chunks, items, unroll=unroll) as first, w.if_(first + item < chunks):
                         row, k = (first + item) // (_DEPTH // CHUNK), (first + item) % (_DEPTH // CHUNK) * CHUNK
                         tensor, at, where = source(number, top + row, step * _DEPTH + k)
                         w.copy_async(slab, (step % BUFFERS, row, k), tensor, at, CHUNK, where)

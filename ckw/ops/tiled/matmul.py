@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckw.ops.tiled import blocks, cores, registers, skinny
+from ckw.ops.tiled.extents import always
 from ckw.ops.tiled.product import Index, Matrices, Product, unravel, working_dtype
 from ckw.writer import api as ckw
 
@@ -15,11 +16,13 @@ def _broadcast(own: Sequence[int], stack: Sequence[int]) -> Callable[[Index], In
     """From the number of a result's matrix to that of an operand's."""
 
     def number(batch: Index) -> Index:
-        if math.prod(own) == math.prod(stack):
+        if always(math.prod(own), math.prod(stack)):
             return batch
         position: Index = 0
-        for coordinate, size in zip(unravel(batch, stack)[len(stack) - len(own) :], own, strict=True):
-            position = position * size + (coordinate if size > 1 else 0)
+        lead = len(stack) - len(own)
+        for coordinate, size, whole in zip(unravel(batch, stack)[lead:], own, stack[lead:], strict=True):
+            at = 0 if always(size, 1) else coordinate if always(size, whole) else ckw.minimum(coordinate, size - 1)
+            position = position * size + at
         return position
 
     return number
@@ -31,7 +34,7 @@ def as_product(a: ckw.Tensor, b: ckw.Tensor, out: Any) -> Product:
         a, out = a.merge(*range(a.ndim - 1)), out.merge(*range(a.ndim - 1))
     left = Matrices.of(a) if a.ndim > 1 else Matrices.row(a)
     right = Matrices.of(b) if b.ndim > 1 else Matrices.row(b).T
-    stack = [int(size) for size in out.shape[: out.ndim - (a.ndim > 1) - (b.ndim > 1)]]
+    stack = out.shape[: out.ndim - (a.ndim > 1) - (b.ndim > 1)]
 
     def store(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
         at = unravel(batch, stack)
@@ -47,7 +50,7 @@ def as_product(a: ckw.Tensor, b: ckw.Tensor, out: Any) -> Product:
         else:
             out.store(tile[0, 0], (), where=(row == 0) & (column == 0))
 
-    left_batch, right_batch = (_broadcast([int(size) for size in each.shape[:-2]], stack) for each in (a, b))
+    left_batch, right_batch = (_broadcast(each.shape[:-2], stack) for each in (a, b))
     return Product(left, right, math.prod(stack), working_dtype(out.dtype), store, left_batch, right_batch)
 
 
@@ -80,11 +83,11 @@ def on_cores(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> 
         assert rows is not None
         return rows, (batch * product.left.rows + row, k), None
 
-    aligned = rows is not None and rows.stride(1) == 1 and rows.stride(0) % cores.CHUNK == 0
+    aligned = rows is not None and always(rows.stride(1), 1) and always(rows.stride(0) % cores.CHUNK, 0)
     cores.multiply(w, product, chunk if aligned else None)
 
 
 def thin(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
     product = as_product(a, b, out)
-    m, _, n = product.sizes
+    _, m, _, n = product.examples
     skinny.multiply(w, product if m <= n else product.T)

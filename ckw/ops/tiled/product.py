@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ckw.ir.sizes import example
+from ckw.ops.tiled.extents import always, capped, is_static
 from ckw.writer import api as ckw
 from ckw.writer.arithmetic import accumulate
 
@@ -40,12 +42,14 @@ def even_piece(total: int, most: int, multiple: int = 1) -> int:
 
 
 def distance(tensor: ckw.Tensor, axis: int) -> float:
-    """How far apart neighbours along an axis lie. Infinite if there are none, or if it is only known at run time."""
+    """How far apart neighbours along an axis lie, which is infinite if there are none. A dynamic one is never 1."""
     try:
         stride = tensor.stride(axis)
     except ckw.TraceError:  # A merged view of strided axes has no strides.
         return math.inf
-    return abs(stride) if isinstance(stride, int) and stride and int(tensor.dim(axis)) > 1 else math.inf
+    if always(stride, 0) or always(tensor.dim(axis), 1):
+        return math.inf
+    return abs(stride) if is_static(stride) else max(abs(example(stride)), 2)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Matrices:
     @staticmethod
     def of(tensor: ckw.Tensor) -> Matrices:
         """The last two axes are a matrix's, and all others the stack's."""
-        *stack, rows, columns = map(int, tensor.shape)
+        *stack, rows, columns = tensor.shape
 
         def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
             at = (*unravel(batch, stack), row, column)
@@ -84,7 +88,7 @@ class Matrices:
             tile = ckw.where(row + ckw.arange(shape[0]).reshape(-1, 1) == 0, line, 0)
             return tile.T if flipped else tile
 
-        return Matrices(read, 1, 1, int(tensor.dim(0)), tensor.dtype, (math.inf, distance(tensor, 0)))
+        return Matrices(read, 1, 1, tensor.dim(0), tensor.dtype, (math.inf, distance(tensor, 0)))
 
     @property
     def T(self) -> Matrices:
@@ -149,6 +153,11 @@ class Product:
         return self.left.rows, self.right.rows, self.right.columns
 
     @property
+    def examples(self) -> tuple[int, int, int, int]:
+        """The count, rows, depth and columns that heuristics go by."""
+        return example(self.count), example(self.left.rows), example(self.right.rows), example(self.right.columns)
+
+    @property
     def T(self) -> Product:
         """The same result, as the transpose of the product of the transposes."""
 
@@ -162,10 +171,11 @@ class Product:
 def in_parts(w: ckw.KernelWriter, product: Product, parts: int, multiply: Callable[[Product], None]) -> None:
     """Split-K: cuts the depth into parts that `multiply` sums side by side, and adds those up in a last stage."""
     m, depth, n = product.sizes
-    length = ckw.round_up(ckw.cdiv(depth, w.choice("SPLIT", max(parts, 1), 1, 2, 8, 32)), _PART_MULTIPLE)
-    parts = ckw.cdiv(depth, length)
-    if parts <= 1:
+    wanted = w.choice("SPLIT", max(parts, 1), 1, 2, 8, 32)
+    length = ckw.round_up(ckw.cdiv(depth, wanted), _PART_MULTIPLE)
+    if ckw.cdiv(example(depth), example(length)) <= 1:
         return multiply(product)
+    parts = ckw.cdiv(depth, length) if is_static(depth) else wanted
     partial = w.scratch(product.dtype, (product.count * parts, m, n), name="partial")
 
     def cut(matrices: Matrices, which: Callable[[Index], Index]) -> Matrices:
@@ -179,7 +189,7 @@ def in_parts(w: ckw.KernelWriter, product: Product, parts: int, multiply: Callab
 
     left, right = cut(product.left.T, product.left_batch).T, cut(product.right, product.right_batch)
     multiply(Product(left, right, product.count * parts, product.dtype, keep, step=product.step))
-    width = min(n, w.target.vector_width(product.dtype))
+    width = capped(n, w.target.vector_width(product.dtype))
     with w.stage("add_parts"):
         batch, row, j = w.grid(product.count, m, ckw.cdiv(n, width))
         total = w.var(ckw.zeros((1, width), product.dtype))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ckw.ops.tiled import blocks, registers
+from ckw.ops.tiled.extents import always, is_static
 from ckw.ops.tiled.matmul import as_product
 from ckw.ops.tiled.product import Index, Matrices, Product, Shape
 from ckw.writer import api as ckw
@@ -60,7 +61,7 @@ def _packed(w: ckw.KernelWriter, source: Matrices, name: str, keep: bool) -> tup
     words, lanes = _words(source), w.target.vector_width(_WORD)
     sums = w.scratch(_WORD, (source.count, source.columns), name=f"{name}_sums")
     kept = w.scratch(_WORD, (source.count, source.columns, words.rows), name=f"{name}_words") if keep else None
-    down = source.column_major or source.columns == 1
+    down = source.column_major or always(source.columns, 1)
     shape = (lanes, 1) if down else (min(lanes, 8) if keep else 1, lanes * (1 if keep else 4))
     with w.stage(f"sum_{name}"):
         batch, j = w.grid(source.count, ckw.cdiv(source.columns, shape[1]))
@@ -78,9 +79,12 @@ def _packed(w: ckw.KernelWriter, source: Matrices, name: str, keep: bool) -> tup
 def _values(parameter: Parameter, first: Index, count: int) -> ckw.Tile:
     if isinstance(parameter, ckw.Tile):
         return parameter
-    if parameter.size == 1:
+    if always(parameter.size, 1):
         return parameter.load((0,) * parameter.ndim)
-    return parameter.merge(*range(parameter.ndim)).load(first, count)
+    # A dynamic vector may have just one element, for all.
+    return parameter.merge(*range(parameter.ndim)).load(
+        first, count, edge="fill" if is_static(parameter.size) else "clamp"
+    )
 
 
 def _add_pairs(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
@@ -111,7 +115,7 @@ def pairs(
         x = ckw.stack([_values(a_zero, (row + at) % rows_each, 1).reshape(1) for at in range(height)]).astype(_WORD)
         y = _values(b_zero, column, width).astype(_WORD)
         a_sums = row_sums.load((plain.left_batch(batch), row), height).reshape(height, 1)
-        b_sums = column_sums.load((plain.right_batch(batch), column), width) - y * np.int64(a.dim(-1)).astype(_WORD)
+        b_sums = column_sums.load((plain.right_batch(batch), column), width) - y * ckw.array(a.dim(-1)).astype(_WORD)
         offset, factor, zero = (
             None if each is None else _values(each, column, width) for each in (bias, scale, out_zero)
         )

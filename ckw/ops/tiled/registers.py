@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
+from ckw.ir.sizes import example
+from ckw.ops.tiled.extents import always, at_least_one, capped, is_static
 from ckw.ops.tiled.product import Index, Matrices, Product, Step, copy_rows, even_piece, multiply_add
 from ckw.writer import api as ckw
 
@@ -43,7 +45,7 @@ def accumulate(
 def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], rows: int, columns: int, spare: int = 1) -> tuple[int, int]:
     """The register tile that covers a result in the fewest cycles. `spare` registers are left for the arithmetic."""
     lanes = w.target.vector_width(dtype)
-    registers = 32 if w.target.vector_bytes == 64 else 16
+    registers, rows, columns = 32 if w.target.vector_bytes == 64 else 16, example(rows), example(columns)
 
     def cycles(shape: tuple[int, int]) -> float:
         height, vectors = shape
@@ -82,7 +84,7 @@ def prefetch_next(
 
 def row_major(w: ckw.KernelWriter, matrices: Matrices, dtype: np.dtype[Any], name: str) -> Matrices:
     """The matrices with contiguous rows of `dtype`, copied in a stage of their own unless they are so already."""
-    if matrices.dtype == dtype and (matrices.steps[1] == 1 or matrices.columns == 1):
+    if matrices.dtype == dtype and (matrices.steps[1] == 1 or always(matrices.columns, 1)):
         return matrices
     return Matrices.of(copy_rows(w, matrices, dtype, name))
 
@@ -94,7 +96,7 @@ def _copy_panels(
     panels: ckw.Tensor,
     to: tuple[Index, ...],
     count: Index,
-    depth: int,
+    depth: Index,
 ) -> None:
     """Copies `depth` rows of `count` panels, in the order in which the source lies in memory."""
     (batch, top, left), (*outer, panel, first) = at, to
@@ -141,25 +143,31 @@ def _plain_runs(w: ckw.KernelWriter, left: Matrices, dtype: np.dtype[Any], lengt
 
 @dataclass(frozen=True)
 class _Blocks:
-    """A work-item has `MT` by `NP` tiles of `MR` by `NR`, and visits them all in each pass of `together` runs."""
+    """A work-item has `MT` by `NP` tiles of `MR` by `NR`, and visits them all in each pass of `together` runs.
+
+    With dynamic rows, `MT` is worked out for each call, and is at most `most`.
+    """
 
     MR: int
     NR: int
-    MT: int
+    MT: Index
     NP: int
     together: int
+    most: int
 
 
 def _blocks(
     w: ckw.KernelWriter, product: Product, tile: tuple[int, int], length: int, KC: int, NP: int, packs: bool
 ) -> _Blocks:
-    (m, depth, n), (MR, NR) = product.sizes, tile
+    (count, m, depth, n), (MR, NR) = product.examples, tile
+    length = example(length)
     tiles, panels = ckw.cdiv(m, MR), ckw.cdiv(n, NR)
     together = even_piece(ckw.cdiv(depth, length), KC // length)
     NP = even_piece(panels, NP)
     # Enough work-items to keep every core busy, and a count that they share evenly if there are only a few.
-    cores, strips = w.target.compute_units, product.count * ckw.cdiv(panels, NP)
-    most = max(1, _SUM_BYTES // (MR * NP * NR * product.dtype.itemsize)) if together * length < depth else tiles
+    cores, strips = w.target.compute_units, count * ckw.cdiv(panels, NP)
+    one_pass = is_static(product.sizes[1]) and together * length >= depth
+    most = 2 * tiles if one_pass else max(1, _SUM_BYTES // (MR * NP * NR * product.dtype.itemsize))
     # Small shares let a core that wakes early take work from the others, but each that packs has to pack again.
     wanted = min(
         ckw.cdiv(w.choice("SHARES", 16, 1, 4) * cores, strips), tiles // (_PACKING_TILES if packs else _LEAST_TILES)
@@ -167,7 +175,13 @@ def _blocks(
     blocks = max(ckw.cdiv(tiles, most), wanted)
     while blocks < tiles and -(blocks * strips) % cores * 16 > blocks * strips:
         blocks += 1
-    return _Blocks(MR, NR, ckw.cdiv(tiles, blocks), NP, together)
+    MT = ckw.cdiv(tiles, blocks)
+    if is_static(product.sizes[0]):
+        return _Blocks(MR, NR, MT, NP, together, MT)
+    # The rows are shared evenly among as many blocks, or among a multiple of that if they have grown.
+    most, all_tiles = min(most, 2 * MT), ckw.cdiv(product.sizes[0], MR)
+    share = ckw.cdiv(all_tiles, at_least_one(ckw.cdiv(all_tiles, most * blocks)) * blocks)
+    return _Blocks(MR, NR, ckw.clip(share, 1, most), NP, together, most)
 
 
 def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs | None = None) -> None:
@@ -176,7 +190,7 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
     The panels are made by a "stage", whose result can be cached; by each "item" for itself, in its own cache; or
     "none" are, which pays if the right operand is used only a few times.
     """
-    (m, depth, n), dtype, right = product.sizes, product.dtype, product.right
+    (count, m, depth, n), dtype, right = product.examples, product.dtype, product.right
     MR, NR = tile_shape(w, dtype, m, n, spare=1 if product.step is multiply_add else 3)
     cores = w.target.compute_units
     if packing == "stage":
@@ -186,13 +200,14 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
     elif packing == "none":  # A few long rows at a time, which the prefetcher follows.
         KC, NP = (
             8 if m <= 2 else 16,
-            min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores)),
+            min(_STRIP_BYTES // (NR * dtype.itemsize), ckw.cdiv(n * count, NR * cores)),
         )
     else:
-        NP = min(512 // (NR * dtype.itemsize), ckw.cdiv(n * product.count, NR * cores))
+        NP = min(512 // (NR * dtype.itemsize), ckw.cdiv(n * count, NR * cores))
         KC = _PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
     KC, NP = w.choice("KC", KC, KC // 2, KC * 2), w.choice("NP", max(NP, 1), 1, 2, 4, 8)
-    runs = runs or _plain_runs(w, product.left, dtype, even_piece(depth, KC, 8) if depth > KC else depth)
+    length = even_piece(depth, KC, 8) if depth > KC else capped(product.sizes[1], KC)
+    runs = runs or _plain_runs(w, product.left, dtype, length)
     blocks = _blocks(w, product, (MR, NR), runs.length, KC, NP, packing == "item")
     shared = pack(w, right, NR, dtype) if packing == "stage" else None
     with w.stage("multiply"):
@@ -202,14 +217,14 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
 def _work_item(
     w: ckw.KernelWriter, product: Product, runs: Runs, blocks: _Blocks, shared: ckw.Tensor | None, packs: bool
 ) -> None:
-    (m, depth, n), dtype, (MR, NR, MT, NP, together) = product.sizes, product.dtype, astuple(blocks)
+    (m, depth, n), dtype, (MR, NR, MT, NP, together, most) = product.sizes, product.dtype, vars(blocks).values()
     tiles, panels, run_count = ckw.cdiv(m, MR), ckw.cdiv(n, NR), ckw.cdiv(depth, runs.length)
-    passes, pass_depth = ckw.cdiv(run_count, together), together * runs.length
+    passes, pass_depth = at_least_one(ckw.cdiv(run_count, together)), together * runs.length
     batch, block, strip = w.groups(product.count, ckw.cdiv(tiles, MT), ckw.cdiv(panels, NP))
     w.items(1)
     left_batch, right_batch = product.left_batch(batch), product.right_batch(batch)
     own = w.private(dtype, (NP, pass_depth, NR), name="panels") if packs else None
-    sums = w.private(dtype, (MT, NP, MR, NR), name="sums") if passes > 1 else None
+    sums = w.private(dtype, (most, NP, MR, NR), name="sums") if not is_static(passes) or passes > 1 else None
     here = ckw.minimum(NP, panels - strip * NP)
 
     def right(p: Index, first: Index, k: Index) -> ckw.Tile:
@@ -218,7 +233,7 @@ def _work_item(
         if shared:
             at = right_batch, strip * NP + p, turn * pass_depth, 0
             if NP == 1:
-                prefetch_next(w, shared, at, pass_depth, i, MT, first + k)
+                prefetch_next(w, shared, at, pass_depth, i, MT if is_static(MT) else ckw.cdiv(most, 2), first + k)
             return shared.load((*at[:2], at[2] + first + k, 0), NR)
         return product.right.load(right_batch, turn * pass_depth + first + k, (strip * NP + p) * NR, (1, NR))[0].astype(
             dtype
@@ -226,9 +241,8 @@ def _work_item(
 
     with w.loop(passes) as turn:
         if own:
-            _copy_panels(
-                w, product.right, (right_batch, turn * pass_depth, strip * NP * NR), own, (0, 0), here, pass_depth
-            )
+            rows = pass_depth if is_static(depth) else ckw.minimum(pass_depth, depth - turn * pass_depth)
+            _copy_panels(w, product.right, (right_batch, turn * pass_depth, strip * NP * NR), own, (0, 0), here, rows)
         with w.loop(ckw.minimum(MT, tiles - block * MT)) as i, w.loop(here) as p:
             top = (block * MT + i) * MR
             acc = w.var(ckw.zeros((MR, NR), dtype))

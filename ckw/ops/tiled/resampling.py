@@ -10,8 +10,12 @@ import numpy as np
 
 from ckw.ir.powers import power_of_two_above
 from ckw.ops.tiled.channelwise import places
+from ckw.ops.tiled.extents import capped
 from ckw.ops.tiled.product import Index
 from ckw.writer import api as ckw
+
+# The elements in a row that a work-item has room to blend.
+LONGEST_ROW = 2**15
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def rounded(blended: Any, dtype: np.dtype[Any]) -> Any:
 def pixels(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Axis], nearest: bool) -> None:
     """Vectors run along the channels."""
     channels, (down, across), dtype = out.dim(3), axes, blending_dtype(x.dtype)
-    lanes = min(channels, w.target.vector_width(x.dtype if nearest else dtype))
+    lanes = capped(channels, w.target.vector_width(x.dtype if nearest else dtype))
 
     def write(image: Index, i: Index, j: Index, channel: Index) -> None:
         def at(row: Index, column: Index) -> ckw.Tile:
@@ -100,7 +104,7 @@ def rows(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Axis
     with w.stage("rows"):
         image, i = w.grid(images, height)
         length = source.dim(2)
-        line = w.private(dtype, length + lanes + 2 * slot, name="line")
+        line = w.private(dtype, capped(length, LONGEST_ROW) + lanes + 2 * slot, name="line")
         with w.loop(0, length, lanes) as k:
             upper, lower = (source.load((image, side(i), k), lanes).astype(dtype) for side in (down.before, down.after))
             line.store(blend(upper, lower, down.fraction(i, dtype), ckw.where), k)

@@ -6,6 +6,7 @@ from functools import partial
 
 from ckw.ir.powers import power_of_two_below
 from ckw.ops.tiled import registers
+from ckw.ops.tiled.extents import capped
 from ckw.ops.tiled.product import Index, Product, even_piece, in_parts
 from ckw.writer import api as ckw
 
@@ -19,13 +20,12 @@ _FOLD_STEPS = 1024
 
 
 def multiply(w: ckw.KernelWriter, product: Product) -> None:
-    _, _, n = product.sizes
+    count, _, depth, n = product.examples
     if product.right.column_major or n == 1:
         _by_dots(w, product)
     elif w.target.path == "cpu":
-        _, depth, n = product.sizes
         # Cores that share out short rows would each touch every page.
-        parts = min(w.target.compute_units // product.count, depth * n // _CORE_ELEMENTS) if n <= 1024 else 1
+        parts = min(w.target.compute_units // count, depth * n // _CORE_ELEMENTS) if n <= 1024 else 1
         in_parts(w, product, parts, lambda part: registers.multiply(w, part, "none"))
     else:
         _by_rows(w, product)
@@ -33,7 +33,7 @@ def multiply(w: ckw.KernelWriter, product: Product) -> None:
 
 def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
     """Vectors run along the depth, and are summed at the end. On a GPU a team of items shares each sum."""
-    (m, depth, n), target = product.sizes, w.target
+    (count, m, depth, n), target = product.examples, w.target
     lanes, on_cpu = target.vector_width(product.dtype), target.path == "cpu"
     accumulators = 16 if target.vector_bytes == 64 else 8
     MR = even_piece(m, 4)
@@ -43,14 +43,14 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
         if on_cpu
         else w.choice("TEAM", power_of_two_below(min(target.max_items, 128, depth / lanes / 4)), 32, 64, 256)
     )
-    groups = product.count * ckw.cdiv(n, NC)
+    groups = count * ckw.cdiv(n, NC)
     if on_cpu:
         parts = min(target.compute_units // groups, depth * NC // _CORE_ELEMENTS)
     else:
         parts = min(target.compute_units * _RESIDENT_ITEMS // (groups * team), depth // (team * lanes * _ITEM_STEPS))
 
     def stage(part: Product) -> None:
-        length, stride = part.sizes[1], team * lanes
+        (m, length, n), stride = part.sizes, team * lanes
         left = part.left if part.left.steps[1] == 1 else registers.row_major(w, part.left, part.dtype, "rows")
         with w.stage("dots"):
             if on_cpu:
@@ -77,11 +77,12 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
 
 def _by_rows(w: ckw.KernelWriter, product: Product) -> None:
     """Each item has one vector of columns, so a group reads whole rows. Splitting the depth makes enough items."""
-    m, depth, n = product.sizes
-    MR, NR = even_piece(m, 8), min(n, w.target.vector_width(product.dtype))
-    items = product.count * ckw.cdiv(m, MR) * ckw.cdiv(n, NR)
+    count, m, depth, n = product.examples
+    MR, NR = even_piece(m, 8), capped(product.sizes[2], w.target.vector_width(product.dtype))
+    items = count * ckw.cdiv(m, MR) * ckw.cdiv(n, NR)
 
     def stage(part: Product) -> None:
+        m, length, n = part.sizes
         with w.stage("rows"):
             batch, i, j = w.grid(part.count, ckw.cdiv(m, MR), ckw.cdiv(n, NR))
 
@@ -93,7 +94,7 @@ def _by_rows(w: ckw.KernelWriter, product: Product) -> None:
 
             acc = w.var(ckw.zeros((MR, NR), part.dtype))
             rows = [partial(left, row) for row in registers.tile_rows(i * MR, MR, m)]
-            registers.accumulate(w, acc, part.sizes[1], rows, right)
+            registers.accumulate(w, acc, length, rows, right)
             part.store(batch, i * MR, j * NR, acc)
 
     parts = min(w.target.compute_units * _RESIDENT_ITEMS // items, depth // _ITEM_STEPS, int(depth**0.5))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ckw.ops.tiled.extents import always
+
 Pair = tuple[int, int]
 
 
@@ -34,4 +36,4 @@ class Window:
 
     @property
     def padded(self) -> bool:
-        return any(map(any, self.padding))
+        return not all(always(side, 0) for sides in self.padding for side in sides)

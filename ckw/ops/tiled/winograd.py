@@ -15,14 +15,16 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ckw.ir.sizes import example, prefer
 from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
-from ckw.ops.tiled.product import Index, Matrices, Product, even_piece, multiply_add, unravel
+from ckw.ops.tiled.extents import is_static
+from ckw.ops.tiled.product import Index, Matrices, Product, Shape, even_piece, multiply_add, unravel
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -38,6 +40,10 @@ _SHARED_CACHE_BYTES = 12 * 2**20
 # A larger square needs more room on ordinary data, as its windows have less in common.
 _LENIENCE = {2: (64, 12), 4: (192, 26)}
 _DTYPE = np.dtype(np.float32)
+# A work-item has room for this many dynamic channels. There is one limit, so that passing it costs one build.
+_MOST_CHANNELS = 128
+# The width of panels for a dynamic number of filters.
+_PANEL = 64
 
 Line = Sequence[ckw.Tile]
 
@@ -235,17 +241,18 @@ def _in_registers(conv: _Convolution) -> None:
     MR, NR = registers.tile_shape(w, _DTYPE, count, outputs)
     plain, filters = conv.transform_filters(NR)
     tiles, panels, cores = ckw.cdiv(count, MR), filters.dim(0), w.target.compute_units
-    depth = ckw.round_up(channels, lanes)
+    depth = ckw.round_up(channels, lanes) if is_static(channels) else _MOST_CHANNELS
+    usual_tiles, usual_panels = example(tiles), example(panels)
 
     def tiles_in(width: int) -> int:
         return int(_PRIVATE_BYTES // (points * MR * width * _DTYPE.itemsize))
 
     # An item transforms its own squares if it has room for enough of them to be worth reading all the filters.
-    enough = min(tiles, 2 if filters.size * _DTYPE.itemsize <= _SHARED_CACHE_BYTES else 6)
-    FUSED = w.choice("FUSED", tiles_in(depth + NR) >= enough, False, True)
+    enough = min(usual_tiles, 2 if example(filters.size) * _DTYPE.itemsize <= _SHARED_CACHE_BYTES else 6)
+    FUSED = w.choice("FUSED", tiles_in(depth + NR) >= enough, False, True) and prefer(depth - channels)
     room = tiles_in(depth + NR if FUSED else NR)
     most = w.choice("MT", max(1, min(room, max(enough, room // 2 if FUSED else room))), 1, 2, 4, 8)
-    MT, NP = _share(tiles, panels, most, cores) if FUSED else (even_piece(tiles, most), 1)
+    MT, NP = _share(usual_tiles, usual_panels, most, cores) if FUSED else (even_piece(usual_tiles, most), 1)
     shared = None if FUSED else conv.transform_images()
     with w.stage("multiply"):
         strip, block = w.groups(ckw.cdiv(panels, NP), ckw.cdiv(tiles, MT))
@@ -274,16 +281,23 @@ def _in_registers(conv: _Convolution) -> None:
                 conv.finish(plain, first + row, panel * NR + j, list(products.load((row, 0, j), (points, lanes))))
 
 
+def _from_panels(panels: Tensor, point: Index, k: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+    tile = panels.load((column // _PANEL, point, k, column % _PANEL), shape)
+    return tile.T if flipped else tile
+
+
 def _in_blocks(conv: _Convolution) -> None:
     """The transforms are stages of their own, on either side of one batched product."""
     w, points, lanes = conv.w, conv.points, conv.lanes
     count, outputs = math.prod(conv.squares), conv.out.dim(3)
     width = ckw.round_up(outputs, lanes)
-    plain, filters = conv.transform_filters(width)
+    plain, filters = conv.transform_filters(width if is_static(width) else _PANEL)
     right, images = Matrices.of(filters), conv.transform_images()
+    if not is_static(width):
+        right = replace(right, read=functools.partial(_from_panels, filters), count=points, columns=width)
     products = w.scratch(_DTYPE, (count, points, width), name="products")
 
-    def read(point: Index, row: Index, k: Index, shape: tuple[int, int], flipped: bool) -> ckw.Tile:
+    def read(point: Index, row: Index, k: Index, shape: Shape, flipped: bool) -> ckw.Tile:
         tile = images.load((row, point, k), shape, axes=(0, 2))
         return tile.T if flipped else tile
 
