@@ -5,6 +5,7 @@ small whole numbers, on which they are exact in any order.
 """
 
 import warnings
+from random import Random
 
 import numpy as np
 
@@ -17,8 +18,9 @@ LIMITS = {"float16": 2**10, "float32": 2**23, "float64": 2**52}
 SPACE = {"np": np, "window": np.lib.stride_tricks.sliding_window_view}
 
 
-def argument(random, shape):
-    """Any dtype, in any order, perhaps reversed, with gaps, or broadcast."""
+def argument(seed, shape):
+    """Any dtype, in any order, perhaps reversed, with gaps, or broadcast. Those follow from the seed and the rank."""
+    random = Random(seed)
     order = random.sample(range(len(shape)), len(shape)) if random.random() < 0.3 else list(range(len(shape)))
     steps = [random.choice([1] * 9 + [-1, 2, -3]) for _ in shape]
     sizes = [shape[axis] * abs(steps[axis]) + (random.random() < 0.1) for axis in order]
@@ -28,10 +30,11 @@ def argument(random, shape):
     return np.broadcast_to(view[:1], shape) if shape and random.random() < 0.05 else view
 
 
-def subscript(random, shape):
+def subscript(random, shape, length):
     def part(size):
         start, stop = sorted(random.randint(0, size) for _ in range(2))
         choices = [":", ":", "1:", ":-1", "::-1", "::2", "1::3", f"{start}:{stop}", f"{stop}:{start}:-2", "None, :"]
+        choices += [f":{length}", f"{length} // 2:", f"-{length} // 3:", f"{length} - 1"]
         return random.choice([*choices, str(random.randrange(-size, size))] if size else choices)
 
     parts = [part(size) for size in shape]
@@ -60,7 +63,8 @@ def statement(random, values, name):
     keep, other = random.random() < 0.5, random.choice([b, b, b, "2", "-1.0", "np.float32(3)"])
     reduction = random.choice(["sum", "sum", "sum", "max", "min", "any", "all"])
     widths = [(random.randint(0, 3), random.randint(0, 3)) for _ in shape]
-    key = subscript(random, shape)
+    length = f"np.shape({random.choice([a, b])})[{random.choice([0, -1])}]"
+    key = subscript(random, shape, length)
     size = shape[axis] if shape else 1
     expressions = [
         *(f"{a} {sign} {other}" for sign in ("+", "-", "*", "<", "==", "//", "%", "&")),
@@ -82,6 +86,13 @@ def statement(random, values, name):
         f"{a}.transpose({random.sample(range(len(shape)), len(shape))})",
         f"{a}.T.copy()",
         *[f"{a}.reshape({reshaped(random, shape)})"] * 2,
+        f"{a}.reshape({length}, -1)",
+        f"{a}.ravel({random.choice('CFA')!r})",
+        f"np.broadcast_to({a}, ({length}, *{a}.shape))",
+        f"np.diagonal({a}, {random.choice([0, 1, -2, f'{length} // 2'])})",
+        f"np.array_split({a}, 3, {axis})[{random.randrange(3)}]",
+        f"np.roll({a}, {length} // 3, {axis})",
+        f"{a} * {length}",
         f"np.flip({a}, {axis})",
         f"np.roll({a}, {random.randint(-9, 9)}, {axis})",
         f"np.repeat({a}, {random.randint(1, 3)}, {axis})",
@@ -101,6 +112,7 @@ def statement(random, values, name):
         f"{a}[{key}] = {other}",
         f"{a}[{key}] += {b}[{key}]",
         f"{a} *= {other}",
+        f"{a}.reshape({reshaped(random, shape)})[::2] = 1",
         f"{a}[1:] -= {a}[:-1]",
         f"{a}[{b} > 1] = 0",
     ]
@@ -144,13 +156,39 @@ def safe(line, values):
     return np.prod([float(each.size) for each in used]) < 1e7 or not any(word in line for word in ("outer", "@"))
 
 
-def program(random):
-    """The source of `f`, and its arguments."""
+def comparable(lines, arguments):
+    """Whether each line is safe and modest, up to one that NumPy refuses."""
+    for count, line in enumerate(lines):
+        if not safe(line, run(lines[:count], arguments)):
+            return False
+        try:
+            if not all(map(modest, run(lines[: count + 1], arguments).values())):
+                return False
+        except (ValueError, IndexError):
+            return "take" not in line  # Indices in an array are checked last.
+        except (TypeError, OverflowError, MemoryError, Warning):
+            return False
+    return True
+
+
+def resized(random, shapes, count):
+    """Other shapes, of which the second has a 1. Sizes that were equal mostly stay so."""
+    sizes = sorted({size for shape in shapes for size in shape} - {1})
+    for number in range(count):
+        new = {size: random.choice([size, size + 1, random.choice(SIZES[:12]), random.choice(SIZES[:12])]) for size in sizes}
+        new |= {random.choice(sizes): 1} if sizes and number == 1 else {}
+        yield [[new.get(size, 1) if random.random() < 0.97 else 1 for size in shape] for shape in shapes]
+
+
+def program(random, others=0):
+    """The source of `f`, its arguments, and up to so many lists of arguments of other sizes, which NumPy may refuse."""
     shape = [random.choice(SIZES) for _ in range(random.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 4]))]
     while np.prod(shape) > MAX_ELEMENTS:
         shape[random.randrange(len(shape))] = random.choice(SIZES[:8])
     shapes = [shape, shape, shape[1:], [random.choice([1, size]) for size in shape], shape[::-1]]
-    arguments = [argument(random, each) for each in [shape, *random.sample(shapes, random.randint(0, 2))]]
+    shapes = [shape, *random.sample(shapes, random.randint(0, 2))]
+    seeds = [random.getrandbits(32) for _ in shapes]
+    arguments = [*map(argument, seeds, shapes)]
     lines, length = [], random.randint(2, 9)
     values = run(lines, arguments)
     for _ in range(60):
@@ -167,7 +205,9 @@ def program(random):
     names = list(values)
     returned = ", ".join(dict.fromkeys([names[-1], *random.sample(names, min(len(names), random.randint(0, 3)))]))
     heading = f"def f({', '.join(names[: len(arguments)])}):"
-    return "\n    ".join([heading, *lines, f"return {returned},"]), arguments
+    calls = [[*map(argument, seeds, each)] for each in resized(random, shapes, others)]
+    calls = [each for each in calls if all(map(modest, each)) and comparable(lines, each)]
+    return "\n    ".join([heading, *lines, f"return {returned},"]), arguments, *calls
 
 
 def function(source):
