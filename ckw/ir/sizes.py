@@ -90,6 +90,8 @@ class Symbolic:
         return " + ".join(parts).replace("+ -", "- ")
 
     def _arithmetic(self, function: Callable[[Size, Size], Size], a: Any, b: Any) -> Any:
+        if type(a) in _PLAIN and type(b) in _PLAIN:
+            return function(a, b)
         return function(plain(a), plain(b)) if _is_size(a) and _is_size(b) else NotImplemented
 
     def __add__(self, other: Size) -> Any:
@@ -158,6 +160,7 @@ class Symbolic:
 
 
 Size = int | Symbolic
+_PLAIN = (int, Symbolic)
 
 
 def _is_size(value: object) -> bool:
@@ -184,14 +187,17 @@ def _size(terms: Terms) -> Any:
     return Symbolic(terms) if constant is None else constant
 
 
+@functools.lru_cache(maxsize=4096)
 def _add(a: Size, b: Size) -> Any:
     return _size(poly.combine(_terms(a), _terms(b)))
 
 
+@functools.lru_cache(maxsize=4096)
 def _subtract(a: Size, b: Size) -> Any:
     return _size(poly.combine(_terms(a), _terms(b), -1))
 
 
+@functools.lru_cache(maxsize=4096)
 def _multiply(a: Size, b: Size) -> Any:
     return _size(poly.multiply(_terms(a), _terms(b)))
 
@@ -201,6 +207,8 @@ def _rank(atoms: tuple[Symbol | Quotient, ...]) -> tuple[int, list[str]]:
 
 
 def _floor_divide(a: Size, b: Size) -> Any:
+    if b == 1:
+        return a
     if b < 0:
         return _floor_divide(-a, -b)
     if b == 0:
@@ -303,6 +311,7 @@ def symbols(sizes: Iterable[Size]) -> list[Symbol]:
     return list(found)
 
 
+@functools.lru_cache(maxsize=4096)
 def magnitude(size: Size) -> int:
     """Orders sizes roughly by their absolute value, and alike in every call."""
     return abs(size if isinstance(size, int) else evaluate(size, dict.fromkeys(symbols([size]), 2**20)))

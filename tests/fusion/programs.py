@@ -175,7 +175,10 @@ def resized(random, shapes, count):
     """Other shapes, of which the second has a 1. Sizes that were equal mostly stay so."""
     sizes = sorted({size for shape in shapes for size in shape} - {1})
     for number in range(count):
-        new = {size: random.choice([size, size + 1, random.choice(SIZES[:12]), random.choice(SIZES[:12])]) for size in sizes}
+        new = {
+            size: random.choice([size, size + 1, random.choice(SIZES[:12]), random.choice(SIZES[:12])])
+            for size in sizes
+        }
         new |= {random.choice(sizes): 1} if sizes and number == 1 else {}
         yield [[new.get(size, 1) if random.random() < 0.97 else 1 for size in shape] for shape in shapes]
 

@@ -3,15 +3,17 @@
 import itertools
 import operator
 from collections import Counter
+from random import Random
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ckw.fusion import graph
-from ckw.fusion.graph.indices import address, axes, axis_vars, maximum, minimum
+from ckw.fusion.graph.indices import Div, Ramp, Var, address, axes, axis_vars, maximum, minimum
 from ckw.fusion.graph.inverse import preimage
-from ckw.runtime.values.arguments import c_strides
+from ckw.fusion.graph.shapes import c_strides
+from ckw.ir import sizes
 
 SHAPE = (6, 4, 5)
 GRID = np.indices(SHAPE)
@@ -65,8 +67,51 @@ def test_a_preimage_finds_each_element_once(first, second):
     assert Counter(zip(*(each[wanted] for each in places), strict=True)) == Counter(expected)
 
 
+N, M = sizes.Symbol("n"), sizes.Symbol("m")
+
+
+def drawn(seed, n, m):
+    """An index over the shape (n, 3, m * 2). One seed gives the same one for symbols and for ints."""
+    random, shape = Random(seed), (n, 3, m * 2)
+    found = [*axes(shape)]
+    for _ in range(random.randint(1, 4)):
+        a, b = found[-1], random.choice(found)
+        size = random.choice([2, 3, -2, n, m, m * 2, n * m, n + 1, -m])
+        found.append(
+            random.choice([a + b, a - size, b * size + a, a // size, a % size, maximum(a, size), minimum(a, b)])
+        )
+    return found[-1].substitute({})
+
+
+def value_at(index, known, grid):
+    def of_atom(atom):
+        if isinstance(atom, Var):
+            return grid[int(atom.name[1:])]
+        inner = value_at(atom.inner, known, grid)
+        if isinstance(atom, Ramp):
+            return np.maximum(inner, 0)
+        return (operator.floordiv if isinstance(atom, Div) else operator.mod)(inner, sizes.evaluate(atom.by, known))
+
+    parts = [of_atom(atom) * sizes.evaluate(factor, known) for atom, factor in index.terms.items()]
+    return sum(parts, grid[0] * 0 + sizes.evaluate(index.constant, known))
+
+
+def test_a_symbolic_index_has_the_values_of_each_static_one():
+    for seed in range(150):
+        with sizes.Assumptions({N: 5, M: 4}) as assumed:
+            index = drawn(seed, sizes.symbolic(N), sizes.symbolic(M))
+        for n, m in [(5, 4), (1, 1), (1, 3), (4, 1), (2, 7)]:
+            known = {N: n, M: m}
+            if all(sizes.evaluate(guard, known) >= 0 for guard in assumed.guards):
+                got = value_at(index, known, np.indices((n, 3, m * 2)))
+                assert (got == values(drawn(seed, n, m), got.shape)).all(), (seed, index, known)
+                assert sizes.evaluate(index.lo, known) <= got.min() <= got.max() <= sizes.evaluate(index.hi, known)
+
+
 def test_a_reshape_of_dense_memory_needs_no_division():
-    for source, shape in itertools.permutations([(6, 4, 5), (120,), (5, 24), (3, 1, 8, 5), (10, 12)], 2):
+    n, m = sizes.symbolic(N), sizes.symbolic(M)
+    static, dynamic = [(6, 4, 5), (120,), (5, 24), (3, 1, 8, 5), (10, 12)], [(n, 4, m), (n * m * 4,), (m * 2, 1, n * 2)]
+    for source, shape in [*itertools.permutations(static, 2), *itertools.permutations(dynamic, 2)]:
         assert address(graph.reshape_coordinates(source, shape), c_strides(source)) == address(
             axes(shape), c_strides(shape)
         )

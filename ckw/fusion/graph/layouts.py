@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -37,26 +38,22 @@ def dense(shape: Shape, *models: Shape, measure: Measure = magnitude) -> Shape:
     return tuple(steps.get(axis, usual) for axis, usual in enumerate(c_strides(shape)))
 
 
-def _descends(strides: Shape) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _descends(shape: Shape, strides: Shape) -> bool:
     """True only if they are in C order in every call."""
-    steps = [step if proven(step) else -step for step in strides if step != 0]
+    steps = [x if proven(x) else -x for size, x in zip(shape, strides, strict=True) if size not in (0, 1) and x != 0]
     return all(proven(a - b) for a, b in itertools.pairwise([*steps, 0]))
 
 
 def natural(shape: Shape, *operands: tuple[Shape, Shape]) -> Shape:
     """The strides that NumPy gives a result, from the shapes and strides of operands that broadcast to it."""
-
-    def models(is_trivial: Callable[[Size], bool]) -> list[Shape]:
-        return [
-            (0,) * (len(shape) - len(own))
-            + tuple(0 if is_trivial(size) else step for size, step in zip(own, steps, strict=True))
-            for own, steps in operands
-        ]
-
-    if all(map(_descends, models(lambda size: size in (0, 1)))):
+    if all(itertools.starmap(_descends, operands)):
         return c_strides(shape)
-    settled = tuple(1 if equal(size, 1) else size for size in shape)
-    return dense(settled, *models(lambda size: size == 0 or equal(size, 1)), measure=abs)
+    models = [
+        (0,) * (len(shape) - len(own)) + tuple(step if size > 1 else 0 for size, step in zip(own, steps, strict=True))
+        for own, steps in operands
+    ]
+    return dense(tuple(1 if equal(size, 1) else size for size in shape), *models, measure=abs)
 
 
 def by_order(shape: Shape, outermost_first: Sequence[int]) -> Shape:

@@ -247,6 +247,13 @@ def broadcast_coordinates(source: Shape, shape: Shape) -> list[Index]:
     return [_ZERO if repeats else at for at, repeats in zip(axes(shape)[lead:], repeated, strict=True)]
 
 
+@functools.lru_cache(maxsize=1024)
+def _plain_broadcast(source: Shape, shape: Shape) -> tuple[Index, ...] | None:
+    """The coordinates, if they need no guards."""
+    plain = all(size in (1, target) for size, target in zip(source, shape[len(shape) - len(source) :], strict=True))
+    return tuple(broadcast_coordinates(source, shape)) if plain else None
+
+
 def conform(node: Node, shape: Shape) -> Node:
     """The same array, in a shape that guards have made equal to its own."""
     return node if node.shape == shape else reindex(node, shape, axes(shape), "conform")
@@ -255,9 +262,10 @@ def conform(node: Node, shape: Shape) -> Node:
 def broadcast(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
+    if (coordinates := _plain_broadcast(node.shape, shape)) is not None:
+        return reindex(node, shape, coordinates)
     pairs = zip(node.shape, shape[len(shape) - len(node.shape) :], strict=True)
-    node = conform(node, tuple([1 if shapes.stretches(size, target) else target for size, target in pairs]))
-    return reindex(node, shape, broadcast_coordinates(node.shape, shape))
+    return broadcast(conform(node, tuple(1 if shapes.stretches(*pair) else pair[1] for pair in pairs)), shape)
 
 
 @functools.lru_cache(maxsize=1024)

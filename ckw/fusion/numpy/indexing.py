@@ -180,6 +180,8 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "
     index = index.astype(INT64, casting="unsafe" if 0 in index.sizes else "same_kind")  # An empty list is float64.
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if 0 in a.sizes[:axis]:  # NumPy then looks at no index.
+        return result(graph.const(0, a.dtype, (*a.sizes[:axis], *index.sizes, *a.sizes[axis + 1 :])), out)
     if mode != "raise":
         index = (
             index % size_operand(1 if size == 0 else size) if mode == "wrap" else index.clip(0, size_operand(size - 1))

@@ -52,6 +52,8 @@ def _whole(value: Any) -> Size:
         return as_size(value)
     if type(value) is Number or not isinstance(value, float | np.floating) or not float(value).is_integer():
         unsupported("np.arange of anything but whole numbers", "scale a range of whole numbers")
+    if not value and np.signbit(value):
+        unsupported("np.arange with -0.0", "use 0.0")
     return int(value)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, COMBINE, INT64, Node, Op, layouts, shapes
+from ckw.fusion.graph import BOOL, COMBINE, INT64, Function, Node, Op, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import length
@@ -89,23 +89,20 @@ def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: A
     return reduce(ufunc, a, axis, None, *args, **options)
 
 
-def _averaged(x: Traced, dtype: Any) -> tuple[Traced, graph.DType]:
+def _averaged(x: Traced, dtype: Any) -> tuple[Node, graph.DType]:
     """The values in the dtype that they are summed in, and the dtype of their mean."""
     final = supported(dtype if dtype is not None else x.dtype if x.dtype.kind == "f" else np.float64)
-    return x.astype(final).astype(graph.accumulator(final)), final
+    return graph.cast(node_of(x, final), graph.accumulator(final)), final
 
 
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
-    x, final = _averaged(traced(a), dtype)
+    values, final = _averaged(x := traced(a), dtype)
     over = _axes(x, axis)
-    total = result(graph.reduce("sum", x.node, over))
-    return _finish(
-        node_of(total / as_number(shapes.count([x.sizes[axis] for axis in over])), final),
-        traced(a),
-        over,
-        keepdims,
-        out,
-    )
+    count = as_number(shapes.count([x.sizes[axis] for axis in over]))
+    total = graph.reduce("sum", values, over)
+    wide = total.dtype if total.dtype.kind == "f" else supported(np.float64)
+    mean = graph.apply(Function(np.divide), wide, graph.cast(total, wide), node_of(count, wide))
+    return _finish(graph.cast(mean, final), x, over, keepdims, out)
 
 
 def _spread(
@@ -119,13 +116,13 @@ def _spread(
     *,
     correction: Any = None,
 ) -> Traced:
-    x, final = _averaged(traced(a), dtype)
-    over = _axes(x, axis)
+    values, final = _averaged(traced(a), dtype)
+    over = _axes(x := array(values), axis)
     gap = x - _mean(x, over, keepdims=True)
     count = as_number(shapes.count([x.sizes[axis] for axis in over])) - static(
         ddof if correction is None else correction
     )
-    divisor = np.maximum(array(node_of(count, x.dtype)), 0) if type(count) is Number else float(max(count, 0))
+    divisor = np.maximum(array(node_of(count, gap.dtype)), 0) if type(count) is Number else float(max(count, 0))
     variance = (gap * gap).sum(over) / divisor
     return _finish(node_of(apply(length, variance) if root else variance, final), traced(a), over, keepdims, out)
 

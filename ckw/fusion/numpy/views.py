@@ -13,13 +13,13 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from ckw.fusion import graph
 from ckw.fusion.graph import Shape, layouts, shapes
-from ckw.fusion.graph.indices import Index, as_index, axes
+from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing.array import Traced, array, as_shape, as_sizes, is_sequence, letter, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, static
 from ckw.fusion.tracing.storage import Lens
-from ckw.ir.sizes import Size, equal, example, holds, matches, tentatively
+from ckw.ir.sizes import Size, equal, example, gcd, holds, matches, tentatively
 
 _BYTE = np.empty(1, np.uint8)
 
@@ -76,6 +76,8 @@ def position(at: Size, size: Size, axis: int) -> Size:
 
 def _sliced(part: slice, size: Size) -> tuple[Size, Size, Size]:
     """Its start, length and step."""
+    if part.start is part.stop is part.step is None:
+        return 0, size, 1
     step = 1 if part.step is None else as_size(part.step)
     if equal(step, 0):
         raise ValueError("slice step cannot be zero")
@@ -110,8 +112,9 @@ def subscripted(x: Traced, parts: Sequence[Any]) -> Traced:
             shape.append(length)
         else:
             picks.append((position(part, x.sizes[len(picks)], len(picks)), 0, None))
-    at = axes(tuple(shape))
-    return seen_as(x, shape, [as_index(start) if to is None else at[to] * step + start for start, step, to in picks])
+    at = axis_vars(tuple(shape))
+    terms = [() if to is None or shape[to] == 1 else [(at[to], step)] for _, step, to in picks]
+    return seen_as(x, shape, [Index(own, start) for own, (start, _, _) in zip(terms, picks, strict=True)])
 
 
 def _squeeze(a: Any, axis: Any = None) -> Any:
@@ -203,6 +206,8 @@ def _new_shape(a: Traced, wanted: Any) -> Shape:
     if len(known) == len(given):
         fits = matches(product, total)
     elif fits := len(known) == len(given) - 1 and product != 0:
+        shared = gcd(total, product)
+        total, product = total // shared, product // shared
         fits = total % product == 0 or (holds(product - 1) and matches(total % product, 0))
     if not fits:
         _refuse(np.reshape, a, shapes.examples(given))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.graph import Node, Shape, layouts, shapes
-from ckw.fusion.graph.indices import Index, address, axes, axis_vars
+from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing.trace import current
@@ -42,10 +43,13 @@ class Lens:
 
     def steps(self, parent: Shape, steps: Shape) -> Shape:
         """The view's strides, given the parent's."""
-        if self.coordinates is None and (found := layouts.reshaped(parent, steps, self.shape)) is not None:
-            return found
-        position = address(self.within(parent), steps)
-        return tuple(position.terms.get(var, 0) for var in axis_vars(self.shape))
+        if self.coordinates is None:
+            return layouts.reshaped(parent, steps, self.shape) or ()
+        found: dict[Any, Size] = dict.fromkeys(axis_vars(self.shape), 0)
+        for at, step in zip(self.coordinates, steps, strict=True):
+            for var in at.vars:
+                found[var] += at.terms[var] * step
+        return tuple(found.values())
 
     def put(self, parent: Node, value: Node) -> Node:
         """The parent, with this view of it replaced."""
