@@ -14,7 +14,7 @@ from ckw.fusion.emit.frames import Body, Frame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
 from ckw.fusion.graph import ACCUMULATE, Node, Op
 from ckw.fusion.graph.indices import Index, Var, as_index
-from ckw.fusion.lowering.nests import Buffer, Nest, Store, typical
+from ckw.fusion.lowering.nests import Allocation, Nest, Write, typical
 from ckw.fusion.lowering.partition import own_cost, shares
 from ckw.fusion.lowering.schedule import COLUMN_BLOCK, MAX_DYNAMIC_RUN, Schedule, lanes
 from ckw.ir.sizes import example, prefer
@@ -48,12 +48,12 @@ def _usual_weight(nest: Nest) -> float:
     return sum(own_cost(node) * often[node] for node in work)
 
 
-def _line(body: Body, buffer: Buffer) -> int:
+def _line(body: Body, buffer: Allocation) -> int:
     """The elements in a cache line."""
     return body.w.target.line_bytes // buffer.dtype.itemsize
 
 
-def _row_start(body: Body, store: Store, vector: Var) -> Index:
+def _row_start(body: Body, store: Write, vector: Var) -> Index:
     """Where a run of stores starts within its cache line, in elements."""
     step = store.address.terms.get(vector, 0)
     start = store.address - as_index(vector) * step
@@ -61,14 +61,14 @@ def _row_start(body: Body, store: Store, vector: Var) -> Index:
     return (start - phase) % _line(body, store.buffer)
 
 
-def _starts_lines(body: Body, store: Store, vector: Var) -> bool:
+def _starts_lines(body: Body, store: Write, vector: Var) -> bool:
     """Whether its runs start on cache lines in the example. A streamed store that does not is an ordinary one."""
     terms = [(atom, example(factor)) for atom, factor in store.address.terms.items()]
     as_now = replace(store, address=Index(terms, example(store.address.constant)))
     return _row_start(body, as_now, vector) == Index()
 
 
-def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None:
+def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Write]) -> None:
     """`stores` are those that can write whole cache lines. Streaming a part of one costs more than it saves."""
     nest = plan.nest
     moved = sum(each.typical_bytes for each in nest.reads + nest.writes)
@@ -81,9 +81,9 @@ def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Store]) -> None
         body.streamed = large
 
 
-def _runs(nest: Nest, vector: Var) -> dict[Buffer, list[Index]]:
+def _runs(nest: Nest, vector: Var) -> dict[Allocation, list[Index]]:
     """The addresses at which each array too large for the caches is read in order."""
-    found: dict[Buffer, list[Index]] = {}
+    found: dict[Allocation, list[Index]] = {}
     for each in nest.loads:
         at, buffer = each.indices[0], each.arg
         if at.linear and at.slope(vector) == 1 and buffer.typical_bytes >= _PREFETCH_FROM:
@@ -91,13 +91,13 @@ def _runs(nest: Nest, vector: Var) -> dict[Buffer, list[Index]]:
     return found
 
 
-def _worth_prefetching(body: Body, plan: Schedule) -> dict[Buffer, list[Index]]:
+def _worth_prefetching(body: Body, plan: Schedule) -> dict[Allocation, list[Index]]:
     runs = _runs(plan.nest, plan.vector) if plan.vector else {}
     wanted = bool(runs) and body.w.choice(f"{plan.name}_prefetch", True, False)
     return runs if wanted else {}
 
 
-def _prefetch(frame: Frame, buffer: Buffer, at: Index) -> None:
+def _prefetch(frame: Frame, buffer: Allocation, at: Index) -> None:
     for lane in range(0, frame.width, _line(frame.body, buffer)):
         frame.body.memory.flat(buffer).prefetch(frame.index(at + lane, first=True))
 

@@ -19,12 +19,14 @@ from ckw.fusion import graph
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Data, Div, Index, Var, as_index
-from ckw.fusion.lowering.nests import Buffer, Nest, Place, Store
+from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
 from ckw.fusion.lowering.schedule import MAX_INTERLEAVED, transposed
+from ckw.ir import build
+from ckw.ir.node import LOADED
 from ckw.ir.sizes import Size, Symbolic
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tile
-from ckw.writer.operands import as_tile
+from ckw.writer.operands import as_tile, elementwise
 
 _MAX_NESTING = 8
 
@@ -39,6 +41,13 @@ def _ways(step: Size) -> int:
     return step if isinstance(step, int) and 1 < step <= MAX_INTERLEAVED else 1
 
 
+def _scaled(value: Any, factor: Size) -> Any:
+    """A product of several sizes may look vast to the writer, which would then let it wrap and prove nothing of it."""
+    if isinstance(factor, Symbolic) and isinstance(value, Tile) and not any(row.flags & LOADED for row in value.rows):
+        return elementwise(build.mul, value, as_tile(factor))
+    return value * factor
+
+
 def _divides(at: Index, var: Var) -> bool:
     return any(isinstance(atom, Div) and var in atom.inner.vars for atom in at.atoms())
 
@@ -50,7 +59,7 @@ class Body:
     w: KernelWriter
     memory: Memory
     nest: Nest
-    streamed: Sequence[Buffer] = ()
+    streamed: Sequence[Allocation] = ()
 
     @functools.cached_property
     def uses(self) -> Counter[Node]:
@@ -167,10 +176,10 @@ class Frame:
             steps = tiles.arange(self.width) if atom == self.across else tiles.arange(self.height).reshape(-1, 1)
             return self.at[atom] + steps
 
-        value = index.evaluate(leaf, tiles.maximum)
+        value = index.evaluate(leaf, tiles.maximum, _scaled)
         return as_tile(value) if isinstance(value, Symbolic) else value
 
-    def _load(self, buffer: Buffer, at: Index) -> Any:
+    def _load(self, buffer: Allocation, at: Index) -> Any:
         across, down = (var if var in at.vars else None for var in (self.across, self.down))
         if buffer in self.body.nest.writes:  # Stray lanes would race with the stores.
             view, start, axes = self._exactly(buffer, at)
@@ -193,7 +202,7 @@ class Frame:
             [self._run(buffer, row, at.terms[across] if across else 0, self.width if across else 1) for row in rows]
         )
 
-    def _run(self, buffer: Buffer, at: Index, step: Size, count: int) -> Any:
+    def _run(self, buffer: Allocation, at: Index, step: Size, count: int) -> Any:
         flat, ways = self.body.memory.flat(buffer), _ways(step)
         phase = phase if isinstance(phase := at.constant % ways, int) else 0
         whole = (buffer, at - phase, ways * count)
@@ -203,12 +212,12 @@ class Frame:
             return self.known[whole][phase::ways]
         return flat.load(self.index(at, first=True), count, step=1 if step == 0 else step)
 
-    def _interleaved(self, buffer: Buffer, at: Index, step: int) -> bool:
+    def _interleaved(self, buffer: Allocation, at: Index, step: int) -> bool:
         """Whether enough of the elements between those of a run are wanted, to load them all."""
         gaps = [x.indices[0] - at for x in self.body.nest.loads if x.arg is buffer]
         return 2 * sum(not gap.terms and gap.constant in range(step) for gap in gaps) > step
 
-    def _gather(self, buffer: Buffer, at: Index) -> Any:
+    def _gather(self, buffer: Allocation, at: Index) -> Any:
         w, flat, places = self.body.w, self.body.memory.flat(buffer), self.index(at)
         if self.down or self.across is None or at.steps(self.across)[1] > 1 or _divides(at, self.across):
             return flat.load((places,), places.shape)
@@ -223,7 +232,7 @@ class Frame:
             gathered.set(flat.load((places,), places.shape))
         return gathered[...]
 
-    def _exactly(self, buffer: Buffer, at: Index, ways: int = 1) -> tuple[Any, list[Any], tuple[int, ...]]:
+    def _exactly(self, buffer: Allocation, at: Index, ways: int = 1) -> tuple[Any, list[Any], tuple[int, ...]]:
         """A view that ends where the loops do, this tile's start in it, and the axes that the tile spans.
 
         With several `ways`, the last of those also covers the elements between the vector's.
@@ -237,7 +246,7 @@ class Frame:
             at = at - as_index(narrow) * ways + as_index(wide)
         return self.body.memory.tensor(Place.over(buffer, at, order)), start, axes
 
-    def store(self, stores: Sequence[Store], where: Any = None) -> None:
+    def store(self, stores: Sequence[Write], where: Any = None) -> None:
         """Everything is computed before anything is written, as an argument may be updated in place."""
         values = {(x.buffer, x.address): tiles.broadcast_to(self.value(x.value), self.shape) for x in stores}
         for store in stores:
@@ -254,7 +263,7 @@ class Frame:
                     buffer, at, [values.pop((buffer, at + lane)) for lane in range(step if whole else 1)], where
                 )
 
-    def _write(self, buffer: Buffer, at: Index, ways: Sequence[Tile], where: Any) -> None:
+    def _write(self, buffer: Allocation, at: Index, ways: Sequence[Tile], where: Any) -> None:
         view, start, axes = self._exactly(buffer, at, len(ways))
         value = ways[0]
         if len(ways) > 1:

@@ -7,27 +7,27 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ckw.fusion.graph import DType
-from ckw.fusion.lowering.nests import Buffer, Nest, Place, typical
+from ckw.fusion.lowering.nests import Allocation, Nest, Place, typical
 from ckw.ir.sizes import Size, proven, symbols
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tensor
 from ckw.writer.operands import as_tile
 
 
-def _fit(buffer: Buffer, block: list[Buffer]) -> int:
+def _fit(buffer: Allocation, block: list[Allocation]) -> int:
     return -abs(max(typical(each.span) for each in block) - typical(buffer.span))
 
 
-def share_scratch(nests: Sequence[Nest]) -> list[list[Buffer]]:
+def share_scratch(nests: Sequence[Nest]) -> list[list[Allocation]]:
     """Groups of temporaries that can take turns in one block.
 
     What follows from constants alone keeps its block, so that the runtime can cache it.
     """
     last_use = {buffer: at for at, nest in enumerate(nests) for buffer in nest.reads + nest.writes}
-    blocks: list[list[Buffer]] = []
-    free: dict[DType, list[list[Buffer]]] = {}
-    home: dict[Buffer, list[Buffer]] = {}
-    lasting: set[Buffer] = set()
+    blocks: list[list[Allocation]] = []
+    free: dict[DType, list[list[Allocation]]] = {}
+    home: dict[Allocation, list[Allocation]] = {}
+    lasting: set[Allocation] = set()
     for at, nest in enumerate(nests):
         if nest.reads and all(each.constant or each in lasting for each in nest.reads):
             lasting.update(nest.writes)
@@ -59,10 +59,10 @@ class Memory:
     """`arguments` are the kernel's tensors and then its `scalars`."""
 
     def __init__(
-        self, w: KernelWriter, tensors: Sequence[Tensor], scalars: Sequence[Any], blocks: list[list[Buffer]]
+        self, w: KernelWriter, tensors: Sequence[Tensor], scalars: Sequence[Any], blocks: list[list[Allocation]]
     ) -> None:
         self.scalars, self._tensors = scalars, tensors
-        self._scratch: dict[Buffer, Tensor] = {}
+        self._scratch: dict[Allocation, Tensor] = {}
         self._views: dict[Place, Tensor] = {}
         for block in blocks:
             scratch = w.scratch(block[0].dtype, _largest([each.span for each in block]), name=block[0].name)
@@ -83,5 +83,5 @@ class Memory:
             shape = [tiles.minimum(whole.size, 1) * buffer.span]  # An empty array spans nothing, whatever its strides.
         return whole.as_strided(shape, place.strides, place.offset - buffer.lead)
 
-    def flat(self, buffer: Buffer) -> Tensor:
+    def flat(self, buffer: Allocation) -> Tensor:
         return self.tensor(Place(buffer, (buffer.span,), (1,)))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ckw.fusion.emit.memory import Memory
-from ckw.fusion.lowering.nests import Buffer
+from ckw.fusion.lowering.nests import Allocation
 from ckw.fusion.lowering.repeats import equal_steps, form, moved, windows
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.writer.api import KernelWriter
@@ -41,7 +41,7 @@ def _routine(w: KernelWriter, memory: Memory, group: Sequence[Schedule], write: 
     moves, tensors = {}, []
     for slot, places in enumerate(windows(forms)):
         own = places[0].buffer
-        moves[own] = Buffer(own.name, own.dtype, places[0].shape[0], slot), places[0].offset
+        moves[own] = Allocation(own.name, own.dtype, places[0].shape[0], slot), places[0].offset
         tensors.append(routine.tensor(own.name, [memory.tensor(each) for each in places]))
     scalars = [
         routine.number([memory.scalars[each] for each in positions])

@@ -232,15 +232,20 @@ class Index:
             if isinstance(atom, Div | Mod | Ramp):
                 yield from atom.inner.atoms()
 
-    def evaluate(self, leaf: Callable[[Any], Any], larger: Callable[[Any, int], Any]) -> Any:
+    def evaluate(
+        self,
+        leaf: Callable[[Any], Any],
+        larger: Callable[[Any, int], Any],
+        scale: Callable[[Any, Size], Any] = operator.mul,
+    ) -> Any:
         """Computes it in any arithmetic. `leaf` gives the value of a Var or Data, and `larger` is the maximum."""
 
         def value(atom: Atom) -> Any:
-            return (
-                leaf(atom) if isinstance(atom, Var | Data) else _apply(atom, atom.inner.evaluate(leaf, larger), larger)
-            )
+            if isinstance(atom, Var | Data):
+                return leaf(atom)
+            return _apply(atom, atom.inner.evaluate(leaf, larger, scale), larger)
 
-        parts = [value(atom) if factor == 1 else value(atom) * factor for atom, factor in self.terms.items()]
+        parts = [value(atom) if factor == 1 else scale(value(atom), factor) for atom, factor in self.terms.items()]
         return functools.reduce(operator.add, [*parts, self.constant] if self.constant != 0 or not parts else parts)
 
     def substitute(self, values: Mapping[Any, Index]) -> Index:

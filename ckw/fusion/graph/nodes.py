@@ -40,15 +40,15 @@ class Op(StrEnum):
     CONST = auto()  # arg: a NumPy scalar
     INDEX = auto()  # The value of its one index.
     TEST = auto()  # Whether all its indices are at least 0.
-    MAP = auto()  # Unary or binary. arg: a Function
+    MAP = auto()  # Unary or binary. arg: a MapFunction
     SELECT = auto()  # arg: for a concatenation, the share of elements that come from the first side
     # One index for each axis of the source, outside which the result is arbitrary. arg: "reshape", "conform" or None
     REINDEX = auto()
     REDUCE = auto()  # arg: (kind, axes), which are removed
     SCATTER = auto()  # The transpose of REINDEX: adds each element of the source at its indices.
     COPY = auto()  # The same values in C order. arg: a tag that keeps it distinct
-    CALL = auto()  # An operator. args: its definition's result, then its inputs. arg: a Call
-    LOAD = auto()  # Scalar. arg: a Buffer; one index, the address
+    CALL = auto()  # An operator. args: its definition's result, then its inputs. arg: an OperatorCall
+    LOAD = auto()  # Scalar. arg: an Allocation; one index, the address
     FOLD = auto()  # Scalar. arg: (kind, variables)
     RESULT = auto()  # Scalar: what an operator's implementation is storing.
 
@@ -62,7 +62,7 @@ class Input:
     constant: bool = False
 
 
-class Function(NamedTuple):
+class MapFunction(NamedTuple):
     """`on_tiles(*tiles, **options)`, or its result number `output` if it has several."""
 
     on_tiles: Callable[..., Any]
@@ -198,13 +198,13 @@ def _aligned(args: Sequence[Node]) -> tuple[Shape, Sequence[Node]]:
     return shape, args
 
 
-def apply(function: Function, dtype: DType, *args: Node) -> Node:
+def apply(function: MapFunction, dtype: DType, *args: Node) -> Node:
     shape, operands = _aligned(args)
     return make(Op.MAP, dtype, shape, operands, function) if 0 not in shape else const(0, dtype, shape)
 
 
 def combine(kind: str, nodes: Sequence[Node], steps: Mapping[str, Any] = COMBINE) -> Node:
-    return functools.reduce(lambda a, b: apply(Function(steps[kind]), a.dtype, a, b), nodes)
+    return functools.reduce(lambda a, b: apply(MapFunction(steps[kind]), a.dtype, a, b), nodes)
 
 
 def cast(node: Node, dtype: DType, **options: Any) -> Node:
@@ -213,7 +213,7 @@ def cast(node: Node, dtype: DType, **options: Any) -> Node:
     if node.op is Op.CONST and not options:
         with np.errstate(all="ignore"):
             return const(node.arg.astype(dtype), dtype)
-    return apply(Function(astype, (("dtype", dtype), *options.items())), dtype, node)
+    return apply(MapFunction(astype, (("dtype", dtype), *options.items())), dtype, node)
 
 
 def select(condition: Node, a: Node, b: Node, share: float | None = None) -> Node:

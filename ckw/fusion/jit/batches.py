@@ -16,7 +16,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op, Shape
 from ckw.fusion.graph.indices import as_index, axes, axis_vars
 from ckw.fusion.jit.program import Job
-from ckw.fusion.lowering.nests import Buffer, Place
+from ckw.fusion.lowering.nests import Allocation, Place
 from ckw.ir.powers import power_of_two_below
 from ckw.runtime.values.arguments import c_strides
 
@@ -107,7 +107,7 @@ class RowWise:
                 values = dict(zip(axis_vars(node.shape), axes(shape), strict=True))
                 new[node] = graph.rebuild(node, new, values if changes else None, shape)
 
-        buffers: dict[Buffer, Buffer] = {}
+        buffers: dict[Allocation, Allocation] = {}
 
         def placed(node: Node, place: Place) -> tuple[Node, Place]:
             if not self.picked_by.get(node):

@@ -7,8 +7,8 @@ from collections import Counter
 from ckw.fusion.graph import Op
 from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.shapes import count
-from ckw.fusion.jit.program import Program
-from ckw.fusion.lowering.nests import Buffer, Nest, Place
+from ckw.fusion.jit.program import Pipeline
+from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size, Symbolic, magnitude
 
@@ -24,11 +24,11 @@ def _bytes(size: Size) -> str:
     return f"{count:.4g} {unit}"
 
 
-def traffic(nest: Nest) -> tuple[dict[Buffer, Size], dict[Buffer, Size]]:
+def traffic(nest: Nest) -> tuple[dict[Allocation, Size], dict[Allocation, Size]]:
     """The bytes that it reads and writes, taking the caches to hold whatever it reads twice."""
 
-    def touched(accesses: list[tuple[Buffer, Size]]) -> dict[Buffer, Size]:
-        counts: dict[Buffer, Size] = {}
+    def touched(accesses: list[tuple[Allocation, Size]]) -> dict[Allocation, Size]:
+        counts: dict[Allocation, Size] = {}
         for buffer, size in accesses:
             counts[buffer] = min(counts.get(buffer, 0) + size, buffer.span, key=magnitude)
         return {buffer: size * buffer.dtype.itemsize for buffer, size in counts.items()}
@@ -55,7 +55,7 @@ def _loops(step: Schedule) -> str:
     return f"{rows} elements{', in transposed tiles' if step.down else ''}"
 
 
-def describe(name: str, program: Program, launches: int) -> str:
+def describe(name: str, program: Pipeline, launches: int) -> str:
     lines: list[str] = []
     moved: Size = 0
     for step in program.steps:

@@ -21,7 +21,7 @@ from ckw.cl.folder import is_anonymous
 from ckw.errors import ArgumentError, DeviceError
 from ckw.fusion.jit import crowding, dynamic, kernels
 from ckw.fusion.jit.explain import describe
-from ckw.fusion.jit.program import Job, Program
+from ckw.fusion.jit.program import Job, Pipeline
 from ckw.fusion.jit.variant import Variant
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
@@ -50,7 +50,7 @@ class Bound:
     arguments: list[Any]
     outputs: list[Any]
     variant: Variant
-    programs: list[Program]  # What the function wrote when it was last traced.
+    programs: list[Pipeline]  # What the function wrote when it was last traced.
 
 
 class Fused(Wrapper):
@@ -65,7 +65,7 @@ class Fused(Wrapper):
         self._pinned: dict[str, Any] = {}
         self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
         self._families: kernels.Families | None = kernels.Families()
-        self._last: list[Program] = []  # That of the latest call, if it launched anything.
+        self._last: list[Pipeline] = []  # That of the latest call, if it launched anything.
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -214,7 +214,7 @@ class Fused(Wrapper):
         """The kernel function behind a call, and its arguments: the arrays it uses, new outputs, then numbers."""
         return self._prepare(args, keywords)
 
-    def _program(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Kernel, Program]:
+    def _program(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Kernel, Pipeline]:
         bound = self._prepare(args, keywords)
         return bound.function.emit(*bound.arguments), bound.programs[0]
 

@@ -14,7 +14,7 @@ from ckw.errors import LimitError
 from ckw.fusion import graph
 from ckw.fusion.jit import program
 from ckw.fusion.jit.batches import RowWise, row_wise
-from ckw.fusion.jit.program import Job, Program
+from ckw.fusion.jit.program import Job, Pipeline
 from ckw.fusion.lowering.partition import own_cost
 from ckw.runtime.api import Context, KernelFunction
 from ckw.runtime.caches import Cache
@@ -29,7 +29,7 @@ class Writing:
     """`programs` has what `function` wrote when it was last traced."""
 
     function: KernelFunction
-    programs: list[Program]
+    programs: list[Pipeline]
 
 
 def exact(job: Job, workspace: float = math.inf) -> Writing:
@@ -53,7 +53,7 @@ def batched(rows: RowWise, size: int, most: int | None = None) -> Writing:
 def _writing(
     job: Job, prepare: Callable[..., tuple[Job, list[Any]]], fold: Any, workspace: float = math.inf
 ) -> Writing:
-    programs: list[Program] = []
+    programs: list[Pipeline] = []
 
     def write(w: KernelWriter, *arguments: Any) -> None:
         work, tensors = prepare(w, list(arguments[: job.tensors]))

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import Op, layouts
+from ckw.fusion.graph.calls import DEFINITION, Implementation, OperatorCall
 from ckw.fusion.jit.fused import Fused, revision
-from ckw.fusion.lowering.calls import DEFINITION, Call, Implementation
 from ckw.fusion.numpy.products import OPERATORS
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, node_of, result, traced
@@ -155,7 +155,7 @@ class Operator(Fused):
             current().functions += [each.write for each in self._implementations.values()] + [self._gradient]
             known = tuple(self._implementations.values())
             rules = self._normalise, self._gradient
-            call = Call(self.__name__, known, kinds, key, options, implementation, *rules, requirements())
+            call = OperatorCall(self.__name__, known, kinds, key, options, implementation, *rules, requirements())
             node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
         if out is not None and (getattr(out, "shape", None), getattr(out, "dtype", None)) != (node.shape, node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__

@@ -15,11 +15,12 @@ from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
 from ckw.fusion.emit.routines import write_steps
 from ckw.fusion.graph import Node, Op, Shape, layouts
-from ckw.fusion.lowering.calls import Call, Choice, settle, view_of
+from ckw.fusion.graph.calls import OperatorCall
+from ckw.fusion.lowering.calls import SettledCall, settle, view_of
 from ckw.fusion.lowering.choices import Draft, SharedChoices
 from ckw.fusion.lowering.lower import Lowering
 from ckw.fusion.lowering.merge import drop_unused, merge
-from ckw.fusion.lowering.nests import Buffer, Invocation, Nest, Place
+from ckw.fusion.lowering.nests import Allocation, Invocation, Nest, Place
 from ckw.fusion.lowering.partition import largest_temporary, partition, spell_out
 from ckw.fusion.lowering.residuals import residuals
 from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
@@ -58,17 +59,17 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Program:
+class Pipeline:
     steps: list[Schedule]
-    scratch: list[list[Buffer]]
-    chosen: list[tuple[Call, list[str], str]]
+    scratch: list[list[Allocation]]
+    chosen: list[tuple[OperatorCall, list[str], str]]
     micro_ops: int
     nests: int  # Before merging.
     workspace: float
 
 
 def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape]) -> Invocation:
-    choice: Choice = node.arg
+    choice: SettledCall = node.arg
     call = choice.call
 
     def placed(each: Node) -> Place:
@@ -105,7 +106,7 @@ def lower(job: Job, roots: Sequence[Node], kept: Sequence[Node] = ()) -> list[Ne
             copies.append((root, place))
     for node in order:
         if node in stored and node not in places:
-            buffer = Buffer(f"t{len(places) - len(job.inputs)}", node.dtype, node.size)
+            buffer = Allocation(f"t{len(places) - len(job.inputs)}", node.dtype, node.size)
             places[node] = Place(buffer, node.shape, layouts.dense(node.shape, strides[node]))
     lowering = Lowering(places, strides)
     nests = []
@@ -119,7 +120,9 @@ def _name(nest: Nest) -> str:
     return nest.levels[0][0].arg[0] if nest.levels else "scatter" if nest.atomic else "map"
 
 
-def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf, given: Collection[str] = ()) -> Program:
+def plan(
+    job: Job, target: Target, choose: Choose, workspace: float = math.inf, given: Collection[str] = ()
+) -> Pipeline:
     """Equal steps share their choices, except those that are `given` values under their own names."""
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
     roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is Op.INPUT else x for x, _ in job.updates]
@@ -138,10 +141,10 @@ def plan(job: Job, target: Target, choose: Choose, workspace: float = math.inf, 
     steps = [step for name, nest in named for step in schedule(name, nest, target, choices.of(name, nest))]
     count = sum(bool(node.args) for node in graph.postorder(made.settled.roots))
     scratch = share_scratch([step.nest for step in steps])
-    return Program(steps, scratch, made.settled.chosen, count, made.unmerged, workspace)
+    return Pipeline(steps, scratch, made.settled.chosen, count, made.unmerged, workspace)
 
 
-def write(w: KernelWriter, program: Program, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
+def write(w: KernelWriter, program: Pipeline, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
     def write_step(memory: Memory, step: Schedule) -> None:
         if step.nest.call:
             write_call(w, memory, step.nest, program.workspace)

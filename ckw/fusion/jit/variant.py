@@ -17,7 +17,7 @@ from ckw.fusion.graph.indices import as_index, axes
 from ckw.fusion.jit.crowding import TwoLaunchers
 from ckw.fusion.jit.kernels import Launcher
 from ckw.fusion.jit.program import Job
-from ckw.fusion.lowering.nests import Buffer, Place
+from ckw.fusion.lowering.nests import Allocation, Place
 from ckw.fusion.mistakes import BadNumberError, unsupported
 from ckw.fusion.numpy import HANDLERS
 from ckw.fusion.tracing import trees
@@ -60,7 +60,7 @@ def _on_device(value: Any) -> bool:
 
 def _place(name: str, slot: int, node: Node, strides: Shape, constant: bool = False) -> Place:
     view = View(node.shape, strides)
-    return Place(Buffer(name, node.dtype, view.span, slot, view.lead, constant), node.shape, strides, view.lead)
+    return Place(Allocation(name, node.dtype, view.span, slot, view.lead, constant), node.shape, strides, view.lead)
 
 
 class Variant:

@@ -11,7 +11,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Div, Index, Mod, Ramp, Var, as_index, divisible_var
 from ckw.fusion.graph.shapes import count
-from ckw.fusion.lowering.nests import Nest, Store, fold
+from ckw.fusion.lowering.nests import Nest, Write, fold
 from ckw.ir.sizes import Size
 
 T = TypeVar("T", bound=Hashable)
@@ -88,7 +88,7 @@ def unroll(nest: Nest, var: Var) -> Nest:
             return fold(node.arg[0], sweep, graph.combine(node.arg[0], copies(node.args[0]), graph.ACCUMULATE))
         return node
 
-    stores: list[Store] = []
+    stores: list[Write] = []
     for store, value in zip(
         nest.stores, graph.rewrite([each.value for each in nest.stores], inside_folds), strict=True
     ):

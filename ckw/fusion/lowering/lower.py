@@ -9,7 +9,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Node, Op, Shape, layouts
 from ckw.fusion.graph.indices import Data, Index, Var, as_index, axis_vars, within
 from ckw.fusion.lowering import loops
-from ckw.fusion.lowering.nests import Invocation, Nest, Place, Store, call_nest, fold
+from ckw.fusion.lowering.nests import Invocation, Nest, Place, Write, call_nest, fold
 from ckw.fusion.lowering.partition import Coordinates, bind, chosen_side
 
 
@@ -61,7 +61,7 @@ class Lowering:
 
     def copy(self, node: Node, place: Place) -> Nest:
         rows, at = _loops(node.shape, place.strides, "r")
-        return _nest(rows, [], Store(place.buffer, place.address(at), self.element(node, at)))
+        return _nest(rows, [], Write(place.buffer, place.address(at), self.element(node, at)))
 
     def nests(self, node: Node, call: Invocation | None) -> list[Nest]:
         place = self._places[node]
@@ -71,13 +71,13 @@ class Lowering:
         if node.op is Op.SCATTER:
             return [self.copy(graph.const(0, node.dtype, node.shape), place), self._scatter(node, place)]
         if node.op is not Op.REDUCE:
-            return [_nest(rows, [], Store(place.buffer, place.address(at), self._compute(node, at)))]
+            return [_nest(rows, [], Write(place.buffer, place.address(at), self._compute(node, at)))]
         source, (kind, over) = node.args[0], node.arg
         sizes, steps = (tuple(each[axis] for axis in over) for each in (source.shape, self._strides[source]))
         sweep, inner = _loops(sizes, steps, "s")
         full = dict(zip([*graph.kept(node), *over], [*at, *inner], strict=True))
         body = self.element(source, tuple(full[axis] for axis in range(source.ndim)))
-        return [_nest(rows, sweep, Store(place.buffer, place.address(at), fold(kind, sweep, body)))]
+        return [_nest(rows, sweep, Write(place.buffer, place.address(at), fold(kind, sweep, body)))]
 
     def _scatter(self, node: Node, place: Place) -> Nest:
         source = node.args[0]
@@ -86,9 +86,9 @@ class Lowering:
         value = graph.select(
             graph.test((), within(target, node.shape)), self.element(source, at), graph.const(0, node.dtype)
         )
-        return _nest(rows, [], Store(place.buffer, place.address(target), value, atomic=True))
+        return _nest(rows, [], Write(place.buffer, place.address(target), value, atomic=True))
 
 
-def _nest(rows: Sequence[Var], sweep: Sequence[Var], store: Store) -> Nest:
+def _nest(rows: Sequence[Var], sweep: Sequence[Var], store: Write) -> Nest:
     nest = loops.remove_divisions(Nest(tuple(rows), tuple(sweep), (store,)))
     return nest.renamed(nest.rows, nest.sweep)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ckw.fusion.graph import Node, Op
 from ckw.fusion.graph.indices import Index, Var, as_index
-from ckw.fusion.lowering.nests import Buffer, Nest
+from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.partition import MAX_DEPTH, MAX_LEAVES, MAX_NODES
 from ckw.ir.sizes import prefer
 
@@ -123,8 +123,8 @@ class _Schedule:
         self.before: dict[int, set[int]] = {}
         self._after: dict[int, set[int]] = defaultdict(set)
         self._earlier: dict[int, int] = {}  # A bit for each nest that must run before it, however indirectly.
-        self._readers: dict[Buffer, set[int]] = defaultdict(set)
-        self._writers: dict[Buffer, set[int]] = defaultdict(set)
+        self._readers: dict[Allocation, set[int]] = defaultdict(set)
+        self._writers: dict[Allocation, set[int]] = defaultdict(set)
 
     def _users(self, nest: Nest) -> list[set[int]]:
         return [*(self._readers[each] for each in nest.reads), *(self._writers[each] for each in nest.writes)]
@@ -202,7 +202,7 @@ def merge(nests: Sequence[Nest], worthwhile: Callable[[Nest], bool]) -> list[Nes
 
 def drop_unused(nests: Sequence[Nest]) -> list[Nest]:
     """Removes the stores to scratch that nothing reads, and with them the work that only they needed."""
-    read: set[Buffer] = set()
+    read: set[Allocation] = set()
     kept = []
     for nest in reversed(nests):
         if stores := tuple(each for each in nest.stores if each.buffer.slot is not None or each.buffer in read):

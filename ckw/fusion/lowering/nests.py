@@ -20,7 +20,7 @@ def typical(size: Size) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class Allocation:
     """`span` elements of memory. It is the kernel's tensor number `slot`, whose first element is `lead`, or scratch."""
 
     name: str
@@ -42,13 +42,13 @@ class Buffer:
 class Place:
     """Where an array lies."""
 
-    buffer: Buffer
+    buffer: Allocation
     shape: Shape
     strides: Shape
     offset: Size = 0
 
     @staticmethod
-    def over(buffer: Buffer, at: Index, variables: Sequence[Var]) -> Place:
+    def over(buffer: Allocation, at: Index, variables: Sequence[Var]) -> Place:
         """With one axis for each variable of a linear address."""
         shape, strides = tuple(var.size for var in variables), tuple(at.terms.get(var, 0) for var in variables)
         return Place(buffer, shape, strides, at.constant)
@@ -60,7 +60,7 @@ class Place:
         return load(self.buffer, self.address(at))
 
 
-def load(buffer: Buffer, at: Index) -> Node:
+def load(buffer: Allocation, at: Index) -> Node:
     return graph.make(Op.LOAD, buffer.dtype, (), (), buffer, (at,))
 
 
@@ -69,10 +69,10 @@ def fold(kind: str, over: Sequence[Var], body: Node) -> Node:
 
 
 @dataclass(frozen=True)
-class Store:
+class Write:
     """The address is a plain sum of the variables, unless the value is added atomically."""
 
-    buffer: Buffer
+    buffer: Allocation
     address: Index
     value: Node
     atomic: bool = False
@@ -103,7 +103,7 @@ class Nest:
 
     rows: tuple[Var, ...]
     sweep: tuple[Var, ...]
-    stores: tuple[Store, ...]
+    stores: tuple[Write, ...]
     call: Invocation | None = None
 
     @functools.cached_property
@@ -119,15 +119,15 @@ class Nest:
         return [node for node in self.nodes if node.op is Op.LOAD]
 
     @functools.cached_property
-    def operands(self) -> list[Buffer]:
+    def operands(self) -> list[Allocation]:
         return [each.buffer for each in self.call.inputs if isinstance(each, Place)] if self.call else []
 
     @functools.cached_property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[Allocation]:
         return list(dict.fromkeys([*self.operands, *(node.arg for node in self.loads)]))
 
     @functools.cached_property
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[Allocation]:
         return list(dict.fromkeys(store.buffer for store in self.stores))
 
     @functools.cached_property
@@ -162,7 +162,7 @@ class Nest:
         """Whether it goes over a row more than once, or does more there than reduce it."""
         return len(self.levels) > 1 or any(map(self.swept, self.stores))
 
-    def swept(self, store: Store) -> bool:
+    def swept(self, store: Write) -> bool:
         return not store.address.vars.isdisjoint(self.sweep)
 
     def indices(self) -> Iterator[Index]:
@@ -207,4 +207,4 @@ def call_nest(call: Invocation, place: Place) -> Nest:
     """It stores the result as it is."""
     rows = axis_vars(call.shape, "r")
     value = graph.make(Op.RESULT, call.dtype, (), arg=call.name)
-    return Nest(rows, (), (Store(place.buffer, place.address([*map(as_index, rows)]), value),), call)
+    return Nest(rows, (), (Write(place.buffer, place.address([*map(as_index, rows)]), value),), call)

@@ -11,13 +11,13 @@ from typing import Any
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op
-from ckw.fusion.lowering.nests import Buffer, Nest, Place, load
+from ckw.fusion.lowering.nests import Allocation, Nest, Place, load
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size
 from ckw.runtime.values.keys import value_key
 
 # For each buffer, the one that takes its place, and how much lower the addresses are there.
-Moves = Mapping[Buffer, tuple[Buffer, Size]]
+Moves = Mapping[Allocation, tuple[Allocation, Size]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Form:
     """
 
     key: Hashable
-    anchors: dict[Buffer, Size]
+    anchors: dict[Allocation, Size]
     scalars: list[int]
 
 
@@ -44,7 +44,7 @@ def form(nest: Nest) -> Form:
 def _form(nest: Nest) -> Form:
     nodes = _nodes(nest)
     operands = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, Place)]
-    anchors: dict[Buffer, Size] = {}
+    anchors: dict[Allocation, Size] = {}
     for place in operands:
         anchors.setdefault(place.buffer, place.offset)
     for node in (each for each in nodes if each.op is Op.LOAD):
@@ -59,8 +59,8 @@ def _form(nest: Nest) -> Form:
 
 
 @functools.cache
-def _blank(slot: int, dtype: DType) -> Buffer:
-    return Buffer(f"b{slot}", dtype, 0, slot)
+def _blank(slot: int, dtype: DType) -> Allocation:
+    return Allocation(f"b{slot}", dtype, 0, slot)
 
 
 def _options_key(options: Mapping[str, Any]) -> Any:

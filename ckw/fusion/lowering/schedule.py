@@ -13,7 +13,7 @@ from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.graph.indices import Index, Var, address, as_index
 from ckw.fusion.graph.shapes import c_strides, count
 from ckw.fusion.lowering import loops
-from ckw.fusion.lowering.nests import Buffer, Nest, Store, fold, load, typical
+from ckw.fusion.lowering.nests import Allocation, Nest, Write, fold, load, typical
 from ckw.ir.powers import power_of_two_above
 from ckw.ir.sizes import Size, example, prefer
 from ckw.writer.api import Target, cdiv, round_up
@@ -213,11 +213,11 @@ def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
         by_dtype.setdefault(each.dtype, []).append(each)
     stores, finished = [], {}
     for dtype, group in by_dtype.items():
-        buffer = Buffer(f"{plan.name}_parts_{dtype}", dtype, results * len(group))
+        buffer = Allocation(f"{plan.name}_parts_{dtype}", dtype, results * len(group))
         for number, each in enumerate(group):
             kind, (body,) = each.arg[0], graph.substitute(each.args, {cut: position})
             body = graph.select(graph.test((), [cut.size - 1 - position]), body, graph.identity(kind, dtype))
-            stores.append(Store(buffer, place + number * results, fold(kind, sweep, body)))
+            stores.append(Write(buffer, place + number * results, fold(kind, sweep, body)))
             finished[each] = fold(kind, parts, load(buffer, stores[-1].address))
     return Nest(tuple(rows), tuple(sweep), tuple(stores)), replace(nest.replacing(finished), sweep=tuple(parts))
 
@@ -242,9 +242,9 @@ def pack_operands(name: str, nest: Nest) -> list[Nest]:
         size = typical(count(sizes))
         if not at.linear or size > typical(each.arg.span) or nest.height * nest.length < max(_MIN_REUSE * size, 2**20):
             return [nest]
-        buffer = Buffer(f"{name}_packed{len(packs)}", each.dtype, count(sizes))
+        buffer = Allocation(f"{name}_packed{len(packs)}", each.dtype, count(sizes))
         place = address([as_index(var) for var in (*others, vector)], c_strides(sizes))
-        packs.append(Nest((*others, vector), (), (Store(buffer, place, each),)))
+        packs.append(Nest((*others, vector), (), (Write(buffer, place, each),)))
         replaced[each] = load(buffer, place)
     return [*packs, nest.replacing(replaced)] if len(packs) <= _MAX_PACKS else [nest]
 

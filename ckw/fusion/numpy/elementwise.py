@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, INT64, DType, Function, Node, layouts
+from ckw.fusion.graph import BOOL, INT64, DType, MapFunction, Node, layouts
 from ckw.fusion.mistakes import BadValueError, blame, unsupported
 from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.tracing.array import (
@@ -89,7 +89,7 @@ def call(
     nodes = [convert(each, own) for each, own in zip(operands, loop, strict=False)]
     results = []
     for number, (target, own) in enumerate(zip(outs, loop[ufunc.nin :], strict=True)):
-        node = graph.apply(Function(function, output=number if ufunc.nout > 1 else None), own, *nodes)
+        node = graph.apply(MapFunction(function, output=number if ufunc.nout > 1 else None), own, *nodes)
         if where is not True and isinstance(target, Traced):
             node = graph.select(node_of(where, BOOL), graph.cast(node, target.dtype), target.node)
         results.append(result(node, target, following(node.shape, *operands)))
@@ -113,7 +113,7 @@ def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = 
     with blame("ckw.apply"):
         nodes = [node_of(each) for each in arrays]
         current().functions.append(function)
-        node = graph.apply(Function(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes)
+        node = graph.apply(MapFunction(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes)
         return result(node, steps=following(node.shape, *arrays))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, COMBINE, INT64, Function, Node, Op, layouts, shapes
+from ckw.fusion.graph import BOOL, COMBINE, INT64, MapFunction, Node, Op, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import length
@@ -101,7 +101,7 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims
     count = as_number(shapes.count([x.sizes[axis] for axis in over]))
     total = graph.reduce("sum", values, over)
     wide = total.dtype if total.dtype.kind == "f" else supported(np.float64)
-    mean = graph.apply(Function(np.divide), wide, graph.cast(total, wide), node_of(count, wide))
+    mean = graph.apply(MapFunction(np.divide), wide, graph.cast(total, wide), node_of(count, wide))
     return _finish(graph.cast(mean, final), x, over, keepdims, out)
 
 

@@ -1,0 +1,47 @@
+"""What tracing records of an operator's call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ckw.fusion.graph.nodes import DType
+from ckw.ir.sizes import Symbolic
+
+DEFINITION = "definition"
+
+
+@dataclass(frozen=True, eq=False)
+class Implementation:
+    name: str
+    write: Callable[..., Any]
+    paths: Collection[str] | None = None
+    dtypes: Collection[DType] | None = None
+    serves: Callable[..., bool] | None = None
+    workspace: Callable[..., int] | None = None
+    priority: float | Callable[..., float] = 0
+    takes_empty: bool = False
+
+
+@dataclass(frozen=True)
+class OperatorCall:
+    """The `arg` of a CALL. `kinds` says of each input whether it is an "array", a "number" or "none"."""
+
+    name: str
+    implementations: tuple[Implementation, ...]
+    kinds: tuple[str, ...]
+    key: object  # Equal for equal options of one operator.
+    options: Mapping[str, Any] = field(compare=False)
+    forced: str | None = None
+    normalise: Callable[..., Mapping[str, Any]] | None = None
+    gradient: Callable[..., Any] | None = None
+    required: frozenset[Symbolic] = frozenset()  # The guards on described sizes that hold once it has been defined.
+
+    def __repr__(self) -> str:
+        return f"{self.name}{self.kinds}{self.forced}"
+
+    def spread(self, values: Sequence[Any]) -> list[Any]:
+        """One for each input, given one for each that is not None."""
+        remaining = iter(values)
+        return [None if kind == "none" else next(remaining) for kind in self.kinds]
