@@ -13,12 +13,12 @@ from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, DType, MapFunction, Node, layouts
 from ckw.fusion.mistakes import BadValueError, blame, unsupported
 from ckw.fusion.numpy.coordinates import Coordinate
+from ckw.fusion.numpy.lengths import as_shape
 from ckw.fusion.tracing.array import (
     Storage,
     Traced,
     array,
     as_copy,
-    as_shape,
     following,
     letter,
     node_of,

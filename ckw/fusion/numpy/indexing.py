@@ -13,8 +13,9 @@ from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, Node, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, as_index, axes
 from ckw.fusion.mistakes import BadIndexError, unsupported
+from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.numpy.views import position, subscripted
-from ckw.fusion.tracing.array import Traced, array, following, node_of, result, size_operand, traced
+from ckw.fusion.tracing.array import Traced, array, following, node_of, result, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, is_number, static
 from ckw.fusion.tracing.storage import Lens
@@ -155,6 +156,8 @@ def _getitem(x: Traced, key: Any) -> Any:
 
 
 def _setitem(x: Traced, key: Any, value: Any) -> None:
+    if x.is_scalar:
+        raise TypeError(f"a {x.dtype} scalar does not support item assignment")
     parts = _parts(key)
     if _gives_view(parts):
         view = _basic(x, parts)

@@ -14,7 +14,8 @@ from ckw.fusion import graph
 from ckw.fusion.graph import INT64, DType, Node, Op, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.tracing.array import Traced, array, as_shape, node_of, size_operand, supported
+from ckw.fusion.numpy.lengths import as_shape, size_operand
+from ckw.fusion.tracing.array import Traced, array, node_of, supported
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_size, is_number
 from ckw.ir.sizes import Size, equal, holds

@@ -21,7 +21,7 @@ from ckw.fusion.numpy.views import broadcast_to, rearranged
 from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_number, static
-from ckw.ir.sizes import example, prefer, tentatively
+from ckw.ir.sizes import prefer, tentatively
 
 _BLOCK = 4096
 _KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
@@ -161,7 +161,7 @@ def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
 def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Traced:
     x = traced(a)
     over = _axes(x, axis if axis is None else operator.index(axis))
-    long = 0 not in x.sizes and example(shapes.count([x.sizes[each] for each in over])) >= 16 * _BLOCK
+    long = 0 not in x.sizes and prefer(shapes.count([x.sizes[each] for each in over]) - 16 * _BLOCK)
     if long:
         rows = x.reshape(-1) if axis is None else rearranged(np.moveaxis, x, over[0], -1)
         long = rows.storage is x.storage and tentatively(rows.steps)[0][-1] in (1, -1)

@@ -15,8 +15,9 @@ from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import blame
 from ckw.fusion.numpy.coordinates import Coordinate, term
 from ckw.fusion.numpy.indexing import gather
+from ckw.fusion.numpy.lengths import as_shape, size_operand
 from ckw.fusion.numpy.views import broadcast_to
-from ckw.fusion.tracing.array import Traced, array, as_shape, node_of, size_operand, traced
+from ckw.fusion.tracing.array import Traced, array, node_of, traced
 from ckw.fusion.tracing.trace import active
 
 

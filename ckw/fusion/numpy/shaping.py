@@ -16,19 +16,8 @@ from ckw.fusion.graph import Node, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, maximum, minimum
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.tracing.array import (
-    Traced,
-    array,
-    as_copy,
-    as_shape,
-    as_sizes,
-    following,
-    is_sequence,
-    node_of,
-    result,
-    supported,
-    traced,
-)
+from ckw.fusion.numpy.lengths import as_shape, as_sizes, is_sequence
+from ckw.fusion.tracing.array import Traced, array, as_copy, following, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, static
 from ckw.ir.sizes import Size, equal, holds, prefer
@@ -182,6 +171,8 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
 
 
 def _triangle(sign: int, m: Any, k: int = 0) -> Any:
+    if not m.ndim:
+        raise TypeError("the array must have at least one axis")
     shape = m.sizes if m.ndim > 1 else m.sizes * 2
     row, column = axes(shape)[-2:]
     wanted = graph.test(shape, [(column - row - as_size(k)) * sign])

@@ -15,7 +15,8 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.tracing.array import Traced, array, as_shape, as_sizes, is_sequence, letter, traced
+from ckw.fusion.numpy.lengths import as_shape, as_sizes, is_sequence
+from ckw.fusion.tracing.array import Traced, array, letter, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, static
 from ckw.fusion.tracing.storage import Lens

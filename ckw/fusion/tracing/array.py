@@ -15,11 +15,11 @@ from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op, Shape, layouts, shapes
 from ckw.fusion.mistakes import BadAttributeError, blame, unsupported, users_line
 from ckw.fusion.tracing.arraylikes import check_plain
-from ckw.fusion.tracing.numbers import Number, as_number, as_size, is_number
+from ckw.fusion.tracing.numbers import Number, as_number, is_number
 from ckw.fusion.tracing.storage import Lens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
 from ckw.fusion.tracing.trace import current
-from ckw.ir.sizes import Size, holds, rely_on
+from ckw.ir.sizes import rely_on
 from ckw.ir.types import BY_DTYPE
 
 
@@ -275,31 +275,10 @@ def result(node: Node, out: Any = None, steps: Steps = None) -> Traced:
     return out
 
 
-def as_sizes(value: Any) -> Shape:
-    """One integer, or a sequence of them."""
-    return tuple(map(as_size, value)) if is_sequence(value) else (as_size(value),)
-
-
-def size_operand(size: Size) -> Any:
-    """A size as an operand of arithmetic on int64 arrays."""
-    return size if isinstance(size, int) else array(node_of(as_number(size), graph.INT64))
-
-
-def as_shape(value: Any) -> Shape:
-    """A `shape` argument."""
-    if not all(map(holds, given := as_sizes(value))):
-        raise ValueError("negative dimensions are not allowed")
-    return tuple(map(shapes.extent, given))
-
-
 def has_shape(value: Any, shape: Shape) -> bool:
     """Where NumPy would raise if it had not."""
     own = value.sizes if isinstance(value, Traced) else getattr(value, "shape", None)
     return own is not None and shapes.same(own, shape)
-
-
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def weak(value: Any) -> bool:
