@@ -14,6 +14,7 @@ from ckw.fusion.emit.frames import Body, Frame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
 from ckw.fusion.graph import ACCUMULATE, Node, Op
 from ckw.fusion.graph.indices import Index, Var, as_index
+from ckw.fusion.lowering.loops import trimmed
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, typical
 from ckw.fusion.lowering.partition import own_cost, shares
 from ckw.fusion.lowering.schedule import COLUMN_BLOCK, MAX_DYNAMIC_RUN, Schedule, lanes
@@ -153,7 +154,11 @@ def _across_rows(body: Body, plan: Schedule) -> None:
 def _columns(body: Body, plan: Schedule) -> None:
     """A work-item keeps the results of many columns in an array, so that it reads memory in order, not downwards."""
     w, nest, across = body.w, body.nest, body.nest.rows[-1]
-    (folds,), (*outer, last) = nest.levels, nest.sweep
+    (*outer, last), end = nest.sweep, None
+    if not isinstance(last.size, int):
+        nest, end = trimmed(nest, last, across)
+        body = replace(body, nest=nest)
+    (folds,) = nest.levels
     width = choose_width(w, plan, *(each * lanes(nest, w.target) for each in (2, 1, 4)))
     together = w.choice(
         f"{plan.name}_together", *(each for each in (4, 2, 1, 8) if each * _weight(nest) <= 64 or each == 1)
@@ -178,15 +183,16 @@ def _columns(body: Body, plan: Schedule) -> None:
     with w.loop(0, columns, width) as column:
         for each, total in totals.items():
             total.store(tiles.full(width, graph.identity(each.arg[0], each.dtype).arg), column)
-    left = last.size % together
+    stop = last.size if end is None else tiles.clip(Frame(body, at).index(end), 0, last.size)
+    left = stop % together
     with nested_loops(w, outer) as steps:
-        with w.loop(0, last.size - left, together) as first:
+        with w.loop(0, stop - left, together) as first:
             accumulate(steps, first, together)
         if not isinstance(left, int):
-            with w.loop(last.size - left, last.size) as first:
+            with w.loop(stop - left, stop) as first:
                 accumulate(steps, first, 1)
         elif left:
-            accumulate(steps, last.size - left, left)
+            accumulate(steps, stop - left, left)
     with w.loop(0, columns, width) as column:
         done = frame(column, {})
         done.known |= {each: total.load(column, width) for each, total in totals.items()}

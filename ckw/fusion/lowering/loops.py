@@ -76,6 +76,21 @@ def part(nest: Nest, var: Var, start: Size, stop: Size) -> Nest:
     return nest.substitute({var: as_index(new) + start}, _swap(nest.rows, var, [new] * (new.size != 1)), nest.sweep)
 
 
+def trimmed(nest: Nest, var: Var, vector: Var) -> tuple[Nest, Index | None]:
+    """If every fold ignores the steps of `var` from some point on, the nest without that test, and that point."""
+    bodies = {}
+    for each in (each for level in nest.levels for each in level):
+        body = each.args[0]
+        if body.op is not Op.SELECT or body.args[2] is not graph.identity(each.arg[0], each.dtype):
+            return nest, None
+        bodies[body] = body.args[1]
+    test, *others = {body.args[0] for body in bodies}
+    if others or test.op is not Op.TEST or len(test.indices) > 1 or test.indices[0].slope(var) != -1:
+        return nest, None
+    end = test.indices[0] + as_index(var) + 1
+    return (nest.replacing(bodies), end) if end.linear and end.vars <= {*nest.rows} - {vector} else (nest, None)
+
+
 def unroll(nest: Nest, var: Var) -> Nest:
     """Writes out every step of one loop, whose size must be static."""
     sweep = _swap(nest.sweep, var, ())
