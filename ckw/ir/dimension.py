@@ -78,7 +78,7 @@ def _binary(function: Callable[..., Any], exact: Callable[[Any, Any], Any] | Non
     def method(self: Dimension, other: Any, *more: Any) -> Any:
         if exact and _is_exact(other):
             return exact(self, other)
-        if _is_tile(other):
+        if _is_tile(other) or (function in (operator.eq, operator.ne) and isinstance(other, str | None)):
             return NotImplemented
         return function(*fixed((other, self) if reflected else (self, other, *more)))
 

@@ -178,6 +178,24 @@ def test_strided_views(rng):
     np.testing.assert_array_equal(out, np.pad(np.arange(3, 13, 2)[:, None] - np.arange(3), (0, 1)))
 
 
+def test_a_dynamic_view_is_checked_by_the_host_unless_it_is_proven_to_fit():
+    def windows(rows):
+        w = ckw.KernelWriter("windows", ckw.context().target)
+        x, out = w.tensor("x", ckw.TensorInfo(np.int32, "n")), w.tensor("out", ckw.TensorInfo(np.int32, ("m", 3)))
+        w.require(x.dim(0) >= 2)
+        i = w.grid(out.dim(0))
+        out.store(x.as_strided((rows(x, out), 3), (1, 1)).load((i, 0), 3), (i, 0))
+        return w.emit()
+
+    kernel, out = windows(lambda x, out: x.dim(0) - 2), np.ones((4, 3), np.int32)
+    assert len(kernel.program.requirements) == 1
+    for count in (2, 5):
+        ckw.launch(kernel, np.arange(count, dtype=np.int32), out)
+        np.testing.assert_array_equal(out, (np.arange(4)[:, None] + np.arange(3)) * (np.arange(4) < count - 2)[:, None])
+    with pytest.raises(ckw.RequirementError, match="view of 'x' must stay inside"):
+        ckw.launch(windows(lambda x, out: out.dim(0)), np.arange(5, dtype=np.int32), out)
+
+
 def test_inside_and_tensors_with_no_axes():
     @ckw.kernel(fold=False)
     def masks(w, x, out, total):
