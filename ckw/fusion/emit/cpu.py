@@ -118,7 +118,7 @@ def _vectors(body: Body, plan: Schedule, natural: int) -> int:
 def _across_rows(body: Body, plan: Schedule) -> None:
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     if across is None:
-        return across_rows(Frame(body, starts(w.grid, {})))
+        return across_rows(plan, Frame(body, starts(w.grid, {})))
     natural = lanes(nest, w.target)
     width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
     height = choose_height(w, plan, 4 if nest.sweep else natural)
@@ -148,7 +148,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if stencils and not down and (ahead := w.choice(f"{plan.name}_prefetch", 4096, 0, 1024, 8192)):
         for buffer, runs in stencils.items():
             _prefetch(frame, buffer, max(runs, key=lambda run: example(run.constant)) + ahead // buffer.dtype.itemsize)
-    return across_rows(frame)
+    return across_rows(plan, frame)
 
 
 def _columns(body: Body, plan: Schedule) -> None:
@@ -281,6 +281,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
                 yield from visit({**steps, across: across.size - count}, count, valid)
 
     run_rows(
+        plan,
         row,
         sweep,
         lambda kind, total: total.reduce(kind, -1, total.dtype, False),

@@ -31,13 +31,13 @@ def write_stage(body: Body, plan: Schedule) -> None:
 def _across_rows(body: Body, plan: Schedule) -> None:
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     if across is None:
-        return across_rows(Frame(body, starts(w.grid, {})))
+        return across_rows(plan, Frame(body, starts(w.grid, {})))
     apart = nest.atomic or any(abs(slope(each.indices[0], across) or 0) > 4 for each in nest.loads)
     few = bool(nest.sweep) and nest.height < _GROUP * w.target.compute_units
     width = choose_width(w, plan, 1 if apart or few else lanes(nest, w.target), 1, 2, 4, 8, 16)
     height = choose_height(w, plan, 4)
     at = starts(w.grid, {var: width if var == across else height if var == down else 1 for var in nest.rows})
-    return across_rows(Frame(body, at, across, width, down, height))
+    return across_rows(plan, Frame(body, at, across, width, down, height))
 
 
 def _along_rows(body: Body, plan: Schedule) -> None:
@@ -80,7 +80,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     def finish(kind: str, total: Any) -> Any:
         return w.group_reduce(kind, total.reduce(kind, None, total.dtype, False), team)
 
-    run_rows(row, sweep, finish, (width,), item == 0)
+    run_rows(plan, row, sweep, finish, (width,), item == 0)
 
 
 def _through_local_memory(body: Body, plan: Schedule) -> bool:

@@ -17,6 +17,9 @@ from ckw.fusion.lowering.schedule import Schedule
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, cdiv, round_up
 
+# The most steps of a sum in one run, where nothing bounds their number.
+_RUN = 512
+
 # The frames that together cover a row's sweep, each with the lanes that count, or None for all.
 Sweep = Callable[[], Iterator[tuple[Frame, Any]]]
 
@@ -40,8 +43,37 @@ def choose_width(w: KernelWriter, plan: Schedule, default: int, *others: int) ->
     return w.choice(f"{plan.name}_width", *(min(each, most) for each in (default, *others)))
 
 
+class _Carries:
+    """Keeps float sums of any length accurate: each is moved into a higher one after so many steps, as digits are."""
+
+    def __init__(self, w: KernelWriter, totals: list[tiles.Var]) -> None:
+        self._w, self._steps = w, w.var(np.uint32(0))
+        self._digits = [[total, *(w.var(tiles.zeros_like(total)) for _ in range(2))] for total in totals]
+
+    def _carry(self, digit: int) -> None:
+        for each in self._digits:
+            each[digit + 1].set(each[digit + 1] + each[digit])
+            each[digit].set(tiles.zeros_like(each[digit]))
+
+    def step(self) -> None:
+        self._steps += 1
+        with self._w.if_(self._steps % _RUN == 0):
+            self._carry(0)
+            with self._w.if_(self._steps % _RUN**2 == 0):
+                self._carry(1)
+
+    def finish(self) -> None:
+        for low, middle, high in self._digits:
+            low.set(low + middle + high)
+
+
 def run_rows(
-    row: Frame, sweep: Sweep, finish: Callable[[str, Any], Any], shape: tuple[int, ...], writer: Any = None
+    plan: Schedule,
+    row: Frame,
+    sweep: Sweep,
+    finish: Callable[[str, Any], Any],
+    shape: tuple[int, ...],
+    writer: Any = None,
 ) -> None:
     """Reduces a row level by level, and then stores. `finish` turns accumulators of this shape into results."""
     w, nest = row.body.w, row.body.nest
@@ -51,12 +83,18 @@ def run_rows(
         row.hoist([each.args[0] for each in level], nest.sweep)
         neutral = [graph.identity(each.arg[0], each.dtype).arg for each in level]
         totals = [w.var(tiles.full(shape, start)) for start in neutral]
+        sums = [x for each, x in zip(level, totals, strict=True) if each.arg[0] == "sum" and each.dtype.kind == "f"]
+        carries = _Carries(w, sums) if plan.unbounded and sums else None
         for frame, valid in sweep():
             part: Any = (..., slice(frame.width)) if shape else ...
             for each, total, start in zip(level, totals, neutral, strict=True):
                 value = frame.value(each.args[0])
                 value = value if valid is None else tiles.where(valid, value, start)
                 total[part] = steps[each.arg[0]](total[part], value)
+            if carries:
+                carries.step()
+        if carries:
+            carries.finish()
         for each, total in zip(level, totals, strict=True):
             row.known[each] = finish(each.arg[0], total).astype(each.dtype)
     row.hoist([each.value for each in nest.stores], nest.sweep)
@@ -75,11 +113,11 @@ def choose_height(w: KernelWriter, plan: Schedule, default: int) -> int:
     return w.choice(f"{plan.name}_height", *(min(each, most) for each in (default, 2, 4, 8, 16, 32)))
 
 
-def across_rows(row: Frame) -> None:
+def across_rows(plan: Schedule, row: Frame) -> None:
     """Each lane is a row of its own, so nothing is reduced across lanes."""
 
     def sweep() -> Iterator[tuple[Frame, Any]]:
         with nested_loops(row.body.w, row.body.nest.sweep) as steps:
             yield row.inner(steps), None
 
-    run_rows(row, sweep, lambda kind, total: total[...], row.shape)
+    run_rows(plan, row, sweep, lambda kind, total: total[...], row.shape)

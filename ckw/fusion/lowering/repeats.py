@@ -124,7 +124,7 @@ def equal_steps(steps: Sequence[Schedule], given: Collection[str]) -> list[list[
 
     outlines: dict[Hashable, list[Schedule]] = {}
     for step in steps:
-        outlines.setdefault((_outline(step.nest), step.along, step.down), []).append(step)
+        outlines.setdefault((_outline(step.nest), step.along, step.down, step.unbounded), []).append(step)
     groups: dict[Hashable, list[Schedule]] = {}
     for outline, alike in outlines.items():
         for step in alike if len(alike) > 1 else ():

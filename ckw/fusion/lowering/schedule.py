@@ -11,11 +11,11 @@ from typing import Any
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.graph.indices import Index, Var, address, as_index
-from ckw.fusion.graph.shapes import c_strides, count
+from ckw.fusion.graph.shapes import c_strides, count, is_static
 from ckw.fusion.lowering import loops
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, fold, load, typical
 from ckw.ir.powers import power_of_two_above
-from ckw.ir.sizes import Size, example, prefer
+from ckw.ir.sizes import Size, current, example, prefer
 from ckw.writer.api import Target, cdiv, round_up
 
 # `w.choice`
@@ -39,8 +39,7 @@ _MAX_ROW = 2**18
 _LEAST_BORDERED = 2**19
 # A dynamic row may be this long and yet be summed in one run. There is one limit, so that passing it costs one build.
 MAX_DYNAMIC_RUN = 2**14
-# The longest row that is planned for where no guard bounds it, and the part of it that each lane then sums.
-_LONGEST_ROW = 2**34
+# The part of a row of any length that each lane sums.
 _UNBOUNDED_CHUNK = 2**10
 
 
@@ -48,13 +47,14 @@ _UNBOUNDED_CHUNK = 2**10
 class Schedule:
     """The vector runs over the nest's last sweep variable if `along`, and else over its last row variable.
 
-    `down` is a second row variable that a tile spans.
+    `down` is a second row variable that a tile spans. If it is `unbounded`, a row may have any length.
     """
 
     name: str
     nest: Nest
     along: bool = False
     down: Var | None = None
+    unbounded: bool = False
 
     @property
     def vector(self) -> Var | None:
@@ -65,7 +65,7 @@ class Schedule:
     def reduces_columns(self) -> bool:
         """Whether each step of a reduction reads a long run, far from that of the step before."""
         nest, vector = self.nest, self.vector
-        if self.along or self.down or not nest.levels or nest.revisits or vector is None:
+        if self.along or self.down or self.unbounded or not nest.levels or nest.revisits or vector is None:
             return False
         steps = [slope(each.indices[0], nest.sweep[-1]) or 0 for each in nest.loads if vector in each.vars]
         run = typical(vector.size)
@@ -111,17 +111,20 @@ def vector_var(nest: Nest, target: Target) -> Var | None:
     return min([*nest.rows, *nest.sweep][::-1], key=cost, default=None)
 
 
+def _is_bounded(nest: Nest) -> bool:
+    return isinstance(nest.exact_length, int) or prefer(MAX_DYNAMIC_RUN - nest.exact_length)
+
+
 def worth_merging(nest: Nest, target: Target) -> bool:
     """A row that is revisited must stay close, and there must be enough rows to go round."""
     if nest.call or not nest.revisits:
         return True
     if nest.length <= MAX_INTERLEAVED or nest.height * nest.length <= _SMALL:
-        return isinstance(nest.exact_length, int) or prefer(MAX_DYNAMIC_RUN - nest.exact_length)
+        return _is_bounded(nest) or not is_static([var.size for var in nest.rows])
     if nest.length > _MAX_ROW or nest.height < 2 * target.compute_units:
         return False
     nest = loops.collapse(nest)
-    longest = MAX_DYNAMIC_RUN if nest.length <= MAX_DYNAMIC_RUN else _MAX_ROW
-    return vector_var(nest, target) in nest.sweep and prefer(longest - nest.exact_length)
+    return vector_var(nest, target) in nest.sweep
 
 
 def _unroll_interleaved(nest: Nest, vector: Var) -> Nest:
@@ -297,28 +300,34 @@ def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Sche
     return _staged(name, nest, target, choose)
 
 
-def _chosen_chunk(plan: Schedule, target: Target, choose: Choose, longest: int) -> int | None:
-    """None if rows are reduced whole. However the sizes vary, none is planned to have more than `longest` elements."""
+def _has_many_rows(plan: Schedule) -> bool:
+    """Whether dynamic rows are likely to keep the device busy, as those of a matrix or of all pairs are."""
+    nest = plan.nest
+    repeats = nest.height * nest.length > sum(typical(each.span) for each in nest.reads)
+    return not is_static([var.size for var in nest.rows]) and (plan.along or repeats)
+
+
+def _chosen_chunk(plan: Schedule, target: Target, choose: Choose, first: bool) -> int | None:
+    """None if rows are reduced whole. A few rows of any length are cut, if this is their `first` stage."""
     nest = plan.nest
     if not nest.levels or nest.revisits:
+        return None
+    if not isinstance(nest.exact_length, int) and _has_many_rows(plan) and current().described:
         return None
     if 2 * (chunk := _chunk(plan, target)) <= nest.length:
         options = (chunk, chunk // 4, chunk // 2, chunk * 2, chunk * 4)
         return int(choose(f"{plan.name}_chunk", *(each for each in options if 2 <= each <= nest.length // 2)))
-    side_by_side = 64 if plan.along else 1
-    if isinstance(nest.exact_length, int) or longest <= MAX_DYNAMIC_RUN * side_by_side:
-        return None
-    if prefer((MAX_DYNAMIC_RUN if nest.length <= MAX_DYNAMIC_RUN else 16 * nest.length) - nest.exact_length):
+    if not first or _has_many_rows(plan) or _is_bounded(nest):
         return None
     return MAX_DYNAMIC_RUN if plan.along else _UNBOUNDED_CHUNK
 
 
-def _staged(name: str, nest: Nest, target: Target, choose: Choose, longest: int = _LONGEST_ROW) -> list[Schedule]:
+def _staged(name: str, nest: Nest, target: Target, choose: Choose, first: bool = True) -> list[Schedule]:
     *packs, nest = pack_operands(name, nest)
     packing = [_arrange(f"{name}_pack{number}", each, target) for number, each in enumerate(packs)]
     plan = _arrange(name, nest, target)
-    if (chunk := _chosen_chunk(plan, target, choose, longest)) is None:
-        return [*packing, plan]
+    if (chunk := _chosen_chunk(plan, target, choose, first)) is None:
+        return [*packing, replace(plan, unbounded=bool(plan.nest.levels) and not _is_bounded(plan.nest))]
     partial, final = split_sweep(plan, chunk)
-    rest = _staged(f"{name}_rest", final, target, choose, longest // chunk)
+    rest = _staged(f"{name}_rest", final, target, choose, first=False)
     return [*packing, _arrange(f"{name}_parts", partial, target), *rest]
