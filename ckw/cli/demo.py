@@ -38,7 +38,7 @@ def demo(_: argparse.Namespace) -> int:
     """Write one kernel, show its source, run it, check it and tune it."""
     heading = functools.partial(console().rule, align="left")
     heading("1. A kernel")
-    print_code(re.sub(r": (Any|int)| -> None", "", inspect.getsource(add_exp.definition.function)), "python")
+    print_code(re.sub(r": (Any|int)| -> None", "", inspect.getsource(inspect.unwrap(add_exp))), "python")
 
     heading(
         f"2. Its portable OpenCL C. The rows are dynamic, so they are a parameter; {_SHAPE[1]} columns are folded in"

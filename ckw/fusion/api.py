@@ -4,7 +4,7 @@ from ckw.fusion.jit.fused import Fused, fuse
 from ckw.fusion.jit.gradients import grad, value_and_grad, vjp
 from ckw.fusion.jit.operators import Operator, operator
 from ckw.fusion.lowering.candidates import Operand
-from ckw.fusion.numpy.elementwise import apply
+from ckw.fusion.numpy.applied import apply
 from ckw.fusion.numpy.reindexing import reindex
 from ckw.ir.sizes import example
 

@@ -178,6 +178,12 @@ def symbolic(symbol: Symbol) -> Symbolic:
     return Symbolic({(symbol,): 1})
 
 
+def as_symbol(size: Size) -> Symbol | None:
+    """The symbol that it is, if it is just one."""
+    (atoms, factor), *rest = size.terms.items() if isinstance(size, Symbolic) else [((), 0)]
+    return atoms[0] if not rest and factor == 1 and len(atoms) == 1 and isinstance(atoms[0], Symbol) else None
+
+
 def _terms(size: Size) -> Terms:
     return size.terms if isinstance(size, Symbolic) else {(): size} if size else {}
 

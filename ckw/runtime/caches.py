@@ -20,9 +20,7 @@ class Cache(dict[K, V]):
         self._capacity = capacity
         self._lock = threading.Lock()
         if clearable:
-            register(self)
-        if holds_plans:
-            _plans[id(self)] = self
+            register(self, holds_plans)
 
     def put(self, key: K, value: V) -> V:
         with self._lock:
@@ -36,13 +34,15 @@ class Cache(dict[K, V]):
             super().clear()
 
 
-def register(cache: Any) -> None:
-    """Has `clear_caches` call this object's `clear`."""
+def register(cache: Any, holds_plans: bool = False) -> None:
+    """Has `clear_caches`, and perhaps `forget_plans`, call this object's `clear`."""
     _all[id(cache)] = cache
+    if holds_plans:
+        _plans[id(cache)] = cache
 
 
 def forget_plans() -> None:
-    """Has every kernel's next call look for a stored tuning result again. Traces and builds are kept."""
+    """Has every kernel's next call look for a stored tuning result again. Builds and fused traces are kept."""
     for cache in list(_plans.values()):
         cache.clear()
 

@@ -265,6 +265,10 @@ class KernelWriter(Matrices):
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
+        return self.compile(program)
+
+    def compile(self, program: Program) -> Kernel:
+        """The last part of `emit`."""
         return generate(optimise(program, self.target), self.target, dict(self.choices))
 
 

@@ -185,8 +185,6 @@ def test_an_export_has_the_captured_arrays(tmp_path):
     np.testing.assert_array_equal(np.fromfile(tmp_path / "bias.bin", np.float32), bias)
     manifest = json.loads(next(each for each in paths if each.suffix == ".json").read_text())
     assert [each["name"] for each in manifest["arguments"]] == ["x", "bias", "out", "gain"]
-    with pytest.raises(ckw.ArgumentError, match="arithmetic on its scalar"):
-        ckw.fuse(lambda x, gain: x * (1 / gain)).export(tmp_path, X, 2.0)
 
 
 def test_tuning_leaves_the_arguments_alone_and_is_then_used():

@@ -14,7 +14,7 @@ CPU = ckw.Target(("cpu", "portable"), compute_units=4, vector_bytes=32)
 
 
 def planned(function, *shapes, target=CPU):
-    job = ckw.fuse(function).bind(*(ckw.TensorInfo(np.float32, shape) for shape in shapes)).variant.job
+    job = ckw.fuse(function).bind(*(ckw.TensorInfo(np.float32, shape) for shape in shapes)).layout.job
     return program.plan(job, target, lambda name, default, *others: default)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ckw
+from tests.traces import count_traces
 
 
 def write_then_read(a, b):
@@ -62,20 +63,14 @@ def test_captured_arrays_share_memory_with_arguments_and_with_each_other():
 
 
 def test_reads_that_precede_the_write_need_no_second_trace():
-    traces = iter(range(9))
-
-    @ckw.fuse
-    def add(a, b, c):
-        next(traces)
-        return np.add(a, b, out=c)
-
-    x, y = np.ones(4), np.ones(4)
+    add = ckw.fuse(lambda a, b, c: np.add(a, b, out=c))
+    x, y, traces = np.ones(4), np.ones(4), count_traces(add)
     add(x, y, np.empty(4))
     assert add(x, x, x) is x
-    assert (x.tolist(), next(traces)) == ([2] * 4, 1)
+    assert (x.tolist(), len(traces)) == ([2] * 4, 1)
 
 
-def test_sharing_that_cannot_be_followed_is_refused(tmp_path):
+def test_an_array_of_a_class_may_be_an_argument_too():
     class Settings:
         table = np.zeros(4)
 
@@ -84,10 +79,13 @@ def test_sharing_that_cannot_be_followed_is_refused(tmp_path):
         a += 1
         return a + Settings.table * 2
 
-    x, fused = Settings.table, ckw.fuse(write_then_read)
     assert through_a_class(np.zeros(4)).tolist() == [1] * 4
+    assert through_a_class(Settings.table).tolist() == [3] * 4
+
+
+def test_sharing_that_cannot_be_followed_is_refused(tmp_path):
+    x, fused = np.zeros(4), ckw.fuse(write_then_read)
     for attempt in (
-        lambda: through_a_class(x),
         lambda: fused(x, x.view(np.int64)),
         lambda: fused.export(tmp_path, x, x),
     ):

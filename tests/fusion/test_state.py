@@ -89,7 +89,7 @@ def test_a_traced_value_cannot_be_kept():
     for function, argument, words in [
         (layer.rebind, X, "keeping a traced value"),
         (lambda x: kept.append(x.sum()), X, "keeping a traced value in 'kept"),
-        (replace, {"w": X}, "replacing an item"),
+        (replace, {"w": X}, "keeping a traced value in .weights.w"),
         (wrap, X, "returning arrays in a Layer"),
         (lambda x: setattr(x + 1, "shape", (2, 2)), X, r"setting an array's \.shape"),
     ]:

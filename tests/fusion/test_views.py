@@ -37,7 +37,7 @@ FUNCTIONS = [
 
 def describe(each, x):
     """The strides count too, as they decide whether a later reshape is a view."""
-    if type(each) is np.ndarray:
+    if not hasattr(each, "storage"):
         shares, writeable, steps = (
             np.shares_memory(each, x),
             each.flags.writeable,

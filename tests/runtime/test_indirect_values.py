@@ -18,7 +18,7 @@ class Copying:
 
 @pytest.mark.parametrize("output", [collections.deque([0.0, 0.0]), Copying(), range(2)])
 def test_an_output_that_numpy_can_only_copy_is_refused(output):
-    with pytest.raises(ckw.ArgumentError, match="read-only or not an array"):
+    with pytest.raises(ckw.ArgumentError, match="read-only or could only be copied"):
         ckw.kernel(lambda w, out: out.store(1, 0))(output)
 
 

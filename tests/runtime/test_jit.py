@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime.jit import kernel as jit
+from ckw.runtime.jit import ledger
 from tests.runtime import helpers
 
 FACTOR = 2
@@ -70,7 +70,7 @@ def test_offsets_scalars_and_aliasing_cause_no_new_trace(fresh):
 
 
 def test_a_shape_is_folded_again_once_its_calls_have_cost_more_than_a_build(monkeypatch):
-    monkeypatch.setattr(jit, "BUILD_SECONDS", 1e-12)
+    monkeypatch.setattr(ledger, "BUILD_SECONDS", 1e-12)
     kernel, shapes = recording(nothing)
     for size in [*range(1, 10), 9, 9, 9]:
         kernel(np.zeros(size))
@@ -179,4 +179,4 @@ def test_caches_stay_bounded_over_many_shapes():
     x = np.zeros(3000)
     for size in range(len(x)):
         kernel(x[:size])
-    assert len(kernel._ready) < len(x)
+    assert len(kernel._entries) < len(x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +14,9 @@ from ckw.fusion.graph import DType, Node, Op
 from ckw.fusion.lowering.nests import Nest, Place
 from ckw.ir.dimension import fixed
 from ckw.ir.sizes import current
+from ckw.runtime.guards import observed
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Target, Tensor, TensorInfo
-
-
-def _call_users(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    return function(*args, **options)
 
 
 class Prefixed:
@@ -109,7 +106,7 @@ def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) ->
     touched = [*(store.target for store in nest.stores), *nest.loads]
     out = Output(body, call.dtype, {each: tensor(Place.over(each.arg, each.indices[0], nest.rows)) for each in touched})
     prefix = "_".join(filter(None, (call.name, call.implementation.name)))
-    _call_users(call.implementation.write, Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)
+    observed(call.implementation.write)(Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)
 
 
 def rehearse(nest: Nest, target: Target) -> None:

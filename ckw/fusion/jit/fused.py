@@ -8,65 +8,61 @@ import functools
 import inspect
 import math
 import os
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from types import MethodType
-from typing import Any, overload
+from typing import Any, Self, overload
 
 from ckw.cl.compile import generate
-from ckw.cl.export import export
 from ckw.cl.folder import is_anonymous
 from ckw.errors import ArgumentError, DeviceError
-from ckw.fusion.jit import crowding, dynamic, kernels
+from ckw.fusion.jit import binding
+from ckw.fusion.jit.binding import Bound
+from ckw.fusion.jit.compile import Runnable
+from ckw.fusion.jit.crowding import compiled
 from ckw.fusion.jit.explain import describe
-from ckw.fusion.jit.program import Job, Pipeline
-from ckw.fusion.jit.variant import Variant
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.jit.layout import FusedKernel
+from ckw.fusion.jit.recording import Recording, record
+from ckw.fusion.jit.setting import Folding, Learning, Pinned
 from ckw.fusion.tracing import trees
-from ckw.fusion.tracing.arraylikes import plain
-from ckw.fusion.tracing.capture import Wrapper
-from ckw.fusion.tracing.trace import active, restrided
+from ckw.fusion.tracing.trace import active, current
 from ckw.runtime.api import Context, KernelFunction, context
-from ckw.runtime.caches import Cache
 from ckw.runtime.device.context import existing_context
-from ckw.runtime.jit.specialise import declare
-from ckw.runtime.launch.entry import to_host
-from ckw.runtime.values.arguments import signature
+from ckw.runtime.guards import unobserved
+from ckw.runtime.jit.dispatch import Jit, Keywords, Traced
 from ckw.writer.api import Kernel, TensorInfo
 
-# Traces that differ only in the numbers that Python branched on or indexed with.
-_MAX_VARIANTS = 64
-# Counts the changes to the registry, each of which makes every trace out of date.
-revision = [0]
+
+def _is_described(value: Any) -> bool:
+    return type(value) is TensorInfo
 
 
-@dataclass(frozen=True)
-class Bound:
-    """`function(*arguments)` does the work of one call. `outputs` are the new arrays among the arguments."""
-
-    function: KernelFunction
-    arguments: list[Any]
-    outputs: list[Any]
-    variant: Variant
-    programs: list[Pipeline]  # What the function wrote when it was last traced.
+def _is_dynamic(value: Any) -> bool:
+    return type(value) is TensorInfo and value.has_dynamic_axes
 
 
-class Fused(Wrapper):
+class Fused(Jit):
     """What `@ckw.fuse` returns. Every method takes the arguments of a call."""
+
+    _follows_tuning = False
 
     def __init__(self, function: Callable[..., Any], name: str | None = None, contract: bool = False) -> None:
         if not callable(function):
             raise ArgumentError(f"ckw.fuse takes a function, but got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.wrapped, self._contract = function, contract
-        self.__name__: str = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
-        self._pinned: dict[str, Any] = {}
-        self._variants: Cache[object, list[Variant]] = Cache(256, holds_plans=True)
-        self._families: kernels.Families | None = kernels.Families()
-        self._last: list[Pipeline] = []  # That of the latest call, if it launched anything.
-        self._lock = threading.RLock()
+        self.__name__ = name or getattr(function, "__name__", "fused").replace("<lambda>", "fused")
+        self._pinned: dict[str, Any] | None = None
+        self._start()
+
+    def _start(self) -> None:
+        super()._start()
+        self._last: Runnable | None = None  # What served the latest call.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_last", "_parameters")}
 
     def __repr__(self) -> str:
         return f"<fused {self.__name__}>"
@@ -74,153 +70,75 @@ class Fused(Wrapper):
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        return str(getattr(self, "__qualname__", self.__name__))
-
-    def __copy__(self) -> Fused:
-        made = object.__new__(type(self))
-        vars(made).update(vars(self))
-        return made
-
-    def pin(self, **choices: Any) -> Any:
+    def pin(self, **choices: Any) -> Self:
         """A new function with these choices fixed, and a kernel for each shape. `emit(...).choices` lists them."""
         made = copy.copy(self)
-        made._families = None
-        made._pinned, made._variants = {**self._pinned, **choices}, Cache(256, holds_plans=True)
+        made._pinned = {**(self._pinned or {}), **choices}
         return made
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._call(args, keywords) if active.get() is None else self._body(*args, **keywords)
 
     def _body(self, *args: Any, **keywords: Any) -> Any:
         """What is traced."""
-        return self.wrapped(*args, **keywords)
+        seen = current().seen
+        return seen.call(seen.attribute(self, "wrapped"), *args, **keywords)
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if active.get() is not None:
-            return self._body(*args, **keywords)
-        current = context()
-        variant, given, values, registers = self._find(current, args, keywords)
-        outputs = variant.allocate(current)
-        if not variant.idle:
-            launcher = variant.launcher or self._launcher(variant)
-            launcher.run(current, variant.arguments(values, outputs, registers))
-        self._last[:] = () if variant.idle else launcher.current.programs
-        return variant.result(given, outputs, registers)
-
-    def _launcher(self, variant: Variant) -> kernels.Launcher | crowding.TwoLaunchers:
-        families, pinned, writers, lock = self._families, self._pinned, variant.writers, self._lock
-
-        def launcher(job: Job) -> kernels.Launcher:
-            with lock:
-                return kernels.Launcher(job, pinned, families.shared(job, writers) if families else None)
-
-        # Pinned choices belong to the job as it is.
-        may_change = crowding.constant_slots(variant.job) and not pinned
-        variant.launcher = crowding.TwoLaunchers(variant.job, launcher) if may_change else launcher(variant.job)
-        return variant.launcher
-
-    def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments, with arrays for the lists that stand for them. In a plain function a list stays a list."""
-        return args, keywords
-
-    def _find(
-        self, current: Context | None, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Variant, Sequence[Any], Sequence[Any], list[Any]]:
-        """The variant for a call, its arrays and numbers as given and as the kernel takes them, and its registers."""
-        flat, fixed = trees.split_flat((*args, *keywords.values()))
-        # Without a context there may be no driver, which `signature` needs.
-        kinds = current and signature(flat)
-        key: object = (kinds, fixed, *keywords, current, revision[0])
-        if found := self._known(key, flat):
-            return found[0], flat, flat, found[1]
-        given: list[Any] = []
-        args, keywords = self._with_arrays(args, keywords)
-        structure = tuple([trees.flatten(each, given) for each in args]), trees.flatten(keywords, given)
-        values = given
-        if kinds is None or [*map(id, given)] != [*map(id, flat)]:
-            if not current or (kinds := signature(values)) is None:
-                names = self._names(args, keywords)
-                values = [
-                    x if isinstance(x, TensorInfo) else plain(x, name) for name, x in zip(names, given, strict=True)
-                ]
-                kinds = (current and signature(values)) or tuple(
-                    (type(x), declare(x, name)) for name, x in zip(names, values, strict=True)
-                )
-            key = (structure, kinds, current, revision[0], "nested")
-            if found := self._known(key, values):
-                return found[0], given, values, found[1]
-
-        def run(roots: Any, traced: list[Any]) -> Any:
-            fill = iter(traced)
-            function, fixed_args, fixed_keywords = roots
-            filled = [trees.unflatten(each, fill) for each in fixed_args]
-            named = trees.unflatten(dict(fixed_keywords), fill)
-            before = trees.leaves((filled, named))
-            returned = function._body(*filled, **named)
-            if [*map(id, before)] != [*map(id, trees.leaves((filled, named)))]:
-                unsupported("replacing an item of an argument", "return the new one, or assign to an array's [...]")
-            return returned
-
-        with self._lock:
-            # The call's own arrays are hidden, so that only those inside other arguments count as captured.
-            hidden = trees.transform(lambda x: 0.0 if trees.is_array(x) else x, (args, tuple(keywords.items())))
-            shares = current is None or current.shares_host_memory
-            variant = Variant(self.__name__, (self, *hidden), run, self._names(args, keywords), values, shares)
-            variant.job = replace(variant.job, contract=self._contract)
-            others = [each for each in self._variants.get(key, ()) if not each.stale()]
-            self._variants.put(key, [variant, *others[: _MAX_VARIANTS - 1]])
-        return variant, given, values, variant.registers(values) or []
-
-    def _known(self, key: object, values: Sequence[Any]) -> tuple[Variant, list[Any]] | None:
-        for variant in self._variants.get(key, ()):
-            if not variant.stale() and (registers := variant.registers(values)) is not None:
-                return variant, registers
-        return None
-
-    def _names(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[str]:
+    @functools.cached_property
+    def _parameters(self) -> list[str]:
+        """The names of the positional ones."""
         try:
-            declared = [
-                x.name for x in inspect.signature(self.wrapped).parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD
-            ]
+            parameters = inspect.signature(self.wrapped).parameters.values()
         except ValueError:
-            declared = []
-        named = [
-            *zip([*declared, *(f"arg{at}" for at in range(len(declared), len(args)))], args, strict=False),
-            *keywords.items(),
-        ]
-        return [path for name, value in named for path in trees.paths(value, name)]
+            return []
+        return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
-    def _prepare(self, args: tuple[Any, ...], keywords: dict[str, Any], workspace: float = math.inf) -> Bound:
-        described = any(isinstance(each, TensorInfo) for each in trees.leaves((args, keywords)))
-        current = existing_context()
-        if current is None and not described:
+    def _record(self, setting: Folding, args: Sequence[Any], keywords: Keywords) -> Recording:
+        return record(self, self._body, self._parameters, setting, args, keywords, self._contract)
+
+    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Traced:
+        # Calls with other options are likely to come from another place in the program, with shapes of its own.
+        family = *(each for each in (*args, *keywords.values()) if type(each) in (str, bool, type(None))), *keywords
+        folds = functools.partial(self._ledger.folds, current)
+        setting = Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
+        recording = self._record(setting, args, keywords)
+        work, result = recording.outcome.work.computation, recording.outcome.result
+        code, count = compiled(work, self._pinned or {}), len(work.inputs) + len(work.scalars) + len(work.symbols)
+
+        def run(values: Sequence[Any]) -> Any:
+            self._last = code
+            return result.make(code.run(current, values[:count]), values[count:])
+
+        return recording.traced(run)
+
+    def _bind(self, args: Sequence[Any], keywords: Keywords, alone: bool = False, workspace: float = math.inf) -> Bound:
+        args, keywords = self._converted(args, keywords) or (args, keywords)
+        found, dynamic = existing_context(), trees.holds((args, keywords), _is_dynamic)
+        if trees.holds((args, keywords), _is_described):  # Each place gets an array of its own.
+            args, keywords = trees.transform(lambda each: each, (args, dict(keywords)))
+        elif found is None:
             with contextlib.suppress(DeviceError):
-                current = context()
-        variants: list[Variant] = []
-
-        def bind(tree: Any) -> tuple[Job, list[Any]]:
-            variant, _, values, registers = self._find(current, *tree)
-            variants.append(variant)
-            return variant.job, variant.arguments(values, variant.allocate(None if described else current), registers)
-
-        if any(map(dynamic.is_dynamic, trees.leaves((args, keywords)))):
-            writing, arguments = dynamic.writing((args, keywords), bind)
-        else:
-            job, arguments = bind((args, keywords))
-            writing = kernels.exact(job, workspace)
-        variant = variants[-1]
-        outputs = arguments[len(variant.job.inputs) : variant.job.tensors]
-        return Bound(writing.function.pin(**self._pinned), arguments, outputs, variant, writing.programs)
+                found = context()
+        setting = Folding(found, dynamic)
+        with unobserved():
+            recording = self._record(setting, args, keywords)
+        if alone and recording.placement:
+            recording.placement.check_apart()
+        work, trace = recording.outcome.work, recording.seen.trace
+        bound = binding.bind(work, trace, setting, self._pinned or {}, alone or dynamic, workspace)
+        bound.function.definition.anonymous = self.__name__.endswith("fused") and is_anonymous(self.wrapped)
+        return bound
 
     def bind(self, *args: Any, **keywords: Any) -> Bound:
         """The kernel function behind a call, and its arguments: the arrays it uses, new outputs, then numbers."""
-        return self._prepare(args, keywords)
+        return self._bind(args, keywords)
 
-    def _program(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Kernel, Pipeline]:
-        bound = self._prepare(args, keywords)
-        return bound.function.emit(*bound.arguments), bound.programs[0]
-
-    def emit(self, *args: Any, **keywords: Any) -> Kernel:
+    def emit(self, *args: Any, **keywords: Any) -> FusedKernel:
         """One kernel with a stage for each launch. The arguments may be `TensorInfo`s, and then no device is needed."""
-        return self._program(args, keywords)[0]
+        bound = self._bind(args, keywords)
+        kernel = bound.function.emit(*bound.arguments)
+        assert isinstance(kernel, FusedKernel)
+        return kernel
 
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""
@@ -228,30 +146,19 @@ class Fused(Wrapper):
 
     def export(self, folder: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[Path]:
         """Writes what a kernel's `export` does, and each captured array as NAME.bin, as the kernel reads it."""
-        bound = self._prepare(args, keywords)
-        if bound.variant.computes_on_host:
-            raise ArgumentError(
-                f"'{self.__name__}' does arithmetic on its scalar arguments in Python, which an export cannot carry; "
-                "pass the result instead, or pass them as 0-d arrays"
-            )
-        if bound.variant.placement:
-            bound.variant.placement.check_apart()
-        places = {place.buffer.name: place for place in bound.variant.job.inputs.values()}
-        data = {name: restrided(to_host(x), places[name].strides)[0] for name, x in bound.variant.captured().items()}
-        kernel, sizes, config = bound.function.for_export(bound.arguments)
-        anonymous = self.__name__.endswith("fused") and is_anonymous(self.wrapped)
-        return export(kernel, folder, sizes, config, data=data, anonymous=anonymous)
+        bound = self._bind(args, keywords, alone=True)
+        return bound.function.export_with(folder, bound.arguments, {}, bound.data())
 
     def kernels(self, *args: Any, **keywords: Any) -> list[Kernel]:
         """One for each launch, in order."""
-        whole, program = self._program(args, keywords)
-        stages = whole.program.stages if program.steps else ()
+        whole = self.emit(*args, **keywords)
+        stages = whole.program.stages if whole.plan.steps else ()
         return [generate(replace(whole.program, stages=(stage,)), whole.target, whole.choices) for stage in stages]
 
     def explain(self, *args: Any, **keywords: Any) -> str:
         """The kernels as text: their loops, what was fused into each, and the bytes that they move."""
-        whole, program = self._program(args, keywords)
-        return describe(self.__name__, program, len(whole.entries) if program.steps else 0)
+        whole = self.emit(*args, **keywords)
+        return describe(self.__name__, whole.plan, len(whole.entries) if whole.plan.steps else 0)
 
     def tune(self, *args: Any, workspace: float | None = None, **keywords: Any) -> Any:
         """Finds the fastest schedules and implementations for this call, and stores them. The arguments are only read.
@@ -262,8 +169,8 @@ class Fused(Wrapper):
         own = inspect.signature(self.wrapped).parameters
         known = [name for name in inspect.signature(KernelFunction.tune).parameters if name not in own]
         options = {name: keywords.pop(name) for name in known if name in keywords}
-        bound = self._prepare(args, keywords, math.inf if workspace is None else workspace)
-        if "reference" not in options and not bound.variant.idle:
+        bound = self._bind(args, keywords, workspace=math.inf if workspace is None else workspace)
+        if "reference" not in options and not bound.layout.is_idle:
             options["reference"] = self._reference(args, keywords)
         return bound.function.tune(*bound.arguments, **options)
 

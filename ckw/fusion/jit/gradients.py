@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,16 +9,16 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op
+from ckw.fusion.graph import Node, Op, shapes
 from ckw.fusion.jit.fused import Fused
 from ckw.fusion.numpy.backward import backward
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, following, node_of
-from ckw.fusion.tracing.numbers import is_number
+from ckw.fusion.tracing.numbers import is_number, static
 from ckw.fusion.tracing.trace import active, current
 from ckw.runtime.api import Constant
-from ckw.runtime.caches import Cache
 from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.keys import value_key
 
 
 def _like(node: Node, model: Any) -> Traced:
@@ -30,7 +29,8 @@ def _like(node: Node, model: Any) -> Traced:
 
 def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any, Callable[[Any], Any]]:
     """Each primal gets a mark of its own, so that its other uses do not count."""
-    given = trees.leaves(primals)
+    seen = current().seen
+    given = [seen.use(each) for each in trees.leaves(primals)]
     if others := [each for each in given if not trees.is_array(each) and not is_number(each)]:
         raise ArgumentError(f"a gradient is taken with respect to floats, but an argument holds {others[0]!r}")
     nodes = [node_of(each) for each in given]
@@ -46,14 +46,16 @@ def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[A
         tags = {each.arg for each in marks}
         return graph.rewrite(roots, lambda node: node.args[0] if node.op is Op.COPY and node.arg in tags else node)
 
-    returned = function(*like_primals(marks))
+    returned = trees.transform(seen.use, seen.call(function, *like_primals(marks)))
     outputs = [node_of(each) for each in trees.leaves(returned)]
 
     def pullback(cotangent: Any) -> Any:
-        seeds = trees.leaves(cotangent)
-        if (found := [node_of(each).shape for each in seeds]) != (shapes := [each.shape for each in outputs]):
-            raise ArgumentError(f"the cotangent must have the result's shapes, {shapes}, but has {found}")
-        pairs = [(node, node_of(g, node.dtype)) for node, g in zip(outputs, seeds, strict=True)]
+        seeds = [seen.use(each) for each in trees.leaves(cotangent)]
+        found, wanted = [node_of(each).shape for each in seeds], [each.shape for each in outputs]
+        if len(found) != len(wanted) or not all(map(shapes.same, found, wanted)):
+            has, needs = ([shapes.examples(shape) for shape in each] for each in (found, wanted))
+            raise ArgumentError(f"the cotangent must have the result's shapes, {needs}, but has {has}")
+        pairs = [(x, graph.conform(node_of(g, x.dtype), x.shape)) for x, g in zip(outputs, seeds, strict=True)]
         return like_primals(unmarked(backward(pairs, marks)))
 
     plain = iter(unmarked(outputs))
@@ -66,7 +68,7 @@ def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 
     >>> value_and_grad(lambda x: (x * x).sum())(np.float32([1, 2]))
     (np.float32(5.0), array([2., 4.], dtype=float32))
     """
-    return _differentiated(function, argnums, with_value=True)
+    return Gradient(function, argnums, with_value=True)
 
 
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Fused:
@@ -77,34 +79,52 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Fuse
     >>> grad(lambda w, x: ((w * x) ** 2).sum())(np.float32([1, 2]), np.float32([3, 4]))
     array([18., 64.], dtype=float32)
     """
-    return _differentiated(function, argnums, with_value=False)
+    return Gradient(function, argnums, with_value=False)
 
 
-def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], with_value: bool) -> Fused:
-    numbers: list[int] = np.ravel(argnums).tolist()
+class Gradient(Fused):
+    def __init__(self, function: Callable[..., Any], argnums: int | Sequence[int], with_value: bool) -> None:
+        super().__init__(function, f"grad_{Fused(function).__name__}")
+        self._wanted = tuple(np.ravel(argnums).tolist()), bool(np.ndim(argnums)), with_value
 
-    @functools.wraps(function, updated=())
-    def gradient(*args: Any, **keywords: Any) -> Any:
-        positions = {each % len(args) for each in numbers if -len(args) <= each < len(args)}
-        if len(positions) < len(numbers):
-            raise ArgumentError(f"argnums={argnums} must name distinct ones among the {len(args)} positional arguments")
+    def _body(self, *args: Any, **keywords: Any) -> Any:
+        seen = current().seen
+        numbers, several, with_value = static(seen.use(seen.attribute(self, "_wanted")))
+        positions = [each % len(args) for each in numbers if -len(args) <= each < len(args)]
+        if len({*positions}) < len(numbers):
+            shown = numbers if several else numbers[0]
+            raise ArgumentError(f"argnums={shown} must name distinct ones among the {len(args)} positional arguments")
 
         def of_chosen(*chosen: Any) -> Any:
-            swapped = dict(zip((each % len(args) for each in numbers), chosen, strict=True))
-            loss = function(*(swapped.get(at, each) for at, each in enumerate(args)), **keywords)
+            swapped = dict(zip(positions, chosen, strict=True))
+            loss = seen.use(Fused._body(self, *(swapped.get(at, each) for at, each in enumerate(args)), **keywords))
             if not (trees.is_array(loss) or is_number(loss)) or node_of(loss).shape or node_of(loss).dtype.kind != "f":
                 raise ArgumentError(f"ckw.grad needs a function that returns one float, but got {loss!r}; use ckw.vjp")
             return loss
 
-        value, pullback = _traced_vjp(of_chosen, [args[each] for each in numbers])
-        found = pullback(1.0)
-        found = found if np.ndim(argnums) else found[0]
+        value, pullback = _traced_vjp(of_chosen, [args[each] for each in positions])
+        found = pullback(1.0) if several else pullback(1.0)[0]
         return (value, found) if with_value else found
 
-    return Fused(gradient, f"grad_{Fused(function).__name__}")
+
+@Fused
+def _forward(function: Callable[..., Any], primals: Any) -> Any:
+    """The copies keep the pullback right if the caller changes the primals."""
+    use = current().seen.use
+    return _traced_vjp(function, primals)[0], trees.transform(lambda each: _like(node_of(use(each)), each), primals)
 
 
-_halves: Cache[object, tuple[Fused, Fused]] = Cache(64)
+@Fused
+def _pullback(function: Callable[..., Any], primals: Any, cotangent: Any) -> Any:
+    return _traced_vjp(function, primals)[1](cotangent)
+
+
+def _meaning(function: Callable[..., Any], primals: Any) -> object:
+    """Equal for two calls only if the function computes the same from its primals."""
+    bound = _forward.bind(function, primals)
+    arrays = [bound.arguments[at] for at in bound.captured.values()]
+    contents = [each.serial if isinstance(each, Constant) else to_host(each).tobytes() for each in arrays]
+    return bound.layout.job.roots, contents, value_key(bound.arguments[len(bound.layout.forms) :])
 
 
 def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -116,29 +136,15 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
     """
     if active.get() is not None:
         return _traced_vjp(function, primals)
-
-    def forward(*primals: Any) -> Any:  # The copies keep the pullback right if the caller changes the primals.
-        return _traced_vjp(function, primals)[0], trees.transform(lambda each: _like(node_of(each), each), primals)
-
-    def pullback(primals: Any, cotangent: Any) -> Any:
-        return _traced_vjp(function, primals)[1](cotangent)
-
-    there, back = _halves.get(function) or _halves.put(function, (Fused(forward), Fused(pullback)))
-    value, saved = there(*primals)
-    variant = there.bind(*primals).variant
-
-    def contents() -> list[bytes]:
-        arrays = [each for each in variant.captured().values() if not isinstance(each, Constant)]
-        return [to_host(each).tobytes() for each in arrays]
-
-    before = contents()
+    value, saved = _forward(function, primals)
+    before = _meaning(function, saved)
 
     def pull(cotangent: Any) -> Any:
-        if variant.stale() or contents() != before:
+        if _meaning(function, saved) != before:
             raise ArgumentError(
                 "something that the function captures has changed since ckw.vjp; pass it as a primal, "
                 "or call ckw.vjp inside a fused function"
             )
-        return back(saved, cotangent)
+        return _pullback(function, saved, cotangent)
 
     return value, pull

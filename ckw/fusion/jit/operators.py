@@ -13,15 +13,18 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Op, layouts
+from ckw.fusion.graph import Op, layouts, shapes
 from ckw.fusion.graph.calls import DEFINITION, Implementation, OperatorCall
-from ckw.fusion.jit.fused import Fused, revision
-from ckw.fusion.numpy.products import OPERATORS
+from ckw.fusion.jit.fused import Fused
+from ckw.fusion.jit.program import Pipeline
+from ckw.fusion.jit.setting import REGISTRY
 from ckw.fusion.tracing import trees
-from ckw.fusion.tracing.array import Storage, Traced, node_of, result, traced
+from ckw.fusion.tracing.array import Storage, Traced, has_shape, node_of, result, traced
 from ckw.fusion.tracing.numbers import is_number, static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import requirements
+from ckw.runtime.guards import observed
+from ckw.runtime.jit.dispatch import Keywords
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import normalise
 from ckw.runtime.values.keys import value_key
@@ -32,7 +35,7 @@ Options = Callable[..., Mapping[str, Any]]
 
 def _option(value: Any) -> Any:
     """An option is fixed by its value, even if it comes as an array."""
-    return value.tolist() if type(value) is np.ndarray else value
+    return value.tolist() if type(value) in (np.ndarray, Traced) else value
 
 
 class Operator(Fused):
@@ -100,7 +103,7 @@ class Operator(Fused):
             self._implementations[name] = Implementation(
                 name, write, where, served, serves, workspace, priority, takes_empty
             )
-            revision[0] += 1
+            REGISTRY.revision += 1
             return write
 
         return register
@@ -112,19 +115,24 @@ class Operator(Fused):
         Those that nobody wants cost nothing. A gradient may have the shape that its input was broadcast to.
         """
         self._gradient = rule
-        revision[0] += 1
+        REGISTRY.revision += 1
         return rule
 
-    def _with_arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _converted(self, args: Sequence[Any], keywords: Keywords) -> tuple[Sequence[Any], Keywords] | None:
         def convert(name: str | None, value: Any) -> Any:
             if name not in (*self._inputs, "out"):
                 return _option(value)
             return normalise(value, str(name)) if isinstance(value, list | tuple | range) else value
 
         names = itertools.chain(self._signature.parameters, itertools.repeat(None))
-        return tuple(map(convert, names, args)), {name: convert(name, value) for name, value in keywords.items()}
+        new, named = tuple(map(convert, names, args)), {name: convert(name, x) for name, x in keywords.items()}
+        unchanged = [*map(id, (*new, *named.values()))] == [*map(id, (*args, *keywords.values()))]
+        return None if unchanged else (new, named)
 
     def _body(self, *args: Any, out: Any = None, implementation: str | None = None, **keywords: Any) -> Any:
+        seen = current().seen
+        seen.same_object(self)
+        out = seen.use(out)
         if implementation not in (None, *self.implementations):
             raise ArgumentError(
                 f"{self.__name__} has no implementation {implementation!r}; it has {', '.join(self.implementations)}"
@@ -136,6 +144,7 @@ class Operator(Fused):
         bound.apply_defaults()
         given = bound.arguments
         for name, value in given.items():
+            given[name] = value = seen.use(value)
             if name not in self._inputs:
                 given[name] = _option(static(value))
             elif value is not None and not is_number(value):
@@ -143,7 +152,7 @@ class Operator(Fused):
         defining = current().defining
         defining.append(self.__name__)
         try:
-            node = node_of(self.wrapped(*bound.args, **bound.kwargs))
+            node = node_of(seen.use(observed(self.wrapped)(*bound.args, **bound.kwargs)))
         finally:
             defining.pop()
         inputs = [given[name] for name in self._inputs]
@@ -152,14 +161,14 @@ class Operator(Fused):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
             key = value_key(options)
-            current().functions += [each.write for each in self._implementations.values()] + [self._gradient]
             known = tuple(self._implementations.values())
             rules = self._normalise, self._gradient
             call = OperatorCall(self.__name__, known, kinds, key, options, implementation, *rules, requirements())
             node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
-        if out is not None and (getattr(out, "shape", None), getattr(out, "dtype", None)) != (node.shape, node.dtype):
+        if out is not None and not (has_shape(out, node.shape) and out.dtype == node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__
-            raise ArgumentError(f"out must be {node.dtype}{list(node.shape)} for this {self.__name__}, but is {found}")
+            wanted = f"{node.dtype}{list(shapes.examples(node.shape))}"
+            raise ArgumentError(f"out must be {wanted} for this {self.__name__}, but is {found}")
         if isinstance(out, Traced) and not out.writeable:
             raise ArgumentError(f"out of {self.__name__} is read-only; pass a writable array")
         return result(node, out, layouts.dense(node.shape, current().strides(node)))
@@ -167,15 +176,15 @@ class Operator(Fused):
     @property
     def last_implementation(self) -> str | None:
         """The one that ran in the latest call from outside a fused function."""
-        return self._chosen(self._last[0])[1] if self._last else None
+        return self._chosen(self._last.plan)[1] if self._last and self._last.plan else None
 
-    def _chosen(self, program: Any) -> tuple[list[str], str]:
+    def _chosen(self, program: Pipeline) -> tuple[list[str], str]:
         found = ((names, name) for call, names, name in program.chosen if call.name == self.__name__)
         return next(found, ([DEFINITION], DEFINITION))
 
     def candidates(self, *args: Any, **keywords: Any) -> tuple[str, ...]:
         """The implementations that serve this call, the default first."""
-        return tuple(self._chosen(self._program(args, keywords)[1])[0])
+        return tuple(self._chosen(self.emit(*args, **keywords).plan)[0])
 
     def _reference(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if not self._implementations:
@@ -227,6 +236,6 @@ def operator(
     if definition is None:
         return functools.partial(operator, name=name, inputs=inputs, options=options)
     made = Operator(definition, name, inputs, options)
-    OPERATORS[made.__name__] = made
-    revision[0] += 1
+    REGISTRY[made.__name__] = made
+    REGISTRY.revision += 1
     return made

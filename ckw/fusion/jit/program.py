@@ -29,14 +29,10 @@ from ckw.writer.api import KernelWriter, Target
 
 @dataclass(frozen=True)
 class Job:
-    """Where the inputs lie, and where each result goes. An update goes to the memory of an input.
-
-    The first so many `tensors` of the kernel's `parameters` are arrays, and the rest numbers.
-    """
+    """Where the inputs lie, and where each result goes. An update goes to the memory of an input."""
 
     name: str
-    parameters: tuple[str, ...]
-    tensors: int
+    tensors: tuple[str, ...]  # The names of the inputs, and then of the outputs.
     inputs: dict[Node, Place]
     results: list[tuple[Node, Place]]
     updates: list[tuple[Node, Place]]
@@ -50,12 +46,6 @@ class Job:
     def digest(self) -> str:
         """The same in every process, but blind to the code of `ckw.apply`'s functions."""
         return " ".join(f"{node.digest} {place.offset}" for node, place in self.results + self.updates)
-
-    @property
-    def key(self) -> object:
-        """Equal only for jobs that one kernel can do."""
-        places = (*self.inputs.items(), *self.results, *self.updates)
-        return self.parameters, *((node, place.buffer.slot, place.strides, place.offset) for node, place in places)
 
 
 @dataclass(frozen=True)

@@ -17,16 +17,13 @@ from ckw.fusion.lowering.nests import Allocation, Invocation, Nest, Place, call_
 from ckw.ir import sizes
 from ckw.ir.dimension import dimension
 from ckw.ir.sizes import Size, Symbolic, proven
+from ckw.runtime.guards import observed
 from ckw.writer.api import Target
 
 # Writes a call into a kernel that is thrown away.
 Rehearse = Callable[[Nest, Target], None]
 # Where a rehearsal's arrays start, which leaves room for negative strides.
 _FAR = 2**46
-
-
-def _call_users(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    return function(*args, **options)
 
 
 @dataclass(frozen=True)
@@ -66,10 +63,10 @@ class _Questions:
     def __init__(self, call: OperatorCall, operands: Sequence[Operand], convert: Callable[[Any], Any]) -> None:
         *inputs, self._out = (_seen(each, convert) for each in operands)
         self._inputs = call.spread(inputs)
-        self.options = _call_users(call.normalise, *self._inputs, **call.options) if call.normalise else call.options
+        self.options = observed(call.normalise)(*self._inputs, **call.options) if call.normalise else call.options
 
     def ask(self, question: Any) -> Any:
-        return _call_users(question, *self._inputs, out=self._out, **self.options) if callable(question) else question
+        return observed(question)(*self._inputs, out=self._out, **self.options) if callable(question) else question
 
     def serves(self, each: Implementation, workspace: float) -> bool:
         fits = workspace == math.inf or not each.workspace

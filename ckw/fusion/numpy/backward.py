@@ -13,6 +13,7 @@ from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import DERIVATIVES, length, times_the_others
 from ckw.fusion.numpy.views import broadcast_to
 from ckw.fusion.tracing.array import Traced, array
+from ckw.runtime.guards import observed
 from ckw.writer import api as tiles
 
 
@@ -38,8 +39,8 @@ def _of_call(node: Node, g: Traced) -> list[tuple[Node, Any]]:
     call = node.arg
     operands = call.spread(node.args[1:])
     inputs = [each and array(each) for each in operands]
-    options = call.normalise(*inputs, **call.options) if call.normalise else call.options
-    if call.gradient is None or (shares := call.gradient(g, *inputs, **options)) is None:
+    options = observed(call.normalise)(*inputs, **call.options) if call.normalise else call.options
+    if call.gradient is None or (shares := observed(call.gradient)(g, *inputs, **options)) is None:
         return [(node.args[0], g)]
     return [(each, share) for each, share in zip(operands, shares, strict=True) if each]
 

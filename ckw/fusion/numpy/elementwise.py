@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, DType, MapFunction, Node, layouts
-from ckw.fusion.mistakes import BadValueError, blame, unsupported
+from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.numpy.lengths import as_shape
 from ckw.fusion.tracing.array import (
@@ -99,22 +97,6 @@ def call(
 def _ufunc_outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     a, b = traced(a), traced(b)
     return ufunc(a.reshape(a.sizes + (1,) * b.ndim), b, **options)
-
-
-def apply(function: Callable[..., Any], *arrays: Any, dtype: DTypeLike | None = None) -> Any:
-    """Inside a fused function, applies an elementwise function of tiles, such as `ckw.erf`, to traced arrays.
-
-    The result has `dtype`, by default that of the first array.
-
-    >>> import ckw
-    >>> ckw.fuse(lambda x: apply(ckw.rsqrt, x))(np.float32([4, 16])).round(3)
-    array([0.5 , 0.25], dtype=float32)
-    """
-    with blame("ckw.apply"):
-        nodes = [node_of(each) for each in arrays]
-        current().functions.append(function)
-        node = graph.apply(MapFunction(function), nodes[0].dtype if dtype is None else supported(dtype), *nodes)
-        return result(node, steps=following(node.shape, *arrays))
 
 
 def common_dtype(*values: Any) -> DType:

@@ -1,4 +1,4 @@
-"""NumPy's functions that make an array from numbers alone, for when one of those is dynamic.
+"""NumPy's functions that make an array: from a traced one, or from numbers of which one is dynamic.
 
 They give NumPy's values bit for bit, and are `unsupported` where they could not promise that.
 """
@@ -130,7 +130,19 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return parts if sparse else np.stack(parts)
 
 
+def _converted(a: Traced, dtype: Any = None, order: Any = None, *, copy: bool | None = None, ndmin: int = 0) -> Any:
+    a = array(a.node) if a.is_scalar else a
+    made = a.astype(a.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+    if copy is False and made is not a:
+        raise ValueError("Unable to avoid copy while creating an array as requested")
+    return made[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else made
+
+
 TABLE: Table = {
+    np.asarray: _converted,
+    np.asanyarray: _converted,
+    np.array: functools.partial(_converted, copy=True),
+    np.ascontiguousarray: functools.partial(_converted, order="C", ndmin=1),
     np.zeros: functools.partial(_filled_with, 0),
     np.empty: functools.partial(_filled_with, 0),
     np.ones: functools.partial(_filled_with, 1),

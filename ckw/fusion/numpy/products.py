@@ -22,9 +22,6 @@ from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, example, magnitude, matches
 
-# The registered operators by name. That of "matmul" serves `@`.
-OPERATORS: dict[str, Any] = {}
-
 # With fewer terms than this, a product gains nothing from tiles.
 _LEAST_DEPTH = 16
 
@@ -46,7 +43,12 @@ def _is_expanded(x: Traced) -> bool:
 
 
 def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: DType) -> Node | None:
-    if len(operands) != 2 or "matmul" not in OPERATORS or current().defining or any(map(_is_expanded, operands)):
+    if (
+        len(operands) != 2
+        or "matmul" not in current().operators
+        or current().defining
+        or any(map(_is_expanded, operands))
+    ):
         return None
     left, right = (dict(zip(names, x.sizes, strict=True)) for names, x in zip(labels, operands, strict=True))
     sizes, shared = left | right, [name for name in left if name in right]
@@ -160,9 +162,9 @@ def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str 
     core = [*"n" * (a.ndim > 1), *"m" * (b.ndim > 1)]
     final = loop_dtypes(np.matmul, [a, b], out, dtype, casting)[-1]
     left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
-    if "matmul" in OPERATORS and "matmul" not in current().defining:
+    if "matmul" in current().operators and "matmul" not in current().defining:
         fitted = _conformed(b, (*b.sizes[:depth], a.sizes[-1], *b.sizes[depth + 1 :]))
-        node = OPERATORS["matmul"](a.astype(final), fitted.astype(final)).node
+        node = current().operators["matmul"](a.astype(final), fitted.astype(final)).node
     else:
         node = contract([a, b], [left, right], [*batch, *core], final)
     if out[0] is not None and core and not shapes.same(traced(out[0]).sizes[-len(core) :], node.shape[-len(core) :]):

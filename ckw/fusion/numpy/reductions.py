@@ -15,8 +15,8 @@ from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, COMBINE, INT64, MapFunction, Node, Op, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numpy.applied import apply
 from ckw.fusion.numpy.derivatives import length
-from ckw.fusion.numpy.elementwise import apply
 from ckw.fusion.numpy.views import broadcast_to, rearranged
 from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table

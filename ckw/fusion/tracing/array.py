@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -13,8 +13,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ckw.errors import TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, Node, Op, Shape, layouts, shapes
-from ckw.fusion.mistakes import BadAttributeError, blame, unsupported, users_line
+from ckw.fusion.mistakes import BadAttributeError, UnsupportedError, blame, unsupported, users_line
 from ckw.fusion.tracing.arraylikes import check_plain
+from ckw.fusion.tracing.known import call_numpy
 from ckw.fusion.tracing.numbers import Number, as_number, is_number
 from ckw.fusion.tracing.storage import Lens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
@@ -24,11 +25,14 @@ from ckw.ir.types import BY_DTYPE
 
 
 def _attribute(name: str, getter: Callable[[Any], Any]) -> Any:
-    return property(getter, lambda self, value: unsupported(f"setting an array's .{name}", "make a new array instead"))
+    def refuse(self: Any, value: Any) -> None:
+        unsupported(f"setting an array's .{name}", "make a new array instead")
+
+    return property(getter, refuse, doc=name)
 
 
-def _missing(name: str) -> NoReturn:
-    raise BadAttributeError(
+def _missing(name: str) -> BadAttributeError:
+    return BadAttributeError(
         f"ndarray.{name} is not supported inside @ckw.fuse; do it outside the fused function", users_line()
     )
 
@@ -42,8 +46,18 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: NotImplemented if self.is_scalar else update(self, other)
 
 
-def _no_value(use: str, remedy: str) -> Callable[..., NoReturn]:
-    return lambda self, *args, **options: unsupported(f"{use}, which needs a traced array's values,", remedy)
+def _by_value(convert: Callable[..., Any], use: str, remedy: str) -> Callable[..., Any]:
+    def method(self: Traced, *args: Any) -> Any:
+        if (values := self.known_values()) is None:
+            unsupported(f"{use}, which needs a traced array's values,", remedy)
+        return convert(values, *args)
+
+    return method
+
+
+def _to_python(convert: Any) -> Callable[..., Any]:
+    remedy = "keep it an array: use .astype(), NumPy's functions, or np.take"
+    return _by_value(convert, "making a Python number or index", remedy)
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -65,8 +79,8 @@ class Traced(NDArrayOperatorsMixin):
     mT: Any = _attribute("mT", np.matrix_transpose)
     real: Any = _attribute("real", np.real)
     imag: Any = _attribute("imag", np.imag)
-    flat = _attribute("flat", lambda self: _missing("flat"))
-    strides = _attribute("strides", lambda self: _missing("strides"))
+    flat = _attribute("flat", lambda self: call_numpy(np.ravel, [self], {}, _missing("flat")).flat)
+    strides = _attribute("strides", lambda self: self.__getattr__("strides"))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # So that isinstance(x, np.ndarray) says what it would without the decorator.
@@ -115,6 +129,8 @@ class Traced(NDArrayOperatorsMixin):
         rely_on(self.storage.doubts)
         if not self.writeable or self.is_scalar:
             raise ValueError("assignment destination is read-only")
+        if self.storage.is_lent:
+            unsupported("writing to an array after NumPy has made a view of its values", "take a copy of that view")
         while value.ndim > self.ndim and shapes.is_one(value.shape[0]):
             value = graph.reshape(value, value.shape[1:])
         if not shapes.fits(value.shape, self.sizes):
@@ -130,17 +146,39 @@ class Traced(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.sizes)}>"
 
+    def __format__(self, spec: str) -> str:
+        return repr(self) if (values := self.known_values()) is None else format(values, spec)
+
+    def known_values(self) -> Any:
+        """A copy of them, if they follow from no argument. The trace then holds only while they stay the same."""
+        values = current().values(self.node)
+        return values if values is None else values[()] if self.is_scalar else values.copy()
+
+    def lend(self, view: Any) -> Any:
+        """Notes that a NumPy array stands for part of this one. A write to either would not show in the other."""
+        view.flags.writeable, self.storage.is_lent = False, True
+        return view
+
+    def _numpy(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        try:
+            return self.storage.trace.handlers.call(function, args, options)
+        except UnsupportedError as error:
+            return call_numpy(function, args, options, error)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return self.storage.trace.handlers.call_ufunc(ufunc, method, inputs, options)
+        try:
+            return self.storage.trace.handlers.call_ufunc(ufunc, method, inputs, options)
+        except UnsupportedError as error:
+            return call_numpy(getattr(ufunc, method), inputs, options, error)
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
-        return self.storage.trace.handlers.call(function, args, options)
+        return self._numpy(function, args, options)
 
     def __getitem__(self, key: Any) -> Any:
-        return self.storage.trace.handlers.call(operator.getitem, (self, key), {})
+        return self._numpy(operator.getitem, (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.storage.trace.handlers.call(operator.setitem, (self, key, value), {})
+        self._numpy(operator.setitem, (self, key, value), {})
 
     def length(self) -> Any:
         """What `len` gives, but a dynamic size stays so."""
@@ -154,19 +192,27 @@ class Traced(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
-        _missing(name)
+        if callable(getattr(np.ndarray, name)) and self.known_values() is not None:
+            return lambda *args, **options: call_numpy(
+                getattr(np.ndarray, name), (self, *args), options, _missing(name)
+            )
+        raise _missing(name)
 
-    __bool__ = _no_value("branching", "use np.where, and &, | and ~ for and, or and not")
-    __int__ = __float__ = __index__ = __complex__ = item = tolist = _no_value(
-        "making a Python number or index", "keep it an array: use .astype(), NumPy's functions, or np.take"
-    )
-    __array__ = _no_value(
-        "np.asarray, np.array, np.ascontiguousarray, or putting it into a NumPy array",
-        "use it as it is, or x.copy(), x.astype() or np.stack, and start new arrays with np.zeros_like(x, shape=...)",
-    )
+    __bool__ = _by_value(bool, "branching", "use np.where, and &, | and ~ for and, or and not")
+    __int__, __float__, __complex__, __index__ = map(_to_python, (int, float, complex, operator.index))
+    item, tolist = _to_python(lambda values, *at: values.item(*at)), _to_python(lambda values: values.tolist())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if (values := self.known_values()) is None and (values := current().computed_now(self.node)) is None:
+            unsupported(
+                "putting a traced array into a NumPy array, which needs its values,",
+                "use np.stack, and start new arrays with np.zeros_like(x, shape=...)",
+            )
+        made = np.asarray(values, dtype)
+        return self.lend(made) if made is values and not copy and not current().blind else made
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True, **options: Any
@@ -269,6 +315,9 @@ def result(node: Node, out: Any = None, steps: Steps = None) -> Traced:
         (out,) = out
     if out is None:
         return Traced(Storage(node, steps), is_scalar=not node.shape)
+    if type(out) is np.ndarray and (values := current().computed_now(node)) is not None:
+        out[...] = values
+        return out  # type: ignore[return-value]
     if not isinstance(out, Traced):
         unsupported("writing into a NumPy array", "make it with np.zeros_like(x, shape=...), or pass it as an argument")
     out.assign(node)
@@ -296,7 +345,8 @@ def node_of(value: Any, dtype: DType | None = None) -> Node:
             if dtype is not None and weak(value)
             else supported(np.asarray(value.value if type(value) is Number else value).dtype)
         )
-        node = current().scalar(value.register, own) if type(value) is Number else graph.const(value, own)
+        register = value.register if type(value) is Number else current().changed_constant(value)
+        node = graph.const(value, own) if register is None else current().scalar(register, own)
     elif isinstance(value, list | tuple) and _holds_traced(value):
         node = node_of(current().handlers.table[np.stack](value))
     else:

@@ -21,7 +21,7 @@ _KINDS = {
 _OTHER = ("which has arithmetic of its own", "np.asarray() of it")
 
 
-def _has_own_arithmetic(kind: type) -> bool:
+def has_own_arithmetic(kind: type) -> bool:
     if issubclass(kind, np.ndarray):
         return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
     return any(hasattr(kind, name) for name in (*_OVERRIDES, "to_numpy", "toarray"))
@@ -29,7 +29,7 @@ def _has_own_arithmetic(kind: type) -> bool:
 
 def check_plain(value: Any, name: str) -> None:
     kind = type(value)
-    if kind is not np.ndarray and _has_own_arithmetic(kind):
+    if kind is not np.ndarray and has_own_arithmetic(kind):
         what, remedy = next((found for method, found in _KINDS.items() if hasattr(kind, method)), _OTHER)
         raise ArgumentError(
             f"'{name}' is a {kind.__module__.partition('.')[0]} {kind.__name__}, {what}; "

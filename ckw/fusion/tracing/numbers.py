@@ -13,8 +13,11 @@ from ckw.errors import TraceError
 from ckw.fusion.mistakes import users_line
 from ckw.fusion.tracing.tape import Literal, Measured
 from ckw.fusion.tracing.trace import Trace, current
+from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbolic
+from ckw.ir.types import F64, INDEX
+from ckw.writer.operands import as_tile
 
 _NUMBERS = (int, float, np.number, np.bool)
 
@@ -45,6 +48,13 @@ class Number:
 
     def fix(self) -> Any:
         return self.trace.tape.fix(self.register)
+
+    def as_node(self) -> ir.Node:
+        """As the writer takes it. In `ckw.apply`, it becomes one more operand of the function of tiles."""
+        operands, kind = self.trace.tile_operands, INDEX if type(self.value) is int else F64
+        if operands is None or type(self.value) not in (int, float):
+            return as_tile(self.fix()).row(0)
+        return operands.setdefault(self.register, ir.symbol(kind, "number", flags=ir.LOADED))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -75,15 +75,8 @@ class Sharing:
                 node = _overlaid(node, storage.node, hazard, hazard.distance)
         return node
 
-    def finish(self, frozen: Iterable[Any]) -> Placement | None:
-        """What later calls must check, if anything. NumPy may have read the `frozen` arrays at any time."""
-        for array in frozen:
-            for hazard in self._follow(Member("", array)):
-                if hazard.distance is not None:
-                    raise ArgumentError(
-                        f"'{hazard.written.name}' is written, and shares memory with an array that the function "
-                        "reaches through a module or a class, or needs the values of; pass a copy"
-                    )
+    def finish(self) -> Placement | None:
+        """What later calls must check, if anything."""
         written = {*self._written.values()}
         hazards = [each for member, found in self._hazards.items() if member not in written for each in found]
         self._members, self._written = {}, {}  # Their storages refer back to the trace, and would keep arrays alive.

@@ -120,6 +120,7 @@ class Storage:
 
     guards: tuple[Symbolic, ...] = ()
     doubts: tuple[Symbolic, ...] = ()
+    is_lent = False
 
     def __init__(self, node: Node, steps: Steps = None) -> None:
         if callable(steps):

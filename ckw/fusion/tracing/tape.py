@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckw.ir import sizes
-from ckw.ir.sizes import Size, Symbol, Symbolic
+from ckw.ir.sizes import NeedsSizeError, Size, Symbol, Symbolic
 
 _POLYNOMIAL = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv, operator.mod})
+_OUTCOMES = (bool, type)  # Of tests, which an export can require to come out the same.
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class Tape:
         """Its value, on which the trace now depends."""
         if isinstance(entry := self.entries[register], Measured):
             return sizes.current().fix(entry.size)
+        if sizes.current().described and self.varies(register) and type(self.values[register]) not in _OUTCOMES:
+            raise NeedsSizeError("Python needs the value of a number that follows from a dynamic size")
         self.fixed.add(register)
         return self.values[register]
 
@@ -102,10 +105,10 @@ class Tape:
             return operator.index(self.fix(register))
         if isinstance(entry, Measured):
             return entry.size
-        if isinstance(entry, Computed) and entry.function in _POLYNOMIAL:
-            if all(type(self.values[each]) is int for each in entry.operands):  # NumPy's integers wrap.
-                size: Size = entry.function(*map(self.size, entry.operands))
-                return size
+        exact = all(type(self.values[each]) is int for each in getattr(entry, "operands", ()))  # NumPy's integers wrap.
+        if isinstance(entry, Computed) and entry.function in _POLYNOMIAL and exact:
+            size: Size = entry.function(*map(self.size, entry.operands))
+            return size
         register = self.compute(operator.index, [register])
         if self.fix(self.compute(operator.lt, [register, self.add(Literal(0), 0)])):
             register = self.compute(operator.neg, [register])

@@ -4,107 +4,166 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ckw.errors import ArgumentError, TraceError
+from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Input, Node, Op, Shape, layouts
+from ckw.fusion.graph import DType, Input, Node, Op, Shape, evaluate, layouts
 from ckw.fusion.mistakes import users_line
 from ckw.fusion.tracing.handlers import Handlers
 from ckw.fusion.tracing.sharing import Member, Sharing
-from ckw.fusion.tracing.tape import Tape
+from ckw.fusion.tracing.tape import Given, Tape
+from ckw.ir import node as ir
+from ckw.ir import sizes
 from ckw.runtime.api import Constant
-from ckw.runtime.jit.specialise import declare
-from ckw.runtime.values.arguments import View, c_strides, normalise
+from ckw.runtime.guards import Observer
+from ckw.runtime.guards.reads import Path
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.arguments import View, normalise
+from ckw.runtime.values.forms import Form
 from ckw.runtime.values.staging import laid_out
-from ckw.writer.api import TensorInfo
 
-# Larger arrays that a function makes for itself are taken not to change while it is traced.
-_MAX_COMPARED_BYTES = 2**24
+
+class Setting(Protocol):
+    """What a trace needs of the function that it is made for."""
+
+    handlers: Handlers
+    makers: Handlers
+
+    @property
+    def operators(self) -> Mapping[str, Any]: ...
+
+    def form(self, name: str, array: Any) -> Form:
+        """With symbols for the sizes that are to be dynamic."""
+
+    def has_varied(self, name: object, number: Any) -> bool:
+        """Whether a number has had another value in an earlier trace."""
+
+    def run(self, trace: Trace, nodes: Sequence[Node]) -> list[Any]:
+        """Computes some arrays on the device now, before the trace has ended."""
 
 
 @dataclass
 class Source:
-    """An array that the kernel may get: a captured `value`, or the call's array number `argument`."""
+    """An array that the kernel may get. Later calls find theirs in `variable`, or without one, take `value` again.
+
+    It is an argument, or captured along a `path`, or else the trace's own copy of one that it cannot watch.
+    """
 
     name: str
     node: Node
-    value: Any = None
-    argument: int | None = None
-    seen: bytes | None = None
+    form: Form
+    value: Any
+    variable: str | None = None
+    path: Path | None = None
+    is_argument: bool = False
 
 
 class Trace:
-    def __init__(self, handlers: Handlers, shares_host_memory: bool) -> None:
-        self.tape, self.handlers = Tape(), handlers
+    def __init__(self, setting: Setting, seen: Observer) -> None:
+        self.setting, self.seen, self.handlers, self.operators = setting, seen, setting.handlers, setting.operators
+        self.tape = Tape()
         self.sources: list[Source] = []
         self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
         self.checks: list[tuple[Node, Callable[[], TraceError]]] = []
         self.defining: list[str] = []  # The operators whose definitions are being traced.
-        self.functions: list[Any] = []  # Those that will write parts of the kernel.
         self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
         self.sharing = Sharing()
-        self._shares = shares_host_memory
-        self._captured: dict[int, tuple[Any, Source, Member]] = {}
+        self.blind = 0  # How many functions are running that are the user's, and cannot be watched.
+        # While a function of tiles is traced: by register, the numbers that it uses, as the IR has them.
+        self.tile_operands: dict[int, ir.Node] | None = None
+        self._copies: dict[int, tuple[Any, Source]] = {}
+        self._constants = itertools.count()
         self._strides: dict[Node, Shape] = {}
 
-    def source(self, name: str, value: Any, argument: int | None = None) -> Source:
-        info = declare(value, name, self._shares)
-        assert isinstance(info, TensorInfo)
-        shape: Any = info.shape
-        strides: Any = info.strides or None
-        if None in (strides or ()):
-            raise ArgumentError(f"'{name}' has a dynamic stride, and a fused function is written for static ones")
-        place = Input(len(self.sources), strides or c_strides(shape), isinstance(value, Constant))
-        node = graph.make(Op.INPUT, info.dtype, shape, arg=place)
-        self.sources.append(Source(name, node, value if argument is None else None, argument))
+    def source(self, name: str, array: Any, form: Form | None = None) -> Source:
+        form = form or self.setting.form(name, array)
+        place = Input(len(self.sources), form.strides, form.kind is Constant)
+        node = graph.make(Op.INPUT, form.dtype.newbyteorder("="), form.shape, arg=place)
+        self.sources.append(Source(name, node, form, array))
         return self.sources[-1]
 
     def capture(self, value: Any) -> Node:
-        """An array that the function made, or found in some way that cannot be followed. It is passed by reference."""
-        array = normalise(value, "captured")
-        small = isinstance(array, np.ndarray) and math.prod(array.shape) * array.itemsize <= _MAX_COMPARED_BYTES
-        seen = array.tobytes() if small else None
-        if id(value) not in self._captured or self._captured[id(value)][1].seen != seen:
-            source = self.source(f"captured{len(self.sources)}", array)
-            source.seen = seen
-            self._captured[id(value)] = value, source, Member(source.name, array)
-        _, source, member = self._captured[id(value)]
-        return self.sharing.read(member, source.node)
+        """An array that the function made, or found in some way that cannot be followed, with the values it has now."""
+        array, known = normalise(value, "captured"), self._copies.get(id(value))
+        on_host = isinstance(array, np.ndarray)
+        if known is None or (on_host and not _same(known[1].value, array)):
+            known = value, self.source(f"captured{len(self.sources)}", snapshot(array) if on_host else array)
+            self._copies[id(value)] = known
+        source = known[1]
+        return self.sharing.read(Member(source.name, array), source.node) if self.seen.doubt else source.node
+
+    def values(self, node: Node) -> NDArray[Any] | None:
+        """Those of an array that follows from no argument. The trace then holds only for the same values."""
+        leaves = evaluate.needs(node)
+        sources = {each: self.sources[each.arg.slot] for each in leaves or () if each.op is Op.INPUT}
+        if leaves is None or any(each.is_argument for each in sources.values()) or _has_gradient(node):
+            return None
+        for source in (each for each in sources.values() if each.path is not None):
+            if type(source.value) is Constant:
+                self.seen.follow(source.value, "{}.serial", source.value.serial, replace=False)
+            else:
+                self.seen.check_contents(Path(source.value, str(source.variable), source.name))
+        for symbol in evaluate.symbols_in(node):
+            sizes.current().fix(sizes.symbolic(symbol))
+        given = {
+            x: each.value if isinstance(each.value, np.ndarray) else to_host(each.value) for x, each in sources.items()
+        }
+        numbers = ((at, dtype, each) for (at, dtype), each in self.scalars.items() if each in leaves)
+        return evaluate.evaluate(node, given | {each: dtype.type(self.tape.fix(at)) for at, dtype, each in numbers})
+
+    def computed_now(self, node: Node) -> NDArray[Any] | None:
+        """Any array's values, for code that cannot be watched as it writes to an array of its own."""
+        return self.setting.run(self, [node])[0] if self.blind and not _has_gradient(node) else None
 
     def raise_if(self, wrong: Node, kind: type[TraceError], message: str) -> None:
         """For what only the data can tell. `wrong` is one bool, which becomes one more result of the call."""
         self.checks.append((wrong, functools.partial(kind, message, users_line())))
 
-    def finish(self) -> None:
-        """An array that the function changed after using it keeps the values that it had then."""
-        for source in self.sources:
-            if source.seen is not None and source.seen != source.value.tobytes():
-                earlier = np.frombuffer(source.seen, source.value.dtype).reshape(source.value.shape)
-                source.value = restrided(earlier, source.node.arg.strides)[1]
-            source.seen = None
-
     def scalar(self, register: int, dtype: DType) -> Node:
-        dtype.type(self.tape.values[register])
+        try:
+            dtype.type(self.tape.values[register])
+        except OverflowError:  # It is raised again, and recorded.
+            self.tape.compute(dtype.type, [register])
         return self.scalars.setdefault((register, dtype), graph.make(Op.SCALAR, dtype, (), arg=len(self.scalars)))
 
     def changed_constant(self, value: Any) -> int | None:
-        """A register for a Python number that was another when the function last came this far."""
-        return None
+        """A register for a Python number that was another when the function last came this far.
+
+        That can happen only once it has done something unseen, such as drawing a random number.
+        """
+        if self.seen.doubt is None or not self.setting.has_varied(next(self._constants), value):
+            return None
+        return self.tape.add(Given(f"number{len(self.tape.entries)}", True), value)
 
     def strides(self, node: Node) -> Shape:
         return layouts.infer([node], self._strides)[node]
 
 
-def restrided(array: Any, strides: Shape) -> tuple[Any, Any]:
+def _has_gradient(node: Node) -> bool:
+    """Whether one is being taken through it, which its bare values would lose."""
+    return any(each.op is Op.COPY and each.arg is not None for each in graph.postorder([node]))
+
+
+def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
+
+
+def snapshot(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy with the same strides, unless they leave gaps."""
+    view = View.of(array)
+    return restrided(array, view.strides)[1] if view and 0 < view.span <= view.size else array.copy("K")
+
+
+def restrided(array: Any, strides: Sequence[Any]) -> tuple[Any, Any]:
     """New memory, and the view of it with these strides and the array's values."""
-    view = View(array.shape, strides)
+    view = View(array.shape, tuple(strides))
     memory = np.zeros(view.span, array.dtype.newbyteorder("="))
     (copy := laid_out(memory, view))[...] = array
     return memory, copy

@@ -4,38 +4,60 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ckw.fusion.tracing.array import Traced
-from ckw.fusion.tracing.numbers import Number, is_number
+from ckw.fusion.tracing.numbers import Number
+from ckw.runtime.guards import observer
 from ckw.runtime.values.arguments import is_tensor
-from ckw.runtime.values.keys import value_key
 from ckw.writer.api import TensorInfo
-
-_CONSTANTS = frozenset({type(None), bool, str})
 
 
 def is_array(value: Any) -> bool:
-    if is_tensor(value) or isinstance(value, TensorInfo | Traced):
+    kind = type(value)
+    if kind is Traced or kind is TensorInfo or is_tensor(value):
         return True
-    return (
-        not isinstance(value, np.generic | type)
-        and not is_number(value)
-        and (hasattr(value, "__array__") or hasattr(value, "__dlpack__"))
+    return kind is not Number and not issubclass(kind, np.generic) and any(hasattr(kind, name) for name in _PROTOCOLS)
+
+
+_PROTOCOLS = ("__array__", "__dlpack__")
+
+
+def is_container(value: Any) -> bool:
+    kind = type(value)
+    return issubclass(kind, tuple | list | dict | SimpleNamespace) or (
+        dataclasses.is_dataclass(kind) and kind is not TensorInfo
     )
 
 
-def children(value: Any) -> dict[Any, Any] | None:
-    """None for a leaf."""
-    if isinstance(value, tuple | list):
-        return dict(enumerate(value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type | TensorInfo):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value if isinstance(value, dict) else vars(value) if isinstance(value, SimpleNamespace) else None
+def keys(container: Any) -> list[Any]:
+    """Of its items. A dataclass may have other attributes besides."""
+    if isinstance(container, tuple | list):
+        return list(range(len(container)))
+    if isinstance(container, dict | SimpleNamespace):
+        return list(container if isinstance(container, dict) else vars(container))
+    return [field.name for field in dataclasses.fields(container)]
+
+
+def raw(container: Any, key: Any) -> Any:
+    """An item, of which no observer is told."""
+    return container[key] if isinstance(container, tuple | list | dict) else getattr(container, key, None)
+
+
+def children(container: Any) -> dict[Any, Any]:
+    """While tracing, they are read as the function would read them."""
+    seen = observer()
+    if seen is None or seen.path(container) is None:
+        return {key: raw(container, key) for key in keys(container)}
+    if isinstance(container, tuple | list):
+        return dict(enumerate(seen.iterate(container)))
+    if isinstance(container, dict | SimpleNamespace):
+        return dict(seen.mapping(container if isinstance(container, dict) else seen.attribute(container, "__dict__")))
+    return {key: seen.attribute(container, key) for key in keys(container)}
 
 
 def refill(model: Any, items: dict[Any, Any]) -> Any:
@@ -43,6 +65,8 @@ def refill(model: Any, items: dict[Any, Any]) -> Any:
     if isinstance(model, tuple | list):
         return getattr(model, "_make", type(model))(items.values())
     made = copy.copy(model)
+    if (seen := observer()) is not None and seen.path(model) is not None and hasattr(model, "__dict__"):
+        vars(made).update(seen.mapping(seen.attribute(model, "__dict__")))  # Its other attributes are read too.
     for name, item in items.items():
         if isinstance(model, dict):
             made[name] = item
@@ -53,70 +77,34 @@ def refill(model: Any, items: dict[Any, Any]) -> Any:
 
 def transform(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with a function of each leaf."""
-    items = children(tree)
-    return (
-        function(tree)
-        if items is None
-        else refill(tree, {name: transform(function, each) for name, each in items.items()})
-    )
+    if not is_container(tree):
+        return function(tree)
+    return refill(tree, {name: transform(function, each) for name, each in children(tree).items()})
 
 
 def leaves(tree: Any) -> list[Any]:
-    items = children(tree)
-    return [tree] if items is None else [leaf for each in items.values() for leaf in leaves(each)]
+    return [leaf for each in children(tree).values() for leaf in leaves(each)] if is_container(tree) else [tree]
 
 
-def holds_traced(tree: Any) -> bool:
-    """In its leaves, or in their own attributes."""
-    found = leaves(tree)
-    found += [
-        each for leaf in found if type(leaf) not in (Traced, Number) for each in getattr(leaf, "__dict__", {}).values()
-    ]
-    return any(type(each) in (Traced, Number) for each in found)
+def holds(tree: Any, test: Callable[[Any], bool], inside: frozenset[int] = frozenset()) -> bool:
+    """Whether a leaf passes the test, or an attribute of one does. No observer is told."""
+    if test(tree):
+        return True
+    if id(tree) in inside or type(tree) in (Traced, Number) or isinstance(tree, type):
+        return False
+    if not is_container(tree):
+        return any(map(test, _attributes(tree)))
+    items = tree if isinstance(tree, tuple | list) else [*(raw(tree, key) for key in keys(tree)), *_attributes(tree)]
+    inside |= {id(tree)}
+    return any(holds(each, test, inside) for each in items if type(each) not in (int, float, str))
 
 
-def travels(value: Any, nested: bool) -> bool:
-    """Whether it may change without a new trace. Flags, and the ints in a shape or among axes, may not."""
-    return is_array(value) or (
-        is_number(value) and not isinstance(value, bool) and not (nested and isinstance(value, int))
-    )
+def _attributes(value: Any) -> list[Any]:
+    try:
+        return list(object.__getattribute__(value, "__dict__").values())
+    except AttributeError:
+        return []
 
 
-def split_flat(items: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
-    """Quicker than `flatten`, and as good if the items that are not plainly constant all turn out to travel."""
-    others, fixed = [], []
-    for item in items:
-        kind = type(item)
-        if kind in _CONSTANTS or (kind is tuple and {*map(type, item)} <= {int}):
-            fixed.append(item)
-        else:
-            others.append(item)
-            fixed.append(...)
-    return others, tuple(fixed)
-
-
-def flatten(tree: Any, values: list[Any], nested: bool = False) -> object:
-    """Appends the leaves that travel, and returns a key for everything else."""
-    if type(tree) is not np.ndarray and (items := children(tree)) is not None:
-        inner = isinstance(tree, tuple | list)
-        return type(tree), *[(name, flatten(each, values, inner)) for name, each in items.items()]
-    if type(tree) is np.ndarray or travels(tree, nested):
-        values.append(tree)
-        return ...
-    return (value_key(tree),)
-
-
-def unflatten(tree: Any, values: Iterator[Any], nested: bool = False) -> Any:
-    """The tree, with these values for the leaves that travel."""
-    if (items := children(tree)) is not None:
-        return refill(
-            tree, {name: unflatten(each, values, isinstance(tree, tuple | list)) for name, each in items.items()}
-        )
-    return next(values) if travels(tree, nested) else tree
-
-
-def paths(tree: Any, name: str, nested: bool = False) -> list[str]:
-    """A name for each leaf that travels."""
-    if (items := children(tree)) is not None:
-        return [x for key, each in items.items() for x in paths(each, f"{name}_{key}", isinstance(tree, tuple | list))]
-    return [name] if travels(tree, nested) else []
+def is_stand_in(value: Any) -> bool:
+    return type(value) in (Traced, Number)

@@ -1,39 +1,35 @@
-"""`@ckw.kernel`: declares a kernel's arguments from the call, and caches a plan for each kind of call."""
+"""`@ckw.kernel`: declares a kernel's arguments from the call."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import os
-import threading
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from ckw.cl.export import export
-from ckw.cl.folder import is_anonymous
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
-from ckw.errors import ArgumentError, DeviceError, Error, LimitError, RequirementError
+from ckw.errors import ArgumentError, DeviceError
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime.caches import Cache
 from ckw.runtime.device.context import Context, context, existing_context
-from ckw.runtime.guards.watch import Watch
-from ckw.runtime.jit.definition import Declaration, Definition
-from ckw.runtime.jit.specialise import BUILD_SECONDS, Axes, Specialiser, declare
-from ckw.runtime.launch import advisories
-from ckw.runtime.launch.call import Call, gridded_stages, pinned_groups
-from ckw.runtime.launch.plan import Plan
-from ckw.runtime.tuning.choices import Config, Space, Wishes, first_valid, granted
+from ckw.runtime.guards import Observer, unobserved
+from ckw.runtime.jit import configure
+from ckw.runtime.jit.configure import Request
+from ckw.runtime.jit.definition import Declaration, Definition, FunctionDefinition
+from ckw.runtime.jit.dispatch import Jit, Keywords, Traced, close_call, open_call
+from ckw.runtime.jit.folding import Family, Forms, check_arithmetic
+from ckw.runtime.script import Script, listed
+from ckw.runtime.tuning.choices import Config
 from ckw.runtime.tuning.identity import text
-from ckw.runtime.tuning.key import tuning_key
-from ckw.runtime.tuning.store import Store
-from ckw.runtime.tuning.trial import Point, work_group
-from ckw.runtime.values import overlap
-from ckw.runtime.values.arguments import is_tensor, normalise, signature
-from ckw.runtime.values.keys import keywords_key
+from ckw.runtime.values import forms, overlap
+from ckw.runtime.values.arguments import is_tensor, normalise
+from ckw.runtime.values.keys import value_key
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -41,169 +37,142 @@ if TYPE_CHECKING:
     from ckw.runtime.tuning.report import Report
     from ckw.runtime.tuning.verification import Check
 
-_NONE: Mapping[str, Any] = {}
-
-
-@dataclass(slots=True)
-class _Ready:
-    plan: Plan
-    watch: Watch
-    credit: float | None = None  # The seconds left until this shape is folded, if it is not yet.
-    by_aliasing: bool = False  # Which stored result applies depends on how the arguments overlap.
-
 
 @dataclass(frozen=True)
-class _Request:
-    """One call, bound. `values` has every argument, while `present` leaves out those that are None."""
+class _Variable:
+    """An argument, as a match has it."""
 
-    names: list[str]
-    values: list[Any]
-    pinned: Config
-
-    @property
-    def present(self) -> list[Any]:
-        return [value for value in self.values if value is not None]
-
-    @property
-    def constants(self) -> Config:
-        return _without_group(self.pinned)
-
-    def declarations(self, shares_host_memory: bool) -> tuple[Declaration, ...]:
-        return tuple(
-            declare(value, name, shares_host_memory) for name, value in zip(self.names, self.values, strict=True)
-        )
+    name: str
 
 
-def _without_group(config: Config) -> Config:
-    return {name: value for name, value in config.items() if name != "work_group"}
+def _is_described(value: Any) -> bool:
+    return isinstance(value, TensorInfo | type)
 
 
-class KernelFunction:
+def _declare(value: Any, name: str, shares_host_memory: bool) -> Declaration:
+    if value is None or _is_described(value):
+        declared: Declaration = value
+        return declared
+    return forms.folded(value, name, shares_host_memory).info if is_tensor(value) else type(value)
+
+
+class KernelFunction(Jit):
     """What `@ckw.kernel` returns. Call it with arrays and numbers; keywords are constants or pin choices."""
 
-    def __init__(self, definition: Definition, fold: bool | Axes | None, pinned: Config) -> None:
-        functools.update_wrapper(self, definition.function)
+    def __init__(self, definition: Definition, fold: bool | None, pinned: Config) -> None:
+        if isinstance(definition, FunctionDefinition):
+            functools.update_wrapper(self, definition.function, updated=())
+        self.__name__ = definition.name
         self.definition, self._fold, self._pinned = definition, fold, pinned
-        self._specialiser = Specialiser(definition, fold)
-        self._ready: Cache[object, _Ready] = Cache(2048, holds_plans=True)
-        self._recent: Cache[Context, _Ready] = Cache(4, holds_plans=True)
-        self._lock = threading.RLock()
+        self._start()
+
+    def _start(self) -> None:
+        super()._start()
+        self._families: Cache[object, Family] = Cache(128)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_families": None}
 
     def __repr__(self) -> str:
         return f"<kernel {self.definition.name}>"
 
-    def pin(self, **values: Any) -> KernelFunction:
+    def pin(self, **values: Any) -> Self:
         """A new kernel with these choices, constants or `work_group` fixed."""
-        return KernelFunction(self.definition, self._fold, {**self._pinned, **values})
+        made = copy.copy(self)
+        made._pinned = {**self._pinned, **values}
+        return made
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
-        self.run(context(), args, keywords)
+        self._call(args, keywords)
 
-    def run(self, current: Context, args: Sequence[Any], keywords: Mapping[str, Any] = _NONE) -> None:
-        """A call, for a caller that has the current context already."""
-        recent = self._recent.get(current)  # Checking the last call's plan is quicker than looking one up.
-        if recent is not None and not keywords and not recent.watch.changed() and recent.plan.direct(args):
-            return None
-        ready = None
-        if not keywords or self.definition.argument_names.isdisjoint(keywords):
-            ready = self._ready.get((current, signature(args), keywords_key(keywords) if keywords else None))
-        if ready is None or ready.by_aliasing or (ready.credit or 0) < 0 or ready.watch.changed():
-            return self._call(current, args, keywords)
-        present = [each for each in args if each is not None]
-        if ready is not recent and ready.credit is None and not keywords and len(present) == len(args):
-            self._recent.put(current, ready)
-        try:
-            return _run(ready, present)
-        except RequirementError:  # Nothing has run, and another choice may suit these scalars.
-            return self._call(current, args, keywords, replan=True)
-
-    def _bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[_Request, object]:
-        names, values, options = self.definition.bind(args, keywords)
+    def _request(self, current: Context | None, args: Sequence[Any], keywords: Keywords) -> Request:
+        names, given, options = self.definition.bind(args, keywords)
         values = [
-            each if isinstance(each, TensorInfo | type) else normalise(each, name)
-            for name, each in zip(names, values, strict=True)
+            each if _is_described(each) else normalise(each, name) for name, each in zip(names, given, strict=True)
         ]
-        return _Request(names, values, {**self._pinned, **options}), keywords_key(options) if options else None
+        shares = current is None or current.shares_host_memory
+        declarations = [_declare(each, name, shares) for name, each in zip(names, values, strict=True)]
+        return Request(self.definition, names, values, declarations, {**self._pinned, **options})
 
-    def _signature(self, request: _Request) -> object:
-        if (found := signature(request.values)) is None:
+    def _concrete(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Request:
+        request = self._request(current, args, keywords)
+        if any(map(_is_described, request.values)):
             raise ArgumentError(
                 f"'{self.definition.name}' runs on arrays and numbers; a TensorInfo or type is only for .source()"
             )
-        return found
+        return request
 
-    def _call(self, current: Context, args: Sequence[Any], keywords: Mapping[str, Any], replan: bool = False) -> None:
-        request, options = self._bind(args, keywords)
-        key: object = (current, self._signature(request), options)
-        builds = current.stats.builds
-        with self._lock:
-            ready = self._ready.get(key)
-            if ready is not None and ready.by_aliasing:
-                key = key, overlap.aliasing(request.values)
-                ready = self._ready.get(key)
-            earned = ready is not None and (ready.credit or 0) < 0
-            if ready is None or replan or earned or ready.watch.changed():
-                self._recent.clear()
-                ready = self._ready.put(key, self._prepare(current, request, earned))
-        try:
-            _run(ready, request.present)
-        except RequirementError:
-            if replan:
-                raise
-            return self._call(current, args, keywords, replan=True)
-        if current.stats.builds != builds:
-            current.advisories = (*current.advisories, advisories.about_rebuild(self.definition.name))
-        return None
+    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Traced:
+        request = self._concrete(current, args, keywords)
+        stored = configure.stored(current, request, may_tune=True)
+        pairs = [pair for pair in zip(request.values, request.names, strict=True) if pair[0] is not None]
+        folded = [forms.folded(*pair, current.shares_host_memory) if is_tensor(pair[0]) else None for pair in pairs]
+        family = self._family(current, request)
+        loose = family.loose(folded, self._fold, functools.partial(self._ledger.folds, current))
+        with Observer() as seen:
+            script = seen.script
+            positional, named = open_call(script, current, args, keywords)
+            start = len(script.lines)
+            self._read_constants(seen, request.pinned, named)
+            prepare = functools.partial(configure.prepare, current, best=stored.best)
+            ready, found, steps = family.prepare(request, folded, loose, prepare)
+        dynamic = [at for at, form in enumerate(found) if form and not form.is_static]
+        any_shapes, dynamic = bool(dynamic), dynamic if self._fold is None else []
+        if seen.doubt is not None:
+            return Traced(ready.run, request.present, dynamic, None, seen.doubt)
+        state, script.lines[start:] = script.lines[start:], []  # Arguments differ more often, so they are tested first.
+        variables = self._check_arguments(script, (args, keywords), (positional, named), found)
+        check_arithmetic(script, found, steps)
+        if stored.by_aliasing:
+            aliasing = script.call(overlap.aliasing, listed(variables))
+            script.give_up(f"{aliasing} != {script.name(overlap.aliasing(request.present))}")
+        script.lines += state
+        return Traced(
+            ready.run, request.present, dynamic, close_call(seen, variables, ready.run, dynamic, any_shapes), None
+        )
 
-    def _prepare(self, current: Context, request: _Request, fold: bool) -> _Ready:
-        folded = request.declarations(current.shares_host_memory)
-        best, by_aliasing = self._stored(current, request)
-        if best is None and current.tuning != "off":
-            self._tune(current, request, mode=current.tuning)
-            best, by_aliasing = self._stored(current, request)
-        if best is not None and (tuned := self._tuned(current, request, best)) is not None:
-            group = work_group(tuned[0], request.pinned.get("work_group"), best)
-            with _giving_way():
-                return _Ready(Plan(current, tuned[0], request.present, group), tuned[1], None, by_aliasing)
+    def _family(self, current: Context, request: Request) -> Family:
+        kinds = [(x.dtype, len(x.shape)) if isinstance(x, TensorInfo) else x for x in request.declarations]
+        constants = [
+            (name, text(x) if isinstance(x, int | float | str) else type(x)) for name, x in request.pinned.items()
+        ]
+        key = current.target, *kinds, *constants
+        return self._families.get(key) or self._families.put(key, Family())
 
-        def attempt(config: Config, space: Space) -> _Ready:
-            kernel, watch, declarations = self._specialiser.specialise(
-                current.target, request.names, folded, _without_group(config), space, fold
-            )
-            self.definition.check_keywords(request.pinned, space)
-            plan = Plan(current, kernel, request.present, config.get("work_group"))
-            credit = BUILD_SECONDS if declarations != folded and self._fold is None else None
-            return _Ready(plan, watch, credit, by_aliasing)
+    def _read_constants(self, seen: Observer, pinned: Config, variables: dict[str, str]) -> None:
+        for name, value in pinned.items():
+            value_key(value)  # Refuses what cannot be a constant.
+            if name in variables:
+                seen.read(variables[name], value, name)
+            else:
+                seen.adopt(value, name)
+        seen.use(pinned.get("work_group"))
 
-        return first_valid(attempt, request.pinned)
-
-    def _stored(self, current: Context, request: _Request) -> tuple[Point | None, bool]:
-        """The configuration, and whether it depends on how the arguments overlap."""
-        self.definition.fingerprint()  # Taken before any tracing, which may change what the function refers to.
-        store = Store(current.cache_dir)
-        if not store.knows(self.definition.name):
-            return None, False
-        key = tuning_key(current, self.definition, request.values, request.pinned)
-        return store.best(key), store.has_aliased(key)
+    def _check_arguments(
+        self,
+        script: Script,
+        call: tuple[Sequence[Any], Keywords],
+        variables: tuple[Sequence[str], dict[str, str]],
+        found: Forms,
+    ) -> list[str]:
+        """Returns the variables of those that are not None."""
+        names, given, _ = self.definition.bind(*call)
+        named = {name: _Variable(each) for name, each in variables[1].items()}
+        places = self.definition.bind([*map(_Variable, variables[0])], named)[1]
+        present, remaining = [], iter(found)
+        for name, value, place in zip(names, given, places, strict=True):
+            variable = place.name if isinstance(place, _Variable) else script.let(script.name(place))
+            if value is None:
+                script.give_up(f"{variable} is not None")
+            else:
+                present.append(
+                    forms.check(script, variable, value, next(remaining), functools.partial(normalise, name=name))
+                )
+        return present
 
     def is_tuned(self, *args: Any, **keywords: Any) -> bool:
         """Whether a stored tuning result applies to this call."""
-        return self._stored(context(), self._bind(args, keywords)[0])[0] is not None
-
-    def _trace(self, current: Context, request: _Request, wishes: Wishes, space: Space) -> tuple[Kernel, Watch]:
-        folded = request.declarations(current.shares_host_memory)
-        return self._specialiser.specialise(
-            current.target, request.names, folded, request.constants, space, True, wishes
-        )[:2]
-
-    def _tuned(self, current: Context, request: _Request, best: Point) -> tuple[Kernel, Watch] | None:
-        """None if the kernel no longer offers the stored configuration."""
-        space = Space()
-        with _giving_way():
-            traced = self._trace(current, request, best.choices, space)
-            if all(wish in map(text, space.get(name, ())) for name, wish in best.choices):
-                return traced
-        return None
+        return configure.stored(context(), self._request(context(), args, keywords)).best is not None
 
     def tune(
         self,
@@ -235,32 +204,20 @@ class KernelFunction:
         >>> sorted(trial["VEC"] for trial in report.trials), x.any().item()
         ([4, 16], False)
         """
-        request = self._bind(args, keywords)[0]
-        self._signature(request)
         options = {"reference": reference, "check": check, "executor": executor, "progress": progress}
-        return self._tune(context(), request, mode=mode, budget=budget, timeout=timeout, **options)
+        request = self._concrete(context(), args, keywords)
+        with unobserved():
+            return configure.tune(context(), request, mode=mode, budget=budget, timeout=timeout, **options)
 
-    def _tune(self, current: Context, request: _Request, **options: Any) -> Report:
-        from ckw.runtime.tuning import lab, search  # Most processes never tune, and need not import all that.
-
-        checked = search.Options(**options)
-        key = tuning_key(current, self.definition, request.values, request.pinned)
-
-        def trace(wishes: Wishes, space: Space) -> Kernel:
-            with self._lock:
-                return self._trace(current, request, wishes, space)[0]
-
-        def attempt(config: Config, space: Space) -> Wishes:
-            wishes = tuple((name, text(value)) for name, value in config.items() if name not in request.pinned)
-            call = Call(current, trace(wishes, space), request.present)
-            self.definition.check_keywords(request.pinned, space)
-            call.recipe(call.numbers(request.present), config.get("work_group"))
-            return wishes
-
-        candidates = lab.Candidates(current, trace, request.present, request.pinned)
-        default = Point(candidates.survey(first_valid(attempt, request.pinned)).choices)
-        candidates.job(default)  # Raises whatever is wrong with the arguments themselves.
-        return search.tune(current, key, candidates, default, request.values, checked)
+    def _described(self, args: Sequence[Any], keywords: Keywords) -> tuple[Target, Request, Context | None]:
+        """What to write for, and the context whose limits and stored results apply, if these are a real call's."""
+        current = existing_context()
+        if current is None and any(map(is_tensor, self._request(None, args, keywords).values)):
+            with contextlib.suppress(DeviceError):
+                current = context()
+        request = self._request(current, args, keywords)
+        concrete = not any(map(_is_described, request.values))
+        return current.target if current else Target(), request, current if concrete else None
 
     def emit(self, *args: Any, **keywords: Any) -> Kernel:
         """The kernel for these arguments, which may be `TensorInfo`s and scalar types as well as arrays and numbers.
@@ -268,38 +225,8 @@ class KernelFunction:
         It is written for the current context. If there is none yet, arrays make one where a driver exists, and
         otherwise the kernel is portable. With arrays, a stored tuning result applies as it does to a call.
         """
-        return self._emit(self._bind(args, keywords)[0])[0]
-
-    def _emit(self, request: _Request) -> tuple[Kernel, Config]:
-        """The kernel, and the keywords that would pin a call to it."""
-        current = existing_context()
-        if current is None and any(map(is_tensor, request.values)):
-            with contextlib.suppress(DeviceError):
-                current = context()
-        target, shares = (current.target, current.shares_host_memory) if current else (Target(), True)
-        folded = request.declarations(shares)
-
-        concrete = current if current is not None and signature(request.values) is not None else None
-
-        def attempt(config: Config, space: Space, device: Context | None = None) -> tuple[Kernel, Config]:
-            kernel = self._specialiser.specialise(target, request.names, folded, _without_group(config), space, True)[0]
-            self.definition.check_keywords(request.pinned, space)
-            if device is not None:
-                call = Call(device, kernel, request.present)
-                call.recipe(call.numbers(request.present), config.get("work_group"))
-            return kernel, {name: values[0] for name, values in space.items()} | dict(config)
-
-        with self._lock:
-            if concrete is not None:
-                best = self._stored(concrete, request)[0]
-                if best is not None and (tuned := self._tuned(concrete, request, best)) is not None:
-                    kernel, wishes = tuned[0], dict(best.choices)
-                    chosen = {name: granted(values, wishes.get(name)) for name, values in kernel.choices.items()}
-                    group = work_group(kernel, request.pinned.get("work_group"), best)
-                    return kernel, {**chosen, **request.pinned, "work_group": group}
-                with contextlib.suppress(LimitError, RequirementError, ArgumentError):  # Source is of use even then.
-                    return first_valid(functools.partial(attempt, device=concrete), request.pinned)
-            return first_valid(attempt, request.pinned)
+        with unobserved():
+            return configure.emit(*self._described(args, keywords))[0]
 
     def export(self, folder: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[Path]:
         """Writes the kernel of `emit` as OpenCL C, a JSON manifest and a C header, and returns their paths.
@@ -307,41 +234,19 @@ class KernelFunction:
         Given arrays, it records the work-group sizes that a call would use. Given `TensorInfo`s, it needs no device,
         and records only those that are pinned.
         """
-        kernel, sizes, config = self.for_export(args, keywords)
-        return export(kernel, folder, sizes, config, anonymous=is_anonymous(self.definition.function))
+        return self.export_with(folder, args, keywords)
 
-    def for_export(self, args: Sequence[Any], keywords: Mapping[str, Any] = _NONE) -> tuple[Kernel, Config, Config]:
-        """The kernel, its work-group sizes by stage, and its configuration."""
-        request = self._bind(args, keywords)[0]
-        kernel, config = self._emit(request)
-        sizes = pinned_groups(kernel, config.get("work_group"))
-        if (current := existing_context()) is not None and signature(request.values) is not None:
-            call = Call(current, kernel, request.present)
-            recipe = call.recipe(call.numbers(request.present), config.get("work_group"))
-            sizes |= {
-                each.step.stage: each.group
-                for each in recipe.build(current)
-                if each.step.stage in gridded_stages(kernel)
-            }
-        return kernel, sizes, _without_group(config)
+    def export_with(
+        self, folder: str | os.PathLike[str], args: Sequence[Any], keywords: Keywords, data: Keywords | None = None
+    ) -> list[Path]:
+        """`export`, with the memory of some arguments by name, which goes into .bin files."""
+        with unobserved():
+            kernel, sizes, config = configure.for_export(*self._described(args, keywords))
+        return export(kernel, folder, sizes, config, data=data, anonymous=self.definition.anonymous)
 
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""
         return self.emit(*args, **keywords).source
-
-
-def _run(ready: _Ready, values: Sequence[Any]) -> None:
-    if ready.credit is None:
-        return ready.plan.run(values)
-    start = time.perf_counter()
-    ready.plan.run(values)
-    ready.credit -= max(time.perf_counter() - start, ready.plan.estimated_seconds)
-    return None
-
-
-def _giving_way() -> contextlib.suppress:
-    """A stored configuration that these scalars, or a new version of the kernel, do not allow yields to the default."""
-    return contextlib.suppress(Error)
 
 
 @overload
@@ -378,6 +283,6 @@ def kernel(
     """
 
     def decorate(function: Callable[..., Any]) -> KernelFunction:
-        return KernelFunction(Definition(function, images, identity, contract), fold, {})
+        return KernelFunction(FunctionDefinition(function, images, identity, contract), fold, {})
 
     return decorate if function is None else decorate(function)

@@ -22,7 +22,8 @@ from ckw.cl.target import Target
 from ckw.errors import ArgumentError, BuildError
 from ckw.ir.arguments import TensorArgument, TensorInfo, element_type
 from ckw.ir.types import BOOL, F16
-from ckw.runtime.jit.definition import Declaration, Definition, Writer
+from ckw.runtime.guards import observed, observer
+from ckw.runtime.jit.definition import Declaration, Definition, Writer, positional_only
 from ckw.runtime.jit.kernel import KernelFunction
 from ckw.runtime.tuning.choices import Config, Space, Wishes
 from ckw.runtime.tuning.identity import digest, spell
@@ -156,23 +157,29 @@ def _define(name: str, value: Any) -> str:
     raise ArgumentError(f"{name}={value!r} cannot be a define; use a finite number, or one line of C with no comment")
 
 
+def _geometry(described: _Description) -> Callable[..., Any]:
+    """The form in which the functions of the geometry are spelled in the keys of stored tuning results."""
+
+    def function(w: Any) -> Any:
+        return grid, items, require
+
+    grid, items, require = described.grid, described.items, described.require
+    function.__name__ = function.__qualname__ = described.name
+    return function
+
+
 class _SourceDefinition(Definition):
     def __init__(self, described: _Description) -> None:
-        def function(w: Any) -> Any:
-            return grid, items, require  # Named here so that what they refer to is watched for rebinding.
-
-        grid, items, require = described.grid, described.items, described.require
-        kind = inspect.Parameter
-        function.__name__ = function.__qualname__ = described.name
-        super().__init__(function)
-        # A parameter of C may be a keyword of Python, which only a positional-only parameter can be named after.
-        self._positional = inspect.Signature([kind(name, kind.POSITIONAL_ONLY) for name in described.arguments])
-        self._keywords, self._described = dict(described.constants), described
+        super().__init__(described.name, positional_only(described.arguments), described.constants)
+        self._described = described
         try:
             environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
             self._template = environment.from_string(described.source) if described.template else None
         except jinja2.TemplateSyntaxError as error:
             raise BuildError(f"line {error.lineno} of the template of '{self.name}': {error.message}") from None
+
+    def __reduce__(self) -> Any:
+        return type(self), (self._described,)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
         rest = dict(keywords)
@@ -181,7 +188,7 @@ class _SourceDefinition(Definition):
 
     def fingerprint(self) -> str:
         source, options = self._described.source, self._described.options
-        parts = [super().fingerprint(), spell([source, options]), self._declared()]
+        parts = [digest(spell([_geometry(self._described), ()])), spell([source, options]), self._declared()]
         included = includes.stamp("\n".join(self._renderings), options)
         return digest([*parts, included] if included else parts)
 
@@ -223,15 +230,18 @@ class _SourceDefinition(Definition):
         described, w = self._described, Writer(self.name, target, config, space, wishes)
         settings = {name: config.get(name, value) for name, value in described.constants.items()}
         settings |= {name: w.choice(name, *values) for name, values in described.choices.items()}
+        seen = observer()
+        assert seen is not None
+        settings = {name: seen.use(seen.adopt(value, name)) for name, value in settings.items()}
         handles: dict[str, Any] = {
             name: w.tensor(name, each) if isinstance(each, TensorInfo) else w.scalar(name, each)
             for name, each in described.arguments.items()
         }
 
         def value(given: Any) -> Any:
-            return (
-                given(**{name: (handles | settings)[name] for name in _parameters(given)}) if callable(given) else given
-            )
+            if callable(given):
+                given = observed(seen.adopt(given, ""))(**{x: (handles | settings)[x] for x in _parameters(given)})
+            return seen.use(given)
 
         def sizes(given: Any) -> tuple[Any, ...]:
             found = value(given)

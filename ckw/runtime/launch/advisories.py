@@ -45,8 +45,12 @@ def about_constants(size: int) -> str:
     )
 
 
-def about_rebuild(name: str) -> str:
-    return (
-        f"'{name}' was built for these arguments; "
-        "if shapes or constants keep changing, use dynamic dimensions and run-time scalars"
-    )
+def note_builds(context: Context, before: int, name: str) -> None:
+    """Adds an advisory if the call that has just ended built anything."""
+    if context.stats.builds != before:
+        remedy = "if shapes or constants keep changing, use dynamic dimensions and run-time scalars"
+        context.advisories = (*context.advisories, f"'{name}' was built for these arguments; {remedy}")
+
+
+def about_tracing(name: str, doubt: str) -> str:
+    return f"'{name}' is traced again on every call, because it {doubt}; do that outside, and pass the result in"

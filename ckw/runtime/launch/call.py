@@ -20,7 +20,8 @@ from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
 from ckw.ir.types import F16, F32, F64, INDEX
 from ckw.runtime.launch import geometry
-from ckw.runtime.launch.recipe import Recipe, Step, WorkGroup
+from ckw.runtime.launch.geometry import Step
+from ckw.runtime.launch.recipe import Recipe, WorkGroup
 from ckw.runtime.values.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
 from ckw.runtime.values.constants import Constant, cached_stages
 from ckw.runtime.values.staging import Binding, bind
@@ -34,7 +35,6 @@ _FEATURES = {
     "subgroup_shuffle": "sub-group shuffles",
     "wgmma": "wgmma on the nvidia path",
 }
-_MAX_ITEMS = 2**62
 
 
 class Call:
@@ -62,7 +62,11 @@ class Call:
         self._cached = cached_stages(kernel.entries, constants) if constants else set()
 
         passed = [each.source for each in kernel.parameters if isinstance(each.source, Node)]
-        steering = [*_steering(kernel), *(node for node in passed if _direct(node) is None)]
+        steering = [
+            *_steering(kernel),
+            *(node for node in passed if _direct(node) is None),
+            *self.cached_from(kernel)[1],
+        ]
         self._known: dict[Node, Any] = {}
         self._largest: dict[Node, int] = {}  # Bounds on the numbers that may change without another look.
         self.live: list[Node] = []
@@ -94,11 +98,28 @@ class Call:
     def numbers(self, values: Sequence[Any]) -> list[Any]:
         return [read(values[position]) for read, position in self._readers]
 
-    def reader(self, at: int) -> Callable[[Any], Any]:
-        return self._readers[at][0]
+    def scratch(self, kernel: Kernel) -> list[Buffer]:
+        """Those that hold the results of cached stages come first."""
+        return sorted(_scratch(kernel), key=self._kept(kernel).__contains__, reverse=True)
+
+    def _kept(self, kernel: Kernel) -> set[Buffer]:
+        return {buffer for at in self._cached for buffer in kernel.entries[at].writes}
+
+    def cached_from(self, kernel: Kernel) -> tuple[list[int], list[Node]]:
+        """The positions of the constants, and the numbers, that the results of the cached stages follow from."""
+        entries = [kernel.entries[at] for at in sorted(self._cached)]
+        sources = [each.source for entry in entries for each in entry.parameters]
+        buffers = [each for each in sources if isinstance(each, Buffer)]
+        nodes = [*(each for each in sources if isinstance(each, Node)), *(x for entry in entries for x in entry.counts)]
+        nodes += [each.size for each in buffers if each.argument is None and each.size is not None]
+        positions = sorted({each.argument for each in buffers if each.argument is not None})
+        return positions, [each for each in dict.fromkeys(nodes) if each.flags]
 
     def recipe(self, numbers: Sequence[Any], work_group: WorkGroup = None) -> Recipe:
-        """Stages with nothing to do are left out."""
+        return self.recipe_for(*self.settle(numbers), work_group)
+
+    def settle(self, numbers: Sequence[Any]) -> tuple[Kernel, dict[Node, Any]]:
+        """Checks the numbers. Returns the kernel or its wide twin, and the values of the host's expressions."""
         values = self._known | {
             node: const(node.type, number).arg for node, number in zip(self.live, numbers, strict=True)
         }
@@ -114,6 +135,11 @@ class Call:
                 f"with these sizes and scalars, an index of '{kernel.name}' may overflow 64 bits; "
                 "for arithmetic that should wrap, convert it with .astype(np.int64) first"
             )
+        _compute(self.cached_from(kernel)[1], values)
+        return kernel, values
+
+    def recipe_for(self, kernel: Kernel, values: dict[Node, Any], work_group: WorkGroup) -> Recipe:
+        """Stages with nothing to do are left out."""
         slots: dict[object, int] = {binding.argument.buffer: at for at, binding in enumerate(self.bindings)}
         slots |= {node: at for at, node in enumerate(self.live, len(slots))}
         first_fixed = len(slots)
@@ -125,8 +151,7 @@ class Call:
                 _compute([node], values)
                 slots[node] = first_fixed + len(fixed)
                 fixed.append(as_passed(node.type, values[node]))
-        kept = {buffer for at in self._cached for buffer in kernel.entries[at].writes}
-        scratch = sorted(_scratch(kernel), key=lambda buffer: buffer not in kept)
+        kept, scratch = self._kept(kernel), self.scratch(kernel)
         slots |= {buffer: at for at, buffer in enumerate(scratch, first_fixed + len(fixed))}
         wishes = pinned_groups(kernel, work_group)
         steps = [
@@ -141,6 +166,7 @@ class Call:
                 entry.work,
                 entry.private_bytes,
                 entry.local_bytes,
+                dynamic=tuple(bool(count.flags) for count in entry.counts),
                 cached=at in self._cached,
                 padded=not isinstance(kernel, Handwritten) or kernel.padded,
             )
@@ -226,8 +252,8 @@ def _check_step(context: Context, step: Step) -> None:
     allowed = geometry.limits(context, step, context.target.max_items)
     if step.group is not None:
         geometry.check_group(step, step.group, allowed)
-    if math.prod(max(count, 0) for count in step.counts) > _MAX_ITEMS:
-        raise LimitError(f"'{step.name}' would have a grid of {step.counts}, more than {_MAX_ITEMS} work-items")
+    if math.prod(max(count, 0) for count in step.counts) > geometry.MAX_ITEMS:
+        raise LimitError(f"'{step.name}' would have a grid of {step.counts}, more than {geometry.MAX_ITEMS} work-items")
     size = sum(8 if dtype is None else dtype.itemsize for dtype in step.types)
     if size > context.device.max_parameter_size and not context.uses_host_memory:
         raise LimitError(

@@ -11,17 +11,14 @@ from numpy.typing import NDArray
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.types import BY_DTYPE
-from ckw.runtime.caches import Cache
 from ckw.runtime.device import driver
 from ckw.runtime.device.context import context, existing_context
 from ckw.runtime.launch import advisories
-from ckw.runtime.launch.plan import Plan, copy_on_device
+from ckw.runtime.launch.executable import executable
+from ckw.runtime.launch.plan import copy_on_device
 from ckw.runtime.launch.recipe import WorkGroup
 from ckw.runtime.values.arguments import check_count, is_tensor, normalise, signature
 from ckw.runtime.values.constants import Constant
-from ckw.runtime.values.keys import value_key
-
-_plans: Cache[object, Plan] = Cache(2048)
 
 
 def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> None:
@@ -34,20 +31,14 @@ def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> Non
         raise ArgumentError(f"ckw.launch takes what KernelWriter.emit() returns, but got {type(kernel).__name__}")
     current = context()
     values: Sequence[Any] = arguments
-    if (shapes := signature(values)) is None:
+    if signature(values) is None:
         check_count(kernel.name, kernel.program.arguments, values)
         values = [
             normalise(value, declared.name) for value, declared in zip(values, kernel.program.arguments, strict=True)
         ]
-        shapes = signature(values)
-    key = (kernel, current, shapes, work_group and value_key(work_group))
-    if (plan := _plans.get(key)) is not None:
-        return plan.run(values)
     builds = current.stats.builds
-    _plans.put(key, Plan(current, kernel, values, work_group)).run(values)
-    if current.stats.builds != builds:
-        current.advisories = (*current.advisories, advisories.about_rebuild(kernel.name))
-    return None
+    executable(current, kernel, values, work_group).run(values)
+    advisories.note_builds(current, builds, kernel.name)
 
 
 def _real(value: Any) -> Any:

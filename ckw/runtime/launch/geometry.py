@@ -2,23 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ckw.errors import LimitError
 from ckw.ir.powers import power_of_two_above, power_of_two_below
 
 if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
-    from ckw.runtime.launch.recipe import Step
 
 # A CPU driver keeps a whole group's private memory on one thread's stack, which may be as small as 2 MiB.
 _PRIVATE_BYTES = 2**20
 # On a CPU: enough statements in a group to hide the cost of starting it.
 _CPU_GROUP_WORK = 1024
 _GPU_ITEMS = 256
+MAX_ITEMS = 2**62
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage. `counts` is its grid, or its groups if it has `items`; `group` is the size asked for, if any."""
+
+    stage: str
+    name: str
+    types: tuple[np.dtype[Any] | None, ...]  # None for memory.
+    slots: tuple[int, ...]
+    counts: tuple[int, ...]
+    items: tuple[int, ...] | None
+    group: tuple[int, ...] | None
+    work: int
+    private_bytes: int
+    local_bytes: int
+    dynamic: tuple[bool, ...]  # For each count, whether it may be another in the next call.
+    cached: bool  # Its results follow from constants, so it need not run again.
+    padded: bool
 
 
 @dataclass(frozen=True)
@@ -53,8 +75,14 @@ def limits(context: Context, step: Step, max_items: int) -> Limits:
     return allowed
 
 
+def _rough(step: Step, counts: Sequence[int]) -> tuple[int, ...]:
+    """Counts that change from call to call are rounded down to a power of 8, so that few group sizes serve them all."""
+    pairs = zip(counts, step.dynamic, strict=True)
+    return tuple([1 << (n.bit_length() - 1) // 3 * 3 if dynamic and step.padded else n for n, dynamic in pairs])
+
+
 def default_group(context: Context, step: Step, allowed: Limits) -> tuple[int, ...]:
-    counts = step.counts
+    counts = _rough(step, step.counts)
     total, cores = math.prod(counts), context.target.compute_units
     if context.is_cpu:
         wanted = _CPU_GROUP_WORK / max(step.work, 1)
@@ -102,10 +130,38 @@ def check_group(step: Step, sizes: tuple[int, ...], allowed: Limits) -> None:
         raise LimitError(f"work_group={sizes} does not divide the grid of '{step.name}', {step.counts}")
 
 
-def nd_range(step: Step, group: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def group_for(context: Context, step: Step, allowed: Limits) -> tuple[int, ...]:
+    if step.items is not None:
+        return step.items
+    if step.group is None:
+        return default_group(context, step, allowed)
+    check_group(step, step.group, allowed)
+    return step.group
+
+
+def for_any_counts(context: Context, step: Step, allowed: Limits) -> Callable[..., tuple[tuple[int, ...], ...]]:
+    """A function from a step's counts to its `nd_range`."""
+
+    @functools.lru_cache(maxsize=256)
+    def group(counts: tuple[int, ...]) -> tuple[int, ...]:
+        return group_for(context, replace(step, counts=counts), allowed)
+
+    @functools.lru_cache(maxsize=256)
+    def sizes(*counts: int) -> tuple[tuple[int, ...], ...]:
+        if math.prod(counts) > MAX_ITEMS:
+            raise LimitError("the grid is too large")
+        return nd_range(step, group(_rough(step, counts)), counts)
+
+    return sizes
+
+
+def nd_range(
+    step: Step, group: Sequence[int], counts: Sequence[int] | None = None
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """OpenCL's global and local sizes, which list the fastest axis first."""
-    rank = max(len(step.counts), len(group), 1)
-    counts, group = ((*sizes[::-1], 1, 1, 1)[:rank] for sizes in (step.counts, group))
+    counts = step.counts if counts is None else counts
+    rank = max(len(counts), len(group), 1)
+    counts, group = ((*sizes[::-1], 1, 1, 1)[:rank] for sizes in (counts, group))
     if step.items is None:
         return tuple(-(-count // size) * size for count, size in zip(counts, group, strict=True)), group
     return tuple(count * size for count, size in zip(counts, group, strict=True)), group

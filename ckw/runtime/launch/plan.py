@@ -1,16 +1,18 @@
-"""A plan is everything about a launch that does not change between calls with the same dtypes, shapes and strides."""
+"""The cold call, which takes any arrays: it says what is wrong with them, and copies those that need it.
+
+A plan has everything about it that does not change between calls with the same dtypes, shapes and strides.
+"""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
-from ckw.runtime.launch import advisories, direct
+from ckw.runtime.launch import advisories
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.recipe import WorkGroup, enqueue
 from ckw.runtime.values import overlap
@@ -27,17 +29,18 @@ class Prepared:
 
     def __init__(self, call: Call, numbers: Sequence[Any], work_group: WorkGroup) -> None:
         self.steered_by = exactly(numbers, call.steering)
-        self.recipe = recipe = call.recipe(numbers, work_group)
-        self.commands = recipe.build(call.context)
+        self.kernel, values = call.settle(numbers)
+        self.recipe = call.recipe_for(self.kernel, values, work_group)
+        self.commands = self.recipe.build(call.context)
         self.uncached = [command for command in self.commands if not command.step.cached]
-        cached = [step for step in recipe.steps if step.cached]
-        slots, tensors = sorted({slot for step in cached for slot in step.slots}), len(call.bindings)
-        # The cached stages' results follow from these arguments, these numbers, and `cache_key`.
-        self.cache_constants = [call.bindings[slot].position for slot in slots if slot < tensors]
-        self.cache_numbers = [slot - tensors for slot in slots if tensors <= slot < tensors + len(numbers)]
-        fixed = dict(enumerate(recipe.fixed, tensors + len(numbers)))
-        facts = [fixed.get(slot) for slot in slots], [step.counts for step in cached]
-        self.cache_key = call.context, recipe.source, repr((facts, recipe.scratch_bytes[: recipe.kept]))
+        self.program = call.context, self.recipe.source
+        self._constants, nodes = call.cached_from(self.kernel)
+        self._facts = tuple([repr(values[each]) if each.type.kind == "f" else values[each] for each in nodes])
+
+    def cache_key(self, values: Sequence[Any]) -> tuple[object, ...] | None:
+        """What the results of the cached stages follow from, if there are any."""
+        serials = tuple([values[position].serial for position in self._constants])
+        return (serials, self._facts, self.program) if serials else None
 
 
 def exactly(numbers: Sequence[Any], which: Sequence[int]) -> tuple[Any, ...]:
@@ -55,14 +58,10 @@ class Plan:
         self.path = "nvidia" if target.nvidia else "subgroups" if target.subgroups else target.path
         self.advisories = tuple(advisories.about_arguments(context, call.bindings))
         self.prepared = Prepared(call, call.numbers(values), work_group)
-        self.direct: direct.Direct = direct.never
         self._wide: Plan | None = None  # For arrays that are not aligned, which a signature does not show.
-        self._runs = 0  # With the same `prepared`, and not by `direct`.
 
     def run(self, values: Sequence[Any]) -> None:
         """`values` must have the signature of those that the plan was made for."""
-        if self.direct(values):
-            return None
         context, bindings = self.context, self.call.bindings
         if not all(each.repacked or overlap.is_aligned(context, values[each.position]) for each in self.call.aligned):
             self._wide = self._wide or Plan(context, self.kernel.wide, values, self._work_group)
@@ -81,8 +80,6 @@ class Plan:
         numbers, prepared = self.call.numbers(values), self.prepared
         if exactly(numbers, self.call.steering) != prepared.steered_by:
             prepared = self.prepared = Prepared(self.call, numbers, self._work_group)
-            self._runs = 0
-        usual = prepared
         snapshots, same = overlap.separate(context, bindings, placed, self.kernel.program.in_place)
         staging = Staging(context, functools.partial(copy_on_device, context))
         try:
@@ -105,9 +102,6 @@ class Plan:
             context.hold(foreign)
         copied = [advisories.about_overlap(each.name) for each in bindings if each.position in snapshots]
         context.advisories, context.last_path = (*self.advisories, *copied, *notes), self.path
-        self._runs += 1
-        if self._runs == 2:  # Most plans that are run once are never run again.
-            self.direct = direct.generate(self, usual, values)
         return None
 
     def _admit(self, name: str, array: Any) -> Any:
@@ -125,26 +119,18 @@ class Plan:
     def _enqueue(self, prepared: Prepared, values: Sequence[Any], arrays: list[Any], numbers: list[Any]) -> list[str]:
         """Returns its advisories."""
         context, recipe = self.context, prepared.recipe
-        serials = tuple([values[position].serial for position in prepared.cache_constants])
-        key = serials, exactly(numbers, prepared.cache_numbers), prepared.cache_key
-        kept = constant_cache.get(key) if serials else None
+        kept = constant_cache.get(key) if (key := prepared.cache_key(values)) else None
         scratch = list(kept or ())
         scratch += map(context.pool.allocate, recipe.scratch_bytes[len(scratch) :])
         slots = [*(array.base_data for array in arrays), *numbers, *recipe.fixed, *scratch]
         waits = [event for array in arrays for event in array.events]
         event = enqueue(context, prepared.commands if kept is None else prepared.uncached, slots, waits)
         size = sum(recipe.scratch_bytes[: recipe.kept])
-        refused = serials and kept is None and not constant_cache.put(key, scratch[: recipe.kept], size)
+        refused = key and kept is None and not constant_cache.put(key, scratch[: recipe.kept], size)
         if event is not None:
             for array in arrays:  # Inputs too: another queue must not overwrite one that is being read.
                 array.events[:] = (event,)
         return [advisories.about_constants(size)] if refused else []
-
-    @functools.cached_property
-    def estimated_seconds(self) -> float:
-        """A rough guess at the device's time, at a statement for each core every nanosecond."""
-        work = sum(math.prod(each.global_size) * each.step.work for each in self.prepared.uncached)
-        return work * 1e-9 / self.context.target.compute_units / (1 if self.context.is_cpu else 32)
 
 
 @functools.lru_cache(maxsize=64)

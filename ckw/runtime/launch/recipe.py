@@ -6,36 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ckw.errors import DeviceError
 from ckw.runtime.device import driver
 from ckw.runtime.device.build import Function
 from ckw.runtime.launch import geometry
+from ckw.runtime.launch.geometry import Step
 
 if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
 
 # One size for every stage with a grid, or a size (or None, for the default) for each stage by name.
 WorkGroup = int | Sequence[int] | Mapping[str, Any] | None
-
-
-@dataclass(frozen=True)
-class Step:
-    """One stage. `counts` is its grid, or its groups if it has `items`; `group` is the size asked for, if any."""
-
-    stage: str
-    name: str
-    types: tuple[np.dtype[Any] | None, ...]  # None for memory.
-    slots: tuple[int, ...]
-    counts: tuple[int, ...]
-    items: tuple[int, ...] | None
-    group: tuple[int, ...] | None
-    work: int
-    private_bytes: int
-    local_bytes: int
-    cached: bool  # Its results follow from constants, so it need not run again.
-    padded: bool
 
 
 def first_of_each_function(steps: Iterable[Step]) -> dict[str, Step]:
@@ -76,12 +57,7 @@ class Recipe:
         for step in self.steps:
             function = context.build(self.name, self.source, self.options).function(step.name, step.types)
             allowed = geometry.limits(context, step, function.max_items)
-            if step.items is not None:
-                group = step.items
-            elif step.group is None:
-                group = geometry.default_group(context, step, allowed)
-            else:
-                geometry.check_group(step, group := step.group, allowed)
+            group = geometry.group_for(context, step, allowed)
             commands.append(Command(step, function, group, allowed, *geometry.nd_range(step, group)))
         return commands
 

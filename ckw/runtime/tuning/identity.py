@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
@@ -14,12 +15,12 @@ import math
 import sys
 import textwrap
 from collections.abc import Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ckw.runtime.guards.watch import all_names, contents, global_names
+from ckw.runtime.guards.syntax import with_nested
 
 # Their code is not the author's, and their upgrades must not discard tuning results.
 _LIBRARIES = frozenset({"ckw", "numpy", "pyopencl", *sys.stdlib_module_names}) - {"__main__"}
@@ -102,13 +103,29 @@ class _Speller:
 
     def _function(self, function: FunctionType, spell: Any) -> Any:
         code = function.__code__
-        bound = [*map(contents, function.__closure__ or ()), function.__defaults__, function.__kwdefaults__]
+        bound = [*map(_contents, function.__closure__ or ()), function.__defaults__, function.__kwdefaults__]
         if _from_library(function.__globals__.get("__name__")):
             return [function.__qualname__, spell(bound)]
-        named = [function.__globals__.get(name) for name in global_names(code)]
+        named = [function.__globals__.get(name) for name in _global_names(code)]
         modules = [each for each in (*named, *bound) if type(each) is ModuleType and not _from_library(each.__name__)]
-        members = [vars(module)[name] for module in modules for name in all_names(code) if name in vars(module)]
+        members = [vars(module)[name] for module in modules for name in _all_names(code) if name in vars(module)]
         return [_code_text(code, code.co_filename), spell(bound), spell(named), spell(members)]
+
+
+def _global_names(code: CodeType) -> list[str]:
+    instructions = (each for part in with_nested(code) for each in dis.get_instructions(part))
+    return list(dict.fromkeys(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")))
+
+
+def _all_names(code: CodeType) -> list[str]:
+    return list(dict.fromkeys(name for part in with_nested(code) for name in part.co_names))
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return object()
 
 
 def _is_authored(name: str, member: Any) -> bool:

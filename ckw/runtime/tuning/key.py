@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ckw.runtime.device.devices import identify
-from ckw.runtime.jit.definition import Definition
 from ckw.runtime.tuning.choices import Config
 from ckw.runtime.tuning.identity import spell
 from ckw.runtime.values.arguments import View, is_tensor
@@ -26,10 +25,10 @@ def _argument(value: Any) -> Any:
     return described | ({"constant": True} if isinstance(value, Constant) else {})
 
 
-def tuning_key(context: Context, definition: Definition, values: Sequence[Any], pinned: Config) -> dict[str, Any]:
+def tuning_key(context: Context, name: str, code: str, values: Sequence[Any], pinned: Config) -> dict[str, Any]:
     return {
-        "kernel": definition.name,
-        "code": definition.fingerprint(),
+        "kernel": name,
+        "code": code,
         "constants": {name: spell(value) for name, value in sorted(pinned.items())},
         "arguments": [_argument(value) for value in values],
         "aliasing": [list(pair) for pair in aliasing(values)],

@@ -36,6 +36,10 @@ class OutOfTimeError(Exception):
     """Ends a search when its budget is spent."""
 
 
+# Traced kernels are large, so only the latest are kept.
+KEPT_KERNELS = 128
+
+
 class Candidates:
     """The configurations of one call."""
 
@@ -44,7 +48,7 @@ class Candidates:
         self._surveys: dict[Choices, Survey] = {}
         self._chosen: dict[Choices, dict[str, Any]] = {}
         self.twins: dict[int, int] = {}
-        self.call = functools.lru_cache(64)(lambda choices: Call(context, trace(choices, {}), values))
+        self.call = functools.lru_cache(KEPT_KERNELS)(lambda choices: Call(context, trace(choices, {}), values))
 
     def job(self, point: Point) -> Job:
         call = self.call(point.choices)

@@ -66,7 +66,12 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, np.ndarray | Constant) or driver.is_device_array(value)
 
 
-def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
+def is_array_type(kind: type) -> bool:
+    """Whether it is exactly one of the three that kernels take."""
+    return kind is np.ndarray or kind is Constant or (kind.__module__ == "pyopencl.array" and kind is driver.Array)
+
+
+def c_strides(shape: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -115,6 +120,10 @@ class View:
     def lead(self) -> int:
         """How far the first element is from the lowest one."""
         return sum((1 - count) * stride for count, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
+
+    @property
+    def overlaps_itself(self) -> bool:
+        return bool(self.size) and (self.span < self.size or 0 in self.strides)
 
     @property
     def span(self) -> int:

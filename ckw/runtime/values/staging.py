@@ -66,7 +66,7 @@ def bind(context: Context, position: int, argument: TensorArgument, value: Any, 
         raise ArgumentError(
             f"'{name}' is written by the kernel, but is read-only or could only be copied; pass a writable array"
         )
-    if written and view is not None and view.size and (view.span < view.size or 0 in view.strides):
+    if written and view is not None and view.overlaps_itself:
         raise ArgumentError(
             f"'{name}' is written by the kernel, but its elements overlap, as a broadcast's do; pass a copy"
         )

@@ -17,7 +17,7 @@ def tell(w, x, out, *, PICK=ckw.choice(1, 2, 3), n=0):
 
 
 def key_of(kernel, *values, **pinned):
-    return tuning_key(ckw.context(), kernel.definition, values, pinned)
+    return tuning_key(ckw.context(), kernel.definition.name, kernel.definition.fingerprint(), values, pinned)
 
 
 def remember(kernel, *values, pick=2, seconds=1.0, groups=()):

@@ -1,0 +1,38 @@
+"""A whole graph with its inputs and results: what a front end makes, and all that compiling needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ckw.fusion.graph.nodes import DType, Node, Shape
+from ckw.ir.sizes import Symbol
+from ckw.runtime.values.forms import Form
+
+
+@dataclass(frozen=True)
+class Update:
+    """New values for part of the input at `position`. They go to every `steps` elements from `starts` on."""
+
+    position: int
+    values: Node
+    starts: Shape
+    steps: Shape
+
+
+@dataclass(frozen=True)
+class Computation:
+    """A call brings an array for each input, then a number for each scalar, then an int for each symbol.
+
+    `names` has one for each input, result and scalar. With `contract`, any product may fuse with a sum.
+    """
+
+    name: str
+    names: tuple[str, ...]
+    inputs: tuple[Node, ...]
+    forms: tuple[Form, ...]
+    results: tuple[Node, ...]
+    updates: tuple[Update, ...] = ()
+    scalars: tuple[DType, ...] = ()
+    symbols: tuple[Symbol, ...] = ()
+    on_device: bool = False
+    contract: bool = False

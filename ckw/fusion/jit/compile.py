@@ -1,0 +1,132 @@
+"""From a computation to code that runs it. Nothing here knows of the Python function that it may have come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ckw.errors import RequirementError
+from ckw.fusion import graph
+from ckw.fusion.graph.computation import Computation
+from ckw.fusion.jit.layout import FusedKernel, JobDefinition, Layout, Output, lay_out
+from ckw.fusion.jit.program import Pipeline
+from ckw.ir import sizes
+from ckw.ir.sizes import Assumptions
+from ckw.runtime.api import Context
+from ckw.runtime.caches import Cache
+from ckw.runtime.guards import Observer
+from ckw.runtime.jit import configure
+from ckw.runtime.jit.configure import Request
+from ckw.runtime.launch import advisories
+from ckw.runtime.script import Script, listed
+from ckw.runtime.values import overlap
+
+# Code is tuned to its example by heuristics. It serves work this small at any sizes, and other work as long as no size
+# has grown too much.
+_SMALL_WORK = 2**21
+_MOST_GROWTH, _LEAST_EXAMPLE = 16, 16
+_MAX_VARIANTS = 16
+
+
+class Runnable(Protocol):
+    @property
+    def plan(self) -> Pipeline | None:
+        """That of the kernel which ran last, if any did."""
+
+    def run(self, current: Context, values: Sequence[Any]) -> list[Any]:
+        """Returns the results, given the values that the computation takes."""
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """`call` takes the values, and gives the results, or None if it does not serve them."""
+
+    call: Callable[[Sequence[Any]], list[Any] | None]
+    plan: Pipeline | None
+    doubt: str | None = None
+
+
+def allocate(current: Context, output: Output, on_device: bool, shape: Sequence[int]) -> Any:
+    array = (current.pool.empty_device if on_device else current.pool.empty_host)(tuple(shape), output.dtype)
+    return array if output.axes is None else array.transpose(output.axes)
+
+
+class Compiled:
+    """A computation's kernels: one for each context, and more if the guards on its sizes call for them."""
+
+    def __init__(self, work: Computation, pinned: Mapping[str, Any]) -> None:
+        self._work, self._pinned = work, pinned
+        self._variants: Cache[Context, list[_Variant]] = Cache(16, holds_plans=True)
+        self.plan: Pipeline | None = None
+
+    def run(self, current: Context, values: Sequence[Any]) -> list[Any]:
+        for variant in self._variants.get(current, ()):
+            try:
+                if (results := variant.call(values)) is not None:
+                    self.plan = variant.plan
+                    return results
+            except RequirementError:  # Nothing has run.
+                continue
+        variant = self._lower(current, values)
+        if variant.doubt is None:
+            self._variants.put(current, [*self._variants.get(current, [])[1 - _MAX_VARIANTS :], variant])
+        results, self.plan = variant.call(values), variant.plan
+        assert results is not None
+        if variant.doubt is not None:
+            current.advisories = (*current.advisories, advisories.about_tracing("an implementation", variant.doubt))
+        return results
+
+    def _lower(self, current: Context, values: Sequence[Any]) -> _Variant:
+        work = self._work
+        first, last = len(work.inputs), len(work.inputs) + len(work.scalars)
+        with Assumptions(dict(zip(work.symbols, values[last:], strict=True))) as assumptions, Observer() as seen:
+            layout, script = lay_out(work), seen.script
+            unbound = layout.unbound(work.symbols)
+            variables = [f"a{at}" for at in range(len(values))]
+            script.lines.append(f"[{', '.join(variables)}] = values")
+            script.symbols = dict(zip(work.symbols, variables[last:], strict=True))
+            ready, aliasing = None, None
+            if not layout.is_idle:
+                outputs = [allocate(current, x, work.on_device, [*map(sizes.example, x.shape)]) for x in layout.outputs]
+                arguments = [*values[:first], *outputs, *values[first:last], *map(assumptions.examples.get, unbound)]
+                request = self._request(layout, unbound, Assumptions(assumptions.examples), arguments)
+                stored = configure.stored(current, request, may_tune=True)
+                ready = configure.prepare(current, request, stored.best, tuple(range(first, len(layout.forms))))
+                assumptions.guards |= request.definition.assumptions.guards  # type: ignore[attr-defined]
+                aliasing = overlap.aliasing(values[:first]) if stored.by_aliasing else None
+            if seen.doubt is not None:
+                del script.lines[1:]
+            script.require(assumptions.guards)
+            self._check_growth(script)
+            if aliasing is not None:
+                script.give_up(f"{script.call(overlap.aliasing, listed(variables[:first]))} != {script.name(aliasing)}")
+            script.attempt()
+        made = [script.let(self._allocation(script, current, each)) for each in layout.outputs]
+        if ready is not None:
+            given = [*variables[:first], *made, *variables[first:last], *map(script.symbols.__getitem__, unbound)]
+            script.lines.append(script.call(ready.run, listed(given)))
+        script.lines.append(f"return [{', '.join(made)}]")
+        plan = ready.kernel.plan if ready and isinstance(ready.kernel, FusedKernel) else None
+        return _Variant(script.function("values"), plan, seen.doubt)
+
+    def _request(
+        self, layout: Layout, unbound: Sequence[Any], assumptions: Assumptions, arguments: list[Any]
+    ) -> Request:
+        work = self._work
+        definition = JobDefinition(layout, work.names[len(layout.forms) :], unbound, assumptions)
+        declarations: list[Any] = [*(each.info for each in layout.forms), *map(type, arguments[len(layout.forms) :])]
+        return Request(definition, definition.names, arguments, declarations, self._pinned)
+
+    def _check_growth(self, script: Script) -> None:
+        work = self._work
+        nodes = graph.postorder([*work.results, *(each.values for each in work.updates)])
+        largest = max((node.size for node in nodes), key=sizes.magnitude, default=0)
+        limits = {x: _MOST_GROWTH * max(sizes.current().examples[x], _LEAST_EXAMPLE) for x in sizes.symbols([largest])}
+        if grown := [f"{script.symbols[symbol]} > {limit}" for symbol, limit in limits.items()]:
+            script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
+
+    def _allocation(self, script: Script, current: Context, output: Output) -> str:
+        empty = current.pool.empty_device if self._work.on_device else current.pool.empty_host
+        array = script.call(empty, listed(map(script.size, output.shape)), script.name(output.dtype))
+        return array if output.axes is None else f"{array}.transpose({script.name(output.axes)})"

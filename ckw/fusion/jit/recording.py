@@ -1,0 +1,77 @@
+"""Runs a function once on stand-ins, and makes the match by which later calls are known to do the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ckw.fusion.jit.setting import REGISTRY, Folding
+from ckw.fusion.tracing import replay
+from ckw.fusion.tracing.outcome import Outcome, conclude
+from ckw.fusion.tracing.sharing import Placement
+from ckw.fusion.tracing.trace import active
+from ckw.fusion.tracing.watching import Watcher
+from ckw.runtime.jit.dispatch import Entry, Keywords, Traced, close_call, open_call
+from ckw.runtime.script import listed
+
+
+@dataclass(frozen=True)
+class Recording:
+    seen: Watcher
+    setting: Folding
+    outcome: Outcome
+    placement: Placement | None
+
+    def traced(self, run: Callable[[Sequence[Any]], Any]) -> Traced:
+        """`run` takes the values of the computation, and then those that the result passes on."""
+        work, seen = self.outcome.work, self.seen
+        with self.setting.assumptions:
+            values = [*work.values(seen.trace), *(value for value, _ in self.outcome.passed)]
+        dynamic = [at for at, each in enumerate(work.sources) if not each.form.is_static]
+        doubt = seen.doubt or seen.effect
+        return Traced(run, values, dynamic, None if doubt else self._entry(run, dynamic), doubt)
+
+    def _entry(self, run: Callable[[Sequence[Any]], Any], dynamic: Sequence[int]) -> Entry:
+        seen, work, script = self.seen, self.outcome.work, self.seen.script
+        sources = seen.trace.sources
+        arrays = [each.variable or script.name(each.value) for each in sources]
+        for source, array in zip(sources, arrays, strict=True):
+            if source.variable is None and not source.form.is_static:
+                source.form.check(script, array)
+        script.give_up(f"{script.name(REGISTRY)}.revision != {REGISTRY.revision}")
+        registers = replay.in_python(seen.trace.tape, seen, seen.registers)
+        script.require(self.setting.assumptions.guards)
+        if self.placement is not None:
+            script.give_up(f"not {script.call(self.placement.holds, listed(arrays))}")
+        values = [arrays[each.node.arg.slot] for each in work.sources]
+        values += [
+            script.call(x.type, registers[at]) for at, x in zip(work.registers, work.computation.scalars, strict=True)
+        ]
+        values += [script.symbols[each] for each in work.computation.symbols]
+        values += [registers[place] if isinstance(place, int) else place for _, place in self.outcome.passed]
+        return close_call(seen, values, run, dynamic, not all(each.form.is_static for each in sources))
+
+
+def record(
+    owner: Any,
+    body: Callable[..., Any],
+    names: Sequence[str],
+    setting: Folding,
+    args: Sequence[Any],
+    keywords: Keywords,
+    contract: bool,
+) -> Recording:
+    """`body` is a method of `owner`, and `names` are those of its first positional parameters."""
+    with setting.assumptions, Watcher(setting) as seen:
+        positional, named = open_call(seen.script, setting.context, args, keywords)
+        seen.lasting(owner)
+        token = active.set(seen.trace)
+        try:
+            labels = [*names, *(f"arg{at}" for at in range(len(names), len(args)))]
+            given = list(map(seen.argument, positional, args, labels))
+            returned = body(*given, **{name: seen.argument(named[name], x, name) for name, x in keywords.items()})
+            outcome = conclude(owner.__name__, seen, returned, contract)
+        finally:
+            active.reset(token)
+        return Recording(seen, setting, outcome, seen.trace.sharing.finish())

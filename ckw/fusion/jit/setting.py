@@ -1,0 +1,97 @@
+"""What a fused function's trace is made in: NumPy's functions, the operators, and which sizes are dynamic."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import ArgumentError
+from ckw.fusion.graph import Node, shapes
+from ckw.fusion.jit.crowding import compiled
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numpy import HANDLERS, MAKERS
+from ckw.fusion.tracing.outcome import work
+from ckw.fusion.tracing.trace import Trace
+from ckw.ir.sizes import Assumptions
+from ckw.runtime.api import Context
+from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values.forms import Form, History, Symbols, folded
+from ckw.writer.api import TensorInfo
+
+# What heuristics take a described size to be, as there is no telling. Each gets another, so that none look equal.
+_EXAMPLE, _EXAMPLE_STEP = 256, 16
+
+
+class Registry(dict[str, Any]):
+    """The operators by name. Each change to one makes every trace out of date."""
+
+    revision = 0
+
+
+REGISTRY = Registry()
+
+
+class Folding:
+    """For a kernel of just these arguments. Only the axes that are described as dynamic are so."""
+
+    handlers, makers, operators = HANDLERS, MAKERS, REGISTRY
+
+    def __init__(self, current: Context | None, described: bool = False) -> None:
+        self.context, self.assumptions = current, Assumptions(described=described)
+        self._symbols = Symbols(self.assumptions, 0 if described else 1)
+
+    def form(self, name: str, array: Any) -> Form:
+        if type(array) is not TensorInfo:
+            return folded(array, name, self.context is None or self.context.shares_host_memory)
+        if None in (array.strides or ()):
+            raise ArgumentError(f"'{name}' has a dynamic stride, and a fused function is written for static ones")
+        shape = tuple(self._size(size, f"{name}_dim{axis}") for axis, size in enumerate(array.shape))
+        strides: Any = array.strides or shapes.c_strides(shape)
+        return Form(np.ndarray, array.dtype, shape, strides, dynamic_offset=array.dynamic_offset)
+
+    def _size(self, described: int | str | None, name: str) -> Any:
+        example = _EXAMPLE + _EXAMPLE_STEP * len(self.assumptions.examples)
+        return described if isinstance(described, int) else self._symbols.new(described or name, example, described)
+
+    def has_varied(self, name: object, number: Any) -> bool:
+        return False
+
+    def run(self, trace: Trace, nodes: Sequence[Node]) -> list[Any]:
+        part = work("part", trace, nodes)
+        if self.context is None or any(type(each.value) is TensorInfo for each in part.sources):
+            unsupported("giving a described array's values to code that cannot be followed", "pass real arrays")
+        return [to_host(each) for each in compiled(part.computation, {}).run(self.context, part.values(trace))]
+
+
+class Pinned(Folding):
+    """For a call that is to have a kernel of its own."""
+
+    def form(self, name: str, array: Any) -> Form:
+        if type(array) is TensorInfo:
+            raise ArgumentError(f"'{name}' is a TensorInfo, which is only for .source() and the like; pass an array")
+        return super().form(name, array)
+
+
+class Learning(Pinned):
+    """For a call. An axis turns dynamic once it has differed, unless the array's shape `folds`."""
+
+    def __init__(self, current: Context, history: History, family: object, folds: Callable[[Any], bool]) -> None:
+        super().__init__(current)
+        self._history, self._family, self._folds = history, family, folds
+        self._names: collections.Counter[str] = collections.Counter()
+
+    def form(self, name: str, array: Any) -> Form:
+        form = super().form(name, array)
+        self._names[name] += 1
+        past = self._history.of_array(self._family, (name, self._names[name]), form)
+        if not (past.varied_axes or past.varied_strides) or 0 in form.shape or self._folds(form.shape):
+            return form
+        # An axis of 1 may be there to broadcast. Those that have always been equal are one symbol.
+        axes = {at: (past.lineages[at], form.shape[at]) for at in past.varied_axes if form.shape[at] != 1}
+        return self._symbols.loosen(form, name, dict(axes), past.varied_strides)
+
+    def has_varied(self, name: object, number: Any) -> bool:
+        return self._history.has_varied(self._family, name, number)

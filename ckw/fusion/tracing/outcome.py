@@ -1,0 +1,193 @@
+"""What a finished trace amounts to: a computation, the values that this call gives it, and how to make its result."""
+
+from __future__ import annotations
+
+import itertools
+import keyword
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ckw.errors import TraceError
+from ckw.fusion import graph
+from ckw.fusion.graph import Node
+from ckw.fusion.graph.computation import Computation, Update
+from ckw.fusion.graph.indices import axes
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.tracing import trees
+from ckw.fusion.tracing.array import Storage, node_of
+from ckw.fusion.tracing.numbers import Number
+from ckw.fusion.tracing.tape import Given
+from ckw.fusion.tracing.trace import Source, Trace
+from ckw.fusion.tracing.watching import Watcher
+from ckw.ir import sizes
+from ckw.runtime.api import Constant
+from ckw.runtime.device import driver
+from ckw.runtime.guards import purity
+
+_FLAG = np.dtype(np.int32)
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A leaf of the result that is one of the computation's."""
+
+    position: int
+    is_scalar: bool
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A leaf of the result that the call brings: one of the user's objects, or a number that Python worked out."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """`template` has a `Computed` or a `Passed` for each leaf that is not constant.
+
+    If there are `errors`, the last output has the number of the one to raise, or 0.
+    """
+
+    template: Any
+    errors: Sequence[Callable[[], TraceError]]
+
+    def make(self, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
+        if self.errors and (failed := int(outputs[-1] if isinstance(outputs[-1], np.ndarray) else outputs[-1].get())):
+            raise self.errors[failed - 1]()
+        return _fill(self.template, outputs, passed)
+
+
+def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
+    match template:
+        case Computed(position, is_scalar):
+            return outputs[position][()] if is_scalar and type(outputs[position]) is np.ndarray else outputs[position]
+        case Passed(position):
+            return passed[position]
+    if not trees.is_container(template):
+        return template
+    return trees.refill(
+        template, {key: _fill(trees.raw(template, key), outputs, passed) for key in trees.keys(template)}
+    )
+
+
+@dataclass(frozen=True)
+class Work:
+    """A computation, with the sources of its inputs and the registers of its scalars."""
+
+    computation: Computation
+    sources: Sequence[Source]
+    registers: Sequence[int]
+
+    def values(self, trace: Trace) -> list[Any]:
+        """Those of the call that was traced."""
+        scalars = [
+            dtype.type(trace.tape.values[at])
+            for at, dtype in zip(self.registers, self.computation.scalars, strict=True)
+        ]
+        return [*(each.value for each in self.sources), *scalars, *sizes.current().examples.values()]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`passed` has each object that the result takes from the call, with its variable, or with its register."""
+
+    work: Work
+    result: Result
+    passed: Sequence[tuple[Any, str | int]]
+
+
+def _on_device(value: Any) -> bool:
+    return not value.from_host if isinstance(value, Constant) else driver.is_device_array(value)
+
+
+def _identifiers(names: Sequence[str]) -> tuple[str, ...]:
+    taken = {"w": None}
+    for name in names:
+        if not (name.isascii() and name.isalpha()) or keyword.iskeyword(name):
+            name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+            name = name if name.isidentifier() and not keyword.iskeyword(name) else f"x{name}"
+        if name in taken:
+            name = next(each for number in itertools.count() if (each := f"{name}_{number}") not in taken)
+        taken[name] = None
+    return (*taken,)[1:]
+
+
+def work(
+    name: str,
+    trace: Trace,
+    results: Sequence[Node],
+    written: Sequence[tuple[Source, Storage]] = (),
+    failed: Node | None = None,
+    contract: bool = False,
+) -> Work:
+    """`failed` is one more result. Unless it is 0, the call raises, and leaves its arguments as they were."""
+    changes = []
+    for source, storage in written:
+        node = (
+            storage.node if failed is None else graph.select(graph.cast(failed, graph.BOOL), source.node, storage.node)
+        )
+        for box in storage.boxes():
+            shape = tuple(side.count for side in box)
+            at = [each * side.step + side.start for each, side in zip(axes(shape), box, strict=True)]
+            changes.append((source.node, graph.reindex(node, shape, at), box))
+    outputs = [f"out{number}" if len(results) > 1 else "out" for number in range(len(results))]
+    if failed is not None:
+        results, outputs = [*results, failed], [*outputs, "failed"]
+    used = {*graph.postorder([*results, *(node for _, node, _ in changes)]), *(source.node for source, _ in written)}
+    sources = [each for each in trace.sources if each.node in used]
+    inputs = tuple([each.node for each in sources])
+    entries = [trace.tape.entries[register] for register, _ in trace.scalars]
+    numbers = [each.name if isinstance(each, Given) else "number" for each in entries]
+    computation = Computation(
+        name,
+        _identifiers([*(each.name for each in sources), *outputs, *numbers]),
+        inputs,
+        tuple([each.form for each in sources]),
+        tuple(results),
+        tuple(
+            Update(inputs.index(target), node, tuple(x.start for x in box), tuple(x.step for x in box))
+            for target, node, box in changes
+        ),
+        tuple([dtype for _, dtype in trace.scalars]),
+        tuple(sizes.current().examples),
+        any(_on_device(each.value) for each in trace.sources if each.is_argument or each.node in used),
+        contract,
+    )
+    return Work(computation, sources, [register for register, _ in trace.scalars])
+
+
+def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Outcome:
+    trace = seen.trace
+    results: dict[int, tuple[Any, Node]] = {}
+    passed: list[tuple[Any, str | int]] = []
+
+    def part(value: Any) -> Any:
+        if (place := value.register if type(value) is Number else seen.place_of(value)) is not None:
+            passed.append((value.value if type(value) is Number else seen.original(value), place))
+            return Passed(len(passed) - 1)
+        if trees.is_container(value):
+            made = trees.refill(value, {key: part(each) for key, each in trees.children(value).items()})
+            if trees.holds(made, trees.is_stand_in):
+                unsupported(f"returning arrays in a {type(value).__name__}'s other attributes", "make them fields")
+            return made
+        if trees.is_array(value):
+            results.setdefault(id(value), (value, node_of(value)))
+            return Computed([*results].index(id(value)), getattr(value, "is_scalar", False))
+        if trees.holds(value, trees.is_stand_in):
+            unsupported(f"returning arrays in a {type(value).__name__}", "use a tuple, dict or dataclass")
+        if not purity.is_plain(type(value)) and not purity.is_constant(value):
+            seen.cannot_prove(f"returns a new {type(value).__name__}")
+        return value
+
+    template = part(returned)
+    failed = graph.const(0, _FLAG) if trace.checks else None
+    for number, (wrong, _) in reversed([*enumerate(trace.checks, 1)]):
+        failed = graph.select(wrong, graph.const(number, _FLAG), failed)  # type: ignore[arg-type]
+    written = [(each.source, each.stand_in.storage) for each in seen.held.values() if each.stand_in.storage.written]
+    found = work(name, trace, [node for _, node in results.values()], written, failed, contract)
+    return Outcome(found, Result(template, [error for _, error in trace.checks]), passed)
