@@ -1,6 +1,7 @@
 """Compares a fused function with the undecorated one."""
 
 import numpy as np
+import pytest
 
 import ckw
 
@@ -48,3 +49,19 @@ def agree(function, *args, kernels=None, loosen=1):
     if kernels is not None:
         assert len(fused.kernels(*args)) == kernels, fused.explain(*args)
     return fused
+
+
+def agree_at_each(function, calls, loosen=1):
+    """One fused function is given each call, and must also raise where NumPy does."""
+    fused = ckw.fuse(function)
+    for args in calls:
+        ours, theirs = [*map(twin, args)], [*map(twin, args)]
+        try:
+            with np.errstate(all="ignore"):
+                want = function(*theirs)
+        except (ValueError, IndexError) as error:
+            with pytest.raises(ValueError if isinstance(error, ValueError) else IndexError):
+                fused(*ours)
+        else:
+            same(fused(*ours), want, loosen)
+            same(ours, theirs, loosen)
