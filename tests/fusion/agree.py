@@ -65,3 +65,19 @@ def agree_at_each(function, calls, loosen=1):
         else:
             same(fused(*ours), want, loosen)
             same(ours, theirs, loosen)
+
+
+def share_a_kernel(fused, reference, make, folded, example, *others, check=same):
+    """The kernel that is built for `example` gives `reference`'s results at the other sizes too.
+
+    `make` turns sizes into arguments. Those that are `folded` come first, and should differ along every axis.
+    """
+    fused(*make(*folded))
+    stats, builds = ckw.context().stats, None
+    for sizes in (example, *others):
+        arguments = make(*sizes)
+        ours, theirs = [*map(twin, arguments)], [*map(twin, arguments)]
+        check(fused(*ours), reference(*theirs))
+        same(ours, theirs)
+        assert builds in (None, stats.builds), f"{sizes} took another build"
+        builds = stats.builds

@@ -21,6 +21,7 @@ from ckw.fusion.lowering.schedule import COLUMN_BLOCK, MAX_DYNAMIC_RUN, Schedule
 from ckw.ir.sizes import example, prefer
 from ckw.writer import api as tiles
 from ckw.writer.api import cdiv, round_up
+from ckw.writer.operands import as_tile
 
 # Stores bypass the caches once a stage moves more than those hold.
 _STREAM_FROM = 2**25
@@ -63,7 +64,7 @@ def _row_start(body: Body, store: Write, vector: Var) -> Index:
 
 
 def _starts_lines(body: Body, store: Write, vector: Var) -> bool:
-    """Whether its runs start on cache lines in the example. A streamed store that does not is an ordinary one."""
+    """Whether its runs start on cache lines in the example."""
     terms = [(atom, example(factor)) for atom, factor in store.address.terms.items()]
     as_now = replace(store, address=Index(terms, example(store.address.constant)))
     return _row_start(body, as_now, vector) == Index()
@@ -245,7 +246,12 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
     row = Frame(body, at, down, height)
     _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _starts_lines(body, x, across)])
-    passes = enumerate(_worth_keeping(nest))
+    starts_of = {x.buffer: _row_start(body, x, across) for x in nest.stores if x.buffer in body.streamed}
+    body.streamed_from = {buffer: start for buffer, start in starts_of.items() if start != Index()}
+    dear_values = _worth_keeping(nest)
+    if any(dear_values):  # A guard sees to it, and this tells the simplifier.
+        w.require(as_tile(across.size) <= capacity)
+    passes = enumerate(dear_values)
     ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
     kept: dict[Node, Any] = {}
 

@@ -54,12 +54,16 @@ def _divides(at: Index, var: Var) -> bool:
 
 @dataclass
 class Body:
-    """What all the frames of one stage share. `streamed` are the buffers to write past the caches."""
+    """What all the frames of one stage share. `streamed` are the buffers to write past the caches.
+
+    Those in `streamed_from` are so only in the rows for which that index, their place in a cache line, is 0.
+    """
 
     w: KernelWriter
     memory: Memory
     nest: Nest
     streamed: Sequence[Allocation] = ()
+    streamed_from: Mapping[Allocation, Index] = field(default_factory=dict)
 
     @functools.cached_property
     def uses(self) -> Counter[Node]:
@@ -272,4 +276,11 @@ class Frame:
             where = None if where is None else tiles.array(where)[lanes % self.width]
         elif self.across and self.down and transposed(at, self.across, self.down):
             value, axes = value.T, axes[::-1]
-        view.store(value, start, axes=axes or None, where=where, stream=buffer in self.body.streamed)
+        store, body = functools.partial(view.store, value, start, axes=axes or None, where=where), self.body
+        if buffer in body.streamed_from:
+            with body.w.if_(self.index(body.streamed_from[buffer], first=True) == 0):
+                store(stream=True)
+            with body.w.else_():
+                store()
+        else:
+            store(stream=buffer in body.streamed)

@@ -33,19 +33,48 @@ Reader = Callable[[Index], ckw.Tile]
 
 
 def accumulate(
-    w: ckw.KernelWriter, acc: ckw.Var, depth: Index, left: Sequence[Reader], right: Reader, step: Step = multiply_add
+    w: ckw.KernelWriter,
+    acc: ckw.Var,
+    depth: Index,
+    left: Sequence[Reader],
+    right: Reader,
+    step: Step = multiply_add,
+    columns: Index | None = None,
 ) -> None:
-    """The inner loop: adds a number from each row on the left times a row on the right, `depth` times."""
-    with w.loop(depth, unroll=w.choice("UNROLL", 2, 1, 4)) as k:
-        line = right(k)
-        for row, read in enumerate(left):  # Loading each number just before its use needs one register for them all.
-            acc[row] = step(acc[row], read(k), line)
+    """The inner loop: adds a number from each row on the left times a row on the right, `depth` times.
+
+    If only so many `columns` are wanted, and they are few, it leaves the rest of the tile alone.
+    """
+
+    def loop(part: slice) -> None:
+        with w.loop(depth, unroll=w.choice("UNROLL", 2, 1, 4)) as k:
+            line = right(k)[part]
+            for row, read in enumerate(left):  # Loading each number just before its use needs one register for all.
+                acc[row, part] = step(acc[row, part], read(k), line)
+
+    lanes = w.target.vector_width(acc.dtype)
+    vectors = acc.shape[1] // lanes
+    if columns is None or vectors < 2:
+        return loop(slice(None))
+    for number, width in enumerate(dict.fromkeys((lanes, vectors // 2 * lanes))):
+        with (w.elif_ if number else w.if_)(columns <= width):
+            loop(slice(width))
+    with w.else_():
+        loop(slice(None))
+    return None
 
 
-def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], rows: int, columns: int, spare: int = 1) -> tuple[int, int]:
-    """The register tile that covers a result in the fewest cycles. `spare` registers are left for the arithmetic."""
+def columns_from(first: Index, columns: int) -> Index | None:
+    """Those that remain, if they are dynamic, as the tile's width then suits only the example."""
+    return None if is_static(columns) else columns - first
+
+
+def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], sizes: Sequence[int], spare: int = 1) -> tuple[int, int]:
+    """The register tile that covers a product's rows, depth and columns soonest, with `spare` registers left over."""
     lanes = w.target.vector_width(dtype)
-    registers, rows, columns = 32 if w.target.vector_bytes == 64 else 16, example(rows), example(columns)
+    registers, (rows, _, columns) = 32 if w.target.vector_bytes == 64 else 16, map(example, sizes)
+    if not all(map(is_static, sizes[1:])):  # The loop then comes in several forms, and the fullest tiles spill.
+        registers -= registers // 16
 
     def cycles(shape: tuple[int, int]) -> float:
         height, vectors = shape
@@ -191,7 +220,7 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
     "none" are, which pays if the right operand is used only a few times.
     """
     (count, m, depth, n), dtype, right = product.examples, product.dtype, product.right
-    MR, NR = tile_shape(w, dtype, m, n, spare=1 if product.step is multiply_add else 3)
+    MR, NR = tile_shape(w, dtype, product.sizes, spare=1 if product.step is multiply_add else 3)
     cores = w.target.compute_units
     if packing == "stage":
         KC = _PANEL_BYTES // (NR * dtype.itemsize)
@@ -250,7 +279,8 @@ def _work_item(
                 run = turn * together + number
                 left = [partial(runs.read, left_batch, row, run) for row in tile_rows(top, MR, m)]
                 steps = ckw.minimum(runs.length, depth - run * runs.length)
-                accumulate(w, acc, steps, left, partial(right, p, number * runs.length), product.step)
+                wanted = columns_from((strip * NP + p) * NR, n)
+                accumulate(w, acc, steps, left, partial(right, p, number * runs.length), product.step, wanted)
             if sums:
                 with w.if_(turn > 0):
                     acc += sums.load((i, p, 0, 0), (MR, NR))

@@ -238,7 +238,7 @@ def _in_registers(conv: _Convolution) -> None:
     """A work-item takes a few squares through all their products and on to the result, within its own cache."""
     w, points, lanes = conv.w, conv.points, conv.lanes
     count, channels, outputs = math.prod(conv.squares), conv.x.dim(3), conv.out.dim(3)
-    MR, NR = registers.tile_shape(w, _DTYPE, count, outputs)
+    MR, NR = registers.tile_shape(w, _DTYPE, (count, channels, outputs))
     plain, filters = conv.transform_filters(NR)
     tiles, panels, cores = ckw.cdiv(count, MR), filters.dim(0), w.target.compute_units
     depth = ckw.round_up(channels, lanes) if is_static(channels) else _MOST_CHANNELS
@@ -250,9 +250,13 @@ def _in_registers(conv: _Convolution) -> None:
     # An item transforms its own squares if it has room for enough of them to be worth reading all the filters.
     enough = min(usual_tiles, 2 if example(filters.size) * _DTYPE.itemsize <= _SHARED_CACHE_BYTES else 6)
     FUSED = w.choice("FUSED", tiles_in(depth + NR) >= enough, False, True) and prefer(depth - channels)
+    if FUSED:  # A guard sees to it, and this tells the simplifier.
+        w.require(ckw.array(channels) <= depth)
     room = tiles_in(depth + NR if FUSED else NR)
     most = w.choice("MT", max(1, min(room, max(enough, room // 2 if FUSED else room))), 1, 2, 4, 8)
     MT, NP = _share(usual_tiles, usual_panels, most, cores) if FUSED else (even_piece(usual_tiles, most), 1)
+    if FUSED and not is_static(panels):  # Each strip transforms the squares again, so they stay as few.
+        NP = ckw.maximum(ckw.cdiv(panels, ckw.cdiv(usual_panels, NP)), 1)
     shared = None if FUSED else conv.transform_images()
     with w.stage("multiply"):
         strip, block = w.groups(ckw.cdiv(panels, NP), ckw.cdiv(tiles, MT))
@@ -261,13 +265,15 @@ def _in_registers(conv: _Convolution) -> None:
         here = ckw.minimum(MT * MR, count - first)
         images = shared or w.private(_DTYPE, (MT * MR, points, depth), name="images")
         products = w.private(_DTYPE, (MT * MR, points, NR), name="products")
+        whole = FUSED and not is_static(count)  # Rows of zeros fill the last tile, so its addresses are plain too.
         if FUSED:
-            with w.loop(here) as row, w.loop(0, channels, lanes) as channel:
+            with w.loop(ckw.round_up(here, MR) if whole else here) as row, w.loop(0, channels, lanes) as channel:
                 conv.transform_image(first + row, channel, images, row)
         with w.loop(ckw.minimum(NP, panels - strip * NP)) as number:
             panel = strip * NP + number
             with w.loop(points) as point, w.loop(ckw.minimum(MT, tiles - block * MT)) as i:
                 rows = [row - (first if FUSED else 0) for row in registers.tile_rows(first + i * MR, MR, count)]
+                rows = [i * MR + row for row in range(MR)] if whole else rows
                 left = [functools.partial(_element, images, row, point) for row in rows]
                 acc = w.var(ckw.zeros((MR, NR), _DTYPE))
 
@@ -275,7 +281,7 @@ def _in_registers(conv: _Convolution) -> None:
                     registers.prefetch_next(w, filters, (panel, point, 0, 0), channels, i, MT, k)
                     return filters.load((panel, point, k, 0), NR)
 
-                registers.accumulate(w, acc, channels, left, right)
+                registers.accumulate(w, acc, channels, left, right, columns=registers.columns_from(panel * NR, outputs))
                 products.store(acc, (i * MR, point, 0), axes=(0, 2))
             with w.loop(here) as row, w.loop(0, ckw.minimum(NR, outputs - panel * NR), lanes) as j:
                 conv.finish(plain, first + row, panel * NR + j, list(products.load((row, 0, j), (points, lanes))))
