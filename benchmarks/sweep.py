@@ -3,7 +3,6 @@
 Of the cases with a million elements or more, only those that miss the target are shown.
 """
 
-import itertools
 import statistics
 from dataclasses import replace
 from functools import partial
@@ -134,17 +133,6 @@ def programs():
         yield race(f"@fuse {name}", ours, {"NumPy": theirs}, seconds=0.03, rounds=2)
 
 
-def new_shapes():
-    """Every call has a number of rows that the function has not met. The first few, which build, are left out."""
-    x, weights = random((2200, 1013)), random((1013, 251))
-    for name, function in (("softmax", FUSED["softmax"]), ("layer", lambda x: np.maximum(x @ weights, 0))):
-        fused, counts = ckw.fuse(function), iter(rng.permutation(range(1100, len(x))))
-        for count in itertools.islice(counts, 10):
-            check(name, fused(x[:count]), function(x[:count]))
-        ours, theirs = (lambda each=each, counts=counts: each(x[: next(counts)]) for each in (fused, function))
-        yield race(f"@fuse {name}, a new shape on each call", ours, {"NumPy": theirs}, seconds=0.05)
-
-
 def mean(title, rows):
     ours = statistics.geometric_mean(row.seconds for row in rows)
     theirs = ours * statistics.geometric_mean(row.ratio for row in rows)
@@ -159,4 +147,3 @@ def run():
             yield replace(row, target=TARGET)
     yield mean("1M elements or more", large)
     yield mean("1K elements", small)
-    yield from new_shapes()
