@@ -137,6 +137,10 @@ class StandIn(Tile):
 
     __slots__ = ()
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # So that isinstance(n, int) says what it does when the axis is folded.
+        return type(Scalar(self.row(0), self.weak).holding(self.dtype.type(0).item()))
+
     def __getattr__(self, name: str) -> Any:
         if hasattr(int, name) or hasattr(float, name):
             need_static(self)

@@ -1,6 +1,7 @@
 """A kernel's dimensions act as Python ints, whether or not the runtime has left them dynamic."""
 
 import math
+import numbers
 
 import numpy as np
 import pytest
@@ -58,6 +59,21 @@ def test_what_a_parameter_cannot_do_is_folded(use):
     for size in (3, 12):
         arguments = ckw.TensorInfo(np.int8, size), ckw.TensorInfo(np.float64, ())
         assert dynamic.source(*arguments) == static.source(*arguments)
+
+
+def test_a_dynamic_dimension_has_the_type_of_a_folded_one():
+    def use(n):
+        values = n, n / 2, n > 4, n * np.int32(2)
+        kinds = int, float, bool, np.integer, numbers.Integral
+        answers = [isinstance(value, kind) for value in values for kind in kinds] + [np.isscalar(n), type(n) is int]
+        return n + 100 * sum(answer << at for at, answer in enumerate(answers))
+
+    kernel, out = storing(use, False), np.zeros(())
+    with ckw.Context() as context:
+        for size in (5, 11):
+            kernel(np.zeros(size), out)
+            assert out == use(size)
+        assert context.stats.builds == 1
 
 
 def test_the_ninth_shape_gives_what_the_first_eight_did():
