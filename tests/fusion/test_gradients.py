@@ -97,6 +97,8 @@ EXTREMES = [  # A function, its float32 operands, and their gradients.
     (np.arctan2, (3e-30, 4e-30), (1.6e29, -1.2e29)),
     (np.arctan2, (3e30, 4e30), (1.6e-31, -1.2e-31)),
     (np.hypot, (0, 0), (0, 0)),
+    (np.hypot, (2.4e38, -3.2e38), (0.6, -0.8)),
+    (np.hypot, (1e-44, 1e-44), (0.5**0.5, 0.5**0.5)),
     (np.tanh, (-12,), (np.cosh(12) ** -2,)),
     (lambda x: np.arctan(x) * 1e30, (1e20,), (1e-10,)),
     (lambda x: np.log10(x) * 1e30, (3e38,), (1e-8 / 3 / np.log(10),)),
@@ -117,10 +119,12 @@ def test_the_steps_of_a_float16_derivative_do_not_overflow():
 
 
 def test_a_product_that_is_out_of_range_has_a_gradient(path):
-    x = np.ones((4, 300), np.float32)
+    x = np.ones((8, 300), np.float32)
+    x[4:, :3] = [-np.inf, 2, 3], [np.nan, -2, 3], [np.inf, 0, 3], [np.inf, -np.inf, 3]
     x[:3, :4] = [1e-30, 1e-30, 1e30, 1], [1e30, 1e30, 1e-30, 0], [1e30, 1e30, 1e-30, -1e-30]
     x[3] = [0.51] * 150 + [1.9] * 150
-    expected = [[np.delete(row, at).prod(dtype=np.float64) for at in range(300)] for row in x]
+    with np.errstate(invalid="ignore"):
+        expected = [[np.delete(row, at).prod(dtype=np.float64) for at in range(300)] for row in x]
     np.testing.assert_allclose(ckw.grad(lambda x: x.prod(1).sum())(x), np.float32(expected), rtol=1e-5)
 
 

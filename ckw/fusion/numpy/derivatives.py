@@ -51,8 +51,12 @@ def _rounds(length: Size) -> Iterator[tuple[Size, Size]]:
 
 def times_the_others(g: Any, x: Any, over: tuple[int, ...]) -> Any:
     """For each element, `g` times the product of the others along these axes. That of all may be out of range."""
-    zero = x == 0
-    own, own_exponent = _split(np.where(zero, 1, x))
+
+    def among_the_others(found: Any) -> Any:
+        return found.sum(over, keepdims=True) - found
+
+    zero, infinite, nan, number = x == 0, np.isinf(x), np.isnan(x), x.dtype.type
+    own, own_exponent = _split(np.where(zero | nan, 1, np.where(infinite, np.sign(x), x)))
     exponent = own_exponent.sum(over, keepdims=True)
     rows = np.moveaxis(own, over, range(-len(over), 0)).reshape(shapes.count(exponent.sizes), -1)
     for count, block in _rounds(rows.sizes[1]):
@@ -60,8 +64,9 @@ def times_the_others(g: Any, x: Any, over: tuple[int, ...]) -> Any:
         rows, carried = _split(padded.reshape(rows.sizes[0], count, block).prod(-1))
         exponent = exponent + carried.sum(1).reshape(exponent.sizes)
     # A single zero among the others stays a factor, for the sake of second derivatives.
-    zeros, count = np.where(zero, x, 0), zero.sum(over, keepdims=True) - zero
-    factor = np.where(count == 1, zeros.sum(over, keepdims=True) - zeros, count == 0)
+    zeros, count = np.where(zero, x, 0), among_the_others(zero)
+    factor = np.where(count == 1, among_the_others(zeros), count == 0)
+    factor = factor * np.where(among_the_others(nan), np.nan, np.where(among_the_others(infinite), np.inf, number(1)))
     shift = (exponent - own_exponent).clip(-_MAX_EXPONENT, _MAX_EXPONENT).astype(np.int32)
     return np.ldexp(g * factor * (rows.reshape(exponent.sizes) / own), shift)
 
@@ -98,11 +103,13 @@ def _share_of_sum(scale: float, g: Any, y: Any, own: Any, other: Any) -> Any:
     return g * (np.where(gap < 0, small, 1) / (1 + small))
 
 
-def _direction(own: Any, other: Any) -> tuple[Any, Any]:
-    """A point's coordinate over its distance from the origin, and that distance. At the origin they are 0 and 1."""
-    origin = (own == 0) & (other == 0)
-    distance = np.hypot(np.where(origin, 1, own), other)
-    return own / distance, distance
+def _direction(own: Any, other: Any) -> tuple[Any, Any, Any]:
+    """A point's coordinate over its distance from the origin (0 there), that distance times a scale, and the scale."""
+    info, larger = np.finfo(own.dtype), np.maximum(abs(own), abs(other))
+    # The distance itself may overflow, or be a subnormal with few digits.
+    scale = np.where(larger < info.tiny, 1 / info.eps, np.where(larger > info.max / 2, 0.5, info.dtype.type(1)))
+    distance = np.hypot(np.where(larger == 0, 1, own * scale), other * scale)
+    return own * scale / distance, distance, scale
 
 
 def _hypot(g: Any, y: Any, own: Any, other: Any) -> Any:
@@ -110,8 +117,8 @@ def _hypot(g: Any, y: Any, own: Any, other: Any) -> Any:
 
 
 def _angle(g: Any, y: Any, own: Any, other: Any) -> Any:
-    cosine, distance = _direction(other, own)
-    return g * cosine / distance
+    cosine, distance, scale = _direction(other, own)
+    return g * cosine / distance * scale
 
 
 def _symmetric(rule: Rule) -> tuple[Rule, Rule]:
