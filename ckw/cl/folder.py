@@ -42,7 +42,8 @@ class Folder:
     def stem(self, kernel: str) -> str:
         """That of a kernel's earlier export, or else its plain name unless that is taken or has lost letters."""
         plain, other = identifier(kernel), marked(kernel, [kernel.encode(errors="replace")])
-        if other in self._claims or not all(in_ascii(each) for each in kernel if each.isalnum()):
+        # The header of "cl" would declare OpenCL's own type, cl_kernel.
+        if other in self._claims or plain == "cl" or not all(in_ascii(each) for each in kernel if each.isalnum()):
             return other
         if plain in self._claims:
             return plain if self._claims[plain][0] in (kernel, None) else other

@@ -33,6 +33,10 @@ def test_a_plain_name_keeps_its_files_and_replaces_an_early_export(tmp_path):
     assert export("Blur", tmp_path)[0] == "Blur.cl"
 
 
+def test_a_header_does_not_declare_a_type_of_opencl(tmp_path):
+    assert "} cl_kernel;" not in (tmp_path / export("cl", tmp_path)[2]).read_text()
+
+
 def test_lambdas_are_named_after_their_contents(tmp_path):
     def scaling(by):
         return ckw.fuse(lambda x: x * by)
