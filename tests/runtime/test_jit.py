@@ -21,7 +21,7 @@ def recording(body=helpers.scale, **options):
     @ckw.kernel(**options)
     def recorded(w, x, *rest):
         body(w, x, *rest)
-        shapes.append(tuple(size if isinstance(size, int) else None for size in x.shape))
+        shapes.append(tuple(None if isinstance(size, ckw.Tile) else size for size in x.shape))
 
     return recorded, shapes
 

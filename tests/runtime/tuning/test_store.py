@@ -13,7 +13,7 @@ from tests.runtime.helpers import run_python, start_python
 
 
 def tell(w, x, out, *, PICK=ckw.choice(1, 2, 3), n=0):
-    out.store(PICK + 10 * isinstance(x.dim(0), int), 0)
+    out.store(PICK + 10 * (not isinstance(x.dim(0), ckw.Tile)), 0)
 
 
 def key_of(kernel, *values, **pinned):
