@@ -142,6 +142,9 @@ class JobDefinition(Definition):
         with self.assumptions as assumptions:
             assumptions.nodes = {each: tile.row(0) for each, tile in zip(self._symbols, handles[last:], strict=True)}
             derived = self._bind_symbols(handles[:first])
+            for symbol in assumptions.nodes:  # This spares the kernel its tests for empty axes.
+                if symbol.lo:
+                    w.require(as_tile(sizes.symbolic(symbol)) >= symbol.lo)
             scalars = self._scalars(w, handles[first:last]) if self._scalars else handles[first:last]
             plan = program.plan(job, target, w.choice, self._workspace, w.given)
             program.write(w, plan, handles[:first], scalars)
