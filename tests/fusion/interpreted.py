@@ -4,8 +4,8 @@ import contextlib
 from unittest import mock
 
 import numpy as np
-from ckw.fusion.graph.evaluate import evaluate
 
+from ckw.fusion.graph.evaluate import evaluate
 from ckw.fusion.graph.nodes import Op, make
 from ckw.fusion.graph.shapes import examples
 from ckw.fusion.jit import fused

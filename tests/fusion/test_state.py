@@ -100,3 +100,7 @@ def test_a_traced_value_cannot_be_kept():
 
 def test_stand_ins_pass_for_what_they_stand_for():
     agree(lambda x, n: x * divmod(n, 2)[1] + 1 if isinstance(x, np.ndarray) and isinstance(n, int) else x, X, 3)
+    agree(lambda x: x + isinstance(x.sum(), np.floating) + 2 * hasattr(x, "sizes") + 4 * hasattr(x[0], "__len__"), X)
+    fused = ckw.fuse(lambda x, rate: x * getattr(rate, "value", rate))
+    for rate in (2.0, 3.0):
+        same(fused(X, rate), X * rate)

@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ckw
+from ckw.fusion.tracing.array import Traced
 
 CUBE = np.zeros((4, 4, 4), np.float32)
 LAYOUTS = {
@@ -35,16 +36,19 @@ FUNCTIONS = [
 ]
 
 
+inside = eval("lambda x: getattr(x, '__dict__', None)")  # With no source, it sees what a stand-in really is.
+
+
 def describe(each, x):
     """The strides count too, as they decide whether a later reshape is a view."""
-    if not hasattr(each, "storage"):
+    if not (own := inside(each)):
         shares, writeable, steps = (
             np.shares_memory(each, x),
             each.flags.writeable,
             np.divide(each.strides, each.itemsize),
         )
     else:
-        shares, writeable, steps = each.storage is x.storage, each.writeable, each.steps()
+        shares, writeable, steps = own["storage"] is inside(x)["storage"], own["writeable"], Traced.steps(each)
     return each is x, shares, writeable, [step for step, size in zip(steps, each.shape, strict=True) if size > 1]
 
 

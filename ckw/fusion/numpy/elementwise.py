@@ -235,6 +235,8 @@ TABLE: Table = {
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else as_number(a.sizes[axis]),
     np.real: lambda val: val,
+    np.iscomplexobj: lambda x: False,
+    np.isrealobj: lambda x: True,
     np.fix: np.trunc,
     np.isposinf: lambda x: x == np.inf,
     np.isneginf: lambda x: x == -np.inf,

@@ -21,6 +21,7 @@ from ckw.fusion.tracing.sharing import Member
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Setting, Source, Trace, restrided
 from ckw.runtime.guards import Observer, purity
+from ckw.runtime.guards.objects import MISSING, class_member
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import SCALAR_TYPES, View, is_array_type
@@ -28,6 +29,8 @@ from ckw.writer.api import TensorInfo
 
 _CALL = object()  # The owner of a call's own arguments.
 _NUMBERS = (SCALAR_TYPES | {int}) - {bool, type(None)}
+_OF_MEMORY = frozenset({"flags", "strides", "base", "data", "ctypes", "__array_interface__"})
+_MAX_DEPTH = 4  # A list may hold itself.
 _CONVERTERS = (np.asarray, np.asanyarray, np.array, np.ascontiguousarray)
 
 
@@ -122,6 +125,17 @@ class Watcher(Observer):
 
     def place_of(self, value: Any) -> str | None:
         return held.variable if (held := self.held.get(id(value))) is not None else super().place_of(value)
+
+    def class_of(self, value: Any) -> type:
+        return value.dtype.type if type(value) is Traced and value.is_scalar else super().class_of(value)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if type(owner) in (Traced, Number) and class_member(kind := self.class_of(owner), name) is MISSING:
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
+        if name in _OF_MEMORY and self.is_array(type(owner)) and (path := self.path(owner)) is not None:
+            self.unseen(f"reads '{path.label}.{name}'", owner)
+            return getattr(owner, name)
+        return super().attribute(owner, name)
 
     def settled(self, value: Any) -> Any:
         return static(value) if type(value) is Number else value
@@ -244,9 +258,10 @@ def _shares(array: Any, others: list[Any]) -> bool:
     return isinstance(array, np.ndarray) and any(np.may_share_memory(array, each) for each in others)
 
 
-def _flat(values: Any) -> list[Any]:
+def _flat(values: Any, depth: int = _MAX_DEPTH) -> list[Any]:
     """The leaves of nested tuples and lists."""
-    return [leaf for each in values for leaf in (_flat(each) if type(each) in (tuple, list) else [each])]
+    nested = (tuple, list) if depth else ()
+    return [leaf for each in values for leaf in (_flat(each, depth - 1) if type(each) in nested else [each])]
 
 
 def _nesting(value: Any) -> Any:
@@ -269,9 +284,11 @@ def _may_reach_anything(value: Any) -> bool:
     """Whether code that is given this could get from it to any of the user's state."""
     if type(value) is MethodType:
         return _may_reach_anything(value.__func__) or _may_reach_anything(value.__self__)
-    if type(value) is functools.partial or isinstance(value, dict):
-        parts = value.values() if isinstance(value, dict) else [value.func, value.args, *value.keywords.values()]
-        return any(map(_may_reach_anything, _flat(parts)))
+    if type(value) is functools.partial:
+        return any(map(_may_reach_anything, _flat([value.func, value.args, *value.keywords.values()])))
+    if isinstance(value, purity.CONTAINERS):
+        parts = _flat(value.values() if isinstance(value, dict) else value)
+        return any(isinstance(each, purity.CONTAINERS) or _may_reach_anything(each) for each in parts)
     named = isinstance(value, FunctionType | type)
     module = (
         value.__name__ if type(value) is ModuleType else purity.module_of(value) if named else type(value).__module__

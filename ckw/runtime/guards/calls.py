@@ -8,7 +8,9 @@ import dataclasses
 import enum
 import functools
 import itertools
+import logging
 import operator
+import typing
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
@@ -36,7 +38,10 @@ _COLLECTING_ONE = (
     itertools.permutations,
 )
 # They hand on their arguments untouched.
-_HOLDING = (functools.partial, SimpleNamespace, itertools.repeat, collections.defaultdict, print, staticmethod)
+_HOLDING = (functools.partial, SimpleNamespace, itertools.repeat, collections.defaultdict, staticmethod, typing.cast)
+# What they say is said only while tracing.
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_REPORTING = (print, *(getattr(owner, level) for owner in (logging, logging.Logger) for level in _LEVELS))
 
 _current: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
@@ -253,6 +258,8 @@ def _getattr(o: Observer, _: Any, owner: Any, name: str, default: Any = MISSING)
 
 def _isinstance(o: Observer, test: Any, value: Any, classes: Any) -> Any:
     classes = o.classes(classes)
+    if test is isinstance and (kind := o.class_of(value)) is not type(value):
+        return issubclass(kind, classes)
     if type(classes) is type or o.path(value) is None:
         return test(value, classes)
     return o.follow(value, o.script.call(test, "{}", o.script.name(classes)), test(value, classes), replace=False)
@@ -261,7 +268,7 @@ def _isinstance(o: Observer, test: Any, value: Any, classes: Any) -> Any:
 def _type(o: Observer, _: Any, value: Any, *rest: Any) -> Any:
     if rest:
         return o.opaque(type, (value, *rest), {})
-    return value.__class__ if purity.is_inert(type(value)) else type(value)
+    return o.class_of(value)
 
 
 def _collect(count: int | None, o: Observer, function: Any, *args: Any, **keywords: Any) -> Any:
@@ -324,12 +331,13 @@ _MODELS: dict[int, Any] = {
         ([id], lambda o, _, value: o.identity(value)),
         ([len], lambda o, _, value: o.len(value)),
         ([bool], lambda o, _, value=False: o.truth(value)),
-        ([callable, context, *_HOLDING], _untouched),
+        ([callable, context, *_HOLDING, *_REPORTING], _untouched),
         (_COLLECTING, functools.partial(_collect, None)),
         (_COLLECTING_ONE, functools.partial(_collect, 1)),
         ([set, frozenset], lambda o, kind, items=(): kind(o._as_keys(items))),
         ([dict, collections.OrderedDict], lambda o, kind, items=(), /, **more: kind(o._as_dict(items), **more)),
         ([next], lambda o, _, items, *default: next(o.iterator(items), *default)),
+        ([tuple.__new__], lambda o, new, kind, items=(): new(kind, o.iterate(items))),
         ([map], _map),
         ([filter], _filter),
         ([functools.reduce], _reduce),

@@ -50,12 +50,20 @@ def contents(array: Any) -> object:
 class Objects(Reads):
     """The methods here that return an object return the user's own, or a stand-in for a number or an argument."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._using: set[int] = set()
+
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         raise NotImplementedError
 
     def original(self, value: Any) -> Any:
         """The object that a stand-in stands for. Any other value is itself."""
         return value
+
+    def class_of(self, value: Any) -> type:
+        """For a stand-in, that of what it stands for."""
+        return value.__class__ if purity.is_inert(type(value)) else type(value)
 
     def is_array(self, kind: type) -> bool:
         return is_array_type(kind)
@@ -108,7 +116,8 @@ class Objects(Reads):
         if kind in CONTAINERS:
             return getattr(owner, name)
         if self.is_array(kind):
-            return getattr(self.use(owner), name)
+            used = self.use(owner)
+            return getattr(used, name) if used is owner else self.attribute(used, name)
         if kind is super:
             return self._inherited(owner, name)
         if isinstance(owner, ModuleType | type):
@@ -325,7 +334,7 @@ class Objects(Reads):
         if (kind is np.ndarray and not value.dtype.hasobject) or (self.is_array(kind) and kind is not np.ndarray):
             return value
         if kind in CONTAINERS or (isinstance(value, tuple) and purity.holds_only_data(kind)):
-            return self._use_items(value)
+            return self._once(self._use_items, value, value)
         if kind is slice:
             parts = (self.follow(value, f"{{}}.{name}", getattr(value, name)) for name in ("start", "stop", "step"))
             return slice(*map(self.use, parts))
@@ -335,9 +344,19 @@ class Objects(Reads):
             return value
         if kind in (FunctionType, MethodType, functools.partial):
             return functools.update_wrapper(functools.partial(self._call_for_native, value), value, updated=())
-        if not (purity.holds_only_data(kind) and self._use_fields(value)):
+        if not (purity.holds_only_data(kind) and self._once(self._use_fields, value, True)):
             self.unseen(f"computes with a {kind.__name__}{f', {path.label!r}' if path and path.label else ''}", value)
         return value
+
+    def _once(self, use: Callable[[Any], Any], value: Any, again: Any) -> Any:
+        """For a value that may hold itself, and then gives `again`."""
+        if id(value) in self._using:
+            return again
+        self._using.add(id(value))
+        try:
+            return use(value)
+        finally:
+            self._using.remove(id(value))
 
     def _call_for_native(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         return self.use(self.call(function, *args, **keywords))

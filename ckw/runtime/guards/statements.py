@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ckw.runtime.guards import purity
 from ckw.runtime.guards.objects import MISSING, Objects, class_member
 from ckw.runtime.guards.purity import CONTAINERS
@@ -32,6 +34,8 @@ _ARITHMETIC = (
     "rshift",
 )
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+# A check of one of these goes by its value, which several objects may have.
+_WITH_EQUALS = (int, float, complex, str, bytes, range, np.float64, np.float32, np.int64)
 _IN_PLACE = {f"i{name}": name for name in _ARITHMETIC}
 _NATIVE = {
     name: getattr(operator, f"__{name}__") for name in (*_ARITHMETIC, *_MIRRORED, *_IN_PLACE, "neg", "pos", "invert")
@@ -239,6 +243,10 @@ class Statements(Objects):
         return _NATIVE[name](self.shallow(first), last)
 
     def identical(self, a: Any, b: Any) -> bool:
+        if a.__class__ is b.__class__ and a.__class__ in _WITH_EQUALS:
+            a, b = self.settled(a), self.settled(b)
+            if repr(a) == repr(b):
+                self.cannot_prove(f"tests whether two equal values of {type(a).__name__} are one object")
         if a is b:  # Two paths to one object are checked already.
             return True
         if a is None or b is None:  # So is the other's type.
