@@ -105,6 +105,8 @@ class FusedKernel(Kernel):
 class JobDefinition(Definition):
     """Its kernel takes the layout's tensors, then `numbers`, and then an int for each of `symbols`."""
 
+    mixes_choices = True
+
     def __init__(
         self,
         layout: Layout,

@@ -20,7 +20,7 @@ from ckw.runtime.tuning.choices import Config, Space, Wishes, first_valid, grant
 from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.key import tuning_key
 from ckw.runtime.tuning.store import Store
-from ckw.runtime.tuning.trial import Point, work_group
+from ckw.runtime.tuning.trial import Point, fitted, work_group
 
 if TYPE_CHECKING:
     from ckw.runtime.tuning.report import Report
@@ -78,11 +78,13 @@ def stored(current: Context, request: Request, may_tune: bool = False) -> Stored
 
 
 def _tuned(current: Context, request: Request, best: Point | None) -> tuple[Kernel, Any] | None:
-    """The kernel and its work-group sizes. None if it no longer offers the stored configuration."""
+    """The kernel and its work-group sizes. None if it needs the whole stored configuration and no longer offers it."""
     space = Space()
     if best is not None:
         with _giving_way():
             kernel = request.trace(current.target, request.pinned, space, best.choices)
+            if request.definition.mixes_choices:
+                return kernel, work_group(kernel, request.pinned.get("work_group"), fitted(best, kernel))
             if all(wish in map(text, space.get(name, ())) for name, wish in best.choices):
                 return kernel, work_group(kernel, request.pinned.get("work_group"), best)
     return None

@@ -64,6 +64,9 @@ class Writer(KernelWriter):
 class Definition:
     """It takes run-time arguments, and then keywords, which are constants and choices."""
 
+    # Whether any mix of its choices is right, so that part of a stored configuration may serve without the rest.
+    mixes_choices = False
+
     def __init__(self, name: str, positional: Sequence[inspect.Parameter], keywords: Collection[str] | None) -> None:
         """`keywords` is None if it takes any."""
         self.name, self.anonymous = name, False

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from ckw.ir.ops import Op
 from ckw.runtime.guards.syntax import with_nested
 
 # Their code is not the author's, and their upgrades must not discard tuning results.
@@ -105,11 +106,23 @@ class _Speller:
         code = function.__code__
         bound = [*map(_contents, function.__closure__ or ()), function.__defaults__, function.__kwdefaults__]
         if _from_library(function.__globals__.get("__name__")):
-            return [function.__qualname__, spell(bound)]
+            name, bound = _as_released(function, bound)
+            return [name, spell(bound)]
         named = [function.__globals__.get(name) for name in _global_names(code)]
         modules = [each for each in (*named, *bound) if type(each) is ModuleType and not _from_library(each.__name__)]
         members = [vars(module)[name] for module in modules for name in _all_names(code) if name in vars(module)]
         return [_code_text(code, code.co_filename), spell(bound), spell(named), spell(members)]
+
+
+def _as_released(function: FunctionType, bound: list[Any]) -> tuple[str, list[Any]]:
+    """Stored keys hold the closures and defaults that ckw's own functions had at first, whatever they have now."""
+    match function.__globals__["__name__"], function.__qualname__:
+        case "ckw.writer.arrays", "zeros" | "ones":
+            return function.__qualname__, [(np.float32,), None]
+        case "ckw.writer.arithmetic", "_sum.<locals>.implementation":
+            op = inspect.getclosurevars(bound[0]).nonlocals["op"]
+            return bound[0].__qualname__, [Op.OR if op is Op.ADD else None, op, None, None]
+    return function.__qualname__, bound
 
 
 def _global_names(code: CodeType) -> list[str]:

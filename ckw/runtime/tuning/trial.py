@@ -36,6 +36,13 @@ class Result:
     shares: tuple[tuple[str, float], ...] = ()
 
 
+def fitted(point: Point, kernel: Kernel) -> Point:
+    """Without the work-group sizes of stages that the kernel does not have, or has with another grid."""
+    ranks = {stage.name: len(entry.counts) for stage, entry in zip(kernel.program.stages, kernel.entries, strict=True)}
+    free = gridded_stages(kernel)
+    return Point(point.choices, tuple((x, sizes) for x, sizes in point.groups if x in free and len(sizes) == ranks[x]))
+
+
 def work_group(kernel: Kernel, pinned: Any, point: Point) -> Any:
     """What to launch with: the sizes that the user has pinned, and the point's for the other stages."""
     if not isinstance(pinned, Mapping | None):
