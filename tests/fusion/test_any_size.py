@@ -140,6 +140,15 @@ def test_a_tuned_shape_keeps_its_own_kernel_and_tuning_keeps_the_traces():
         assert len(traces) == count
 
 
+def test_tuning_serves_a_call_whose_int_has_varied():
+    fused, x = ckw.fuse(lambda x, n: x[:n] * 5 + 2), floats(400)
+    for n in (100, 200, 300):
+        fused(x, n)
+    fused.tune(x, 300, mode="rapid", budget=0.01)
+    fused(x, 300)
+    assert [step.nest.rows[0].size for step in fused._last.plan.steps] == [300]
+
+
 def test_a_rebound_helper_is_noticed(monkeypatch):
     def scaled(tile):
         return tile * FACTOR

@@ -172,6 +172,8 @@ class Fused(Jit):
         bound = self._bind(args, keywords, workspace=math.inf if workspace is None else workspace)
         if "reference" not in options and not bound.layout.is_idle:
             options["reference"] = self._reference(args, keywords)
+        if self._history.forget_numbers():  # They are constants in what is tuned, and must be so in the next call.
+            self._entries.clear()
         return bound.function.tune(*bound.arguments, **options)
 
     def _reference(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

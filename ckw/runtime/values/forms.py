@@ -167,6 +167,12 @@ class History:
             self._numbers.put(key, (first, True))
         return varied or text != first
 
+    def forget_numbers(self) -> bool:
+        """Returns whether any had varied."""
+        varied = any(each for _, each in self._numbers.values())
+        self._numbers.clear()
+        return varied
+
 
 class Symbols:
     """Those of one trace."""
