@@ -16,7 +16,7 @@ from ckw.ir.types import INDEX
 
 
 @dataclass(frozen=True)
-class Window:
+class BatchWindow:
     """The first batch is the `span` elements from `start` in `buffer`, and each other follows the one before.
 
     `row` is the length of a row, or None for scratch, whose last batch is whole.
@@ -34,7 +34,7 @@ class Batches:
 
     size: int
     rows: Node
-    windows: Mapping[Buffer, Window]
+    windows: Mapping[Buffer, BatchWindow]
 
     def repeat(self, stages: Sequence[Stage]) -> tuple[Stage, ...]:
         """Those that touch a batch get one more axis, and each batch gets its own part of the scratch they write."""
@@ -47,10 +47,12 @@ class Batches:
             repeated |= found
             for place in (place for at in found for place in written[at] if place not in windows):
                 if isinstance(place, Buffer) and place.space == "global" and place.size is not None:
-                    windows[place] = Window(replace(place, size=build.mul(count, place.size)), ZERO, place.size, None)
+                    windows[place] = BatchWindow(
+                        replace(place, size=build.mul(count, place.size)), ZERO, place.size, None
+                    )
         return tuple(self._stage(each, count, windows) if at in repeated else each for at, each in enumerate(stages))
 
-    def _stage(self, stage: Stage, count: Node, windows: Mapping[Buffer, Window]) -> Stage:
+    def _stage(self, stage: Stage, count: Node, windows: Mapping[Buffer, BatchWindow]) -> Stage:
         in_groups = bool(stage.groups or stage.items)
         axes = stage.groups if in_groups else stage.grid
         shares = len(axes) == 3  # OpenCL has no fourth axis.
@@ -69,7 +71,7 @@ class Batches:
                     new[node].hint = new[node].hint or node.hint
             return new.get(root, root)
 
-        def moved(window: Window, offset: Node) -> Node:
+        def moved(window: BatchWindow, offset: Node) -> Node:
             return build.add(build.add(window.start, build.mul(batch, window.span)), offset)
 
         def place(part: Any) -> Any:

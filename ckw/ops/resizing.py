@@ -13,7 +13,7 @@ from ckw.ops import checks
 from ckw.ops.checks import Array
 from ckw.ops.tiled import resampling
 from ckw.ops.tiled.extents import is_static
-from ckw.ops.tiled.resampling import Axis, blend
+from ckw.ops.tiled.resampling import ResizedAxis, blend
 
 _FEW_CHANNELS = 4
 
@@ -26,7 +26,7 @@ def _options(x: Array, *, size: Any, method: str, align_corners: bool, sampling:
     if 0 in checks.shape(x)[1:3] or (x.dtype.kind == "b" and not nearest):
         raise ArgumentError(f"'x' is {checks.described(x)}; {method} resizing needs at least one pixel of numbers")
     sizes = zip(x.shape[1:3], checks.pair("size", size), strict=True)
-    return {"axes": tuple(Axis.of(old, new, sampling, nearest) for old, new in sizes), "nearest": nearest}
+    return {"axes": tuple(ResizedAxis.of(old, new, sampling, nearest) for old, new in sizes), "nearest": nearest}
 
 
 @operator(inputs=("x",), options=_options)

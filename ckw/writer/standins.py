@@ -38,7 +38,7 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Step:
+class SizeStep:
     """The trace took `function(*operands)` to be `results`."""
 
     function: Callable[..., Any]
@@ -50,13 +50,13 @@ class Step:
         return [each.node for each in (*self.operands, *self.results)]
 
 
-_steps: ContextVar[list[Step] | None] = ContextVar("steps", default=None)
+_steps: ContextVar[list[SizeStep] | None] = ContextVar("steps", default=None)
 
 
 @contextmanager
-def trial(active: bool) -> Iterator[list[Step]]:
+def trial(active: bool) -> Iterator[list[SizeStep]]:
     """Gives the arithmetic that was done. It fails if Python wanted a value, even if the kernel caught that error."""
-    steps: list[Step] = []
+    steps: list[SizeStep] = []
     refused: list[NotStaticError] = []
     tokens = _steps.set(steps if active else None), refusals.set(refused if active else None)
     try:
@@ -69,7 +69,7 @@ def trial(active: bool) -> Iterator[list[Step]]:
             raise error
 
 
-def agrees_with_python(steps: Sequence[Step], arguments: Sequence[Any]) -> bool:
+def agrees_with_python(steps: Sequence[SizeStep], arguments: Sequence[Any]) -> bool:
     """Whether a trial's steps hold for arguments with these descriptions, with no integer beyond 64 bits."""
     nodes = [node for step in steps for node in step.nodes]
     known: dict[Node, Any] = {}
@@ -85,7 +85,7 @@ def agrees_with_python(steps: Sequence[Step], arguments: Sequence[Any]) -> bool:
         return False
 
 
-def _holds(step: Step, known: dict[Node, Any]) -> bool:
+def _holds(step: SizeStep, known: dict[Node, Any]) -> bool:
     evaluate(step.nodes, known)
     wanted = _as_tuple(step.function(*(each.holding(known[each.node]) for each in step.operands)))
     got = [each.holding(known[each.node]) for each in step.results]
@@ -123,7 +123,7 @@ def as_python_would(in_python: Callable[..., Any], on_tiles: Callable[..., Any],
     tiles = [as_tile(each) for each in values]
     result = on_tiles(*tiles)
     operands, results = (tuple(Scalar(x.row(0), x.weak) for x in each) for each in (tiles, _as_tuple(result)))
-    steps.append(Step(in_python, operands, results))
+    steps.append(SizeStep(in_python, operands, results))
     numbers = tuple(number(each.node, each.weak) for each in results)
     return numbers if isinstance(result, tuple) else numbers[0]
 

@@ -16,7 +16,7 @@ from ckw.cl.target import Target
 from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import MAX_EXTENT, Argument, Component, ScalarArgument, TensorArgument, TensorInfo, element_type
-from ckw.ir.batches import Batches, Window
+from ckw.ir.batches import Batches, BatchWindow
 from ckw.ir.node import DEVICE, FALSE, ONE, SCALAR, ZERO, Node, index, leaf
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
@@ -216,7 +216,7 @@ class KernelWriter(Matrices):
                 build.all_of(tests), f"'{tensor.name}' must have as many rows as '{tensors[0].name}'"
             )
             buffer, layout = replace(tensor.buffer), Layout((*[ONE] * (axes - 1), index(rows), *rest))
-            windows[buffer] = Window(tensor.buffer, tensor.layout.offset, product(layout.sizes), product(rest).arg)
+            windows[buffer] = BatchWindow(tensor.buffer, tensor.layout.offset, product(layout.sizes), product(rest).arg)
             views.append(Tensor(self._recorder, buffer, element_type(tensor.dtype), layout))
         self._batches = Batches(rows, as_tile(tensors[0].dim(*range(axes))).row(0), windows)
         return tuple(views)

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from ckw.fusion.graph.evaluate import evaluate
-from ckw.fusion.graph.nodes import Op, make
+from ckw.fusion.graph.nodes import MicroOp, make
 from ckw.fusion.graph.shapes import examples
 from ckw.fusion.jit import fused
 from ckw.ir.sizes import Assumptions
@@ -20,7 +20,7 @@ class Interpreted:
 
     def run(self, context, values):
         work = self.work
-        leaves = [*work.inputs, *(make(Op.SCALAR, dtype, (), arg=at) for at, dtype in enumerate(work.scalars))]
+        leaves = [*work.inputs, *(make(MicroOp.SCALAR, dtype, (), arg=at) for at, dtype in enumerate(work.scalars))]
         given = dict(zip(leaves, values, strict=False))
         with Assumptions(dict(zip(work.symbols, values[len(leaves) :], strict=True))):
             results = [np.array(evaluate(node, given)) for node in work.results]

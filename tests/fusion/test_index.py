@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ckw.fusion import graph
-from ckw.fusion.graph.indices import Div, Ramp, Var, address, axes, axis_vars, maximum, minimum
+from ckw.fusion.graph.indices import Div, LoopVar, Ramp, address, axes, axis_vars, maximum, minimum
 from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.graph.shapes import c_strides
 from ckw.ir import sizes
@@ -85,7 +85,7 @@ def drawn(seed, n, m):
 
 def value_at(index, known, grid):
     def of_atom(atom):
-        if isinstance(atom, Var):
+        if isinstance(atom, LoopVar):
             return grid[int(atom.name[1:])]
         inner = value_at(atom.inner, known, grid)
         if isinstance(atom, Ramp):

@@ -7,7 +7,7 @@ import pytest
 
 import ckw
 from ckw.runtime.tuning.identity import text
-from ckw.runtime.tuning.store import Store
+from ckw.runtime.tuning.store import ResultStore
 from ckw.runtime.tuning.trial import Point
 from tests.fusion.agree import agree, floats, same
 
@@ -223,8 +223,8 @@ def test_a_stored_result_with_choices_for_each_layer_applies(layer, monkeypatch)
         wishes = {f"matmul{i}_implementation": "tiled" for i in range(3)}
         wishes |= {f"matmul{i}_tiled_MR": rows for i, rows in enumerate((4, 6, 8))}
         stored = Point(tuple((name, text(value)) for name, value in wishes.items()))
-        monkeypatch.setattr(Store, "knows", lambda *_: True)
-        monkeypatch.setattr(Store, "best", lambda *_: stored)
+        monkeypatch.setattr(ResultStore, "knows", lambda *_: True)
+        monkeypatch.setattr(ResultStore, "best", lambda *_: stored)
         fused, args = ckw.fuse(network(layer)), arguments(3, layer)
         assert {*wishes} <= {*fused.emit(*args).choices}
         tuned = fused.source(*args)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.fusion.graph import Op
+from ckw.fusion.graph import MicroOp
 from ckw.fusion.jit import program
 from ckw.fusion.jit.explain import traffic
 from ckw.fusion.lowering import partition
-from ckw.fusion.lowering.loops import Groups
+from ckw.fusion.lowering.loops import AxisGroups
 
 CPU = ckw.Target(("cpu", "portable"), compute_units=4, vector_bytes=32)
 
@@ -27,7 +27,7 @@ def sizes(variables):
 
 
 def work(nest):
-    return [node.arg.name for node in nest.nodes if node.op is Op.MAP]
+    return [node.arg.name for node in nest.nodes if node.op is MicroOp.MAP]
 
 
 def temporaries(plan):
@@ -35,7 +35,7 @@ def temporaries(plan):
 
 
 def test_groups_join_transitively():
-    groups = Groups()
+    groups = AxisGroups()
     for pair in ["ab", "cd", "db", "xy"]:
         groups.join(*pair)
     assert groups.split("abcdxyz") == [[*"abcd"], [*"xy"], ["z"]]
@@ -143,7 +143,9 @@ def test_dead_temporaries_share_memory():
 
 def test_bounds_checks_that_ranges_decide_are_dropped():
     def checks(function):
-        return sum(len(node.indices) for nest in nests(function, (50, 60)) for node in nest.nodes if node.op is Op.TEST)
+        return sum(
+            len(node.indices) for nest in nests(function, (50, 60)) for node in nest.nodes if node.op is MicroOp.TEST
+        )
 
     assert checks(lambda x: np.pad(x, 1)) == 4
     assert checks(lambda x: np.pad(x, 1)[1:-1, 1:]) == 1

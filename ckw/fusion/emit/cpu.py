@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.emit.frames import Body, Frame
+from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
-from ckw.fusion.graph import ACCUMULATE, Node, Op
-from ckw.fusion.graph.indices import Index, Var, as_index
+from ckw.fusion.graph import ACCUMULATE, GraphNode, MicroOp
+from ckw.fusion.graph.indices import Index, LoopVar, as_index
 from ckw.fusion.lowering.loops import trimmed
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, typical
 from ckw.fusion.lowering.partition import own_cost, shares
@@ -46,7 +46,7 @@ def _usual_weight(nest: Nest) -> float:
     for node in reversed(nest.nodes):
         for each, share in zip(node.args, shares(node), strict=True):
             often[each] = min(often[each] + often[node] * share, 1)
-    work = (node for node in nest.nodes if node.op is not Op.TEST and all(share == 1 for share in shares(node)))
+    work = (node for node in nest.nodes if node.op is not MicroOp.TEST and all(share == 1 for share in shares(node)))
     return sum(own_cost(node) * often[node] for node in work)
 
 
@@ -55,7 +55,7 @@ def _line(body: Body, buffer: Allocation) -> int:
     return body.w.target.line_bytes // buffer.dtype.itemsize
 
 
-def _row_start(body: Body, store: Write, vector: Var) -> Index:
+def _row_start(body: Body, store: Write, vector: LoopVar) -> Index:
     """Where a run of stores starts within its cache line, in elements."""
     step = store.address.terms.get(vector, 0)
     start = store.address - as_index(vector) * step
@@ -63,7 +63,7 @@ def _row_start(body: Body, store: Write, vector: Var) -> Index:
     return (start - phase) % _line(body, store.buffer)
 
 
-def _starts_lines(body: Body, store: Write, vector: Var) -> bool:
+def _starts_lines(body: Body, store: Write, vector: LoopVar) -> bool:
     """Whether its runs start on cache lines in the example."""
     terms = [(atom, example(factor)) for atom, factor in store.address.terms.items()]
     as_now = replace(store, address=Index(terms, example(store.address.constant)))
@@ -83,7 +83,7 @@ def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Write]) -> None
         body.streamed = large
 
 
-def _runs(nest: Nest, vector: Var) -> dict[Allocation, list[Index]]:
+def _runs(nest: Nest, vector: LoopVar) -> dict[Allocation, list[Index]]:
     """The addresses at which each array too large for the caches is read in order."""
     found: dict[Allocation, list[Index]] = {}
     for each in nest.loads:
@@ -99,7 +99,7 @@ def _worth_prefetching(body: Body, plan: Schedule) -> dict[Allocation, list[Inde
     return runs if wanted else {}
 
 
-def _prefetch(frame: Frame, buffer: Allocation, at: Index) -> None:
+def _prefetch(frame: LoopFrame, buffer: Allocation, at: Index) -> None:
     for lane in range(0, frame.width, _line(frame.body, buffer)):
         frame.body.memory.flat(buffer).prefetch(frame.index(at + lane, first=True))
 
@@ -119,7 +119,7 @@ def _vectors(body: Body, plan: Schedule, natural: int) -> int:
 def _across_rows(body: Body, plan: Schedule) -> None:
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     if across is None:
-        return across_rows(plan, Frame(body, starts(w.grid, {})))
+        return across_rows(plan, LoopFrame(body, starts(w.grid, {})))
     natural = lanes(nest, w.target)
     width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
     height = choose_height(w, plan, 4 if nest.sweep else natural)
@@ -140,10 +140,10 @@ def _across_rows(body: Body, plan: Schedule) -> None:
         _choose_streams(body, plan, [each for each in lined if _row_start(body, each, across) == shift])
     # Each row's tiles may start early, on a cache line of the output.
     shift = shift if body.streamed else Index()
-    longer = Var(across.name, across.size + shift.hi)
+    longer = LoopVar(across.name, across.size + shift.hi)
     at = starts(w.grid, {longer if var == across else var: count for var, count in counts.items()})
-    at[across] = at.pop(longer) - Frame(body, at).index(shift)
-    frame = Frame(body, at, across, width, down, height)
+    at[across] = at.pop(longer) - LoopFrame(body, at).index(shift)
+    frame = LoopFrame(body, at, across, width, down, height)
     # The hardware follows one run through an array, but loses the leading one of a stencil's several.
     stencils = {buffer: runs for buffer, runs in _runs(nest, across).items() if len(runs) > 1 and not nest.sweep}
     if stencils and not down and (ahead := w.choice(f"{plan.name}_prefetch", 4096, 0, 1024, 8192)):
@@ -171,10 +171,10 @@ def _columns(body: Body, plan: Schedule) -> None:
     totals = {each: w.private(each.dtype, block, "totals") for each in folds}
     columns = block if isinstance(across.size, int) else tiles.minimum(block, across.size - at[across])
 
-    def frame(column: Any, steps: dict[Var, Any]) -> Frame:
-        return Frame(body, {**at, **steps, across: at[across] + column}, across, width)
+    def frame(column: Any, steps: dict[LoopVar, Any]) -> LoopFrame:
+        return LoopFrame(body, {**at, **steps, across: at[across] + column}, across, width)
 
-    def accumulate(steps: dict[Var, Any], first: Any, count: int) -> None:
+    def accumulate(steps: dict[LoopVar, Any], first: Any, count: int) -> None:
         with w.loop(0, columns, width) as column:
             frames = [frame(column, {**steps, last: first + step}) for step in range(count)]
             for each, total in totals.items():
@@ -184,7 +184,7 @@ def _columns(body: Body, plan: Schedule) -> None:
     with w.loop(0, columns, width) as column:
         for each, total in totals.items():
             total.store(tiles.full(width, graph.identity(each.arg[0], each.dtype).arg), column)
-    stop = last.size if end is None else tiles.clip(Frame(body, at).index(end), 0, last.size)
+    stop = last.size if end is None else tiles.clip(LoopFrame(body, at).index(end), 0, last.size)
     left = stop % together
     with nested_loops(w, outer) as steps:
         with w.loop(0, stop - left, together) as first:
@@ -200,16 +200,16 @@ def _columns(body: Body, plan: Schedule) -> None:
         done.store(nest.stores)
 
 
-def _worth_keeping(nest: Nest) -> list[list[Node]]:
+def _worth_keeping(nest: Nest) -> list[list[GraphNode]]:
     """For each pass over a row, the dear values that a later pass wants again."""
 
-    def within_pass(node: Node) -> Sequence[Node]:
+    def within_pass(node: GraphNode) -> Sequence[GraphNode]:
         return [each for each in node.args if not each.vars.isdisjoint(nest.sweep)]
 
     roots = [[each.args[0] for each in level] for level in nest.levels]
     roots.append([each.value for each in nest.stores if nest.swept(each)])
-    kept: list[list[Node]] = [[] for _ in roots]
-    first: dict[Node, int] = {}
+    kept: list[list[GraphNode]] = [[] for _ in roots]
+    first: dict[GraphNode, int] = {}
     room = _MAX_KEPT_BYTES // nest.length if len(nest.sweep) == 1 else 0  # For each element.
     if not isinstance(nest.exact_length, int):
         bounded = nest.revisits and prefer(MAX_DYNAMIC_RUN - nest.exact_length)
@@ -244,7 +244,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     width = w.choice(f"{plan.name}_width", *(min(each, most) * natural for each in (vectors, 1, 2, 4, 8)))
     capacity = typical(across.size) if static else MAX_DYNAMIC_RUN
     at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
-    row = Frame(body, at, down, height)
+    row = LoopFrame(body, at, down, height)
     _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _starts_lines(body, x, across)])
     starts_of = {x.buffer: _row_start(body, x, across) for x in nest.stores if x.buffer in body.streamed}
     body.streamed_from = {buffer: start for buffer, start in starts_of.items() if start != Index()}
@@ -253,20 +253,20 @@ def _along_rows(body: Body, plan: Schedule) -> None:
         w.require(as_tile(across.size) <= capacity)
     passes = enumerate(dear_values)
     ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
-    kept: dict[Node, Any] = {}
+    kept: dict[GraphNode, Any] = {}
 
-    def sweep() -> Iterator[tuple[Frame, Any]]:
+    def sweep() -> Iterator[tuple[LoopFrame, Any]]:
         earlier, (number, dear) = dict(kept), next(passes)
         fresh = {node: w.private(node.dtype, capacity, "kept") for node in dear}
         kept.update(fresh)
 
-        def visit(at: dict[Var, Any], count: int, valid: Any) -> Iterator[tuple[Frame, Any]]:
+        def visit(at: dict[LoopVar, Any], count: int, valid: Any) -> Iterator[tuple[LoopFrame, Any]]:
             frame = row.inner(at, across=across, width=count, down=down, height=height)
             if down:  # A row's own values were lanes, and here they are rows.
                 frame.known |= {
                     node: tile.reshape(-1, 1)
                     for node, tile in row.known.items()
-                    if isinstance(node, Node) and tile.shape
+                    if isinstance(node, GraphNode) and tile.shape
                 }
             frame.known |= {node: array.load(at[across], frame.shape) for node, array in earlier.items()}
             for buffer, (run, *_) in ahead.items() if not number else ():  # The next row arrives meanwhile.

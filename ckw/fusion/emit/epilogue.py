@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ckw.fusion.emit.frames import Body, Frame
+from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.emit.sized import sized
-from ckw.fusion.graph import DType, Node, Op
+from ckw.fusion.graph import DType, GraphNode, MicroOp
 from ckw.fusion.lowering.nests import Nest, Place
 from ckw.ir.dimension import fixed
 from ckw.ir.sizes import current
@@ -57,7 +57,7 @@ class Output:
 
     body: Body
     dtype: DType
-    views: Mapping[Node, Tensor]
+    views: Mapping[GraphNode, Tensor]
 
     @property
     def _model(self) -> Tensor:
@@ -82,12 +82,12 @@ class Output:
         return replace(self, views={node: view.merge(*axes) for node, view in self.views.items()})
 
     def store(self, tile: Any, at: Any, *, axes: Any = None, step: Any = 1, **options: Any) -> None:
-        nest, frame = self.body.nest, Frame(self.body, {})
+        nest, frame = self.body.nest, LoopFrame(self.body, {})
         result = tiles.array(tile, self.dtype)
         for node in nest.nodes:
-            if node.op is Op.RESULT:
+            if node.op is MicroOp.RESULT:
                 frame.known[node] = result
-            elif node.op is Op.LOAD:
+            elif node.op is MicroOp.LOAD:
                 frame.known[node] = self.views[node].load(at, result.shape, axes=axes, step=step)
         for store in nest.stores:
             value = frame.value(store.value)
@@ -102,7 +102,9 @@ def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) ->
     def tensor(place: Place) -> Tensor:
         return sized(memory.tensor(place), place.shape, place.strides)
 
-    inputs = [tensor(each) if isinstance(each, Place) else each and Frame(body, {}).value(each) for each in call.inputs]
+    inputs = [
+        tensor(each) if isinstance(each, Place) else each and LoopFrame(body, {}).value(each) for each in call.inputs
+    ]
     touched = [*(store.target for store in nest.stores), *nest.loads]
     out = Output(body, call.dtype, {each: tensor(Place.over(each.arg, each.indices[0], nest.rows)) for each in touched})
     prefix = "_".join(filter(None, (call.name, call.implementation.name)))

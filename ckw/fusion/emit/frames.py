@@ -17,8 +17,8 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.emit.memory import Memory
-from ckw.fusion.graph import Node, Op
-from ckw.fusion.graph.indices import Data, Div, Index, Var, as_index
+from ckw.fusion.graph import GraphNode, MicroOp
+from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, as_index
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
 from ckw.fusion.lowering.schedule import MAX_INTERLEAVED, transposed
 from ckw.ir import build
@@ -31,7 +31,7 @@ from ckw.writer.operands import as_tile, elementwise
 _MAX_NESTING = 8
 
 
-def _patches(node: Node) -> bool:
+def _patches(node: GraphNode) -> bool:
     """Whether a SELECT replaces a small part. Such ones come in long chains, whose blocks must not nest."""
     return bool(node.arg <= 1 / 8)
 
@@ -48,7 +48,7 @@ def _scaled(value: Any, factor: Size) -> Any:
     return value * factor
 
 
-def _divides(at: Index, var: Var) -> bool:
+def _divides(at: Index, var: LoopVar) -> bool:
     return any(isinstance(atom, Div) and var in atom.inner.vars for atom in at.atoms())
 
 
@@ -66,19 +66,19 @@ class Body:
     streamed_from: Mapping[Allocation, Index] = field(default_factory=dict)
 
     @functools.cached_property
-    def uses(self) -> Counter[Node]:
+    def uses(self) -> Counter[GraphNode]:
         return Counter([*self.nest.roots, *(each for node in self.nest.nodes for each in node.args)])
 
 
 @dataclass
-class Frame:
+class LoopFrame:
     """A tile of the loops: it starts `at` their values, and spans `width` of `across` and `height` of `down`."""
 
     body: Body
-    at: Mapping[Var, Any]
-    across: Var | None = None
+    at: Mapping[LoopVar, Any]
+    across: LoopVar | None = None
     width: int = 1
-    down: Var | None = None
+    down: LoopVar | None = None
     height: int = 1
     known: ChainMap[Any, Any] = field(default_factory=ChainMap)  # One map for each block that it is inside.
 
@@ -92,37 +92,37 @@ class Frame:
     def shape(self) -> tuple[int, ...]:
         return (self.height, self.width) if self.down else (self.width,) if self.across else ()
 
-    def inner(self, at: Mapping[Var, Any] | None = None, **changes: Any) -> Frame:
+    def inner(self, at: Mapping[LoopVar, Any] | None = None, **changes: Any) -> LoopFrame:
         """The frame of a block inside this one."""
         return replace(self, at={**self.at, **(at or {})}, known=self.known.new_child(), **changes)
 
-    def hoist(self, roots: Iterable[Node], moving: Sequence[Var]) -> None:
+    def hoist(self, roots: Iterable[GraphNode], moving: Sequence[LoopVar]) -> None:
         """Evaluates here whatever the roots need that does not depend on these variables."""
         for node in graph.postorder(roots, self.known, lambda node: () if node.vars.isdisjoint(moving) else node.args):
             if node.vars.isdisjoint(moving):
                 self.value(node)
 
-    def value(self, root: Node) -> Any:
+    def value(self, root: GraphNode) -> Any:
         for node in graph.postorder([root], self.known, self._needs):
             self.known[node] = self._compute(node)
         return self.known[root]
 
-    def _branches(self, node: Node) -> bool:
+    def _branches(self, node: GraphNode) -> bool:
         """Whether whole tiles can skip one side of a SELECT."""
-        if node.op is not Op.SELECT or node.arg is None or node.args[0].op is not Op.TEST:
+        if node.op is not MicroOp.SELECT or node.arg is None or node.args[0].op is not MicroOp.TEST:
             return False
         if len(self.known.maps) > _MAX_NESTING:
             return False
         slopes = (each.slope(var) for each in node.args[0].indices for var in (self.across, self.down) if var)
         return all(isinstance(each, int) for each in slopes)
 
-    def _needs(self, node: Node) -> Sequence[Node]:
+    def _needs(self, node: GraphNode) -> Sequence[GraphNode]:
         """Before a branch come the values that its sides share with anything else."""
         if not self._branches(node):
             return node.args
         shared = [node.args[0], *node.args[2:] * _patches(node)]
         for side in node.args[1 : 3 - _patches(node)]:
-            met: Counter[Node] = Counter()
+            met: Counter[GraphNode] = Counter()
             pending = [side]
             while pending:
                 met[each := pending.pop()] += 1
@@ -131,23 +131,23 @@ class Frame:
             shared += [each for each, count in met.items() if count < self.body.uses[each]]
         return shared
 
-    def _compute(self, node: Node) -> Any:
+    def _compute(self, node: GraphNode) -> Any:
         match node.op:
-            case Op.CONST:
+            case MicroOp.CONST:
                 return tiles.full((), node.arg)
-            case Op.SCALAR:
+            case MicroOp.SCALAR:
                 return self.body.memory.scalars[node.arg]
-            case Op.INDEX:
+            case MicroOp.INDEX:
                 return tiles.array(self.index(node.indices[0])).astype(node.dtype)
-            case Op.TEST:
+            case MicroOp.TEST:
                 return functools.reduce(operator.and_, [self.index(each) >= 0 for each in node.indices])
-            case Op.LOAD:
+            case MicroOp.LOAD:
                 return self._load(node.arg, node.indices[0])
         if self._branches(node):
             return self._branch(node)
         return graph.on_tiles(node, [self.known[each] for each in node.args])
 
-    def _branch(self, node: Node) -> Tile:
+    def _branch(self, node: GraphNode) -> Tile:
         w, (condition, *sides) = self.body.w, node.args
         spans = [(var, count - 1) for var, count in ((self.across, self.width), (self.down, self.height)) if var]
 
@@ -172,7 +172,7 @@ class Frame:
     def index(self, index: Index, first: bool = False) -> Any:
         """Its value in each lane, or in just the first."""
 
-        def leaf(atom: Var | Data) -> Any:
+        def leaf(atom: LoopVar | Data) -> Any:
             if isinstance(atom, Data):
                 return self.value(atom.node)
             if first or atom not in (self.across, self.down):
@@ -241,11 +241,11 @@ class Frame:
 
         With several `ways`, the last of those also covers the elements between the vector's.
         """
-        order = [var for var in at.terms if isinstance(var, Var)]
+        order = [var for var in at.terms if isinstance(var, LoopVar)]
         start = [self.at[var] for var in order]
         axes = tuple(order.index(var) for var in (self.down, self.across) if var in order)
         if ways > 1:
-            narrow, wide = order[axes[-1]], Var("wide", order[axes[-1]].size * ways)
+            narrow, wide = order[axes[-1]], LoopVar("wide", order[axes[-1]].size * ways)
             order[axes[-1]], start[axes[-1]] = wide, start[axes[-1]] * ways
             at = at - as_index(narrow) * ways + as_index(wide)
         return self.body.memory.tensor(Place.over(buffer, at, order)), start, axes

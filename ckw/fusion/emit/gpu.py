@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ckw.fusion.emit.frames import Body, Frame
+from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
-from ckw.fusion.graph import Op
-from ckw.fusion.graph.indices import Var
+from ckw.fusion.graph import MicroOp
+from ckw.fusion.graph.indices import LoopVar
 from ckw.fusion.lowering.nests import typical
 from ckw.fusion.lowering.schedule import WARP, Schedule, lanes, slope, transposed
 from ckw.writer import api as tiles
@@ -31,13 +31,13 @@ def write_stage(body: Body, plan: Schedule) -> None:
 def _across_rows(body: Body, plan: Schedule) -> None:
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     if across is None:
-        return across_rows(plan, Frame(body, starts(w.grid, {})))
+        return across_rows(plan, LoopFrame(body, starts(w.grid, {})))
     apart = nest.atomic or any(abs(slope(each.indices[0], across) or 0) > 4 for each in nest.loads)
     few = bool(nest.sweep) and nest.height < _GROUP * w.target.compute_units
     width = choose_width(w, plan, 1 if apart or few else lanes(nest, w.target), 1, 2, 4, 8, 16)
     height = choose_height(w, plan, 4)
     at = starts(w.grid, {var: width if var == across else height if var == down else 1 for var in nest.rows})
-    return across_rows(plan, Frame(body, at, across, width, down, height))
+    return across_rows(plan, LoopFrame(body, at, across, width, down, height))
 
 
 def _along_rows(body: Body, plan: Schedule) -> None:
@@ -58,10 +58,10 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     counts |= dict.fromkeys(nest.rows[-1:], teams)
     at = starts(w.groups, counts)
     member, item = w.items(teams, team)
-    row = Frame(body, at | {var: at[var] + member for var in nest.rows[-1:]})
+    row = LoopFrame(body, at | {var: at[var] + member for var in nest.rows[-1:]})
     steps = cdiv(across.size, team * width)
 
-    def visit(at: dict[Var, Any], step: Any) -> tuple[Frame, Any]:
+    def visit(at: dict[LoopVar, Any], step: Any) -> tuple[LoopFrame, Any]:
         start = (step * team + item) * width
         valid = None if across.size % (team * width) == 0 else start + tiles.arange(width) < across.size
         return row.inner({**at, across: start}, across=across, width=width), valid
@@ -70,7 +70,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     resident = few and not outer and steps * len(nest.nodes) <= _MAX_REGISTER_NODES
     registers = [visit({}, step) for step in range(steps)] if resident else []
 
-    def sweep() -> Iterator[tuple[Frame, Any]]:
+    def sweep() -> Iterator[tuple[LoopFrame, Any]]:
         if resident:
             yield from registers
         else:
@@ -87,7 +87,7 @@ def _through_local_memory(body: Body, plan: Schedule) -> bool:
     """A group turns a square of each transposed array, so that all accesses coalesce. False if there is no room."""
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     assert across is not None and down is not None
-    turned = [each for each in nest.nodes if each.op is Op.LOAD and transposed(each.indices[0], across, down)]
+    turned = [each for each in nest.nodes if each.op is MicroOp.LOAD and transposed(each.indices[0], across, down)]
     size = sum(each.dtype.itemsize for each in turned)
     sides = [
         side
@@ -103,12 +103,12 @@ def _through_local_memory(body: Body, plan: Schedule) -> bool:
     # The extra column puts the elements of each column in different banks.
     squares = {each: w.local(each.dtype, (side, side + 1), "square") for each in turned}
     with w.loop(0, side, lines, unroll=True) as step:
-        frame = Frame(body, {**at, across: at[across] + step + line, down: at[down] + lane})
+        frame = LoopFrame(body, {**at, across: at[across] + step + line, down: at[down] + lane})
         for each, square in squares.items():
             square.store(frame.value(each), (step + line, lane))
     w.barrier()
     with w.loop(0, side, lines, unroll=True) as step:
-        frame = Frame(body, {**at, across: at[across] + lane, down: at[down] + step + line})
+        frame = LoopFrame(body, {**at, across: at[across] + lane, down: at[down] + step + line})
         frame.known |= {each: square.load((lane, step + line)) for each, square in squares.items()}
         frame.store(nest.stores)
     return True

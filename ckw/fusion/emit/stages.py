@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.emit.frames import Frame
+from ckw.fusion.emit.frames import LoopFrame
 from ckw.fusion.graph import ACCUMULATE, COMBINE
-from ckw.fusion.graph.indices import Var
+from ckw.fusion.graph.indices import LoopVar
 from ckw.fusion.lowering.nests import typical
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.writer import api as tiles
@@ -21,17 +21,17 @@ from ckw.writer.api import KernelWriter, cdiv, round_up
 _RUN = 512
 
 # The frames that together cover a row's sweep, each with the lanes that count, or None for all.
-Sweep = Callable[[], Iterator[tuple[Frame, Any]]]
+Sweep = Callable[[], Iterator[tuple[LoopFrame, Any]]]
 
 
-def starts(declare: Callable[..., Any], counts: dict[Var, int]) -> dict[Var, Any]:
+def starts(declare: Callable[..., Any], counts: dict[LoopVar, int]) -> dict[LoopVar, Any]:
     """Where each work-item or group starts, if it takes `counts[var]` steps of each loop."""
     ids = declare(*[cdiv(var.size, count) for var, count in counts.items()] or [1])
     return {var: each * counts[var] for var, each in zip(counts, ids if len(counts) > 1 else [ids], strict=False)}
 
 
 @contextlib.contextmanager
-def nested_loops(w: KernelWriter, over: Iterable[Var]) -> Iterator[dict[Var, Any]]:
+def nested_loops(w: KernelWriter, over: Iterable[LoopVar]) -> Iterator[dict[LoopVar, Any]]:
     with contextlib.ExitStack() as stack:
         yield {var: stack.enter_context(w.loop(var.size)) for var in over}
 
@@ -69,7 +69,7 @@ class _Carries:
 
 def run_rows(
     plan: Schedule,
-    row: Frame,
+    row: LoopFrame,
     sweep: Sweep,
     finish: Callable[[str, Any], Any],
     shape: tuple[int, ...],
@@ -113,10 +113,10 @@ def choose_height(w: KernelWriter, plan: Schedule, default: int) -> int:
     return w.choice(f"{plan.name}_height", *(min(each, most) for each in (default, 2, 4, 8, 16, 32)))
 
 
-def across_rows(plan: Schedule, row: Frame) -> None:
+def across_rows(plan: Schedule, row: LoopFrame) -> None:
     """Each lane is a row of its own, so nothing is reduced across lanes."""
 
-    def sweep() -> Iterator[tuple[Frame, Any]]:
+    def sweep() -> Iterator[tuple[LoopFrame, Any]]:
         with nested_loops(row.body.w, row.body.nest.sweep) as steps:
             yield row.inner(steps), None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ckw.fusion.graph.nodes import DType, Node, Shape
+from ckw.fusion.graph.nodes import DType, GraphNode, Shape
 from ckw.ir.sizes import Symbol
 from ckw.runtime.values.forms import Form
 
@@ -14,7 +14,7 @@ class Update:
     """New values for part of the input at `position`. They go to every `steps` elements from `starts` on."""
 
     position: int
-    values: Node
+    values: GraphNode
     starts: Shape
     steps: Shape
 
@@ -28,9 +28,9 @@ class Computation:
 
     name: str
     names: tuple[str, ...]
-    inputs: tuple[Node, ...]
+    inputs: tuple[GraphNode, ...]
     forms: tuple[Form, ...]
-    results: tuple[Node, ...]
+    results: tuple[GraphNode, ...]
     updates: tuple[Update, ...] = ()
     scalars: tuple[DType, ...] = ()
     symbols: tuple[Symbol, ...] = ()

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.fusion.graph import shapes
-from ckw.fusion.graph.indices import Data, Div, Index, Ramp, Var, axis_vars
-from ckw.fusion.graph.nodes import COMBINE, Node, Op, astype
+from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, Ramp, axis_vars
+from ckw.fusion.graph.nodes import COMBINE, GraphNode, MicroOp, astype
 from ckw.ir.node import postorder
 from ckw.ir.sizes import Size, Symbol, example, symbols
 
@@ -23,33 +23,33 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 }
 
 
-def _on_arrays(node: Node) -> Callable[..., Any] | None:
+def _on_arrays(node: GraphNode) -> Callable[..., Any] | None:
     function = node.arg.on_tiles
     if isinstance(function, np.ufunc) or (function is astype and len(node.arg.options) == 1):
         return function
     return _BY_NAME.get(node.arg.name) if str(getattr(function, "__module__", "")).startswith("ckw.") else None
 
 
-def _is_product(node: Node) -> bool:
+def _is_product(node: GraphNode) -> bool:
     """Whether it is a sum of products, whose terms may be far too many to store."""
-    if node.op is not Op.REDUCE or node.arg[0] != "sum" or (terms := node.args[0]).op is not Op.MAP:
+    if node.op is not MicroOp.REDUCE or node.arg[0] != "sum" or (terms := node.args[0]).op is not MicroOp.MAP:
         return False
     return terms.arg.on_tiles is np.multiply and all(each.shape for each in terms.args)
 
 
-def _operands(node: Node) -> tuple[Node, ...]:
-    return node.args[0].args if _is_product(node) else node.args[:1] if node.op is Op.CALL else node.args
+def _operands(node: GraphNode) -> tuple[GraphNode, ...]:
+    return node.args[0].args if _is_product(node) else node.args[:1] if node.op is MicroOp.CALL else node.args
 
 
-def needs(root: Node) -> list[Node] | None:
+def needs(root: GraphNode) -> list[GraphNode] | None:
     """The inputs and scalars that its values follow from. None if only the device can work it out."""
     order = postorder([root], children=_operands)
-    if any(node.op is Op.MAP and _on_arrays(node) is None for node in order):
+    if any(node.op is MicroOp.MAP and _on_arrays(node) is None for node in order):
         return None
-    return [node for node in order if node.op in (Op.INPUT, Op.SCALAR)]
+    return [node for node in order if node.op in (MicroOp.INPUT, MicroOp.SCALAR)]
 
 
-def symbols_in(root: Node) -> list[Symbol]:
+def symbols_in(root: GraphNode) -> list[Symbol]:
     """Those that its values follow from."""
     found: list[Size] = []
     for node in postorder([root]):
@@ -61,10 +61,10 @@ def symbols_in(root: Node) -> list[Symbol]:
 def _sizes(index: Index) -> Iterator[Size]:
     yield from (index.constant, *index.terms.values())
     for atom in index.terms:
-        yield from () if isinstance(atom, Var | Data) else (*_sizes(atom.inner), getattr(atom, "by", 0))
+        yield from () if isinstance(atom, LoopVar | Data) else (*_sizes(atom.inner), getattr(atom, "by", 0))
 
 
-def evaluate(root: Node, given: Mapping[Node, Any]) -> NDArray[Any]:
+def evaluate(root: GraphNode, given: Mapping[GraphNode, Any]) -> NDArray[Any]:
     """At the symbols' examples. `given` has the values of what it `needs`."""
     values = dict(given)
     with np.errstate(all="ignore"):
@@ -74,36 +74,36 @@ def evaluate(root: Node, given: Mapping[Node, Any]) -> NDArray[Any]:
     return np.asarray(values[root])
 
 
-def _compute(node: Node, values: Mapping[Node, Any]) -> Any:
+def _compute(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
     operands = [values[each] for each in _operands(node)]
     match node.op:
-        case Op.CONST:
+        case MicroOp.CONST:
             return node.arg
-        case Op.COPY | Op.CALL:
+        case MicroOp.COPY | MicroOp.CALL:
             return operands[0]
-        case Op.MAP:
+        case MicroOp.MAP:
             function = _on_arrays(node)
             assert function is not None
             result = function(*operands, **dict(node.arg.options))
             return result if node.arg.output is None else result[node.arg.output]
-        case Op.SELECT:
+        case MicroOp.SELECT:
             return np.where(*operands)
-        case Op.INDEX:
+        case MicroOp.INDEX:
             return _at(node.indices[0], node, values)
-        case Op.TEST:
+        case MicroOp.TEST:
             return np.all(np.broadcast_arrays(*(_at(each, node, values) >= 0 for each in node.indices)), 0)
-        case Op.REINDEX:
+        case MicroOp.REINDEX:
             pairs = zip(node.indices, operands[0].shape, strict=True)
             return operands[0][tuple(np.clip(_at(each, node, values), 0, size - 1) for each, size in pairs)]
-        case Op.REDUCE if _is_product(node):
+        case MicroOp.REDUCE if _is_product(node):
             axes = list(range(node.args[0].ndim))
             return np.einsum(operands[0], axes, operands[1], axes, [each for each in axes if each not in node.arg[1]])
-        case Op.REDUCE:
+        case MicroOp.REDUCE:
             return COMBINE[node.arg[0]].reduce(operands[0], node.arg[1], node.dtype)
     return _scatter(node, operands[0], values)
 
 
-def _scatter(node: Node, terms: Any, values: Mapping[Node, Any]) -> Any:
+def _scatter(node: GraphNode, terms: Any, values: Mapping[GraphNode, Any]) -> Any:
     total = np.zeros(shapes.examples(node.shape), node.dtype)
     places = [np.broadcast_to(_at(each, node.args[0], values), terms.shape) for each in node.indices]
     inside = np.all([(at >= 0) & (at < size) for at, size in zip(places, total.shape, strict=True)], 0)
@@ -111,15 +111,15 @@ def _scatter(node: Node, terms: Any, values: Mapping[Node, Any]) -> Any:
     return total
 
 
-def _at(index: Index, over: Node, values: Mapping[Node, Any]) -> Any:
+def _at(index: Index, over: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
     """An index's value for each element of an array."""
     grid = dict(zip(axis_vars(over.shape), np.indices(shapes.examples(over.shape), sparse=True), strict=True))
 
     def value(of: Index) -> Any:
         total: Any = example(of.constant)
         for atom, factor in of.terms.items():
-            if isinstance(atom, Var | Data):
-                part = grid[atom] if isinstance(atom, Var) else values[atom.node].astype(np.int64)
+            if isinstance(atom, LoopVar | Data):
+                part = grid[atom] if isinstance(atom, LoopVar) else values[atom.node].astype(np.int64)
             elif isinstance(atom, Ramp):
                 part = np.maximum(value(atom.inner), 0)
             else:

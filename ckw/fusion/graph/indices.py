@@ -33,7 +33,7 @@ def _rises(factor: Size) -> bool:
 
 
 @dataclass(frozen=True)
-class Var:
+class LoopVar:
     """Runs over `range(size)`."""
 
     name: str
@@ -81,12 +81,12 @@ class Data:
         return f"data_{self.node.digest[:6]}"
 
 
-Atom = Var | Div | Mod | Ramp | Data
+Atom = LoopVar | Div | Mod | Ramp | Data
 
 
 def _bounds(atom: Atom) -> tuple[Size, Size]:
     match atom:
-        case Var(_, size):
+        case LoopVar(_, size):
             return 0, size - 1
         case Div(inner, by):
             return inner.lo // by, inner.hi // by
@@ -103,8 +103,8 @@ def _apply(atom: Div | Mod | Ramp, inner: Any, larger: Callable[[Any, int], Any]
     return inner // atom.by if isinstance(atom, Div) else inner % atom.by
 
 
-def variables(atom: Atom) -> frozenset[Var]:
-    if isinstance(atom, Var):
+def variables(atom: Atom) -> frozenset[LoopVar]:
+    if isinstance(atom, LoopVar):
         return frozenset([atom])
     return frozenset(atom.node.vars) if isinstance(atom, Data) else atom.inner.vars
 
@@ -121,14 +121,14 @@ class Index:
     def __init__(self, terms: Iterable[tuple[Atom, Size]] = (), constant: Size = 0) -> None:
         self.terms = dict(sorted([term for term in terms if term[1] != 0], key=_largest_first))
         self.constant = self.lo = self.hi = constant
-        self.vars: frozenset[Var] = frozenset()
+        self.vars: frozenset[LoopVar] = frozenset()
         self.data: tuple[Any, ...] = ()  # The arrays that it reads.
         for atom, factor in self.terms.items():
             low, high = _bounds(atom)[:: 1 if _rises(factor) else -1]
             self.lo += factor * low
             self.hi += factor * high
             self.vars |= variables(atom)
-            if not isinstance(atom, Var):
+            if not isinstance(atom, LoopVar):
                 self.data += (atom.node,) if isinstance(atom, Data) else atom.inner.data
         self._hash = hash((constant, *self.terms.items()))
 
@@ -208,15 +208,15 @@ class Index:
 
     @property
     def linear(self) -> bool:
-        return all(isinstance(atom, Var) for atom in self.terms)
+        return all(isinstance(atom, LoopVar) for atom in self.terms)
 
-    def slope(self, var: Var) -> Size | None:
+    def slope(self, var: LoopVar) -> Size | None:
         """How far this moves for each step of `var`, if that is always the same."""
-        if any(not isinstance(atom, Var) and var in variables(atom) for atom in self.terms):
+        if any(not isinstance(atom, LoopVar) and var in variables(atom) for atom in self.terms):
             return None
         return self.terms.get(var, 0)
 
-    def steps(self, var: Var) -> tuple[float, float]:
+    def steps(self, var: LoopVar) -> tuple[float, float]:
         """The least and the most that this moves for one step of `var`."""
         bends = [*{atom for atom in self.atoms() if isinstance(atom, Ramp) and var in atom.inner.vars}]
         if len(bends) > _MAX_BENDS:
@@ -238,10 +238,10 @@ class Index:
         larger: Callable[[Any, int], Any],
         scale: Callable[[Any, Size], Any] = operator.mul,
     ) -> Any:
-        """Computes it in any arithmetic. `leaf` gives the value of a Var or Data, and `larger` is the maximum."""
+        """Computes it in any arithmetic. `leaf` gives the value of a LoopVar or Data, and `larger` is the maximum."""
 
         def value(atom: Atom) -> Any:
-            if isinstance(atom, Var | Data):
+            if isinstance(atom, LoopVar | Data):
                 return leaf(atom)
             return _apply(atom, atom.inner.evaluate(leaf, larger, scale), larger)
 
@@ -250,7 +250,7 @@ class Index:
 
     def substitute(self, values: Mapping[Any, Index]) -> Index:
         def value(atom: Atom) -> Index:
-            if isinstance(atom, Var | Data):
+            if isinstance(atom, LoopVar | Data):
                 return values[atom] if atom in values else as_index(atom)
             result: Index = _apply(atom, atom.inner.substitute(values), maximum)
             return result
@@ -258,7 +258,7 @@ class Index:
         return _recombined(total([(value(atom), factor) for atom, factor in self.terms.items()], self.constant))
 
 
-def _steps(index: Index, var: Var, flat: Sequence[Ramp]) -> tuple[float, float]:
+def _steps(index: Index, var: LoopVar, flat: Sequence[Ramp]) -> tuple[float, float]:
     """On a stretch where just these ramps are at zero."""
     least = most = 0.0
     for atom, factor in index.terms.items():
@@ -266,7 +266,11 @@ def _steps(index: Index, var: Var, flat: Sequence[Ramp]) -> tuple[float, float]:
             if isinstance(factor, Symbolic):
                 return _ANY
             low, high = (
-                (1, 1) if isinstance(atom, Var) else _ANY if isinstance(atom, Data) else _steps(atom.inner, var, flat)
+                (1, 1)
+                if isinstance(atom, LoopVar)
+                else _ANY
+                if isinstance(atom, Data)
+                else _steps(atom.inner, var, flat)
             )
             if isinstance(atom, Div):
                 low, high = min(low, 0), max(high, 0)
@@ -281,7 +285,7 @@ def as_index(value: Index | Atom | Size) -> Index:
         return value
     if isinstance(value, int | Symbolic):
         return Index((), value)
-    return Index() if isinstance(value, Var) and value.size == 1 else Index([(value, 1)])
+    return Index() if isinstance(value, LoopVar) and value.size == 1 else Index([(value, 1)])
 
 
 def total(parts: Iterable[tuple[Index, Size]], constant: Size = 0) -> Index:
@@ -306,7 +310,7 @@ def _recombined(index: Index) -> Index:
     """`x // n * n + x % n` is `x`, which is what makes a reshape free."""
 
     def weight(each: Index) -> int:
-        return sum(not isinstance(atom, Var) for atom in each.atoms())
+        return sum(not isinstance(atom, LoopVar) for atom in each.atoms())
 
     for atom, factor in index.terms.items():
         if isinstance(atom, Mod):
@@ -319,8 +323,8 @@ def _recombined(index: Index) -> Index:
 
 
 @functools.lru_cache(maxsize=1024)
-def axis_vars(shape: tuple[Size, ...], stem: str = "d") -> tuple[Var, ...]:
-    return tuple(Var(f"{stem}{axis}", size) for axis, size in enumerate(shape))
+def axis_vars(shape: tuple[Size, ...], stem: str = "d") -> tuple[LoopVar, ...]:
+    return tuple(LoopVar(f"{stem}{axis}", size) for axis, size in enumerate(shape))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -348,13 +352,13 @@ def within(coordinates: Sequence[Index], shape: Sequence[Size]) -> list[Index]:
     return [test for at, size in zip(coordinates, shape, strict=True) for test in (at, size - 1 - at)]
 
 
-def divisible_var(indices: Iterable[Index], among: Sequence[Var]) -> tuple[Var, Size] | None:
+def divisible_var(indices: Iterable[Index], among: Sequence[LoopVar]) -> tuple[LoopVar, Size] | None:
     """A variable, and a factor of its size, whose split into two digits gets rid of a division."""
     for index in indices:
         for atom in index.atoms():
             for var, factor in atom.inner.terms.items() if isinstance(atom, Div | Mod) else ():
                 assert isinstance(atom, Div | Mod)
                 low = atom.by // sizes.gcd(atom.by, factor)
-                if isinstance(var, Var) and var in among and low not in (1, var.size) and var.size % low == 0:
+                if isinstance(var, LoopVar) and var in among and low not in (1, var.size) and var.size % low == 0:
                     return var, low
     return None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ckw.fusion.graph import nodes as graph
 from ckw.fusion.graph import shapes
-from ckw.fusion.graph.indices import Index, Var, as_index, axes, axis_vars, divisible_var, within
-from ckw.fusion.graph.nodes import Node, Op, Shape
+from ckw.fusion.graph.indices import Index, LoopVar, as_index, axes, axis_vars, divisible_var, within
+from ckw.fusion.graph.nodes import GraphNode, MicroOp, Shape
 from ckw.ir.sizes import Size, magnitude
 
 # Trying this many candidates for each element beats adding atomically, and gives the same bits every time.
@@ -33,17 +33,17 @@ def preimage(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> Preim
     equations = [each.substitute(renamed) - at for each, at in zip(coordinates, axes(source), strict=True)]
     tests: list[Index] = []
 
-    def assign(var: Var, value: Index) -> None:
+    def assign(var: LoopVar, value: Index) -> None:
         free.remove(var)
         for each in (solution, equations, tests):
             each[:] = [index.substitute({var: value}) for index in each]
 
     while found := divisible_var(equations, free):
         var, low = found
-        digits = Var(f"{var}h", var.size // low), Var(f"{var}l", low)
+        digits = LoopVar(f"{var}h", var.size // low), LoopVar(f"{var}l", low)
         free += digits
         assign(var, as_index(digits[0]) * low + as_index(digits[1]))
-    searched: set[Var] = set()
+    searched: set[LoopVar] = set()
     while equations:
         equation = equations.pop(0)
         if options := [var for var in free if equation.slope(var) not in (None, 0)]:
@@ -65,7 +65,7 @@ def preimage(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> Preim
     )
 
 
-def transpose(node: Node, values: Node) -> Node:
+def transpose(node: GraphNode, values: GraphNode) -> GraphNode:
     """For each element of a reindex's source, the sum of the `values` that it went to."""
     source = node.args[0].shape
     if 0 in node.shape:
@@ -81,9 +81,9 @@ def transpose(node: Node, values: Node) -> Node:
             wanted = graph.select(graph.test(found.shape, found.tests), picked, graph.const(0, values.dtype))
             return graph.reduce("sum", graph.broadcast(wanted, found.shape), range(len(source), len(found.shape)))
     wide = graph.cast(values, graph.accumulator(values.dtype))
-    return graph.cast(graph.make(Op.SCATTER, wide.dtype, source, (wide,), None, node.indices), values.dtype)
+    return graph.cast(graph.make(MicroOp.SCATTER, wide.dtype, source, (wide,), None, node.indices), values.dtype)
 
 
-def inside(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> Node:
+def inside(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> GraphNode:
     """Which elements of a reindex's result lie inside its source."""
     return graph.test(shape, within(coordinates, source))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ckw.fusion.graph import nodes as graph
 from ckw.fusion.graph.indices import Index, address, axis_vars
-from ckw.fusion.graph.nodes import Node, Op, Shape
+from ckw.fusion.graph.nodes import GraphNode, MicroOp, Shape
 from ckw.fusion.graph.shapes import c_strides
 from ckw.ir.sizes import Size, equal, magnitude, proven
 
@@ -110,24 +110,24 @@ def reshaped(source: Shape, strides: Shape, shape: Shape) -> Shape | None:
     return None if runs else tuple(reversed(steps))
 
 
-def strides_of(node: Node, known: Mapping[Node, Shape]) -> Shape:
+def strides_of(node: GraphNode, known: Mapping[GraphNode, Shape]) -> Shape:
     """Given those of its operands."""
     match node.op:
-        case Op.INPUT:
+        case MicroOp.INPUT:
             strides: Shape = node.arg.strides
             return strides
-        case Op.REINDEX:
+        case MicroOp.REINDEX:
             return viewed(known[node.args[0]], node.shape, node.indices) or c_strides(node.shape)
-        case Op.MAP | Op.SELECT:
+        case MicroOp.MAP | MicroOp.SELECT:
             return dense(node.shape, *(known[each] for each in node.args if each.shape))
-        case Op.REDUCE:
+        case MicroOp.REDUCE:
             return dense(node.shape, tuple(known[node.args[0]][axis] for axis in graph.kept(node)))
-        case Op.TEST | Op.INDEX:
+        case MicroOp.TEST | MicroOp.INDEX:
             return (0,) * node.ndim
     return c_strides(node.shape)
 
 
-def infer(roots: Sequence[Node], known: dict[Node, Shape]) -> dict[Node, Shape]:
+def infer(roots: Sequence[GraphNode], known: dict[GraphNode, Shape]) -> dict[GraphNode, Shape]:
     """Extends `known` to everything behind the roots."""
     for node in graph.postorder(roots, known):
         known[node] = strides_of(node, known)

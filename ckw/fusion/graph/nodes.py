@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckw.fusion.graph import shapes
-from ckw.fusion.graph.indices import Data, Index, Var, address, as_index, axes, unflatten
+from ckw.fusion.graph.indices import Data, Index, LoopVar, address, as_index, axes, unflatten
 from ckw.fusion.graph.shapes import Shape as Shape
 from ckw.ir.node import postorder as postorder
 from ckw.ir.sizes import Size, proven
@@ -34,7 +34,7 @@ COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.mini
 ACCUMULATE: dict[str, Callable[..., Any]] = {**COMBINE, "sum": accumulate}
 
 
-class Op(StrEnum):
+class MicroOp(StrEnum):
     INPUT = auto()  # arg: its Input
     SCALAR = auto()  # arg: its position among the numbers that the host passes
     CONST = auto()  # arg: a NumPy scalar
@@ -81,16 +81,16 @@ def astype(tile: Any, dtype: DType, **options: Any) -> Any:
     return tile.astype(dtype, **options)
 
 
-class Node:
+class GraphNode:
     __slots__ = ("__weakref__", "_digest", "arg", "args", "dtype", "indices", "op", "shape", "vars")
 
     def __init__(
-        self, op: Op, dtype: DType, shape: Shape, args: tuple[Node, ...], arg: Any, indices: tuple[Index, ...]
+        self, op: MicroOp, dtype: DType, shape: Shape, args: tuple[GraphNode, ...], arg: Any, indices: tuple[Index, ...]
     ) -> None:
         self.op, self.dtype, self.shape, self.args, self.arg, self.indices = op, dtype, shape, args, arg, indices
         self._digest = ""
         free = [each.vars for each in args] + [each.vars for each in indices] if not shape else []
-        self.vars: frozenset[Var] = frozenset().union(*free).difference(arg[1] if op is Op.FOLD else ())
+        self.vars: frozenset[LoopVar] = frozenset().union(*free).difference(arg[1] if op is MicroOp.FOLD else ())
 
     @property
     def digest(self) -> str:
@@ -114,63 +114,71 @@ class Node:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"
 
 
-_interned: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[object, GraphNode] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 
 
 def make(
-    op: Op, dtype: DType, shape: Shape, args: Sequence[Node] = (), arg: Any = None, indices: Sequence[Index] = ()
-) -> Node:
+    op: MicroOp,
+    dtype: DType,
+    shape: Shape,
+    args: Sequence[GraphNode] = (),
+    arg: Any = None,
+    indices: Sequence[Index] = (),
+) -> GraphNode:
     """The arrays that the indices read become further operands."""
     if indices:
         args = (*args, *dict.fromkeys(node for index in indices for node in index.data))
     parts = (op, dtype, shape, tuple(args), arg, tuple(indices))
-    key = (dtype, arg.tobytes()) if op is Op.CONST else parts
+    key = (dtype, arg.tobytes()) if op is MicroOp.CONST else parts
     if (node := _interned.get(key)) is None:
         with _lock:
-            node = _interned.setdefault(key, Node(*parts))
+            node = _interned.setdefault(key, GraphNode(*parts))
     return node
 
 
 def rebuild(
-    node: Node, new: Mapping[Node, Node], values: Mapping[Any, Index] | None = None, shape: Shape | None = None
-) -> Node:
+    node: GraphNode,
+    new: Mapping[GraphNode, GraphNode],
+    values: Mapping[Any, Index] | None = None,
+    shape: Shape | None = None,
+) -> GraphNode:
     """The node with other operands, with values for some of its variables, and perhaps in another shape."""
     args, shape = [new.get(each, each) for each in node.args], shape or node.shape
     if (*args, shape) == (*node.args, node.shape) and not (values and node.indices):
         return node
-    if node.op is Op.SELECT:
+    if node.op is MicroOp.SELECT:
         return select(args[0], args[1], args[2], node.arg)
     if not node.indices:
         return make(node.op, node.dtype, shape, args, node.arg)
     data = {Data(old): as_index(Data(now)) for old, now in zip(node.args, args, strict=True)}
     indices = [each.substitute({**data, **(values or {})}) for each in node.indices]
-    if node.op is Op.TEST:
+    if node.op is MicroOp.TEST:
         return test(shape, indices)
-    return make(node.op, node.dtype, shape, args[: node.op in (Op.REINDEX, Op.SCATTER)], node.arg, indices)
+    return make(node.op, node.dtype, shape, args[: node.op in (MicroOp.REINDEX, MicroOp.SCATTER)], node.arg, indices)
 
 
-def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
+def rewrite(roots: Sequence[GraphNode], rule: Callable[[GraphNode], GraphNode]) -> list[GraphNode]:
     """Applies a rule to every node, after its operands."""
-    new: dict[Node, Node] = {}
+    new: dict[GraphNode, GraphNode] = {}
     for node in postorder(roots):
         new[node] = rule(rebuild(node, new))
     return [new[root] for root in roots]
 
 
-def substitute(roots: Sequence[Node], values: Mapping[Var, Index]) -> list[Node]:
+def substitute(roots: Sequence[GraphNode], values: Mapping[LoopVar, Index]) -> list[GraphNode]:
     """Gives values to free variables of scalar nodes."""
-    new: dict[Node, Node] = {}
+    new: dict[GraphNode, GraphNode] = {}
     for node in postorder(roots, children=lambda node: [x for x in node.args if not x.vars.isdisjoint(values)]):
         new[node] = node if node.vars.isdisjoint(values) else rebuild(node, new, values)
     return [new[root] for root in roots]
 
 
-def const(value: Any, dtype: DType, shape: Shape = ()) -> Node:
-    return broadcast(make(Op.CONST, dtype, (), arg=dtype.type(value)), shape)
+def const(value: Any, dtype: DType, shape: Shape = ()) -> GraphNode:
+    return broadcast(make(MicroOp.CONST, dtype, (), arg=dtype.type(value)), shape)
 
 
-def identity(kind: str, dtype: DType) -> Node:
+def identity(kind: str, dtype: DType) -> GraphNode:
     """What leaves a reduction unchanged."""
     if kind in ("sum", "prod"):
         return const(kind == "prod", dtype)
@@ -179,15 +187,15 @@ def identity(kind: str, dtype: DType) -> Node:
     return const(kind == "min" if dtype == BOOL else -math.inf if kind == "max" else math.inf, dtype)
 
 
-def test(shape: Shape, indices: Iterable[Index]) -> Node:
+def test(shape: Shape, indices: Iterable[Index]) -> GraphNode:
     """Checks that the ranges decide are dropped here, so every substitution drops those that it makes needless."""
     open_ = [*dict.fromkeys(each for each in indices if not proven(each.lo))]
     if not open_ or any(proven(-1 - each.hi) for each in open_):
         return const(not open_, BOOL)
-    return make(Op.TEST, BOOL, shape, indices=open_)
+    return make(MicroOp.TEST, BOOL, shape, indices=open_)
 
 
-def _aligned(args: Sequence[Node]) -> tuple[Shape, Sequence[Node]]:
+def _aligned(args: Sequence[GraphNode]) -> tuple[Shape, Sequence[GraphNode]]:
     """Operands have one shape, except that scalars stay as they are."""
     shape: Shape = ()
     for each in args:
@@ -198,47 +206,47 @@ def _aligned(args: Sequence[Node]) -> tuple[Shape, Sequence[Node]]:
     return shape, args
 
 
-def apply(function: MapFunction, dtype: DType, *args: Node) -> Node:
+def apply(function: MapFunction, dtype: DType, *args: GraphNode) -> GraphNode:
     shape, operands = _aligned(args)
-    return make(Op.MAP, dtype, shape, operands, function) if 0 not in shape else const(0, dtype, shape)
+    return make(MicroOp.MAP, dtype, shape, operands, function) if 0 not in shape else const(0, dtype, shape)
 
 
-def combine(kind: str, nodes: Sequence[Node], steps: Mapping[str, Any] = COMBINE) -> Node:
+def combine(kind: str, nodes: Sequence[GraphNode], steps: Mapping[str, Any] = COMBINE) -> GraphNode:
     return functools.reduce(lambda a, b: apply(MapFunction(steps[kind]), a.dtype, a, b), nodes)
 
 
-def cast(node: Node, dtype: DType, **options: Any) -> Node:
+def cast(node: GraphNode, dtype: DType, **options: Any) -> GraphNode:
     if node.dtype == dtype:
         return node
-    if node.op is Op.CONST and not options:
+    if node.op is MicroOp.CONST and not options:
         with np.errstate(all="ignore"):
             return const(node.arg.astype(dtype), dtype)
     return apply(MapFunction(astype, (("dtype", dtype), *options.items())), dtype, node)
 
 
-def select(condition: Node, a: Node, b: Node, share: float | None = None) -> Node:
+def select(condition: GraphNode, a: GraphNode, b: GraphNode, share: float | None = None) -> GraphNode:
     shape, operands = _aligned((condition, a, b))
-    if condition.op is Op.CONST or 0 in shape:
-        return broadcast(a if condition.op is Op.CONST and condition.arg else b, shape)
-    return make(Op.SELECT, a.dtype, shape, operands, share)
+    if condition.op is MicroOp.CONST or 0 in shape:
+        return broadcast(a if condition.op is MicroOp.CONST and condition.arg else b, shape)
+    return make(MicroOp.SELECT, a.dtype, shape, operands, share)
 
 
-def on_tiles(node: Node, tiles: Sequence[Any]) -> Any:
+def on_tiles(node: GraphNode, tiles: Sequence[Any]) -> Any:
     """The value of a MAP or SELECT, given those of its operands."""
-    if node.op is Op.SELECT:
+    if node.op is MicroOp.SELECT:
         return where(*tiles)
     result = node.arg.on_tiles(*tiles, **dict(node.arg.options))
     return (result if node.arg.output is None else result[node.arg.output]).astype(node.dtype)
 
 
-def reindex(node: Node, shape: Shape, coordinates: Sequence[Index], tag: str | None = None) -> Node:
+def reindex(node: GraphNode, shape: Shape, coordinates: Sequence[Index], tag: str | None = None) -> GraphNode:
     if shape == node.shape and tuple(coordinates) == axes(shape):
         return node
     if node.shape and (0 in shape or 0 in node.shape):
         return const(0, node.dtype, shape)
-    if node.op is Op.REINDEX and not node.indices:
+    if node.op is MicroOp.REINDEX and not node.indices:
         return broadcast(node.args[0], shape)
-    return make(Op.REINDEX, node.dtype, shape, (node,), tag, coordinates)
+    return make(MicroOp.REINDEX, node.dtype, shape, (node,), tag, coordinates)
 
 
 def broadcast_coordinates(source: Shape, shape: Shape) -> list[Index]:
@@ -254,12 +262,12 @@ def _plain_broadcast(source: Shape, shape: Shape) -> tuple[Index, ...] | None:
     return tuple(broadcast_coordinates(source, shape)) if plain else None
 
 
-def conform(node: Node, shape: Shape) -> Node:
+def conform(node: GraphNode, shape: Shape) -> GraphNode:
     """The same array, in a shape that guards have made equal to its own."""
     return node if node.shape == shape else reindex(node, shape, axes(shape), "conform")
 
 
-def broadcast(node: Node, shape: Shape) -> Node:
+def broadcast(node: GraphNode, shape: Shape) -> GraphNode:
     if node.shape == shape:
         return node
     if (coordinates := _plain_broadcast(node.shape, shape)) is not None:
@@ -282,7 +290,7 @@ def reshape_coordinates(source: Shape, shape: Shape) -> tuple[Index, ...]:
     return (*at[:first], *unflatten(position, source[first : len(source) - last]), *at[middle.stop :])
 
 
-def reshape(node: Node, shape: Shape) -> Node:
+def reshape(node: GraphNode, shape: Shape) -> GraphNode:
     return node if node.shape == shape else reindex(node, shape, reshape_coordinates(node.shape, shape), "reshape")
 
 
@@ -290,7 +298,7 @@ def accumulator(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def reduce(kind: str, node: Node, over: Iterable[int]) -> Node:
+def reduce(kind: str, node: GraphNode, over: Iterable[int]) -> GraphNode:
     """float16 accumulates in float32."""
     over = tuple(sorted(over))
     shape = tuple(size for axis, size in enumerate(node.shape) if axis not in over)
@@ -299,13 +307,13 @@ def reduce(kind: str, node: Node, over: Iterable[int]) -> Node:
     if all(node.shape[axis] == 1 for axis in over):
         return reshape(node, shape)
     wide = cast(node, accumulator(node.dtype))
-    return cast(make(Op.REDUCE, wide.dtype, shape, (wide,), (kind, over)), node.dtype)
+    return cast(make(MicroOp.REDUCE, wide.dtype, shape, (wide,), (kind, over)), node.dtype)
 
 
-def kept(node: Node) -> list[int]:
+def kept(node: GraphNode) -> list[int]:
     """The axes of a reduction's source that are also its own."""
     return [axis for axis in range(node.args[0].ndim) if axis not in node.arg[1]]
 
 
-def copy(node: Node, tag: object = None) -> Node:
-    return make(Op.COPY, node.dtype, node.shape, (node,), tag)
+def copy(node: GraphNode, tag: object = None) -> GraphNode:
+    return make(MicroOp.COPY, node.dtype, node.shape, (node,), tag)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckw.fusion.jit.compile import allocate
-from ckw.fusion.jit.layout import JobDefinition, Layout, lay_out
+from ckw.fusion.jit.layout import Arrangement, JobDefinition, lay_out
 from ckw.fusion.jit.setting import Folding
 from ckw.fusion.tracing.outcome import Work
 from ckw.fusion.tracing.replay import Arithmetic
@@ -27,7 +27,7 @@ class Bound:
     function: KernelFunction
     arguments: list[Any]
     outputs: list[Any]
-    layout: Layout
+    layout: Arrangement
     captured: Mapping[str, int]  # The positions of the arrays that a call does not bring, by name.
 
     def data(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from ckw.errors import RequirementError
 from ckw.fusion import graph
 from ckw.fusion.graph.computation import Computation
-from ckw.fusion.jit.layout import FusedKernel, JobDefinition, Layout, Output, lay_out
+from ckw.fusion.jit.layout import Arrangement, FusedKernel, JobDefinition, NewArray, lay_out
 from ckw.fusion.jit.program import Pipeline
 from ckw.ir import sizes
 from ckw.ir.sizes import Assumptions
@@ -47,7 +47,7 @@ class _Variant:
     doubt: str | None = None
 
 
-def allocate(current: Context, output: Output, on_device: bool, shape: Sequence[int]) -> Any:
+def allocate(current: Context, output: NewArray, on_device: bool, shape: Sequence[int]) -> Any:
     array = (current.pool.empty_device if on_device else current.pool.empty_host)(tuple(shape), output.dtype)
     return array if output.axes is None else array.transpose(output.axes)
 
@@ -111,7 +111,7 @@ class Compiled:
         return _Variant(script.function("values"), plan, seen.doubt)
 
     def _request(
-        self, layout: Layout, unbound: Sequence[Any], assumptions: Assumptions, arguments: list[Any]
+        self, layout: Arrangement, unbound: Sequence[Any], assumptions: Assumptions, arguments: list[Any]
     ) -> Request:
         work = self._work
         definition = JobDefinition(layout, work.names[len(layout.forms) :], unbound, assumptions)
@@ -126,7 +126,7 @@ class Compiled:
         if grown := [f"{script.symbols[symbol]} > {limit}" for symbol, limit in limits.items()]:
             script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
 
-    def _allocation(self, script: Script, current: Context, output: Output) -> str:
+    def _allocation(self, script: Script, current: Context, output: NewArray) -> str:
         empty = current.pool.empty_device if self._work.on_device else current.pool.empty_host
         array = script.call(empty, listed(map(script.size, output.shape)), script.name(output.dtype))
         return array if output.axes is None else f"{array}.transpose({script.name(output.axes)})"

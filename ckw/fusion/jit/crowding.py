@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op
+from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.jit.compile import Compiled, Runnable
 from ckw.fusion.jit.program import Pipeline
@@ -36,10 +36,10 @@ def compiled(work: Computation, pinned: Mapping[str, Any]) -> Runnable:
 
 
 def _without_constants(work: Computation) -> Computation:
-    def ordinary(node: Node) -> Node:
-        if node.op is not Op.INPUT:
+    def ordinary(node: GraphNode) -> GraphNode:
+        if node.op is not MicroOp.INPUT:
             return node
-        return graph.make(Op.INPUT, node.dtype, node.shape, arg=replace(node.arg, constant=False))
+        return graph.make(MicroOp.INPUT, node.dtype, node.shape, arg=replace(node.arg, constant=False))
 
     updated = graph.rewrite([each.values for each in work.updates], ordinary)
     return replace(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ckw.fusion.graph import Op
+from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.jit.program import Pipeline
@@ -61,9 +61,9 @@ def describe(name: str, program: Pipeline, launches: int) -> str:
     for step in program.steps:
         nest = step.nest
         work = [
-            node.arg.name if node.op is Op.MAP else node.arg[0] if node.op is Op.FOLD else "where"
+            node.arg.name if node.op is MicroOp.MAP else node.arg[0] if node.op is MicroOp.FOLD else "where"
             for node in nest.nodes
-            if node.op in (Op.MAP, Op.FOLD, Op.SELECT)
+            if node.op in (MicroOp.MAP, MicroOp.FOLD, MicroOp.SELECT)
         ]
         fused = [f"{each} x{times}" if times > 1 else each for each, times in Counter(work).items()]
         title = "_".join(filter(None, (nest.call.name, nest.call.implementation.name))) if nest.call else step.name

@@ -30,7 +30,7 @@ from ckw.fusion.tracing.trace import active, current
 from ckw.runtime.api import Context, KernelFunction, context
 from ckw.runtime.device.context import existing_context
 from ckw.runtime.guards import unobserved
-from ckw.runtime.jit.dispatch import Jit, Keywords, Traced
+from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace
 from ckw.writer.api import Kernel, TensorInfo
 
 
@@ -96,7 +96,7 @@ class Fused(Jit):
     def _record(self, setting: Folding, args: Sequence[Any], keywords: Keywords) -> Recording:
         return record(self, self._body, self._parameters, setting, args, keywords, self._contract)
 
-    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Traced:
+    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         # Calls with other options are likely to come from another place in the program, with shapes of its own.
         family = *(each for each in (*args, *keywords.values()) if type(each) in (str, bool, type(None))), *keywords
         folds = functools.partial(self._ledger.folds, current)

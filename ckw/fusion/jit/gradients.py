@@ -9,7 +9,7 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op, shapes
+from ckw.fusion.graph import GraphNode, MicroOp, shapes
 from ckw.fusion.jit.fused import Fused
 from ckw.fusion.numpy.backward import backward
 from ckw.fusion.tracing import trees
@@ -21,7 +21,7 @@ from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.keys import value_key
 
 
-def _like(node: Node, model: Any) -> Traced:
+def _like(node: GraphNode, model: Any) -> Traced:
     return Traced(
         Storage(node, following(node.shape, model)), is_scalar=is_number(model) or getattr(model, "is_scalar", False)
     )
@@ -38,13 +38,13 @@ def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[A
         raise ArgumentError(f"a gradient is taken with respect to floats, but an argument is {wrong[0]}")
     marks = [graph.copy(node, next(current().marks)) for node in nodes]
 
-    def like_primals(found: Sequence[Node]) -> Any:
+    def like_primals(found: Sequence[GraphNode]) -> Any:
         values = map(_like, found, given)
         return trees.transform(lambda _: next(values), tuple(primals))
 
-    def unmarked(roots: Sequence[Node]) -> list[Node]:
+    def unmarked(roots: Sequence[GraphNode]) -> list[GraphNode]:
         tags = {each.arg for each in marks}
-        return graph.rewrite(roots, lambda node: node.args[0] if node.op is Op.COPY and node.arg in tags else node)
+        return graph.rewrite(roots, lambda node: node.args[0] if node.op is MicroOp.COPY and node.arg in tags else node)
 
     returned = trees.transform(seen.use, seen.call(function, *like_primals(marks)))
     outputs = [node_of(each) for each in trees.leaves(returned)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ckw.cl.kernel import Kernel
-from ckw.fusion.graph import DType, Node, Shape, layouts, shapes
+from ckw.fusion.graph import DType, GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.indices import as_index
 from ckw.fusion.jit import program
@@ -33,7 +33,7 @@ Scalars = Callable[[KernelWriter, Sequence[Tile]], Sequence[Tile]]
 
 
 @dataclass(frozen=True)
-class Output:
+class NewArray:
     """`shape` is in memory order, and `axes` turns that into the result's."""
 
     dtype: DType
@@ -42,11 +42,11 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     """`forms` are those of the kernel's tensors: the inputs, and then the outputs."""
 
     job: Job
-    outputs: Sequence[Output]
+    outputs: Sequence[NewArray]
     forms: Sequence[Form]
 
     @property
@@ -60,7 +60,7 @@ class Layout:
         return [each for each in symbols if each not in bound]
 
 
-def _place(name: str, slot: int, node: Node, form: Form) -> Place:
+def _place(name: str, slot: int, node: GraphNode, form: Form) -> Place:
     backwards = [stride != 0 and proven(-stride) for stride in form.strides]
     reach = [
         (size - 1) * (-x if back else x) for size, x, back in zip(node.shape, form.strides, backwards, strict=True)
@@ -70,7 +70,7 @@ def _place(name: str, slot: int, node: Node, form: Form) -> Place:
     return Place(buffer, node.shape, form.strides, lead)
 
 
-def lay_out(work: Computation, in_c_order: bool = False) -> Layout:
+def lay_out(work: Computation, in_c_order: bool = False) -> Arrangement:
     """Results on the host follow their operands' order in memory, unless they have to be `in_c_order`."""
     names, forms, outputs = work.names, list(work.forms), []
     inputs = {node: _place(names[at], at, node, forms[at]) for at, node in enumerate(work.inputs)}
@@ -81,7 +81,7 @@ def lay_out(work: Computation, in_c_order: bool = False) -> Layout:
         strides = usual if in_c_order or work.on_device or 0 in node.shape else layouts.dense(node.shape, natural[node])
         order = range(node.ndim) if strides == usual else layouts.order(strides)
         back = None if strides == usual else tuple(np.argsort(order).tolist())
-        outputs.append(Output(node.dtype, tuple(node.shape[axis] for axis in order), back))
+        outputs.append(NewArray(node.dtype, tuple(node.shape[axis] for axis in order), back))
         kind = driver.Array if work.on_device else np.ndarray
         forms.append(Form(kind, node.dtype, node.shape, strides, dynamic_offset=work.on_device))
         if 0 not in node.shape:
@@ -92,7 +92,7 @@ def lay_out(work: Computation, in_c_order: bool = False) -> Layout:
         strides = tuple(stride * step for stride, step in zip(whole.strides, update.steps, strict=True))
         start = whole.address([*map(as_index, update.starts)]).constant
         updates.append((update.values, Place(whole.buffer, update.values.shape, strides, start)))
-    return Layout(Job(work.name, names[: len(forms)], inputs, results, updates, work.contract), outputs, forms)
+    return Arrangement(Job(work.name, names[: len(forms)], inputs, results, updates, work.contract), outputs, forms)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,7 +109,7 @@ class JobDefinition(Definition):
 
     def __init__(
         self,
-        layout: Layout,
+        layout: Arrangement,
         numbers: Sequence[str],
         symbols: Sequence[Symbol],
         assumptions: Assumptions,

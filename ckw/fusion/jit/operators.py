@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Op, layouts, shapes
+from ckw.fusion.graph import MicroOp, layouts, shapes
 from ckw.fusion.graph.calls import DEFINITION, Implementation, OperatorCall
 from ckw.fusion.jit.fused import Fused
 from ckw.fusion.jit.program import Pipeline
@@ -164,7 +164,7 @@ class Operator(Fused):
             known = tuple(self._implementations.values())
             rules = self._normalise, self._gradient
             call = OperatorCall(self.__name__, known, kinds, key, options, implementation, *rules, requirements())
-            node = graph.make(Op.CALL, node.dtype, node.shape, (node, *operands), call)
+            node = graph.make(MicroOp.CALL, node.dtype, node.shape, (node, *operands), call)
         if out is not None and not (has_shape(out, node.shape) and out.dtype == node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__
             wanted = f"{node.dtype}{list(shapes.examples(node.shape))}"

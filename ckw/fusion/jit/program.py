@@ -14,11 +14,11 @@ from ckw.fusion.emit.epilogue import rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
 from ckw.fusion.emit.routines import write_steps
-from ckw.fusion.graph import Node, Op, Shape, layouts
+from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
 from ckw.fusion.graph.calls import OperatorCall
 from ckw.fusion.lowering.calls import SettledCall, settle, view_of
 from ckw.fusion.lowering.choices import Draft, SharedChoices
-from ckw.fusion.lowering.lower import Lowering
+from ckw.fusion.lowering.lower import NestMaker
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Invocation, Nest, Place
 from ckw.fusion.lowering.partition import largest_temporary, partition, spell_out
@@ -33,13 +33,13 @@ class Job:
 
     name: str
     tensors: tuple[str, ...]  # The names of the inputs, and then of the outputs.
-    inputs: dict[Node, Place]
-    results: list[tuple[Node, Place]]
-    updates: list[tuple[Node, Place]]
+    inputs: dict[GraphNode, Place]
+    results: list[tuple[GraphNode, Place]]
+    updates: list[tuple[GraphNode, Place]]
     contract: bool = False  # Any product may fuse with a sum.
 
     @property
-    def roots(self) -> list[Node]:
+    def roots(self) -> list[GraphNode]:
         return [node for node, _ in self.results + self.updates]
 
     @property
@@ -58,11 +58,11 @@ class Pipeline:
     workspace: float
 
 
-def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape]) -> Invocation:
+def _invocation(node: GraphNode, places: dict[GraphNode, Place], strides: dict[GraphNode, Shape]) -> Invocation:
     choice: SettledCall = node.arg
     call = choice.call
 
-    def placed(each: Node) -> Place:
+    def placed(each: GraphNode) -> Place:
         base, steps, offset = view_of(each, strides)
         return Place(places[base].buffer, each.shape, steps, places[base].offset + offset)
 
@@ -71,14 +71,14 @@ def _invocation(node: Node, places: dict[Node, Place], strides: dict[Node, Shape
     return Invocation(choice.label, choice.implementation, inputs, choice.options, node.shape, node.dtype)
 
 
-def lower(job: Job, roots: Sequence[Node], kept: Sequence[Node] = ()) -> list[Nest]:
+def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = ()) -> list[Nest]:
     """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten.
 
     What is `kept` is stored, whatever that costs.
     """
     order = graph.postorder(roots)
     strides = layouts.infer(roots, {})
-    calls = [node for node in order if node.op is Op.CALL]
+    calls = [node for node in order if node.op is MicroOp.CALL]
     operands = [
         view_of(each, strides)[0]
         for node in calls
@@ -98,11 +98,11 @@ def lower(job: Job, roots: Sequence[Node], kept: Sequence[Node] = ()) -> list[Ne
         if node in stored and node not in places:
             buffer = Allocation(f"t{len(places) - len(job.inputs)}", node.dtype, node.size)
             places[node] = Place(buffer, node.shape, layouts.dense(node.shape, strides[node]))
-    lowering = Lowering(places, strides)
+    lowering = NestMaker(places, strides)
     nests = []
     for node in order:
         if node in stored:
-            nests += lowering.nests(node, _invocation(node, places, strides) if node.op is Op.CALL else None)
+            nests += lowering.nests(node, _invocation(node, places, strides) if node.op is MicroOp.CALL else None)
     return nests + [lowering.copy(*each) for each in copies]
 
 
@@ -115,7 +115,7 @@ def plan(
 ) -> Pipeline:
     """Equal steps share their choices, except those that are `given` values under their own names."""
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
-    roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is Op.INPUT else x for x, _ in job.updates]
+    roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is MicroOp.INPUT else x for x, _ in job.updates]
     roots = graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
 
     def draft(choose: Choose, layered: bool) -> Draft:

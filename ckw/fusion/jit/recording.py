@@ -8,11 +8,11 @@ from typing import Any
 
 from ckw.fusion.jit.setting import REGISTRY, Folding
 from ckw.fusion.tracing import replay
-from ckw.fusion.tracing.outcome import Outcome, conclude
+from ckw.fusion.tracing.outcome import Conclusion, conclude
 from ckw.fusion.tracing.sharing import Placement
 from ckw.fusion.tracing.trace import active
 from ckw.fusion.tracing.watching import Watcher
-from ckw.runtime.jit.dispatch import Entry, Keywords, Traced, close_call, open_call
+from ckw.runtime.jit.dispatch import KeptTrace, Keywords, NewTrace, close_call, open_call
 from ckw.runtime.script import listed
 
 
@@ -20,19 +20,19 @@ from ckw.runtime.script import listed
 class Recording:
     seen: Watcher
     setting: Folding
-    outcome: Outcome
+    outcome: Conclusion
     placement: Placement | None
 
-    def traced(self, run: Callable[[Sequence[Any]], Any]) -> Traced:
+    def traced(self, run: Callable[[Sequence[Any]], Any]) -> NewTrace:
         """`run` takes the values of the computation, and then those that the result passes on."""
         work, seen = self.outcome.work, self.seen
         with self.setting.assumptions:
             values = [*work.values(seen.trace), *(value for value, _ in self.outcome.passed)]
         dynamic = [at for at, each in enumerate(work.sources) if not each.form.is_static]
         doubt = seen.doubt or seen.effect
-        return Traced(run, values, dynamic, None if doubt else self._entry(run, dynamic), doubt)
+        return NewTrace(run, values, dynamic, None if doubt else self._entry(run, dynamic), doubt)
 
-    def _entry(self, run: Callable[[Sequence[Any]], Any], dynamic: Sequence[int]) -> Entry:
+    def _entry(self, run: Callable[[Sequence[Any]], Any], dynamic: Sequence[int]) -> KeptTrace:
         seen, work, script = self.seen, self.outcome.work, self.seen.script
         sources = seen.trace.sources
         arrays = [each.variable or script.name(each.value) for each in sources]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import ArgumentError
-from ckw.fusion.graph import Node, shapes
+from ckw.fusion.graph import GraphNode, shapes
 from ckw.fusion.jit.crowding import compiled
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy import HANDLERS, MAKERS
@@ -59,7 +59,7 @@ class Folding:
     def has_varied(self, name: object, number: Any) -> bool:
         return False
 
-    def run(self, trace: Trace, nodes: Sequence[Node]) -> list[Any]:
+    def run(self, trace: Trace, nodes: Sequence[GraphNode]) -> list[Any]:
         part = work("part", trace, nodes)
         if self.context is None or any(type(each.value) is TensorInfo for each in part.sources):
             unsupported("giving a described array's values to code that cannot be followed", "pass real arrays")

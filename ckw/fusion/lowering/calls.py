@@ -8,17 +8,17 @@ from typing import Any
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op, Shape, layouts
+from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
 from ckw.fusion.graph.calls import Implementation, OperatorCall
 from ckw.fusion.graph.indices import address, axis_vars
 from ckw.fusion.graph.shapes import c_strides
-from ckw.fusion.lowering.candidates import Candidates, Operand, Rehearse, candidates
+from ckw.fusion.lowering.candidates import Operand, Rehearse, Serving, candidates
 from ckw.fusion.lowering.schedule import Choose
 from ckw.ir.sizes import Size, rely_on
 from ckw.writer.api import Target
 
 # For each node, whether the inputs behind it are constants: True, False, both or neither.
-Origins = dict[Node, set[bool]]
+Origins = dict[GraphNode, set[bool]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,13 @@ class SettledCall:
         return f"Choice(label={self.label!r}, call={self.call!r})"  # Stored tuning results depend on this text.
 
 
-def view_of(node: Node, strides: Mapping[Node, Shape]) -> tuple[Node, Shape, Size]:
+def view_of(node: GraphNode, strides: Mapping[GraphNode, Shape]) -> tuple[GraphNode, Shape, Size]:
     """The array in memory that this one is a view of, and its strides and offset there."""
     chain = []
-    while node.op is Op.REINDEX and layouts.viewed(strides[node.args[0]], node.shape, node.indices) is not None:
+    while node.op is MicroOp.REINDEX and layouts.viewed(strides[node.args[0]], node.shape, node.indices) is not None:
         chain.append(node)
         node = node.args[0]
-    steps = strides[node] if node.op is Op.INPUT else layouts.dense(node.shape, strides[node])
+    steps = strides[node] if node.op is MicroOp.INPUT else layouts.dense(node.shape, strides[node])
     offset: Size = 0
     for each in reversed(chain):
         at = address(each.indices, steps, offset)
@@ -55,9 +55,9 @@ def choice_name(label: str) -> str:
     return "_".join(filter(None, (label, "implementation")))
 
 
-def _is_constant(array: Node, origins: Origins) -> bool:
+def _is_constant(array: GraphNode, origins: Origins) -> bool:
     for node in graph.postorder([array], origins):
-        own = {node.arg.constant} if node.op is Op.INPUT else set()
+        own = {node.arg.constant} if node.op is MicroOp.INPUT else set()
         origins[node] = own.union(*(origins[each] for each in node.args))
     return bool(array.shape) and origins[array] == {True}
 
@@ -66,29 +66,29 @@ def _is_constant(array: Node, origins: Origins) -> bool:
 class Settled:
     """`chosen` has the candidates for each call, and the one that runs."""
 
-    roots: list[Node]
+    roots: list[GraphNode]
     chosen: list[tuple[OperatorCall, list[str], str]]
 
 
-def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehearse, workspace: float) -> Settled:
+def settle(roots: Sequence[GraphNode], target: Target, choose: Choose, rehearse: Rehearse, workspace: float) -> Settled:
     """Gives each call its implementation, or puts its definition in its place."""
-    calls = {node: at for at, node in enumerate(each for each in graph.postorder(roots) if each.op is Op.CALL)}
+    calls = {node: at for at, node in enumerate(each for each in graph.postorder(roots) if each.op is MicroOp.CALL)}
     origins: Origins = {}
-    strides: dict[Node, Shape] = {}
-    plans: dict[Node, tuple[SettledCall | None, Sequence[Node]]] = {}
+    strides: dict[GraphNode, Shape] = {}
+    plans: dict[GraphNode, tuple[SettledCall | None, Sequence[GraphNode]]] = {}
     chosen = []
 
-    def operand(node: Node, steps: Any, constant: bool) -> Operand:
+    def operand(node: GraphNode, steps: Any, constant: bool) -> Operand:
         shape: Any = node.shape
         return Operand(shape, steps, node.dtype, constant, target)
 
-    def ranked(node: Node, inputs: Sequence[Node]) -> Candidates:
+    def ranked(node: GraphNode, inputs: Sequence[GraphNode]) -> Serving:
         layouts.infer(inputs, strides)
         seen = [operand(each, view_of(each, strides)[1], _is_constant(each, origins)) for each in inputs]
         return candidates(node.arg, inputs, [*seen, operand(node, c_strides(node.shape), False)], rehearse, workspace)
 
-    def operands(node: Node) -> Sequence[Node]:
-        if node.op is not Op.CALL:
+    def operands(node: GraphNode) -> Sequence[GraphNode]:
+        if node.op is not MicroOp.CALL:
             return node.args
         call: OperatorCall = node.arg
         label = f"{call.name}{calls[node]}" if len(calls) > 1 else ""
@@ -111,12 +111,12 @@ def settle(roots: Sequence[Node], target: Target, choose: Choose, rehearse: Rehe
         plans[node] = (SettledCall(label, call, written, found.options), inputs) if written else (None, node.args[:1])
         return plans[node][1]
 
-    new: dict[Node, Node] = {}
+    new: dict[GraphNode, GraphNode] = {}
     for node in graph.postorder(roots, (), operands):
-        if node.op is Op.CALL:
+        if node.op is MicroOp.CALL:
             choice, args = plans[node]
             new[node] = (
-                graph.make(Op.CALL, node.dtype, node.shape, [new[x] for x in args], choice)
+                graph.make(MicroOp.CALL, node.dtype, node.shape, [new[x] for x in args], choice)
                 if choice
                 else graph.copy(new[args[0]])
             )

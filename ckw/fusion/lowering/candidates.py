@@ -10,7 +10,7 @@ from typing import Any
 
 from ckw.errors import Error
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op
+from ckw.fusion.graph import DType, GraphNode, MicroOp
 from ckw.fusion.graph.calls import DEFINITION, Implementation, OperatorCall
 from ckw.fusion.graph.shapes import is_static
 from ckw.fusion.lowering.nests import Allocation, Invocation, Nest, Place, call_nest
@@ -46,7 +46,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Candidates:
+class Serving:
     """`guards` has those that serve, the default first, with what each needs. They get these `options`."""
 
     guards: dict[str, tuple[Symbolic, ...]]
@@ -78,13 +78,15 @@ def _stays_filled(size: Size, out: Operand) -> bool:
     return proven(size - 1) or any(proven(size - each) or each % size == 0 for each in out.shape)
 
 
-def _rehearsal(call: OperatorCall, chosen: Implementation, inputs: Sequence[Node], operands: Sequence[Operand]) -> Nest:
+def _rehearsal(
+    call: OperatorCall, chosen: Implementation, inputs: Sequence[GraphNode], operands: Sequence[Operand]
+) -> Nest:
     def place(slot: int, operand: Operand) -> Place:
         return Place(Allocation("x", operand.dtype, 0, slot), operand.shape, operand.strides, _FAR)
 
-    def given(slot: int, kind: str, node: Node, operand: Operand) -> Place | Node | None:
-        if kind == "number" and node.op is not Op.CONST:
-            return graph.make(Op.SCALAR, node.dtype, (), arg=slot)
+    def given(slot: int, kind: str, node: GraphNode, operand: Operand) -> Place | GraphNode | None:
+        if kind == "number" and node.op is not MicroOp.CONST:
+            return graph.make(MicroOp.SCALAR, node.dtype, (), arg=slot)
         return place(slot, operand) if kind == "array" else node
 
     count, out, options = len(call.kinds), operands[-1], _Questions(call, operands, dimension).options
@@ -106,8 +108,8 @@ def _needs_nothing(work: Callable[[], bool], granted: set[Size]) -> bool:
 
 
 def candidates(
-    call: OperatorCall, inputs: Sequence[Node], operands: Sequence[Operand], rehearse: Rehearse, workspace: float
-) -> Candidates:
+    call: OperatorCall, inputs: Sequence[GraphNode], operands: Sequence[Operand], rehearse: Rehearse, workspace: float
+) -> Serving:
     """There is an operand for each input, and then one for the result."""
     out, lengths = operands[-1], [size for each in operands for size in each.shape]
     static = all(is_static((*each.shape, *each.strides)) for each in operands)
@@ -128,7 +130,7 @@ def candidates(
         granted: set[Size] = {*call.required, *lengths}
         possible = [each for each in possible if _needs_nothing(functools.partial(suits_all_sizes, each), granted)]
     if not possible:
-        return Candidates({DEFINITION: ()}, call.options)
+        return Serving({DEFINITION: ()}, call.options)
     exact = _Questions(call, operands, dimension)
     rough = exact if static else _Questions(call, operands, sizes.example)
     ranks, needs = {}, {}
@@ -139,4 +141,4 @@ def candidates(
         else:  # So that it is asked again when it may say yes.
             sizes.rely_on(guards)
     ranks[DEFINITION], needs[DEFINITION] = 0, ()
-    return Candidates({name: needs[name] for name in sorted(ranks, key=lambda name: -ranks[name])}, exact.options)
+    return Serving({name: needs[name] for name in sorted(ranks, key=lambda name: -ranks[name])}, exact.options)

@@ -6,71 +6,71 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op, Shape, layouts
-from ckw.fusion.graph.indices import Data, Index, Var, as_index, axis_vars, within
+from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
+from ckw.fusion.graph.indices import Data, Index, LoopVar, as_index, axis_vars, within
 from ckw.fusion.lowering import loops
 from ckw.fusion.lowering.nests import Invocation, Nest, Place, Write, call_nest, fold
 from ckw.fusion.lowering.partition import Coordinates, bind, chosen_side
 
 
-def _loops(shape: Shape, strides: Shape, stem: str) -> tuple[list[Var], Coordinates]:
+def _loops(shape: Shape, strides: Shape, stem: str) -> tuple[list[LoopVar], Coordinates]:
     """Variables from the outermost axis in memory to the innermost, and the coordinates that they make."""
     named = axis_vars(shape, stem)
     return [named[axis] for axis in layouts.order(strides) if shape[axis] not in (0, 1)], tuple(map(as_index, named))
 
 
-class Lowering:
+class NestMaker:
     """`places` has the inputs and everything that is stored."""
 
-    def __init__(self, places: Mapping[Node, Place], strides: Mapping[Node, Shape]) -> None:
+    def __init__(self, places: Mapping[GraphNode, Place], strides: Mapping[GraphNode, Shape]) -> None:
         self._places, self._strides = places, strides
-        self._done: dict[tuple[Node, Coordinates], Node] = {}
+        self._done: dict[tuple[GraphNode, Coordinates], GraphNode] = {}
 
-    def element(self, node: Node, at: Coordinates) -> Node:
+    def element(self, node: GraphNode, at: Coordinates) -> GraphNode:
         at = at if node.shape else ()
         if (node, at) not in self._done:
             self._done[node, at] = self._places[node].load(at) if node in self._places else self._compute(node, at)
         return self._done[node, at]
 
-    def _indices(self, node: Node, over: Node, at: Coordinates) -> list[Index]:
+    def _indices(self, node: GraphNode, over: GraphNode, at: Coordinates) -> list[Index]:
         data = [atom for index in node.indices for atom in index.atoms() if isinstance(atom, Data)]
         values: dict[Any, Index] = {atom: as_index(Data(self.element(atom.node, at))) for atom in data}
         values.update(bind(over, at))
         return [each.substitute(values) for each in node.indices]
 
-    def _compute(self, node: Node, at: Coordinates) -> Node:
+    def _compute(self, node: GraphNode, at: Coordinates) -> GraphNode:
         match node.op:
-            case Op.CONST | Op.SCALAR:
+            case MicroOp.CONST | MicroOp.SCALAR:
                 return node
-            case Op.COPY:
+            case MicroOp.COPY:
                 return self.element(node.args[0], at)
-            case Op.REINDEX:
+            case MicroOp.REINDEX:
                 return self.element(node.args[0], tuple(self._indices(node, node, at)))
-            case Op.TEST:
+            case MicroOp.TEST:
                 return graph.test((), self._indices(node, node, at))
-            case Op.INDEX:
-                return graph.make(Op.INDEX, node.dtype, (), indices=self._indices(node, node, at))
-            case Op.SELECT if side := chosen_side(node, at):
+            case MicroOp.INDEX:
+                return graph.make(MicroOp.INDEX, node.dtype, (), indices=self._indices(node, node, at))
+            case MicroOp.SELECT if side := chosen_side(node, at):
                 return self.element(side, at)
         args = [self.element(each, at) for each in node.args]
         return (
             graph.select(args[0], args[1], args[2], node.arg)
-            if node.op is Op.SELECT
+            if node.op is MicroOp.SELECT
             else graph.apply(node.arg, node.dtype, *args)
         )
 
-    def copy(self, node: Node, place: Place) -> Nest:
+    def copy(self, node: GraphNode, place: Place) -> Nest:
         rows, at = _loops(node.shape, place.strides, "r")
         return _nest(rows, [], Write(place.buffer, place.address(at), self.element(node, at)))
 
-    def nests(self, node: Node, call: Invocation | None) -> list[Nest]:
+    def nests(self, node: GraphNode, call: Invocation | None) -> list[Nest]:
         place = self._places[node]
         rows, at = _loops(node.shape, place.strides, "r")
         if call is not None:
             return [call_nest(call, place)]
-        if node.op is Op.SCATTER:
+        if node.op is MicroOp.SCATTER:
             return [self.copy(graph.const(0, node.dtype, node.shape), place), self._scatter(node, place)]
-        if node.op is not Op.REDUCE:
+        if node.op is not MicroOp.REDUCE:
             return [_nest(rows, [], Write(place.buffer, place.address(at), self._compute(node, at)))]
         source, (kind, over) = node.args[0], node.arg
         sizes, steps = (tuple(each[axis] for axis in over) for each in (source.shape, self._strides[source]))
@@ -79,7 +79,7 @@ class Lowering:
         body = self.element(source, tuple(full[axis] for axis in range(source.ndim)))
         return [_nest(rows, sweep, Write(place.buffer, place.address(at), fold(kind, sweep, body)))]
 
-    def _scatter(self, node: Node, place: Place) -> Nest:
+    def _scatter(self, node: GraphNode, place: Place) -> Nest:
         source = node.args[0]
         rows, at = _loops(source.shape, self._strides[source], "r")
         target = self._indices(node, source, at)
@@ -89,6 +89,6 @@ class Lowering:
         return _nest(rows, [], Write(place.buffer, place.address(target), value, atomic=True))
 
 
-def _nest(rows: Sequence[Var], sweep: Sequence[Var], store: Write) -> Nest:
+def _nest(rows: Sequence[LoopVar], sweep: Sequence[LoopVar], store: Write) -> Nest:
     nest = loops.remove_divisions(Nest(tuple(rows), tuple(sweep), (store,)))
     return nest.renamed(nest.rows, nest.sweep)

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ckw.fusion.graph import Node, Op
-from ckw.fusion.graph.indices import Index, Var, as_index
+from ckw.fusion.graph import GraphNode, MicroOp
+from ckw.fusion.graph.indices import Index, LoopVar, as_index
 from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.partition import MAX_DEPTH, MAX_LEAVES, MAX_NODES
 from ckw.ir.sizes import prefer
@@ -19,16 +19,16 @@ MAX_EPILOGUE = 64
 _MAX_SIBLINGS = 8
 
 
-def match(a: Index, b: Index) -> dict[Var, Var] | None:
+def match(a: Index, b: Index) -> dict[LoopVar, LoopVar] | None:
     """The renaming that turns one address into the other, which may reorder the loops."""
     if not a.linear or not b.linear or a.constant != b.constant or len(a.terms) != len(b.terms):
         return None
-    by_step = {(step, var.size): var for var, step in b.terms.items() if isinstance(var, Var)}
-    found = {var: by_step.get((step, var.size)) for var, step in a.terms.items() if isinstance(var, Var)}
+    by_step = {(step, var.size): var for var, step in b.terms.items() if isinstance(var, LoopVar)}
+    found = {var: by_step.get((step, var.size)) for var, step in a.terms.items() if isinstance(var, LoopVar)}
     return {old: new for old, new in found.items() if new} if len({*found.values()} - {None}) == len(found) else None
 
 
-def _link(first: Nest, second: Nest) -> dict[Var, Var] | None:
+def _link(first: Nest, second: Nest) -> dict[LoopVar, LoopVar] | None:
     """Pairs their variables through what the second takes from the first, or else through an array that both read."""
     pairs = [
         (store.address, each.indices[0]) for store in first.stores for each in second.loads if each.arg is store.buffer
@@ -41,7 +41,7 @@ def _link(first: Nest, second: Nest) -> dict[Var, Var] | None:
     return next((each for each in found if each and count == len(second.rows + second.sweep)), None)
 
 
-def _align(first: Nest, second: Nest, link: dict[Var, Var]) -> tuple[Nest, Nest] | None:
+def _align(first: Nest, second: Nest, link: dict[LoopVar, LoopVar]) -> tuple[Nest, Nest] | None:
     """Both over the same rows and the same sweep, if they can be."""
     back = {new: old for old, new in link.items()}
     if first.call:
@@ -68,7 +68,7 @@ def _align(first: Nest, second: Nest, link: dict[Var, Var]) -> tuple[Nest, Nest]
 
 def _forward(first: Nest, second: Nest) -> Nest | None:
     """The second, with the values of the first in place of their loads."""
-    values: dict[Node, Node] = {}
+    values: dict[GraphNode, GraphNode] = {}
     stores = {store.buffer: store for store in first.stores}
     for each in second.loads:
         if store := stores.get(each.arg):
@@ -79,14 +79,14 @@ def _forward(first: Nest, second: Nest) -> Nest | None:
 
 
 def _depth(nest: Nest) -> int:
-    depth: dict[Node, int] = {}
+    depth: dict[GraphNode, int] = {}
     for node in nest.nodes:
         depth[node] = 1 + max((depth[each] for each in node.args), default=0)
     return max(depth.values())
 
 
 def _allowed(nest: Nest) -> bool:
-    scalars = sum(node.op is Op.SCALAR for node in nest.nodes)
+    scalars = sum(node.op is MicroOp.SCALAR for node in nest.nodes)
     if len(nest.nodes) > MAX_NODES or len(nest.reads + nest.writes) + scalars > MAX_LEAVES or _depth(nest) > MAX_DEPTH:
         return False
     # An argument that is updated has one store, and may be read only at the very element that is being written.
@@ -97,7 +97,9 @@ def _allowed(nest: Nest) -> bool:
         return False
     if nest.call is None:
         return True
-    plain = all(node.op not in (Op.TEST, Op.INDEX) for node in nest.nodes) and all(x.linear for x in nest.indices())
+    plain = all(node.op not in (MicroOp.TEST, MicroOp.INDEX) for node in nest.nodes) and all(
+        x.linear for x in nest.indices()
+    )
     if not plain or len(nest.nodes) > MAX_EPILOGUE or not {*nest.reads}.isdisjoint(nest.writes):
         return False
     return all(prefer(each.indices[0].lo) and prefer(each.arg.span - 1 - each.indices[0].hi) for each in nest.loads)

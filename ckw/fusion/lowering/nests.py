@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op, Shape
-from ckw.fusion.graph.indices import Index, Var, address, as_index, axis_vars
+from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape
+from ckw.fusion.graph.indices import Index, LoopVar, address, as_index, axis_vars
 from ckw.fusion.graph.shapes import count
 from ckw.ir.sizes import Size, example
 
@@ -48,7 +48,7 @@ class Place:
     offset: Size = 0
 
     @staticmethod
-    def over(buffer: Allocation, at: Index, variables: Sequence[Var]) -> Place:
+    def over(buffer: Allocation, at: Index, variables: Sequence[LoopVar]) -> Place:
         """With one axis for each variable of a linear address."""
         shape, strides = tuple(var.size for var in variables), tuple(at.terms.get(var, 0) for var in variables)
         return Place(buffer, shape, strides, at.constant)
@@ -56,16 +56,16 @@ class Place:
     def address(self, at: Sequence[Index]) -> Index:
         return address(at, self.strides, self.offset)
 
-    def load(self, at: Sequence[Index]) -> Node:
+    def load(self, at: Sequence[Index]) -> GraphNode:
         return load(self.buffer, self.address(at))
 
 
-def load(buffer: Allocation, at: Index) -> Node:
-    return graph.make(Op.LOAD, buffer.dtype, (), (), buffer, (at,))
+def load(buffer: Allocation, at: Index) -> GraphNode:
+    return graph.make(MicroOp.LOAD, buffer.dtype, (), (), buffer, (at,))
 
 
-def fold(kind: str, over: Sequence[Var], body: Node) -> Node:
-    return graph.make(Op.FOLD, body.dtype, (), (body,), (kind, tuple(over))) if over else body
+def fold(kind: str, over: Sequence[LoopVar], body: GraphNode) -> GraphNode:
+    return graph.make(MicroOp.FOLD, body.dtype, (), (body,), (kind, tuple(over))) if over else body
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ class Write:
 
     buffer: Allocation
     address: Index
-    value: Node
+    value: GraphNode
     atomic: bool = False
 
     @property
-    def target(self) -> Node:
+    def target(self) -> GraphNode:
         return load(self.buffer, self.address)
 
 
@@ -88,7 +88,7 @@ class Invocation:
 
     name: str
     implementation: Any
-    inputs: tuple[Place | Node | None, ...]
+    inputs: tuple[Place | GraphNode | None, ...]
     options: Mapping[str, Any]
     shape: Shape
     dtype: DType
@@ -101,22 +101,22 @@ class Nest:
     With a `call`, the rows are the axes of an operator's result, and the stores are what becomes of it.
     """
 
-    rows: tuple[Var, ...]
-    sweep: tuple[Var, ...]
+    rows: tuple[LoopVar, ...]
+    sweep: tuple[LoopVar, ...]
     stores: tuple[Write, ...]
     call: Invocation | None = None
 
     @functools.cached_property
-    def roots(self) -> list[Node]:
+    def roots(self) -> list[GraphNode]:
         return [node for store in self.stores for node in (*store.target.args, store.value)]
 
     @functools.cached_property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[GraphNode]:
         return graph.postorder(self.roots)
 
     @functools.cached_property
-    def loads(self) -> list[Node]:
-        return [node for node in self.nodes if node.op is Op.LOAD]
+    def loads(self) -> list[GraphNode]:
+        return [node for node in self.nodes if node.op is MicroOp.LOAD]
 
     @functools.cached_property
     def operands(self) -> list[Allocation]:
@@ -131,12 +131,12 @@ class Nest:
         return list(dict.fromkeys(store.buffer for store in self.stores))
 
     @functools.cached_property
-    def levels(self) -> list[list[Node]]:
+    def levels(self) -> list[list[GraphNode]]:
         """The folds, in groups that need only earlier groups."""
-        depth: dict[Node, int] = {}
+        depth: dict[GraphNode, int] = {}
         for node in self.nodes:
-            depth[node] = max((depth[each] for each in node.args), default=0) + (node.op is Op.FOLD)
-        folds = [node for node in self.nodes if node.op is Op.FOLD]
+            depth[node] = max((depth[each] for each in node.args), default=0) + (node.op is MicroOp.FOLD)
+        folds = [node for node in self.nodes if node.op is MicroOp.FOLD]
         return [[node for node in folds if depth[node] == level + 1] for level in range(max(depth.values()))]
 
     @property
@@ -169,12 +169,12 @@ class Nest:
         yield from (store.address for store in self.stores)
         yield from (index for node in self.nodes for index in node.indices)
 
-    def substitute(self, values: Mapping[Var, Index], rows: Sequence[Var], sweep: Sequence[Var]) -> Nest:
+    def substitute(self, values: Mapping[LoopVar, Index], rows: Sequence[LoopVar], sweep: Sequence[LoopVar]) -> Nest:
         """The same work over other variables."""
-        new: dict[Node, Node] = {}
+        new: dict[GraphNode, GraphNode] = {}
         targets = [store.target for store in self.stores]
         for node in graph.postorder([*targets, *self.roots]):
-            if node.op is Op.FOLD:
+            if node.op is MicroOp.FOLD:
                 new[node] = fold(node.arg[0], sweep, new[node.args[0]])
             else:
                 new[node] = graph.rebuild(node, new, values)
@@ -184,17 +184,17 @@ class Nest:
         ]
         return Nest(tuple(rows), tuple(sweep), tuple(stores), self.call)
 
-    def replacing(self, values: Mapping[Node, Node]) -> Nest:
+    def replacing(self, values: Mapping[GraphNode, GraphNode]) -> Nest:
         """With other nodes in place of some."""
         new = dict(values)
         for node in graph.postorder([store.value for store in self.stores], values):
             new[node] = graph.rebuild(node, new)
         return replace(self, stores=tuple(replace(store, value=new[store.value]) for store in self.stores))
 
-    def renamed(self, rows: Sequence[Var], sweep: Sequence[Var]) -> Nest:
+    def renamed(self, rows: Sequence[LoopVar], sweep: Sequence[LoopVar]) -> Nest:
         """Its variables regrouped, under the names that all nests use, so that equal work is one node."""
         new_rows, new_sweep = (
-            [Var(f"{stem}{number}", var.size) for number, var in enumerate(old)]
+            [LoopVar(f"{stem}{number}", var.size) for number, var in enumerate(old)]
             for stem, old in (("i", rows), ("k", sweep))
         )
         if (self.rows, self.sweep) == (tuple(rows), tuple(sweep)) == (tuple(new_rows), tuple(new_sweep)):
@@ -206,5 +206,5 @@ class Nest:
 def call_nest(call: Invocation, place: Place) -> Nest:
     """It stores the result as it is."""
     rows = axis_vars(call.shape, "r")
-    value = graph.make(Op.RESULT, call.dtype, (), arg=call.name)
+    value = graph.make(MicroOp.RESULT, call.dtype, (), arg=call.name)
     return Nest(rows, (), (Write(place.buffer, place.address([*map(as_index, rows)]), value),), call)

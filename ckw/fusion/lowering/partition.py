@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op
-from ckw.fusion.graph.indices import Div, Index, Mod, Ramp, Var, as_index, axes, axis_vars
+from ckw.fusion.graph import GraphNode, MicroOp
+from ckw.fusion.graph.indices import Div, Index, LoopVar, Mod, Ramp, as_index, axes, axis_vars
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.lowering.nests import typical
 from ckw.ir.sizes import current, example
 
 Coordinates = tuple[Index, ...]
 # How many times a node is computed, for each kernel and each place in it.
-Places = dict[tuple[Node, Coordinates], float]
+Places = dict[tuple[GraphNode, Coordinates], float]
 
 MAX_NODES = 400
 MAX_DEPTH = 120
@@ -50,22 +50,22 @@ _COSTS = {
 _DEAR = 40
 
 
-def own_cost(node: Node) -> int:
-    if node.op is not Op.MAP:
-        return int(node.op in (Op.SELECT, Op.TEST, Op.INPUT, Op.LOAD))
-    small_power = node.arg.name == "power" and node.args[1].op is Op.CONST and node.args[1].arg in (0.5, 2, 3, 4)
+def own_cost(node: GraphNode) -> int:
+    if node.op is not MicroOp.MAP:
+        return int(node.op in (MicroOp.SELECT, MicroOp.TEST, MicroOp.INPUT, MicroOp.LOAD))
+    small_power = node.arg.name == "power" and node.args[1].op is MicroOp.CONST and node.args[1].arg in (0.5, 2, 3, 4)
     return 1 if node.arg.name in _CHEAP or small_power else _COSTS.get(node.arg.name, _DEAR)
 
 
-def largest_temporary(roots: Sequence[Node]) -> int:
+def largest_temporary(roots: Sequence[GraphNode]) -> int:
     """Anything with more elements is a broadcast, such as all pairs of two sets of points, and is better recomputed."""
-    inputs = [node for node in graph.postorder(roots) if node.op is Op.INPUT]
+    inputs = [node for node in graph.postorder(roots) if node.op is MicroOp.INPUT]
     return max(8 * sum(typical(node.size) for node in (*inputs, *roots)), 2**22)
 
 
-def spell_out(node: Node, most: int) -> Node:
+def spell_out(node: GraphNode, most: int) -> GraphNode:
     """A rewrite rule for short reductions, so that a last axis of 3 costs no loop and no memory."""
-    if node.op is not Op.REDUCE:
+    if node.op is not MicroOp.REDUCE:
         return node
     source, (kind, over) = node.args[0], node.arg
     length, too_large = count([source.shape[axis] for axis in over]), typical(node.size) > most
@@ -79,54 +79,54 @@ def spell_out(node: Node, most: int) -> Node:
     return graph.combine(kind, [graph.reindex(source, node.shape, each) for each in places], graph.ACCUMULATE)
 
 
-def bind(node: Node, at: Coordinates) -> dict[Var, Index]:
+def bind(node: GraphNode, at: Coordinates) -> dict[LoopVar, Index]:
     return dict(zip(axis_vars(node.shape), at, strict=True))
 
 
-def chosen_side(node: Node, at: Coordinates) -> Node | None:
+def chosen_side(node: GraphNode, at: Coordinates) -> GraphNode | None:
     """The only operand that a SELECT takes at these coordinates, if their ranges decide it."""
     condition = node.args[0]
-    if condition.op is Op.TEST and not condition.args:
+    if condition.op is MicroOp.TEST and not condition.args:
         decided = graph.test((), [each.substitute(bind(node, at)) for each in condition.indices])
-        if decided.op is Op.CONST:
+        if decided.op is MicroOp.CONST:
             return node.args[1 if decided.arg else 2]
     return None
 
 
-def shares(node: Node) -> tuple[float, ...]:
+def shares(node: GraphNode) -> tuple[float, ...]:
     """The part of an elementwise node's elements that each operand is needed for."""
-    return (1, node.arg, 1 - node.arg) if node.op is Op.SELECT and node.arg else (1,) * len(node.args)
+    return (1, node.arg, 1 - node.arg) if node.op is MicroOp.SELECT and node.arg else (1,) * len(node.args)
 
 
-def _operands(node: Node, at: Coordinates) -> Iterator[tuple[Node, Coordinates, float]]:
+def _operands(node: GraphNode, at: Coordinates) -> Iterator[tuple[GraphNode, Coordinates, float]]:
     """Each with the coordinates it is read at, and how often for each element of the node."""
-    if node.op is Op.REINDEX:
+    if node.op is MicroOp.REINDEX:
         yield node.args[0], tuple(each.substitute(bind(node, at)) for each in node.indices), 1
         yield from ((each, at, 1) for each in node.args[1:])
-    elif node.op in (Op.REDUCE, Op.SCATTER, Op.CALL):
+    elif node.op in (MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.CALL):
         yield from ((each, axes(each.shape), typical(each.size) / typical(node.size)) for each in node.args)
-    elif node.op is Op.SELECT and (side := chosen_side(node, at)):
+    elif node.op is MicroOp.SELECT and (side := chosen_side(node, at)):
         yield side, at if side.shape else (), 1
     else:
         parts = zip(node.args, shares(node), strict=True)
         yield from ((each, at if each.shape else (), share) for each, share in parts)
 
 
-def _capped(order: Sequence[Node], stored: set[Node]) -> tuple[dict[Node, int], dict[Node, int]]:
+def _capped(order: Sequence[GraphNode], stored: set[GraphNode]) -> tuple[dict[GraphNode, int], dict[GraphNode, int]]:
     """Stores operands wherever a kernel would get too large. Returns what each node costs, and its code's size."""
-    behind: dict[Node, frozenset[Node]] = {}
-    depth: dict[Node, int] = {}
+    behind: dict[GraphNode, frozenset[GraphNode]] = {}
+    depth: dict[GraphNode, int] = {}
 
-    def leaf(node: Node) -> bool:
+    def leaf(node: GraphNode) -> bool:
         return node in stored or not node.args
 
-    def measure(node: Node) -> bool:
+    def measure(node: GraphNode) -> bool:
         behind[node] = frozenset(node.args).union(*(behind[each] for each in node.args if not leaf(each)))
         depth[node] = 1 + max((depth[each] for each in node.args if not leaf(each)), default=0)
-        leaves = sum(each in stored or each.op in (Op.INPUT, Op.SCALAR) for each in behind[node])
+        leaves = sum(each in stored or each.op in (MicroOp.INPUT, MicroOp.SCALAR) for each in behind[node])
         return len(behind[node]) <= MAX_NODES and depth[node] <= MAX_DEPTH and leaves <= MAX_LEAVES
 
-    cost: dict[Node, int] = {}
+    cost: dict[GraphNode, int] = {}
     for node in order:
         while not measure(node) and (inner := [each for each in node.args if not leaf(each)]):
             stored.add(max(inner, key=lambda each: len(behind[each])))
@@ -134,7 +134,7 @@ def _capped(order: Sequence[Node], stored: set[Node]) -> tuple[dict[Node, int], 
     return cost, {node: len(each) for node, each in behind.items()}
 
 
-def _tangled(node: Node, at: Coordinates, most: int) -> bool:
+def _tangled(node: GraphNode, at: Coordinates, most: int) -> bool:
     """Whether a reindex would make these coordinates unwieldy. Each reshape in a chain multiplies their size."""
     composed = [each.substitute(bind(node, at)) for each in node.indices]
     atoms = [atom for each in composed for atom in each.atoms()]
@@ -145,11 +145,11 @@ def _tangled(node: Node, at: Coordinates, most: int) -> bool:
     )
 
 
-def _worth_storing(node: Node, places: Places, cost: int, code: int, most: int) -> bool:
+def _worth_storing(node: GraphNode, places: Places, cost: int, code: int, most: int) -> bool:
     """Whether computing it at each of these places takes more time, or far more code, than storing it."""
-    if node.op is Op.REINDEX:
+    if node.op is MicroOp.REINDEX:
         return any(at != axes(node.shape) and _tangled(node, at, most) for _, at in places)
-    if node.op not in (Op.MAP, Op.SELECT):
+    if node.op not in (MicroOp.MAP, MicroOp.SELECT):
         return False
     copies = len(places) - len({kernel for kernel, _ in places}) + 1
     if (size := typical(node.size)) > most:
@@ -163,12 +163,12 @@ def _worth_storing(node: Node, places: Places, cost: int, code: int, most: int) 
     )
 
 
-def partition(roots: Sequence[Node], needed: Sequence[Node] = ()) -> set[Node]:
+def partition(roots: Sequence[GraphNode], needed: Sequence[GraphNode] = ()) -> set[GraphNode]:
     """The roots and what is `needed`, reductions, and whatever is dearer to compute again than to store."""
     order, most = graph.postorder(roots), largest_temporary(roots)
-    stored = {*roots, *needed, *(node for node in order if node.op in (Op.REDUCE, Op.SCATTER, Op.CALL))}
+    stored = {*roots, *needed, *(node for node in order if node.op in (MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.CALL))}
     cost, code = _capped(order, stored)
-    uses: dict[Node, Places] = defaultdict(dict)
+    uses: dict[GraphNode, Places] = defaultdict(dict)
     for node in reversed(order):
         places = uses.pop(node, {})
         if places and _worth_storing(node, places, cost[node], code[node], most):
@@ -179,4 +179,4 @@ def partition(roots: Sequence[Node], needed: Sequence[Node] = ()) -> set[Node]:
             for operand, where, share in _operands(node, at):
                 known = uses[operand]
                 known[kernel, where] = max(known.get((kernel, where), 0), times * share)
-    return {node for node in stored if node.op is not Op.INPUT}
+    return {node for node in stored if node.op is not MicroOp.INPUT}

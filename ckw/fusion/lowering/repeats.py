@@ -10,7 +10,7 @@ from typing import Any
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op
+from ckw.fusion.graph import DType, GraphNode, MicroOp
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, load
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size
@@ -21,7 +21,7 @@ Moves = Mapping[Allocation, tuple[Allocation, Size]]
 
 
 @dataclass(frozen=True)
-class Form:
+class NestForm:
     """Nests with one `key` do the same work. `anchors` has the constant of each buffer's first address.
 
     Its buffers and `scalars` pair up, in order, with those of any other such nest.
@@ -32,30 +32,30 @@ class Form:
     scalars: list[int]
 
 
-_forms: weakref.WeakKeyDictionary[Nest, Form] = weakref.WeakKeyDictionary()
+_forms: weakref.WeakKeyDictionary[Nest, NestForm] = weakref.WeakKeyDictionary()
 
 
-def form(nest: Nest) -> Form:
+def form(nest: Nest) -> NestForm:
     if (found := _forms.get(nest)) is None:
         found = _forms[nest] = _form(nest)
     return found
 
 
-def _form(nest: Nest) -> Form:
+def _form(nest: Nest) -> NestForm:
     nodes = _nodes(nest)
     operands = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, Place)]
     anchors: dict[Allocation, Size] = {}
     for place in operands:
         anchors.setdefault(place.buffer, place.offset)
-    for node in (each for each in nodes if each.op is Op.LOAD):
+    for node in (each for each in nodes if each.op is MicroOp.LOAD):
         anchors.setdefault(node.arg, node.indices[0].constant)
-    scalars = list(dict.fromkeys(node.arg for node in nodes if node.op is Op.SCALAR))
+    scalars = list(dict.fromkeys(node.arg for node in nodes if node.op is MicroOp.SCALAR))
     moves = {buffer: (_blank(slot, buffer.dtype), at) for slot, (buffer, at) in enumerate(anchors.items())}
     blank = moved(nest, moves, scalars)
     call = blank.call and replace(blank.call, name="", options=_options_key(blank.call.options))
     # Only numbers can be put in order with no guard, and `windows` has to order those that differ.
     symbolic = [None if type(at) is type(buffer.span) is int else (at, buffer.span) for buffer, at in anchors.items()]
-    return Form((blank.rows, blank.sweep, blank.stores, call, *symbolic), anchors, scalars)
+    return NestForm((blank.rows, blank.sweep, blank.stores, call, *symbolic), anchors, scalars)
 
 
 @functools.cache
@@ -70,24 +70,26 @@ def _options_key(options: Mapping[str, Any]) -> Any:
         return object()
 
 
-def _nodes(nest: Nest) -> list[Node]:
-    numbers = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, Node)]
+def _nodes(nest: Nest) -> list[GraphNode]:
+    numbers = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, GraphNode)]
     return graph.postorder([*numbers, *nest.roots, *(store.target for store in nest.stores)])
 
 
 def moved(nest: Nest, moves: Moves, scalars: Sequence[int]) -> Nest:
     """The same work on other buffers, with each of these scalars renumbered by its position among them."""
-    new: dict[Node, Node] = {}
+    new: dict[GraphNode, GraphNode] = {}
     for node in _nodes(nest):
         made = graph.rebuild(node, new)
-        if node.op is Op.LOAD:
+        if node.op is MicroOp.LOAD:
             buffer, lower = moves[node.arg]
             made = load(buffer, made.indices[0] - lower if lower != 0 else made.indices[0])
-        elif node.op in (Op.SCALAR, Op.RESULT):
-            made = graph.make(node.op, node.dtype, (), arg=scalars.index(node.arg) if node.op is Op.SCALAR else None)
+        elif node.op in (MicroOp.SCALAR, MicroOp.RESULT):
+            made = graph.make(
+                node.op, node.dtype, (), arg=scalars.index(node.arg) if node.op is MicroOp.SCALAR else None
+            )
         new[node] = made
 
-    def operand(each: Place | Node | None) -> Place | Node | None:
+    def operand(each: Place | GraphNode | None) -> Place | GraphNode | None:
         if not isinstance(each, Place):
             return each and new[each]
         buffer, lower = moves[each.buffer]
@@ -101,7 +103,7 @@ def moved(nest: Nest, moves: Moves, scalars: Sequence[int]) -> Nest:
     return Nest(nest.rows, nest.sweep, stores, call)
 
 
-def windows(forms: Sequence[Form]) -> list[list[Place]]:
+def windows(forms: Sequence[NestForm]) -> list[list[Place]]:
     """For each buffer of some equal nests, a flat part of it in each nest, in which they all have the same addresses.
 
     It reaches as far each way as all of them can, so it holds whatever they mean to touch, and nothing beyond a buffer.

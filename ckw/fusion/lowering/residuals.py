@@ -12,24 +12,24 @@ import operator
 from collections.abc import Sequence
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op
+from ckw.fusion.graph import GraphNode, MicroOp
 
-_ELEMENTWISE = (Op.MAP, Op.SELECT)
+_ELEMENTWISE = (MicroOp.MAP, MicroOp.SELECT)
 
 
-def residuals(roots: Sequence[Node]) -> list[Node]:
+def residuals(roots: Sequence[GraphNode]) -> list[GraphNode]:
     """Elementwise results that lead to an operator and also, elementwise, to where its result joins them again."""
     order = graph.postorder(roots)
     # Sets with a bit for each node: all that a node needs, what it needs by way of an operator, and its own terms.
-    needed: dict[Node, int] = {}
-    through: dict[Node, int] = {}
-    terms: dict[Node, int] = {}
-    skips: dict[Node, Node] = {}
+    needed: dict[GraphNode, int] = {}
+    through: dict[GraphNode, int] = {}
+    terms: dict[GraphNode, int] = {}
+    skips: dict[GraphNode, GraphNode] = {}
     for position, node in enumerate(order):
         own = 1 << position
         before = _union(needed, node.args)
         needed[node] = before | own
-        through[node] = before if node.op is Op.CALL else _union(through, node.args)
+        through[node] = before if node.op is MicroOp.CALL else _union(through, node.args)
         arrays = [each for each in node.args if each.shape] if node.op in _ELEMENTWISE else []
         terms[node] = _union(terms, arrays) | own
         for short, long in itertools.permutations(arrays, 2):
@@ -40,5 +40,5 @@ def residuals(roots: Sequence[Node]) -> list[Node]:
     return [node for node in dict.fromkeys([*skips.values(), *ends]) if node.op in _ELEMENTWISE]
 
 
-def _union(sets: dict[Node, int], nodes: Sequence[Node]) -> int:
+def _union(sets: dict[GraphNode, int], nodes: Sequence[GraphNode]) -> int:
     return functools.reduce(operator.or_, (sets[each] for each in nodes), 0)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op
-from ckw.fusion.graph.indices import Index, Var, address, as_index
+from ckw.fusion.graph import DType, GraphNode, MicroOp
+from ckw.fusion.graph.indices import Index, LoopVar, address, as_index
 from ckw.fusion.graph.shapes import c_strides, count, is_static
 from ckw.fusion.lowering import loops
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, fold, load, typical
@@ -53,11 +53,11 @@ class Schedule:
     name: str
     nest: Nest
     along: bool = False
-    down: Var | None = None
+    down: LoopVar | None = None
     unbounded: bool = False
 
     @property
-    def vector(self) -> Var | None:
+    def vector(self) -> LoopVar | None:
         among = self.nest.sweep if self.along else self.nest.rows
         return among[-1] if among else None
 
@@ -72,7 +72,7 @@ class Schedule:
         return run >= _LONG_RUN and nest.length >= 8 and any(abs(step) >= run for step in steps)
 
 
-def slope(at: Index, var: Var) -> int | None:
+def slope(at: Index, var: LoopVar) -> int | None:
     """`at.slope(var)`, in which a dynamic step counts as a long one."""
     step = at.slope(var)
     return step if isinstance(step, int | None) else max(abs(example(step)), MAX_INTERLEAVED + 1)
@@ -89,19 +89,19 @@ def _accesses(nest: Nest) -> Iterator[tuple[Index, float]]:
     return ((at, weight * (1 if at.vars.isdisjoint(nest.sweep) else nest.length)) for at, weight in pairs)
 
 
-def _step_cost(at: Index, var: Var) -> float:
+def _step_cost(at: Index, var: LoopVar) -> float:
     if (step := slope(at, var)) is None:
         return 2 if at.steps(var)[1] <= 1 else 12
     step = abs(step)
     return 1 if step <= 1 else 1 + step / 4 if step <= MAX_INTERLEAVED else 10
 
 
-def vector_var(nest: Nest, target: Target) -> Var | None:
+def vector_var(nest: Nest, target: Target) -> LoopVar | None:
     """The variable whose vectors make a row cheapest."""
     width = WARP if target.path == "gpu" else lanes(nest, target)
     accesses = list(_accesses(nest))
 
-    def cost(var: Var) -> float:
+    def cost(var: LoopVar) -> float:
         each = round_up(typical(var.size), width) / typical(var.size) / width
         if var in nest.rows:
             return sum(weight * _step_cost(at, var) * each for at, weight in accesses)
@@ -127,7 +127,7 @@ def worth_merging(nest: Nest, target: Target) -> bool:
     return vector_var(nest, target) in nest.sweep
 
 
-def _unroll_interleaved(nest: Nest, vector: Var) -> Nest:
+def _unroll_interleaved(nest: Nest, vector: LoopVar) -> Nest:
     """A short axis that lies between the vector's elements, such as three colours, is written out."""
     for var in [*nest.rows, *nest.sweep][::-1]:
         if not isinstance(var.size, int):
@@ -139,11 +139,11 @@ def _unroll_interleaved(nest: Nest, vector: Var) -> Nest:
     return nest
 
 
-def transposed(at: Index, vector: Var, down: Var) -> bool:
+def transposed(at: Index, vector: LoopVar, down: LoopVar) -> bool:
     return at.linear and at.slope(down) in (1, -1) and abs(slope(at, vector) or 0) > 1
 
 
-def _down(nest: Nest, vector: Var) -> Var | None:
+def _down(nest: Nest, vector: LoopVar) -> LoopVar | None:
     """The variable to tile with: one that a far-strided access is contiguous in, or in a sum, one that shares loads."""
     others = [var for var in nest.rows[::-1] if var != vector and typical(var.size) >= 4]
     if nest.atomic or len(nest.nodes) > _MAX_TILED_NODES:
@@ -178,7 +178,7 @@ def _chunk(plan: Schedule, target: Target) -> int:
     return int(max(chunk, cdiv(nest.length, most_parts)))
 
 
-def _fits_chunk(variables: list[Var], chunk: int) -> bool:
+def _fits_chunk(variables: list[LoopVar], chunk: int) -> bool:
     """A dynamic count may then outgrow the chunk, though not by far."""
     size = count([var.size for var in variables])
     return typical(size) <= chunk and prefer(max(16 * typical(size), _LONG_RUN) - size)
@@ -195,14 +195,14 @@ def _cut(size: Size, most: int, multiple: int) -> tuple[Size, Size]:
 def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
     """A nest that reduces parts of about `chunk` elements, and one that finishes from those."""
     nest = plan.nest
-    inner: list[Var] = []
+    inner: list[LoopVar] = []
     outer = list(nest.sweep)
     while len(outer) > 1 and _fits_chunk([*inner, outer[-1]], chunk):
         inner.insert(0, outer.pop())
     cut = outer.pop()
     most = chunk // math.prod(typical(var.size) for var in inner)
     pieces, step = _cut(cut.size, most, 1 if inner else 64 if plan.along else 4)
-    part, rest = Var(f"{cut}p", pieces), Var(f"{cut}r", step)
+    part, rest = LoopVar(f"{cut}p", pieces), LoopVar(f"{cut}r", step)
     position = as_index(part) * step + as_index(rest)
     parts = [var for var in (*outer, part) if var.size != 1]
     sweep = [var for var in (rest, *inner) if var.size != 1]
@@ -211,7 +211,7 @@ def split_sweep(plan: Schedule, chunk: int) -> tuple[Nest, Nest]:
     place, results = address([as_index(var) for var in rows], c_strides(sizes)), count(sizes)
 
     (folds,) = nest.levels
-    by_dtype: dict[DType, list[Node]] = {}
+    by_dtype: dict[DType, list[GraphNode]] = {}
     for each in folds:
         by_dtype.setdefault(each.dtype, []).append(each)
     stores, finished = [], {}
@@ -255,7 +255,7 @@ def pack_operands(name: str, nest: Nest) -> list[Nest]:
 def _bends(nest: Nest, name: str) -> bool:
     """Whether a test, a clamp or a wrap depends on the row variable of this name."""
     var = next(each for each in nest.rows if each.name == name)
-    tests = (at for node in nest.nodes if node.op is Op.TEST for at in node.indices)
+    tests = (at for node in nest.nodes if node.op is MicroOp.TEST for at in node.indices)
     return any(var in at.vars for at in tests) or any(at.slope(var) is None for at in nest.indices())
 
 
@@ -275,7 +275,7 @@ def split_border(nest: Nest) -> list[Nest]:
     return [nest]
 
 
-def _last(among: tuple[Var, ...], *chosen: Var | None) -> tuple[Var, ...]:
+def _last(among: tuple[LoopVar, ...], *chosen: LoopVar | None) -> tuple[LoopVar, ...]:
     return (*(var for var in among if var not in chosen), *(var for var in chosen if var and var in among))
 
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, MapFunction, Node
+from ckw.fusion.graph import DType, GraphNode, MapFunction
 from ckw.fusion.mistakes import blame, users_line
 from ckw.fusion.tracing.array import following, node_of, result, supported
 from ckw.fusion.tracing.trace import current
@@ -46,7 +46,9 @@ class Expression:
         return new[self._root]
 
 
-def _traced(function: Callable[..., Any], nodes: Sequence[Node], dtype: DType) -> tuple[Expression, list[Node]]:
+def _traced(
+    function: Callable[..., Any], nodes: Sequence[GraphNode], dtype: DType
+) -> tuple[Expression, list[GraphNode]]:
     """Returns the expression's operands too, among which are the call's numbers that it uses."""
     trace = current()
     leaves = [ir.symbol(element_type(each.dtype), "x", flags=ir.LOADED) for each in nodes]

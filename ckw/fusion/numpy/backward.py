@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Op, inverse, shapes
+from ckw.fusion.graph import GraphNode, MicroOp, inverse, shapes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import DERIVATIVES, length, times_the_others
 from ckw.fusion.numpy.views import broadcast_to
@@ -17,14 +17,14 @@ from ckw.runtime.guards import observed
 from ckw.writer import api as tiles
 
 
-def _sum_to(g: Traced, shape: graph.Shape) -> Node:
+def _sum_to(g: Traced, shape: graph.Shape) -> GraphNode:
     """Undoes a broadcast."""
     extra = g.ndim - len(shape)
     over = [axis for axis in range(g.ndim) if axis < extra or shapes.stretches(shape[axis - extra], g.sizes[axis])]
     return graph.reshape(graph.reduce("sum", g.node, over), shape)
 
 
-def _of_reduction(node: Node, g: Traced) -> Any:
+def _of_reduction(node: GraphNode, g: Traced) -> Any:
     (kind, over), x = node.arg, array(node.args[0])
     g = np.expand_dims(g, over)  # type: ignore[assignment]
     if kind == "sum":
@@ -35,7 +35,7 @@ def _of_reduction(node: Node, g: Traced) -> Any:
     return np.where(won, g / won.sum(over, x.dtype, keepdims=True), 0)
 
 
-def _of_call(node: Node, g: Traced) -> list[tuple[Node, Any]]:
+def _of_call(node: GraphNode, g: Traced) -> list[tuple[GraphNode, Any]]:
     call = node.arg
     operands = call.spread(node.args[1:])
     inputs = [each and array(each) for each in operands]
@@ -45,14 +45,14 @@ def _of_call(node: Node, g: Traced) -> list[tuple[Node, Any]]:
     return [(each, share) for each, share in zip(operands, shares, strict=True) if each]
 
 
-def _of_map(node: Node, g: Traced, number: int) -> Any:
+def _of_map(node: GraphNode, g: Traced, number: int) -> Any:
     function, name = node.arg.on_tiles, node.arg.name
     known = isinstance(function, np.ufunc) or function in (graph.astype, length, getattr(tiles, name, None))
     if not known or name not in DERIVATIVES:
         unsupported(f"the gradient of {name}", "write it with functions that have one")
     # float16 has no room for the steps of a rule.
     g, y, base, *rest = (array(graph.cast(each, graph.accumulator(each.dtype))) for each in (g.node, node, *node.args))
-    if name == "power" and not number and node.args[1].op is Op.CONST:  # A small exponent must stay a constant.
+    if name == "power" and not number and node.args[1].op is MicroOp.CONST:  # A small exponent must stay a constant.
         exponent = node.args[1].arg.astype(base.dtype)
         if abs(np.spacing(exponent)) <= 1:
             return g * exponent * base ** (exponent - 1) if exponent else None
@@ -60,36 +60,36 @@ def _of_map(node: Node, g: Traced, number: int) -> Any:
     return rule and rule(g, y, base, *rest)
 
 
-def _pull(node: Node, g: Traced, wanted: set[Node]) -> Iterator[tuple[Node, Any]]:
+def _pull(node: GraphNode, g: Traced, wanted: set[GraphNode]) -> Iterator[tuple[GraphNode, Any]]:
     """What each wanted operand gets of the node's gradient."""
     source = node.args[0]
     match node.op:
-        case Op.MAP:
+        case MicroOp.MAP:
             yield from ((x, _of_map(node, g, number)) for number, x in enumerate(node.args) if x in wanted)
-        case Op.SELECT:
+        case MicroOp.SELECT:
             yield node.args[1], np.where(array(source), g, 0)
             yield node.args[2], np.where(array(source), 0, g)
-        case Op.REINDEX:
+        case MicroOp.REINDEX:
             yield source, array(inverse.transpose(node, g.node))
-        case Op.SCATTER:
+        case MicroOp.SCATTER:
             taken = array(graph.reindex(g.node, source.shape, node.indices))
             yield source, np.where(array(inverse.inside(node.shape, source.shape, node.indices)), taken, 0)
-        case Op.REDUCE:
+        case MicroOp.REDUCE:
             yield source, _of_reduction(node, g)
-        case Op.CALL:
+        case MicroOp.CALL:
             yield from _of_call(node, g)
         case _:
             yield source, g
 
 
-def backward(seeds: Sequence[tuple[Node, Node]], leaves: Sequence[Node]) -> list[Node]:
+def backward(seeds: Sequence[tuple[GraphNode, GraphNode]], leaves: Sequence[GraphNode]) -> list[GraphNode]:
     """The gradient of each leaf, given those of some nodes that follow from them."""
     order = graph.postorder([node for node, _ in seeds], set(leaves))
     wanted = set(leaves)
     for node in order:
         if node.dtype.kind == "f" and not wanted.isdisjoint(node.args):
             wanted.add(node)
-    parts: dict[Node, list[Node]] = {}
+    parts: dict[GraphNode, list[GraphNode]] = {}
     for node, g in seeds:
         parts.setdefault(node, []).append(g)
     for node in reversed(order):

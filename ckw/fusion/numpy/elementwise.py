@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, INT64, DType, MapFunction, Node, layouts
+from ckw.fusion.graph import BOOL, INT64, DType, GraphNode, MapFunction, layouts
 from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.numpy.lengths import as_shape
@@ -49,7 +49,7 @@ def _resolved(ufunc: np.ufunc, dtype: DType | None, casting: Any, *kinds: Any) -
     return tuple(map(supported, ufunc.resolve_dtypes(kinds, casting=casting, **options)))
 
 
-def _compared(value: Any, dtype: DType) -> Node:
+def _compared(value: Any, dtype: DType) -> GraphNode:
     """A Python int is compared by value, even if the other side's dtype cannot hold it."""
     if not weak(value) or dtype.kind == "f":
         return node_of(value, dtype)

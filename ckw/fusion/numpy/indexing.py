@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, INT64, Node, Shape, layouts, shapes
+from ckw.fusion.graph import BOOL, INT64, GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, as_index, axes
 from ckw.fusion.mistakes import BadIndexError, unsupported
 from ckw.fusion.numpy.lengths import size_operand
@@ -71,7 +71,7 @@ def _at_positions(x: Traced, parts: Sequence[Any]) -> Traced:
     return rest.viewed(Lens(shape, tuple(coordinates)))
 
 
-def _checked(index: Traced, size: Size, axis: int, picked: Shape) -> Node:
+def _checked(index: Traced, size: Size, axis: int, picked: Shape) -> GraphNode:
     """Negative indices count from the end. They are checked unless there are none in `picked`."""
     if index.dtype.kind not in "iu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
@@ -84,9 +84,11 @@ def _checked(index: Traced, size: Size, axis: int, picked: Shape) -> Node:
     return node_of(at if index.dtype.kind == "u" and index.itemsize < 8 else np.where(at < 0, at + length, at))
 
 
-def gather(x: Traced, shape: Shape, coordinates: Sequence[Index | Node]) -> Node:
+def gather(x: Traced, shape: Shape, coordinates: Sequence[Index | GraphNode]) -> GraphNode:
     """A coordinate that is an array broadcasts against the result."""
-    indices = [as_index(Data(graph.broadcast(each, shape))) if isinstance(each, Node) else each for each in coordinates]
+    indices = [
+        as_index(Data(graph.broadcast(each, shape))) if isinstance(each, GraphNode) else each for each in coordinates
+    ]
     return graph.reindex(x.node, shape, indices)
 
 
@@ -136,7 +138,7 @@ def _getitem(x: Traced, key: Any) -> Any:
     rest = [size for axis, size in enumerate(x.sizes) if axis not in picks]
     shape = (*rest[:first], *picked, *rest[first:])
     plain = iter(axes(shape)[:first] + axes(shape)[first + len(picked) :])
-    coordinates: list[Index | Node] = []
+    coordinates: list[Index | GraphNode] = []
     for axis, size in enumerate(x.sizes):
         if axis not in picks:
             coordinates.append(next(plain))
@@ -199,7 +201,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     others = (*x.sizes[:axis], 1, *x.sizes[axis + 1 :])
     shape = shapes.common(index.sizes, others)
-    coordinates: list[Index | Node] = [*graph.broadcast_coordinates(others, shape)]
+    coordinates: list[Index | GraphNode] = [*graph.broadcast_coordinates(others, shape)]
     coordinates[axis] = _checked(index, x.sizes[axis], axis, shape)
     return array(gather(x, shape, coordinates), following(shape, index))
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.graph import INT64, DType, Node, Op, Shape, layouts, shapes
+from ckw.fusion.graph import INT64, DType, GraphNode, MicroOp, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.lengths import as_shape, size_operand
@@ -23,7 +23,7 @@ from ckw.ir.sizes import Size, equal, holds
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _in_order(node: Node, order: Any) -> Traced:
+def _in_order(node: GraphNode, order: Any) -> Traced:
     np.empty(0, order=order)  # NumPy judges it.
     if order in ("F", "f"):
         return array(node, layouts.copied(node.shape, (), "F"))
@@ -45,7 +45,7 @@ def _counting(shape: Shape, axis: int = 0) -> Any:
     """Each element's coordinate along an axis."""
     if 0 in shape or shape[axis] == 1:
         return array(graph.const(0, INT64, shape))
-    return array(graph.make(Op.INDEX, INT64, shape, indices=[axes(shape)[axis]]))
+    return array(graph.make(MicroOp.INDEX, INT64, shape, indices=[axes(shape)[axis]]))
 
 
 def _whole(value: Any) -> Size:
@@ -87,7 +87,7 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
     return array(node_of(values if first == 0 else values + size_operand(first), final))
 
 
-def _band(N: Any, M: Any, k: Any, dtype: Any, signs: tuple[int, ...]) -> Node:
+def _band(N: Any, M: Any, k: Any, dtype: Any, signs: tuple[int, ...]) -> GraphNode:
     """Ones where `(row - column + k) * sign` is at least 0 for each sign."""
     shape, dtype = as_shape((N, N if M is None else M)), supported(dtype)
     below: Index = axes(shape)[0] - axes(shape)[1] + as_size(k)

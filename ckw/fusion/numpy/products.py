@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op, Shape, layouts, shapes
+from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.elementwise import loop_dtypes
@@ -39,10 +39,12 @@ def _conformed(x: Traced, shape: Shape) -> Traced:
 def _is_expanded(x: Traced) -> bool:
     """Whether it is larger than anything that it comes from, as windows are, and so had better not be stored."""
     size = magnitude(x.node.size)
-    return all(magnitude(each.size) < size for each in graph.postorder([x.node]) if each.op in (Op.INPUT, Op.CALL))
+    return all(
+        magnitude(each.size) < size for each in graph.postorder([x.node]) if each.op in (MicroOp.INPUT, MicroOp.CALL)
+    )
 
 
-def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: DType) -> Node | None:
+def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: DType) -> GraphNode | None:
     if (
         len(operands) != 2
         or "matmul" not in current().operators
@@ -82,7 +84,7 @@ def _label_sizes(operands: Sequence[Traced], labels: Sequence[Labels]) -> dict[A
     return sizes
 
 
-def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: Any = None) -> Node:
+def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: Any = None) -> GraphNode:
     """Reindex, multiply, sum. An axis of size 1 broadcasts."""
     sizes = _label_sizes(operands, labels)
     operands = [

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, COMBINE, INT64, MapFunction, Node, Op, layouts, shapes
+from ckw.fusion.graph import BOOL, COMBINE, INT64, GraphNode, MapFunction, MicroOp, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.applied import apply
@@ -36,7 +36,7 @@ def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
     return tuple(normalize_axis_tuple(static(axis), x.ndim))
 
 
-def _finish(node: Node, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
+def _finish(node: GraphNode, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
     """The result is laid out as `x` is."""
     shape = tuple(1 if axis in over else size for axis, size in enumerate(x.sizes))
     node = graph.reshape(node, shape) if keepdims else node
@@ -89,7 +89,7 @@ def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: A
     return reduce(ufunc, a, axis, None, *args, **options)
 
 
-def _averaged(x: Traced, dtype: Any) -> tuple[Node, graph.DType]:
+def _averaged(x: Traced, dtype: Any) -> tuple[GraphNode, graph.DType]:
     """The values in the dtype that they are summed in, and the dtype of their mean."""
     final = supported(dtype if dtype is not None else x.dtype if x.dtype.kind == "f" else np.float64)
     return graph.cast(node_of(x, final), graph.accumulator(final)), final
@@ -127,20 +127,20 @@ def _spread(
     return _finish(node_of(apply(length, variance) if root else variance, final), traced(a), over, keepdims, out)
 
 
-def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> Node:
+def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> GraphNode:
     """The least position that holds the extreme value, or a NaN."""
     found = x == reduce(ufunc, x, over, keepdims=True)
     sizes = tuple(x.sizes[axis] for axis in over)
     dtype = np.dtype(np.int32 if prefer(2**31 - 1 - shapes.count(sizes)) else np.int64)
     position = address([axes(x.sizes)[axis] for axis in over], shapes.c_strides(sizes))
-    numbered = graph.make(Op.INDEX, dtype, x.sizes, indices=[position])
+    numbered = graph.make(MicroOp.INDEX, dtype, x.sizes, indices=[position])
     found = found | (x != x) if x.dtype.kind == "f" else found
     return graph.cast(
         graph.reduce("min", graph.select(found.node, numbered, graph.identity("min", dtype)), over), INT64
     )
 
 
-def _by_blocks(ufunc: np.ufunc, rows: Traced) -> Node:
+def _by_blocks(ufunc: np.ufunc, rows: Traced) -> GraphNode:
     """Reads a long last axis once to find the right block, and then only that block again."""
     *batch, length = rows.sizes
     last, neutral = [len(batch)], graph.identity(_KINDS[ufunc], rows.dtype)

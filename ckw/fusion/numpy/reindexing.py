@@ -9,7 +9,7 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import INT64, Node, Shape
+from ckw.fusion.graph import INT64, GraphNode, Shape
 from ckw.fusion.graph.indices import Index, as_index, axes, axis_vars
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import blame
@@ -58,7 +58,7 @@ def _numpy_reindex(x: Any, shape: tuple[int, ...], coordinates: Sequence[Any], f
 
 
 def _traced_reindex(x: Traced, shape: Shape, found: Sequence[Any], fill: Any) -> Traced:
-    coordinates: list[Index | Node] = []
+    coordinates: list[Index | GraphNode] = []
     tests = []
     for each, size in zip(found, x.sizes, strict=True):
         if (plain := term(each)) is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Shape, layouts, shapes
+from ckw.fusion.graph import GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, maximum, minimum
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import unsupported
@@ -27,13 +27,13 @@ def _resized(shape: Shape, axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def along(node: Node, axis: int, size: Size, coordinate: Callable[[Index], Index]) -> Node:
+def along(node: GraphNode, axis: int, size: Size, coordinate: Callable[[Index], Index]) -> GraphNode:
     """A reindex of one axis."""
     shape = _resized(node.shape, axis, size)
     return graph.reindex(node, shape, [coordinate(at) if each == axis else at for each, at in enumerate(axes(shape))])
 
 
-def _join(nodes: Sequence[Node], axis: int) -> Node:
+def _join(nodes: Sequence[GraphNode], axis: int) -> GraphNode:
     """By halves, so that finding an element's piece takes few tests."""
     if len(nodes) == 1:
         return nodes[0]
@@ -116,7 +116,7 @@ def _pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any
     return array(node, as_copy(x, "A", shape))
 
 
-def _rolled(node: Node, axis: int, cut: Size) -> Node:
+def _rolled(node: GraphNode, axis: int, cut: Size) -> GraphNode:
     """So that it starts at `cut`."""
     size = node.shape[axis]
     if shapes.is_static([size, cut]):

@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Node, Op, Shape, layouts, shapes
+from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts, shapes
 from ckw.fusion.mistakes import BadAttributeError, UnsupportedError, blame, unsupported, users_line
 from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.known import call_numpy
@@ -89,7 +89,7 @@ class Traced(NDArrayOperatorsMixin):
     def __deepcopy__(self, memo: object = None) -> Any:
         return self.copy("K")
 
-    def _contents(self) -> Node:
+    def _contents(self) -> GraphNode:
         storage = self.storage
         if storage.trace is not current():
             raise TraceError(
@@ -98,7 +98,7 @@ class Traced(NDArrayOperatorsMixin):
         return storage.trace.sharing.contents(storage)
 
     @property
-    def node(self) -> Node:
+    def node(self) -> GraphNode:
         """Its values as they are now."""
         node = self._contents()
         for view in self.views:
@@ -124,7 +124,7 @@ class Traced(NDArrayOperatorsMixin):
             return array(self.node).viewed(view, writeable) if view.shape or not writeable else self
         return Traced(self.storage, (*self.views, view), self.writeable and writeable)
 
-    def assign(self, value: Node) -> None:
+    def assign(self, value: GraphNode) -> None:
         """`self[...] = value`"""
         rely_on(self.storage.doubts)
         if not self.writeable or self.is_scalar:
@@ -283,7 +283,7 @@ def supported(dtype: Any) -> DType:
     return _supported(np.dtype(dtype))
 
 
-def array(node: Node, steps: Steps = None) -> Traced:
+def array(node: GraphNode, steps: Steps = None) -> Traced:
     """A new array."""
     return Traced(Storage(node, steps))
 
@@ -309,7 +309,7 @@ def following(shape: Shape, *operands: Any) -> Steps:
     return None
 
 
-def result(node: Node, out: Any = None, steps: Steps = None) -> Traced:
+def result(node: GraphNode, out: Any = None, steps: Steps = None) -> Traced:
     """What a ufunc or a reduction returns."""
     if isinstance(out, tuple):
         (out,) = out
@@ -335,7 +335,7 @@ def weak(value: Any) -> bool:
     return value.__class__ in (int, float)
 
 
-def node_of(value: Any, dtype: DType | None = None) -> Node:
+def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
     """Any operand as a node, cast to `dtype` if there is one."""
     if isinstance(value, Traced):
         node = value.node
@@ -365,4 +365,4 @@ def traced(value: Any) -> Traced:
     if isinstance(value, Traced):
         return value
     node = node_of(value)
-    return Traced(Storage(node, node.arg.strides if node.op is Op.INPUT else None), writeable=False)
+    return Traced(Storage(node, node.arg.strides if node.op is MicroOp.INPUT else None), writeable=False)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node
+from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.computation import Computation, Update
 from ckw.fusion.graph.indices import axes
 from ckw.fusion.mistakes import unsupported
@@ -32,7 +32,7 @@ _FLAG = np.dtype(np.int32)
 
 
 @dataclass(frozen=True)
-class Computed:
+class FromKernel:
     """A leaf of the result that is one of the computation's."""
 
     position: int
@@ -40,15 +40,15 @@ class Computed:
 
 
 @dataclass(frozen=True)
-class Passed:
+class FromCall:
     """A leaf of the result that the call brings: one of the user's objects, or a number that Python worked out."""
 
     position: int
 
 
 @dataclass(frozen=True)
-class Result:
-    """`template` has a `Computed` or a `Passed` for each leaf that is not constant.
+class Returned:
+    """`template` has a `FromKernel` or a `FromCall` for each leaf that is not constant.
 
     If there are `errors`, the last output has the number of the one to raise, or 0.
     """
@@ -64,9 +64,9 @@ class Result:
 
 def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
     match template:
-        case Computed(position, is_scalar):
+        case FromKernel(position, is_scalar):
             return outputs[position][()] if is_scalar and type(outputs[position]) is np.ndarray else outputs[position]
-        case Passed(position):
+        case FromCall(position):
             return passed[position]
     if not trees.is_container(template):
         return template
@@ -93,11 +93,11 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Conclusion:
     """`passed` has each object that the result takes from the call, with its variable, or with its register."""
 
     work: Work
-    result: Result
+    result: Returned
     passed: Sequence[tuple[Any, str | int]]
 
 
@@ -120,9 +120,9 @@ def _identifiers(names: Sequence[str]) -> tuple[str, ...]:
 def work(
     name: str,
     trace: Trace,
-    results: Sequence[Node],
+    results: Sequence[GraphNode],
     written: Sequence[tuple[Source, Storage]] = (),
-    failed: Node | None = None,
+    failed: GraphNode | None = None,
     contract: bool = False,
 ) -> Work:
     """`failed` is one more result. Unless it is 0, the call raises, and leaves its arguments as they were."""
@@ -161,15 +161,15 @@ def work(
     return Work(computation, sources, [register for register, _ in trace.scalars])
 
 
-def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Outcome:
+def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclusion:
     trace = seen.trace
-    results: dict[int, tuple[Any, Node]] = {}
+    results: dict[int, tuple[Any, GraphNode]] = {}
     passed: list[tuple[Any, str | int]] = []
 
     def part(value: Any) -> Any:
         if (place := value.register if type(value) is Number else seen.place_of(value)) is not None:
             passed.append((value.value if type(value) is Number else seen.original(value), place))
-            return Passed(len(passed) - 1)
+            return FromCall(len(passed) - 1)
         if trees.is_container(value):
             made = trees.refill(value, {key: part(each) for key, each in trees.children(value).items()})
             if trees.holds(made, trees.is_stand_in):
@@ -177,7 +177,7 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Outcome
             return made
         if trees.is_array(value):
             results.setdefault(id(value), (value, node_of(value)))
-            return Computed([*results].index(id(value)), getattr(value, "is_scalar", False))
+            return FromKernel([*results].index(id(value)), getattr(value, "is_scalar", False))
         if trees.holds(value, trees.is_stand_in):
             unsupported(f"returning arrays in a {type(value).__name__}", "use a tuple, dict or dataclass")
         if not purity.is_plain(type(value)) and not purity.is_constant(value):
@@ -190,4 +190,4 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Outcome
         failed = graph.select(wrong, graph.const(number, _FLAG), failed)  # type: ignore[arg-type]
     written = [(each.source, each.stand_in.storage) for each in seen.held.values() if each.stand_in.storage.written]
     found = work(name, trace, [node for _, node in results.values()], written, failed, contract)
-    return Outcome(found, Result(template, [error for _, error in trace.checks]), passed)
+    return Conclusion(found, Returned(template, [error for _, error in trace.checks]), passed)

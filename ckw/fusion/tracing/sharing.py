@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, shapes
+from ckw.fusion.graph import GraphNode, shapes
 from ckw.fusion.graph.indices import Index, address, axes
 from ckw.ir.sizes import Symbolic, rely_on
 from ckw.runtime.values import overlap
@@ -23,7 +23,7 @@ from ckw.runtime.values.arguments import View
 class Contents(Protocol):
     """What `Sharing` needs of an array's storage."""
 
-    node: Node
+    node: GraphNode
     written: dict[Any, None]
     doubts: tuple[Symbolic, ...]
 
@@ -62,13 +62,13 @@ class Sharing:
             self._written[storage] = self._members[storage]
             rely_on(doubt for each in self._members for doubt in each.doubts)
 
-    def contents(self, storage: Contents) -> Node:
+    def contents(self, storage: Contents) -> GraphNode:
         """What a read finds there now. Two written arrays that overlap are refused at the launch."""
         if storage.written or storage not in self._members:
             return storage.node
         return self.read(self._members[storage], storage.node)
 
-    def read(self, member: Member, node: Node) -> Node:
+    def read(self, member: Member, node: GraphNode) -> GraphNode:
         """An array's first values, with the writes that have reached its memory since."""
         for storage, hazard in zip(self._written, self._follow(member), strict=True):
             if hazard.distance is not None:
@@ -126,7 +126,7 @@ def _finder(members: Iterable[Member]) -> Callable[[Sequence[Any]], list[Any]]:
     return lambda values: [captured if at is None else values[at] for at, captured in places]
 
 
-def _overlaid(old: Node, new: Node, hazard: _Hazard, distance: int) -> Node:
+def _overlaid(old: GraphNode, new: GraphNode, hazard: _Hazard, distance: int) -> GraphNode:
     """The array read, whose values were `old`, now that the written one holds `new`. A partial overlap fixes sizes."""
     written, read = hazard.written, hazard.read
     steps, rest = divmod(distance, read.value.dtype.itemsize)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import Node, Shape, layouts, shapes
+from ckw.fusion.graph import GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.mistakes import unsupported
@@ -32,7 +32,7 @@ class Lens:
     shape: Shape
     coordinates: tuple[Index, ...] | None = None
 
-    def of(self, node: Node) -> Node:
+    def of(self, node: GraphNode) -> GraphNode:
         if self.coordinates is None:
             return graph.reshape(node, self.shape)
         return graph.reindex(node, self.shape, self.coordinates)
@@ -51,7 +51,7 @@ class Lens:
                 found[var] += at.terms[var] * step
         return tuple(found.values())
 
-    def put(self, parent: Node, value: Node) -> Node:
+    def put(self, parent: GraphNode, value: GraphNode) -> GraphNode:
         """The parent, with this view of it replaced."""
         if self.coordinates is None:
             return graph.reshape(value, parent.shape)
@@ -122,14 +122,14 @@ class Storage:
     doubts: tuple[Symbolic, ...] = ()
     is_lent = False
 
-    def __init__(self, node: Node, steps: Steps = None) -> None:
+    def __init__(self, node: GraphNode, steps: Steps = None) -> None:
         if callable(steps):
             steps, self.guards = sizes.tentatively(steps)
         self.steps = steps if steps and steps != shapes.c_strides(node.shape) else None
         self.node, self.trace = node, current()
         self.written: dict[Box, None] = {}
 
-    def write(self, views: Sequence[Lens], parents: Sequence[Node], value: Node) -> None:
+    def write(self, views: Sequence[Lens], parents: Sequence[GraphNode], value: GraphNode) -> None:
         """Through a chain of views, each of which looks at one of `parents`."""
         at = axes(value.shape)
         for parent, view in zip(parents[::-1], views[::-1], strict=True):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, Input, Node, Op, Shape, evaluate, layouts
+from ckw.fusion.graph import DType, GraphNode, Input, MicroOp, Shape, evaluate, layouts
 from ckw.fusion.mistakes import users_line
 from ckw.fusion.tracing.handlers import Handlers
 from ckw.fusion.tracing.sharing import Member, Sharing
@@ -45,7 +45,7 @@ class Setting(Protocol):
     def has_varied(self, name: object, number: Any) -> bool:
         """Whether a number has had another value in an earlier trace."""
 
-    def run(self, trace: Trace, nodes: Sequence[Node]) -> list[Any]:
+    def run(self, trace: Trace, nodes: Sequence[GraphNode]) -> list[Any]:
         """Computes some arrays on the device now, before the trace has ended."""
 
 
@@ -57,7 +57,7 @@ class Source:
     """
 
     name: str
-    node: Node
+    node: GraphNode
     form: Form
     value: Any
     variable: str | None = None
@@ -70,8 +70,8 @@ class Trace:
         self.setting, self.seen, self.handlers, self.operators = setting, seen, setting.handlers, setting.operators
         self.tape = Tape()
         self.sources: list[Source] = []
-        self.scalars: dict[tuple[int, DType], Node] = {}  # By register.
-        self.checks: list[tuple[Node, Callable[[], TraceError]]] = []
+        self.scalars: dict[tuple[int, DType], GraphNode] = {}  # By register.
+        self.checks: list[tuple[GraphNode, Callable[[], TraceError]]] = []
         self.defining: list[str] = []  # The operators whose definitions are being traced.
         self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
         self.sharing = Sharing()
@@ -80,16 +80,16 @@ class Trace:
         self.tile_operands: dict[int, ir.Node] | None = None
         self._copies: dict[int, tuple[Any, Source]] = {}
         self._constants = itertools.count()
-        self._strides: dict[Node, Shape] = {}
+        self._strides: dict[GraphNode, Shape] = {}
 
     def source(self, name: str, array: Any, form: Form | None = None) -> Source:
         form = form or self.setting.form(name, array)
         place = Input(len(self.sources), form.strides, form.kind is Constant)
-        node = graph.make(Op.INPUT, form.dtype.newbyteorder("="), form.shape, arg=place)
+        node = graph.make(MicroOp.INPUT, form.dtype.newbyteorder("="), form.shape, arg=place)
         self.sources.append(Source(name, node, form, array))
         return self.sources[-1]
 
-    def capture(self, value: Any) -> Node:
+    def capture(self, value: Any) -> GraphNode:
         """An array that the function made, or found in some way that cannot be followed, with the values it has now."""
         array, known = normalise(value, "captured"), self._copies.get(id(value))
         on_host = isinstance(array, np.ndarray)
@@ -99,10 +99,10 @@ class Trace:
         source = known[1]
         return self.sharing.read(Member(source.name, array), source.node) if self.seen.doubt else source.node
 
-    def values(self, node: Node) -> NDArray[Any] | None:
+    def values(self, node: GraphNode) -> NDArray[Any] | None:
         """Those of an array that follows from no argument. The trace then holds only for the same values."""
         leaves = evaluate.needs(node)
-        sources = {each: self.sources[each.arg.slot] for each in leaves or () if each.op is Op.INPUT}
+        sources = {each: self.sources[each.arg.slot] for each in leaves or () if each.op is MicroOp.INPUT}
         if leaves is None or any(each.is_argument for each in sources.values()) or _has_gradient(node):
             return None
         for source in (each for each in sources.values() if each.path is not None):
@@ -118,20 +118,20 @@ class Trace:
         numbers = ((at, dtype, each) for (at, dtype), each in self.scalars.items() if each in leaves)
         return evaluate.evaluate(node, given | {each: dtype.type(self.tape.fix(at)) for at, dtype, each in numbers})
 
-    def computed_now(self, node: Node) -> NDArray[Any] | None:
+    def computed_now(self, node: GraphNode) -> NDArray[Any] | None:
         """Any array's values, for code that cannot be watched as it writes to an array of its own."""
         return self.setting.run(self, [node])[0] if self.blind and not _has_gradient(node) else None
 
-    def raise_if(self, wrong: Node, kind: type[TraceError], message: str) -> None:
+    def raise_if(self, wrong: GraphNode, kind: type[TraceError], message: str) -> None:
         """For what only the data can tell. `wrong` is one bool, which becomes one more result of the call."""
         self.checks.append((wrong, functools.partial(kind, message, users_line())))
 
-    def scalar(self, register: int, dtype: DType) -> Node:
+    def scalar(self, register: int, dtype: DType) -> GraphNode:
         try:
             dtype.type(self.tape.values[register])
         except OverflowError:  # It is raised again, and recorded.
             self.tape.compute(dtype.type, [register])
-        return self.scalars.setdefault((register, dtype), graph.make(Op.SCALAR, dtype, (), arg=len(self.scalars)))
+        return self.scalars.setdefault((register, dtype), graph.make(MicroOp.SCALAR, dtype, (), arg=len(self.scalars)))
 
     def changed_constant(self, value: Any) -> int | None:
         """A register for a Python number that was another when the function last came this far.
@@ -142,13 +142,13 @@ class Trace:
             return None
         return self.tape.add(Given(f"number{len(self.tape.entries)}", True), value)
 
-    def strides(self, node: Node) -> Shape:
+    def strides(self, node: GraphNode) -> Shape:
         return layouts.infer([node], self._strides)[node]
 
 
-def _has_gradient(node: Node) -> bool:
+def _has_gradient(node: GraphNode) -> bool:
     """Whether one is being taken through it, which its bare values would lose."""
-    return any(each.op is Op.COPY and each.arg is not None for each in graph.postorder([node]))
+    return any(each.op is MicroOp.COPY and each.arg is not None for each in graph.postorder([node]))
 
 
 def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.graph import Node
+from ckw.fusion.graph import GraphNode
 from ckw.fusion.mistakes import UnsupportedError, unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced
@@ -205,7 +205,7 @@ class Watcher(Observer):
     def _expose(self, arrays: list[Held]) -> None:
         """Other code may read or write these. They get their new values, and the graph keeps the old."""
         written = [each for each in arrays if each.stand_in.storage.written]
-        nodes: list[Node] = [each.stand_in.node for each in written]
+        nodes: list[GraphNode] = [each.stand_in.node for each in written]
         pending = dict(zip(map(id, written), self.trace.setting.run(self.trace, nodes) if nodes else (), strict=True))
         for held in arrays:
             old, array, storage = held.source, held.source.value, held.stand_in.storage

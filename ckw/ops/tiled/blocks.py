@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass, replace
 
 from ckw.ir.powers import power_of_two_above
 from ckw.ops.tiled.extents import at_least_one
-from ckw.ops.tiled.product import Index, Matrices, Product, in_parts
+from ckw.ops.tiled.product import Factors, Index, Product, in_parts
 from ckw.writer import api as ckw
 
 # The elements in one access. An item's tile is made of squares this wide, spread over the block, so that
@@ -71,7 +71,7 @@ class _Slabs:
     """One operand's way into local memory. It is seen as depth by width, and `first` is the block's first column."""
 
     def __init__(
-        self, source: Matrices, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int
+        self, source: Factors, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int
     ) -> None:
         self._source, self._batch, self._first, self._shared = source, batch, first, shared
         self._depth, self._width = shared.dim(1), shared.dim(2) - _QUAD

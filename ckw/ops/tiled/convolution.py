@@ -11,7 +11,7 @@ import numpy as np
 from ckw.ir.sizes import example
 from ckw.ops.tiled import blocks, cores, registers
 from ckw.ops.tiled.extents import always
-from ckw.ops.tiled.product import Index, Matrices, Product, Shape, distance, unravel, working_dtype
+from ckw.ops.tiled.product import Factors, Index, Product, Shape, distance, unravel, working_dtype
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -28,9 +28,9 @@ def with_bias(tile: ckw.Tile, bias: Bias, channel: Index) -> ckw.Tile:
     return tile if bias is None else tile + bias.load(channel, tile.shape[-1]).astype(tile.dtype)
 
 
-def filters(weights: Tensor, groups: int = 1) -> Matrices:
+def filters(weights: Tensor, groups: int = 1) -> Factors:
     """For each group, a matrix with a column for each filter. Past its last column come the next group's."""
-    whole, each = Matrices.of(weights.merge(1, 2, 3)).T, weights.dim(0) // groups
+    whole, each = Factors.of(weights.merge(1, 2, 3)).T, weights.dim(0) // groups
 
     def read(group: Index, k: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
         return whole.read(0, k, group * each + column, shape, flipped)
@@ -47,7 +47,7 @@ def _tap(x: Tensor, window: Window, groups: int, group: Index, row: Index, k: In
     return at, p < window.size[0]
 
 
-def _patches(x: Tensor, window: Window, groups: int) -> Matrices:
+def _patches(x: Tensor, window: Window, groups: int) -> Factors:
     """For each group, a matrix with a row for each place of the window."""
     images, height, width, channels = x.shape
 
@@ -58,10 +58,10 @@ def _patches(x: Tensor, window: Window, groups: int) -> Matrices:
         return ckw.stack([x.load(at, shape[1], where=exists) for at, exists in taps], axis=int(flipped))
 
     rows, depth = images * math.prod(window.positions(height, width)), math.prod(window.size) * channels // groups
-    return Matrices(read, groups, rows, depth, x.dtype)
+    return Factors(read, groups, rows, depth, x.dtype)
 
 
-def _as_product(left: Matrices, weights: Tensor, bias: Bias, out: Any) -> Product:
+def _as_product(left: Factors, weights: Tensor, bias: Bias, out: Any) -> Product:
     right, pixels = filters(weights, left.count), out.merge(0, 1, 2)
 
     def store(group: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
@@ -134,7 +134,7 @@ def on_cores(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, 
 
 def pointwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, *, out: Any, **_: Any) -> None:
     """A 1x1 filter with no stride, padding or groups: the images are the left operand as they are."""
-    product = _as_product(Matrices.of(x.merge(0, 1, 2)), weights, bias, out)
+    product = _as_product(Factors.of(x.merge(0, 1, 2)), weights, bias, out)
     if w.target.path == "cpu":
         registers.multiply(w, product, "stage")
     else:

@@ -13,7 +13,7 @@ import numpy as np
 from ckw.ir.powers import power_of_two_above, power_of_two_below
 from ckw.ir.sizes import example
 from ckw.ops.tiled.extents import is_static
-from ckw.ops.tiled.product import Index, Matrices, Product, copy_rows
+from ckw.ops.tiled.product import Factors, Index, Product, copy_rows
 from ckw.writer import api as ckw
 
 DTYPE = np.dtype(np.float16)
@@ -26,7 +26,7 @@ _BAND = 8
 Chunks = Callable[[Index, Index, Index], tuple[ckw.Tensor, tuple[Index, ...], Any]]
 
 
-def _copied(w: ckw.KernelWriter, matrices: Matrices, name: str) -> Chunks:
+def _copied(w: ckw.KernelWriter, matrices: Factors, name: str) -> Chunks:
     copy = copy_rows(w, matrices, DTYPE, name, CHUNK)
     return lambda batch, row, k: (copy, (batch, row, k), None)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ckw.ops.tiled import blocks, cores, registers, skinny
 from ckw.ops.tiled.extents import always
-from ckw.ops.tiled.product import Index, Matrices, Product, unravel, working_dtype
+from ckw.ops.tiled.product import Factors, Index, Product, unravel, working_dtype
 from ckw.writer import api as ckw
 
 
@@ -32,8 +32,8 @@ def as_product(a: ckw.Tensor, b: ckw.Tensor, out: Any) -> Product:
     """NumPy's rules: a vector is one row on the left and one column on the right, and stacks broadcast."""
     if a.ndim > 2 and b.ndim <= 2 and _evenly_spaced(a):  # One tall matrix makes better use of the right operand.
         a, out = a.merge(*range(a.ndim - 1)), out.merge(*range(a.ndim - 1))
-    left = Matrices.of(a) if a.ndim > 1 else Matrices.row(a)
-    right = Matrices.of(b) if b.ndim > 1 else Matrices.row(b).T
+    left = Factors.of(a) if a.ndim > 1 else Factors.row(a)
+    right = Factors.of(b) if b.ndim > 1 else Factors.row(b).T
     stack = out.shape[: out.ndim - (a.ndim > 1) - (b.ndim > 1)]
 
     def store(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:

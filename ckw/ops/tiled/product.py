@@ -53,7 +53,7 @@ def distance(tensor: ckw.Tensor, axis: int) -> float:
 
 
 @dataclass(frozen=True)
-class Matrices:
+class Factors:
     """A stack of matrices with any layout. `read(batch, row, column, shape, flipped)` is zero outside a matrix.
 
     With `flipped`, the tile that it returns is the transpose, so that its vectors run down the columns.
@@ -68,7 +68,7 @@ class Matrices:
     steps: tuple[float, float] = (math.inf, 1)
 
     @staticmethod
-    def of(tensor: ckw.Tensor) -> Matrices:
+    def of(tensor: ckw.Tensor) -> Factors:
         """The last two axes are a matrix's, and all others the stack's."""
         *stack, rows, columns = tensor.shape
 
@@ -77,10 +77,10 @@ class Matrices:
             return tensor.load(at, shape[::-1], axes=(-1, -2)) if flipped else tensor.load(at, shape)
 
         steps = distance(tensor, -2), distance(tensor, -1)
-        return Matrices(read, math.prod(stack), rows, columns, tensor.dtype, steps)
+        return Factors(read, math.prod(stack), rows, columns, tensor.dtype, steps)
 
     @staticmethod
-    def row(tensor: ckw.Tensor) -> Matrices:
+    def row(tensor: ckw.Tensor) -> Factors:
         """A vector, as one matrix of one row."""
 
         def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
@@ -88,10 +88,10 @@ class Matrices:
             tile = ckw.where(row + ckw.arange(shape[0]).reshape(-1, 1) == 0, line, 0)
             return tile.T if flipped else tile
 
-        return Matrices(read, 1, 1, tensor.dim(0), tensor.dtype, (math.inf, distance(tensor, 0)))
+        return Factors(read, 1, 1, tensor.dim(0), tensor.dtype, (math.inf, distance(tensor, 0)))
 
     @property
-    def T(self) -> Matrices:
+    def T(self) -> Factors:
         def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
             return self.read(batch, column, row, (shape[1], shape[0]), not flipped)
 
@@ -111,7 +111,7 @@ def multiply_add(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
     return accumulate(acc, left * right)
 
 
-def copy_rows(w: ckw.KernelWriter, source: Matrices, dtype: np.dtype[Any], name: str, multiple: int = 1) -> ckw.Tensor:
+def copy_rows(w: ckw.KernelWriter, source: Factors, dtype: np.dtype[Any], name: str, multiple: int = 1) -> ckw.Tensor:
     """A stage that copies matrices into contiguous rows, which zeros pad to a `multiple` of elements."""
     copy = w.scratch(dtype, (source.count, source.rows, ckw.round_up(source.columns, multiple)), name=name)
     width = max(w.target.vector_width(dtype), multiple)
@@ -138,8 +138,8 @@ class Product:
     `left_batch` and `right_batch` say which matrix of each stack a product takes, and `step` adds a term to a sum.
     """
 
-    left: Matrices
-    right: Matrices
+    left: Factors
+    right: Factors
     count: int
     dtype: np.dtype[Any]
     store: Callable[[Index, Index, Index, ckw.Tile], None]
@@ -178,7 +178,7 @@ def in_parts(w: ckw.KernelWriter, product: Product, parts: int, multiply: Callab
     parts = ckw.cdiv(depth, length) if is_static(depth) else wanted
     partial = w.scratch(product.dtype, (product.count * parts, m, n), name="partial")
 
-    def cut(matrices: Matrices, which: Callable[[Index], Index]) -> Matrices:
+    def cut(matrices: Factors, which: Callable[[Index], Index]) -> Factors:
         def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
             return matrices.read(which(batch // parts), batch % parts * length + row, column, shape, flipped)
 

@@ -14,7 +14,7 @@ import numpy as np
 from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.extents import always, is_static
 from ckw.ops.tiled.matmul import as_product
-from ckw.ops.tiled.product import Index, Matrices, Product, Shape
+from ckw.ops.tiled.product import Factors, Index, Product, Shape
 from ckw.writer import api as ckw
 
 _WORD = np.dtype(np.int32)
@@ -44,7 +44,7 @@ def requantise(total: Any, bias: Any, scale: Any, zero: Any, dtype: np.dtype[Any
     return (whole + zero.astype(np.int64)).astype(dtype, saturate=True)
 
 
-def _words(source: Matrices) -> Matrices:
+def _words(source: Factors) -> Factors:
     """Matrices half as deep, in which each word holds the elements of two neighbouring rows."""
 
     def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
@@ -56,7 +56,7 @@ def _words(source: Matrices) -> Matrices:
     return replace(source, read=read, rows=ckw.cdiv(source.rows, 2), dtype=_WORD)
 
 
-def _packed(w: ckw.KernelWriter, source: Matrices, name: str, keep: bool) -> tuple[Matrices, ckw.Tensor]:
+def _packed(w: ckw.KernelWriter, source: Factors, name: str, keep: bool) -> tuple[Factors, ckw.Tensor]:
     """A stage that sums each column. With `keep`, it also saves the words, each column's side by side."""
     words, lanes = _words(source), w.target.vector_width(_WORD)
     sums = w.scratch(_WORD, (source.count, source.columns), name=f"{name}_sums")
@@ -73,7 +73,7 @@ def _packed(w: ckw.KernelWriter, source: Matrices, name: str, keep: bool) -> tup
             both = ckw.dot_pairs(tile, np.int32(0x10001))
             total += both if down else both.sum(axis=0, dtype=_WORD)
         sums.store(total.sum(axis=1, dtype=_WORD) if down else total, (batch, j * shape[1]))
-    return Matrices.of(kept).T if kept else words, sums
+    return Factors.of(kept).T if kept else words, sums
 
 
 def _values(parameter: Parameter, first: Index, count: int) -> ckw.Tile:

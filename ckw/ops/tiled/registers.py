@@ -15,7 +15,7 @@ import numpy as np
 
 from ckw.ir.sizes import example
 from ckw.ops.tiled.extents import always, at_least_one, capped, is_static
-from ckw.ops.tiled.product import Index, Matrices, Product, Step, copy_rows, even_piece, multiply_add
+from ckw.ops.tiled.product import Factors, Index, Product, Step, copy_rows, even_piece, multiply_add
 from ckw.writer import api as ckw
 
 # The part of a core's second-level cache that the panels in use may take.
@@ -111,16 +111,16 @@ def prefetch_next(
         panels.prefetch((*outer, first + depth, (use * depth + k) * share + offset))
 
 
-def row_major(w: ckw.KernelWriter, matrices: Matrices, dtype: np.dtype[Any], name: str) -> Matrices:
+def row_major(w: ckw.KernelWriter, matrices: Factors, dtype: np.dtype[Any], name: str) -> Factors:
     """The matrices with contiguous rows of `dtype`, copied in a stage of their own unless they are so already."""
     if matrices.dtype == dtype and (matrices.steps[1] == 1 or always(matrices.columns, 1)):
         return matrices
-    return Matrices.of(copy_rows(w, matrices, dtype, name))
+    return Factors.of(copy_rows(w, matrices, dtype, name))
 
 
 def _copy_panels(
     w: ckw.KernelWriter,
-    source: Matrices,
+    source: Factors,
     at: tuple[Index, ...],
     panels: ckw.Tensor,
     to: tuple[Index, ...],
@@ -144,7 +144,7 @@ def _copy_panels(
             copy(p, k, 0, width)
 
 
-def pack(w: ckw.KernelWriter, source: Matrices, width: int, dtype: np.dtype[Any]) -> ckw.Tensor:
+def pack(w: ckw.KernelWriter, source: Factors, width: int, dtype: np.dtype[Any]) -> ckw.Tensor:
     """A stage that copies matrices into panels of shape (matrix, panel, depth, width)."""
     panels = w.scratch(dtype, (source.count, ckw.cdiv(source.columns, width), source.rows, width), name="panels")
     run = 64 if source.column_major else 16
@@ -165,7 +165,7 @@ class Runs:
     read: Callable[[Index, Index, Index, Index], ckw.Tile]
 
 
-def _plain_runs(w: ckw.KernelWriter, left: Matrices, dtype: np.dtype[Any], length: int) -> Runs:
+def _plain_runs(w: ckw.KernelWriter, left: Factors, dtype: np.dtype[Any], length: int) -> Runs:
     left = row_major(w, left, dtype, "rows")
     return Runs(length, lambda batch, row, run, k: left.load(batch, row, run * length + k, (1, 1))[0, 0])
 

@@ -19,7 +19,7 @@ LONGEST_ROW = 2**15
 
 
 @dataclass(frozen=True)
-class Axis:
+class ResizedAxis:
     """Pixel i of the result lies at `(slope * i + offset) / denominator` in a source of `size` pixels.
 
     Its methods work on arrays and on tiles.
@@ -31,12 +31,12 @@ class Axis:
     denominator: int
 
     @staticmethod
-    def of(size: int, wanted: int, sampling: str, nearest: bool) -> Axis:
+    def of(size: int, wanted: int, sampling: str, nearest: bool) -> ResizedAxis:
         """`sampling` is "center", "top_left" or "corners"."""
         slope, denominator = (size - 1, max(wanted - 1, 1)) if sampling == "corners" else (size, wanted)
         offset = size - wanted if sampling == "center" else 0
         half = denominator if nearest and sampling != "top_left" else 0  # So that the floor rounds.
-        return Axis(size, 2 * slope, offset + half, 2 * denominator)
+        return ResizedAxis(size, 2 * slope, offset + half, 2 * denominator)
 
     def before(self, i: Any) -> Any:
         return np.minimum(self._place(i) // self.denominator, self.size - 1)
@@ -64,7 +64,9 @@ def rounded(blended: Any, dtype: np.dtype[Any]) -> Any:
     return blended.astype(dtype) if dtype.kind == "f" else blended.astype(dtype, saturate=True, rounding="rint")
 
 
-def pixels(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Axis], nearest: bool) -> None:
+def pixels(
+    w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[ResizedAxis, ResizedAxis], nearest: bool
+) -> None:
     """Vectors run along the channels."""
     channels, (down, across), dtype = out.dim(3), axes, blending_dtype(x.dtype)
     lanes = capped(channels, w.target.vector_width(x.dtype if nearest else dtype))
@@ -89,7 +91,7 @@ def pixels(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Ax
         write(*place)
 
 
-def rows(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[Axis, Axis], nearest: bool) -> None:
+def rows(w: ckw.KernelWriter, x: ckw.Tensor, *, out: Any, axes: tuple[ResizedAxis, ResizedAxis], nearest: bool) -> None:
     """Bilinear, for a few channels. A work-item blends two whole rows, and then picks a vector of pixels at a time."""
     (images, height, width, channels), (down, across), dtype = out.shape, axes, blending_dtype(x.dtype)
     lanes, source, result = w.target.vector_width(dtype), x.merge(2, 3), out.merge(2, 3)

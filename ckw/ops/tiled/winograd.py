@@ -24,7 +24,7 @@ from ckw.ir.sizes import example, prefer
 from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
 from ckw.ops.tiled.extents import is_static
-from ckw.ops.tiled.product import Index, Matrices, Product, Shape, even_piece, multiply_add, unravel
+from ckw.ops.tiled.product import Factors, Index, Product, Shape, even_piece, multiply_add, unravel
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -298,7 +298,7 @@ def _in_blocks(conv: _Convolution) -> None:
     count, outputs = math.prod(conv.squares), conv.out.dim(3)
     width = ckw.round_up(outputs, lanes)
     plain, filters = conv.transform_filters(width if is_static(width) else _PANEL)
-    right, images = Matrices.of(filters), conv.transform_images()
+    right, images = Factors.of(filters), conv.transform_images()
     if not is_static(width):
         right = replace(right, read=functools.partial(_from_panels, filters), count=points, columns=width)
     products = w.scratch(_DTYPE, (count, points, width), name="products")
@@ -310,7 +310,7 @@ def _in_blocks(conv: _Convolution) -> None:
     def store(point: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
         products.store(tile, (row, point, column), axes=(0, 2))
 
-    blocks.multiply(w, Product(Matrices(read, points, count, right.rows, _DTYPE), right, points, _DTYPE, store))
+    blocks.multiply(w, Product(Factors(read, points, count, right.rows, _DTYPE), right, points, _DTYPE, store))
     with w.stage("results"):
         square, j = w.grid(count, width // lanes)
         conv.finish(plain, square, j * lanes, list(products.load((square, 0, j * lanes), (points, lanes))))

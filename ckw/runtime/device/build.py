@@ -24,7 +24,7 @@ def file_name(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)[:64] or "_"
 
 
-class Function:
+class BuiltFunction:
     """One kernel function. OpenCL keeps its arguments as state, so it is called under `Context.launching`."""
 
     def __init__(self, program: cl.Program, name: str, types: Sequence[Any], device: cl.Device) -> None:
@@ -64,12 +64,12 @@ class Built:
             raise BuildError(
                 f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source, options)}"
             ) from None
-        self._functions: dict[str, Function] = {}
+        self._functions: dict[str, BuiltFunction] = {}
 
-    def function(self, name: str, types: Sequence[Any]) -> Function:
+    def function(self, name: str, types: Sequence[Any]) -> BuiltFunction:
         """`types` has the dtype of each scalar parameter, and None for each memory object."""
         if name not in self._functions:
-            self._functions.setdefault(name, Function(self._program, name, types, self._device))
+            self._functions.setdefault(name, BuiltFunction(self._program, name, types, self._device))
         return self._functions[name]
 
 

@@ -22,7 +22,7 @@ from ckw.runtime.device.context import context
 from ckw.runtime.guards import purity, rewrite
 from ckw.runtime.guards.objects import MISSING, class_member
 from ckw.runtime.guards.purity import CONTAINERS
-from ckw.runtime.guards.statements import Statements
+from ckw.runtime.guards.statements import Actions
 
 _CACHED = type(functools.cache(len))
 # Methods that change a container without telling what it held, and those that also tell.
@@ -65,7 +65,7 @@ def unobserved() -> Iterator[None]:
         _current.reset(token)
 
 
-class Observer(Statements):
+class Observer(Actions):
     """`with` makes it the current one. Afterwards `script` holds the checks, unless there is a `doubt`."""
 
     def __init__(self) -> None:

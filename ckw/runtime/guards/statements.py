@@ -42,10 +42,10 @@ _NATIVE = {
 }
 
 
-class Place:
+class Assignable:
     """Stands for an object's attributes, items or variables on the left of an assignment, and in `del`."""
 
-    def __init__(self, statements: Statements, owner: Any, get: Callable[..., Any], put: Callable[..., None]) -> None:
+    def __init__(self, statements: Actions, owner: Any, get: Callable[..., Any], put: Callable[..., None]) -> None:
         self._statements, self._owner, self._get, self._put = statements, owner, get, put
 
     def __getitem__(self, key: Any) -> _Updated:
@@ -61,7 +61,7 @@ class Place:
 class _Updated:
     """The left side of `+=` and its like. Its methods are added below."""
 
-    def __init__(self, statements: Statements, value: Any) -> None:
+    def __init__(self, statements: Actions, value: Any) -> None:
         self.statements, self.value = statements, value
 
 
@@ -74,7 +74,7 @@ for _name in _IN_PLACE:
 
 
 class _Manager:
-    def __init__(self, statements: Statements, manager: Any, pattern: Pattern) -> None:
+    def __init__(self, statements: Actions, manager: Any, pattern: Pattern) -> None:
         self._statements, self._manager, self._pattern = statements, manager, pattern
 
     def _run(self, name: str, *args: Any) -> Any:
@@ -94,7 +94,7 @@ def _cell(function: FunctionType, name: str) -> tuple[int, CellType] | None:
     return (names.index(name), (function.__closure__ or ())[names.index(name)]) if name in names else None
 
 
-class Statements(Objects):
+class Actions(Objects):
     def kept(self, value: Any, place: str) -> Any:
         """What goes into an object that outlives the trace, when the function puts this value there."""
         return value
@@ -114,8 +114,8 @@ class Statements(Objects):
         given = self.read(form.format(path.variable), found, name, replace)
         return given if replace else value
 
-    def variables(self, function: FunctionType) -> Place:
-        return Place(self, function, self._get_variable, self._set_variable)
+    def variables(self, function: FunctionType) -> Assignable:
+        return Assignable(self, function, self._get_variable, self._set_variable)
 
     def _get_variable(self, function: FunctionType, name: str) -> Any:
         cell = _cell(function, name)
@@ -159,8 +159,8 @@ class Statements(Objects):
         self.writing(owner, name)
         return value
 
-    def attributes(self, owner: Any) -> Place:
-        return Place(self, owner, self.attribute, self.set_attribute)
+    def attributes(self, owner: Any) -> Assignable:
+        return Assignable(self, owner, self.attribute, self.set_attribute)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         custom = self.special(owner, "__delattr__" if value is MISSING else "__setattr__")
@@ -182,8 +182,8 @@ class Statements(Objects):
             return
         _put(setter, delattr, owner, name, self.changing(owner, name, value))
 
-    def items(self, owner: Any) -> Place:
-        return Place(self, owner, self.item, self.set_item)
+    def items(self, owner: Any) -> Assignable:
+        return Assignable(self, owner, self.item, self.set_item)
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if (custom := self.special(owner, "__delitem__" if value is MISSING else "__setitem__")) is not None:

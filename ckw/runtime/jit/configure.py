@@ -19,7 +19,7 @@ from ckw.runtime.launch.executable import Executable, executable
 from ckw.runtime.tuning.choices import Config, Space, Wishes, first_valid, granted
 from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.key import tuning_key
-from ckw.runtime.tuning.store import Store
+from ckw.runtime.tuning.store import ResultStore
 from ckw.runtime.tuning.trial import Point, fitted, work_group
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _giving_way() -> contextlib.suppress:
 
 
 def stored(current: Context, request: Request, may_tune: bool = False) -> Stored:
-    store, found = Store(current.cache_dir), Stored()
+    store, found = ResultStore(current.cache_dir), Stored()
     if store.knows(request.definition.name):
         key = request.key(current)
         found = Stored(store.best(key), store.has_aliased(key))

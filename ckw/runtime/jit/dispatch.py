@@ -30,7 +30,7 @@ _HEAVY_BYTES, _HEAVY = 2**16, 16
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class KeptTrace:
     """One trace that may be used again. `dynamic` has the positions of the values whose sizes it leaves open."""
 
     match: Match
@@ -41,17 +41,17 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Traced:
+class NewTrace:
     """What a trace leaves: how to run this call's `values`, and either an entry for later calls or a `doubt`."""
 
     run: Callable[[Sequence[Any]], Any]
     values: Sequence[Any]
     dynamic: Sequence[int]
-    entry: Entry | None
+    entry: KeptTrace | None
     doubt: str | None
 
 
-_NOTHING = Entry(lambda current, args, keywords: None, lambda values: None)
+_NOTHING = KeptTrace(lambda current, args, keywords: None, lambda values: None)
 
 
 def open_call(
@@ -67,21 +67,21 @@ def open_call(
 
 def close_call(
     seen: Observer, values: Sequence[str], run: Callable[..., Any], dynamic: Sequence[int], any_shapes: bool
-) -> Entry:
+) -> KeptTrace:
     """Ends a match, with expressions for the values."""
     seen.script.lines.append(f"return {listed(values)}")
     seen.script.attempt()
     match = seen.script.function("context", "args", "keywords")
-    return Entry(match, run, dynamic, any_shapes, _HEAVY if seen.kept_bytes > _HEAVY_BYTES else 1)
+    return KeptTrace(match, run, dynamic, any_shapes, _HEAVY if seen.kept_bytes > _HEAVY_BYTES else 1)
 
 
-class _Entries:
+class _KeptTraces:
     """Those for exact shapes are found by the arguments' shapes, and come before those for any."""
 
     def __init__(self, follows_tuning: bool) -> None:
         self.latest = _NOTHING
-        self._by_shapes: Cache[object, list[Entry]] = Cache(2048, clearable=False)
-        self._for_any: list[Entry] = []
+        self._by_shapes: Cache[object, list[KeptTrace]] = Cache(2048, clearable=False)
+        self._for_any: list[KeptTrace] = []
         caches.register(self, holds_plans=follows_tuning)
 
     def clear(self) -> None:
@@ -91,11 +91,11 @@ class _Entries:
     def __len__(self) -> int:
         return len(self._for_any) + sum(map(len, self._by_shapes.values()))
 
-    def candidates(self, args: Sequence[Any]) -> Iterator[Entry]:
+    def candidates(self, args: Sequence[Any]) -> Iterator[KeptTrace]:
         yield from self._by_shapes.get(_shapes(args), ())
         yield from self._for_any
 
-    def add(self, args: Sequence[Any], entry: Entry) -> None:
+    def add(self, args: Sequence[Any], entry: KeptTrace) -> None:
         rivals = [entry, *(self._for_any if entry.any_shapes else self._by_shapes.get(_shapes(args), ()))]
         while sum(each.weight for each in rivals) > _MAX_RIVALS:
             rivals.pop()
@@ -117,10 +117,10 @@ class Jit:
     _follows_tuning = True
 
     def _start(self) -> None:
-        self._entries, self._lock = _Entries(self._follows_tuning), threading.RLock()
+        self._entries, self._lock = _KeptTraces(self._follows_tuning), threading.RLock()
         self._history, self._ledger = History(), Ledger(self.__name__)
 
-    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Traced:
+    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         raise NotImplementedError
 
     def _converted(self, args: Sequence[Any], keywords: Keywords) -> tuple[Sequence[Any], Keywords] | None:
@@ -151,7 +151,7 @@ class Jit:
             return self._search(current, *converted)
         return self._first_call(current, args, keywords)
 
-    def _run(self, current: Context, code: Entry | Traced, values: Sequence[Any]) -> Any:
+    def _run(self, current: Context, code: KeptTrace | NewTrace, values: Sequence[Any]) -> Any:
         builds, start = current.stats.builds, time.perf_counter()
         result = code.run(values)
         if current.stats.builds != builds:

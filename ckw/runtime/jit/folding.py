@@ -16,7 +16,7 @@ from ckw.runtime.launch.executable import Executable
 from ckw.runtime.script import Script
 from ckw.runtime.values.arguments import View
 from ckw.runtime.values.forms import Form, History, Symbols
-from ckw.writer.standins import Step, agrees_with_python, trial
+from ckw.writer.standins import SizeStep, agrees_with_python, trial
 from ckw.writer.tile import NotStaticError
 
 FOLDED_SHAPES = 8
@@ -49,7 +49,7 @@ class Family:
 
     def prepare(
         self, request: Request, folded: Forms, loose: Loose, prepare: Callable[[Request], Executable]
-    ) -> tuple[Executable, Forms, list[Step]]:
+    ) -> tuple[Executable, Forms, list[SizeStep]]:
         """The kernel with as much of that dynamic as it allows, its forms, and its arithmetic on dimensions."""
         names = [name for name, value in zip(request.names, request.values, strict=True) if value is not None]
         while (forms := self._loosened(names, folded, loose)) != list(folded):
@@ -79,7 +79,7 @@ class Family:
         return forms
 
 
-def check_arithmetic(script: Script, forms: Forms, steps: Sequence[Step]) -> None:
+def check_arithmetic(script: Script, forms: Forms, steps: Sequence[SizeStep]) -> None:
     """Has the script give up for sizes at which the kernel's arithmetic on them is not Python's."""
     symbols = list(script.symbols)
     verdicts: Cache[tuple[int, ...], bool] = Cache(4096, clearable=False)

@@ -22,7 +22,7 @@ from ckw.runtime.guards import Observer, unobserved
 from ckw.runtime.jit import configure
 from ckw.runtime.jit.configure import Request
 from ckw.runtime.jit.definition import Declaration, Definition, FunctionDefinition
-from ckw.runtime.jit.dispatch import Jit, Keywords, Traced, close_call, open_call
+from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace, close_call, open_call
 from ckw.runtime.jit.folding import Family, Forms, check_arithmetic
 from ckw.runtime.script import Script, listed
 from ckw.runtime.tuning.choices import Config
@@ -102,7 +102,7 @@ class KernelFunction(Jit):
             )
         return request
 
-    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Traced:
+    def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         request = self._concrete(current, args, keywords)
         stored = configure.stored(current, request, may_tune=True)
         pairs = [pair for pair in zip(request.values, request.names, strict=True) if pair[0] is not None]
@@ -119,7 +119,7 @@ class KernelFunction(Jit):
         dynamic = [at for at, form in enumerate(found) if form and not form.is_static]
         any_shapes, dynamic = bool(dynamic), dynamic if self._fold is None else []
         if seen.doubt is not None:
-            return Traced(ready.run, request.present, dynamic, None, seen.doubt)
+            return NewTrace(ready.run, request.present, dynamic, None, seen.doubt)
         state, script.lines[start:] = script.lines[start:], []  # Arguments differ more often, so they are tested first.
         variables = self._check_arguments(script, (args, keywords), (positional, named), found)
         check_arithmetic(script, found, steps)
@@ -127,7 +127,7 @@ class KernelFunction(Jit):
             aliasing = script.call(overlap.aliasing, listed(variables))
             script.give_up(f"{aliasing} != {script.name(overlap.aliasing(request.present))}")
         script.lines += state
-        return Traced(
+        return NewTrace(
             ready.run, request.present, dynamic, close_call(seen, variables, ready.run, dynamic, any_shapes), None
         )
 

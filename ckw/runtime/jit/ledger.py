@@ -8,7 +8,7 @@ from typing import Any
 
 from ckw.runtime.caches import Cache
 from ckw.runtime.device.context import Context
-from ckw.runtime.tuning.store import Store
+from ckw.runtime.tuning.store import ResultStore
 
 Shape = tuple[int, ...]
 
@@ -35,7 +35,9 @@ class Ledger:
 
     def folds(self, current: Context, shape: Shape) -> bool:
         if (tuned := self._tuned.get(current.cache_dir)) is None:
-            results = (each for _, found in Store(current.cache_dir).files(self._name) for each in found if each.best)
+            results = (
+                each for _, found in ResultStore(current.cache_dir).files(self._name) for each in found if each.best
+            )
             arguments = (each for result in results for each in result.key["arguments"] if isinstance(each, dict))
             tuned = self._tuned.put(current.cache_dir, {tuple(each.get("shape", ())) for each in arguments})
         return shape in self._earned or shape in tuned or current.tuning != "off"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ckw.errors import DeviceError
 from ckw.runtime.device import driver
-from ckw.runtime.device.build import Function
+from ckw.runtime.device.build import BuiltFunction
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.geometry import Step
 
@@ -33,7 +33,7 @@ class Command:
     """A step that has been built. `group` is in NumPy order, and the two sizes are in OpenCL's."""
 
     step: Step
-    function: Function
+    function: BuiltFunction
     group: tuple[int, ...]
     limits: geometry.Limits
     global_size: tuple[int, ...]

@@ -17,7 +17,7 @@ from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.recipe import first_of_each_function
 from ckw.runtime.tuning.choices import Config, Space, granted
 from ckw.runtime.tuning.identity import text
-from ckw.runtime.tuning.problem import Job, Problem
+from ckw.runtime.tuning.problem import Problem, TrialJob
 from ckw.runtime.tuning.runner import Heat, Runner
 from ckw.runtime.tuning.strategy import Survey
 from ckw.runtime.tuning.trial import Choices, Point, Result, work_group
@@ -50,9 +50,11 @@ class Candidates:
         self.twins: dict[int, int] = {}
         self.call = functools.lru_cache(KEPT_KERNELS)(lambda choices: Call(context, trace(choices, {}), values))
 
-    def job(self, point: Point) -> Job:
+    def job(self, point: Point) -> TrialJob:
         call = self.call(point.choices)
-        return Job.of(call, self._values, work_group(call.kernel, self._pinned.get("work_group"), point), self.twins)
+        return TrialJob.of(
+            call, self._values, work_group(call.kernel, self._pinned.get("work_group"), point), self.twins
+        )
 
     def survey(self, wishes: Choices) -> Survey:
         if wishes not in self._surveys:
@@ -70,7 +72,7 @@ class Candidates:
             self._chosen[choices] = chosen
         return self._surveys[wishes]
 
-    def _groups(self, job: Job) -> dict[str, tuple[tuple[int, ...], ...]]:
+    def _groups(self, job: TrialJob) -> dict[str, tuple[tuple[int, ...], ...]]:
         """By the device's limits. The worker refuses any that the built kernel does not allow.
 
         Stages with one function share the size of the first.
@@ -136,7 +138,7 @@ class Laboratory:
         self.total = total
 
     def measure(self, points: Iterable[Point]) -> None:
-        batch: dict[Point, Job] = {}
+        batch: dict[Point, TrialJob] = {}
         for point in itertools.chain(points, [None]):
             if point is not None and point not in self.results and point not in batch:
                 if self._started and time.monotonic() > self.deadline:
@@ -152,7 +154,7 @@ class Laboratory:
                 batch = {}
         self._report(False)
 
-    def _admit(self, point: Point, batch: dict[Point, Job]) -> None:
+    def _admit(self, point: Point, batch: dict[Point, TrialJob]) -> None:
         if rejection := self.survey(point.choices).rejection:
             self.results[point] = Result("invalid", reason=rejection)
         elif point != self.default and (earlier := against(point, self._rejections)):
@@ -165,7 +167,7 @@ class Laboratory:
             else:
                 batch[point] = job
 
-    def run(self, jobs: Mapping[Point, Job], final: bool = False) -> dict[Point, Outcome]:
+    def run(self, jobs: Mapping[Point, TrialJob], final: bool = False) -> dict[Point, Outcome]:
         """The first call must start with the default."""
         bar = min((result.seconds for result in self.results.values() if result.seconds), default=math.inf)
         told = None if self._check else self._expected

@@ -137,7 +137,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Job:
+class TrialJob:
     """Unless a job is `trusted` to write only what it says, every argument is examined after it."""
 
     recipe: Recipe
@@ -146,7 +146,7 @@ class Job:
     trusted: bool
 
     @staticmethod
-    def of(call: Call, values: Sequence[Any], work_group: WorkGroup, twins: dict[int, int]) -> Job:
+    def of(call: Call, values: Sequence[Any], work_group: WorkGroup, twins: dict[int, int]) -> TrialJob:
         """As in a real call, an input shares an output's memory only where that is safe, and is a copy elsewhere."""
         bindings = {binding.position: binding for binding in call.bindings}
         plain = [binding for binding in call.bindings if type(values[binding.position]) is not Constant]
@@ -163,4 +163,6 @@ class Job:
             bindings[node.arg.argument].view.lead if node.arg.kind == "offset" else number
             for node, number in zip(call.live, call.numbers(values), strict=True)
         ]
-        return Job(call.recipe(numbers, work_group), tuple(uses), tuple(numbers), type(call.kernel) is not Handwritten)
+        return TrialJob(
+            call.recipe(numbers, work_group), tuple(uses), tuple(numbers), type(call.kernel) is not Handwritten
+        )

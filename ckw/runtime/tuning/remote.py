@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ckw.errors import DeviceError
-from ckw.runtime.tuning.problem import Job, Problem
+from ckw.runtime.tuning.problem import Problem, TrialJob
 from ckw.runtime.tuning.runner import Heat, LocalRunner
 from ckw.runtime.tuning.worker import OtherDeviceError, Outcome
 
@@ -26,7 +26,7 @@ class _Answer:
     timeout: float | None
 
 
-def run_task(problem: Problem, jobs: Sequence[Job], heat: Heat) -> _Answer | str:
+def run_task(problem: Problem, jobs: Sequence[TrialJob], heat: Heat) -> _Answer | str:
     """Runs on the executor's worker, but in a process of its own, which a candidate may crash. A string refuses."""
     with contextlib.closing(LocalRunner(problem, workers=1)) as runner:
         try:
@@ -48,7 +48,7 @@ class RemoteRunner:
             future.cancel()
         self._pending.clear()
 
-    def run(self, jobs: Sequence[Job], heat: Heat) -> list[Outcome | None]:
+    def run(self, jobs: Sequence[TrialJob], heat: Heat) -> list[Outcome | None]:
         size, deadline = len(jobs) if heat.final else _JOBS_PER_TASK, time.monotonic() + heat.seconds
         parts = {start: jobs[start : start + size] for start in range(0, len(jobs), size)}
         answers: dict[int, list[Outcome | None]] = {}

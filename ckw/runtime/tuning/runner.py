@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from ckw.errors import DeviceError
-from ckw.runtime.tuning.problem import Job, Problem
+from ckw.runtime.tuning.problem import Problem, TrialJob
 from ckw.runtime.tuning.process import Process
 from ckw.runtime.tuning.trial import Result
 from ckw.runtime.tuning.turns import turn
@@ -45,7 +45,7 @@ class Heat:
 class Runner(Protocol):
     width: int  # How many jobs to give it at once.
 
-    def run(self, jobs: Sequence[Job], heat: Heat) -> list[Outcome | None]:
+    def run(self, jobs: Sequence[TrialJob], heat: Heat) -> list[Outcome | None]:
         """None for a job that the budget cut short."""
 
     def close(self) -> None: ...
@@ -101,7 +101,7 @@ class LocalRunner:
         for seat in self._seats:
             seat.close()
 
-    def run(self, jobs: Sequence[Job], heat: Heat) -> list[Outcome | None]:
+    def run(self, jobs: Sequence[TrialJob], heat: Heat) -> list[Outcome | None]:
         self._heat, self._deadline = heat, time.monotonic() + heat.seconds
         self._jobs, self._outcomes = jobs, dict[int, Outcome]()
         waiting = collections.deque(range(len(jobs)))

@@ -21,7 +21,7 @@ from ckw.runtime.tuning.problem import Problem
 from ckw.runtime.tuning.remote import RemoteRunner
 from ckw.runtime.tuning.report import Report, Trial
 from ckw.runtime.tuning.runner import LocalRunner, Runner
-from ckw.runtime.tuning.store import Store
+from ckw.runtime.tuning.store import ResultStore
 from ckw.runtime.tuning.strategy import STRATEGIES, ranking
 from ckw.runtime.tuning.trial import Point, Result, TuningWarning
 from ckw.runtime.tuning.verdicts import DEFAULT_JUDGE, StoredResult, against, by_users
@@ -124,7 +124,7 @@ def tune(
     values: Sequence[Any],
     options: Options,
 ) -> Report:
-    started, store, budget = time.monotonic(), Store(context.cache_dir), options.budget or math.inf
+    started, store, budget = time.monotonic(), ResultStore(context.cache_dir), options.budget or math.inf
     call = candidates.call(default.choices)
     problem = Problem.of(call, [value for value in values if value is not None])
     candidates.twins = problem.twins

@@ -129,7 +129,7 @@ def _contains(path: Path, text: bytes) -> bool:
 _unwritten: Cache[Path, StoredResult] = Cache(4096, clearable=False)
 
 
-class Store:
+class ResultStore:
     def __init__(self, cache_dir: Folder = None) -> None:
         current = existing_context()
         self.root = (current.cache_dir if current and not cache_dir else cache_folder(cache_dir)) / "tuning"
@@ -218,7 +218,7 @@ def tuning_results(kernel: str | None = None, *, cache_dir: Folder = None) -> li
     >>> tuning_results("never_tuned")
     []
     """
-    return [each for _, results in Store(cache_dir).files(kernel) for each in results]
+    return [each for _, results in ResultStore(cache_dir).files(kernel) for each in results]
 
 
 def export_tuning(path: str | os.PathLike[str], kernel: str | None = None, *, cache_dir: Folder = None) -> int:
@@ -237,7 +237,7 @@ def import_tuning(*paths: str | os.PathLike[str], cache_dir: Folder = None) -> i
     Of two for a key, the faster stays, unless the other has rejected it. If any file is damaged or from a newer
     version, nothing is imported.
     """
-    results, store = [each for path in paths for each in _read(Path(path))], Store(cache_dir)
+    results, store = [each for path in paths for each in _read(Path(path))], ResultStore(cache_dir)
     for each in results:
         store.save(each, searched=False)
     forget_plans()
@@ -246,7 +246,7 @@ def import_tuning(*paths: str | os.PathLike[str], cache_dir: Folder = None) -> i
 
 def clear_tuning(kernel: str | None = None, *, cache_dir: Folder = None) -> int:
     """Deletes stored results, and returns how many. Files that cannot be read are reported and left."""
-    found = list(Store(cache_dir).files(kernel))
+    found = list(ResultStore(cache_dir).files(kernel))
     try:
         for path, _ in found:
             if _unwritten.pop(path, None) is None:

@@ -19,7 +19,7 @@ from ckw.errors import BuildError, DeviceError, LimitError
 from ckw.runtime.device import devices, driver
 from ckw.runtime.device.context import Context
 from ckw.runtime.launch.recipe import Command, enqueue, first_of_each_function
-from ckw.runtime.tuning.problem import Copy, Job, Problem, Use
+from ckw.runtime.tuning.problem import Copy, Problem, TrialJob, Use
 from ckw.runtime.tuning.trial import Result
 from ckw.runtime.tuning.verification import Expected, bits
 from ckw.runtime.values.arguments import View
@@ -81,7 +81,7 @@ class Bench:
             driver.cl.enqueue_copy(self._context.queue, buffer, copy.flat)
         return copy, buffer
 
-    def _scratch_for(self, job: Job) -> list[Any]:
+    def _scratch_for(self, job: TrialJob) -> list[Any]:
         """Filled with NaN, or a stage that skips work would find an earlier candidate's results there."""
         pool, sizes, kept = self._context.pool, job.recipe.scratch_bytes, job.recipe.kept
         for at, size in enumerate(sizes[kept:]):
@@ -92,7 +92,7 @@ class Bench:
             driver.cl.enqueue_copy(self._context.queue, buffer, np.full(size, 0xFF, np.uint8))
         return buffers
 
-    def prepare(self, ticket: int, job: Job) -> Outcome:
+    def prepare(self, ticket: int, job: TrialJob) -> Outcome:
         """Builds a job, runs it once on fresh copies, which is also its warm-up, and examines what it wrote."""
         try:
             return self._prepare(ticket, job)
@@ -102,7 +102,7 @@ class Bench:
         except LimitError as error:
             return Outcome(Result("invalid", reason=str(error)))
 
-    def _prepare(self, ticket: int, job: Job) -> Outcome:
+    def _prepare(self, ticket: int, job: TrialJob) -> Outcome:
         context, commands = self._context, job.recipe.build(self._context)
         memory, write_backs = [], []
         for use in job.uses:
@@ -133,7 +133,7 @@ class Bench:
         shares = tuple((stage, round(seconds / sum(times.values()), 2)) for stage, seconds in times.items())
         return Outcome(Result("ok", shares=shares), outputs if self._expected is None else None)
 
-    def _examine(self, job: Job) -> tuple[dict[int, NDArray[Any]], str]:
+    def _examine(self, job: TrialJob) -> tuple[dict[int, NDArray[Any]], str]:
         """The written arguments, and a complaint if anything else has changed."""
         outputs, written = {}, {use.position for use in job.uses if use.written}
         for use in job.uses:

@@ -6,7 +6,7 @@ import pytest
 
 import ckw
 from ckw.runtime.tuning.key import tuning_key
-from ckw.runtime.tuning.store import Store, StoredResult
+from ckw.runtime.tuning.store import ResultStore, StoredResult
 from ckw.runtime.tuning.trial import Point, Result
 from tests.runtime import helpers
 from tests.runtime.helpers import run_python, start_python
@@ -23,7 +23,7 @@ def key_of(kernel, *values, **pinned):
 def remember(kernel, *values, pick=2, seconds=1.0, groups=()):
     best = Point((("PICK", str(pick)),), groups)
     result = StoredResult(key_of(kernel, *values), "default", best, seconds, 2.0, {best: Result("ok", seconds)})
-    path = Store().save(result, final=True)
+    path = ResultStore().save(result, final=True)
     ckw.clear_caches()
     return path
 

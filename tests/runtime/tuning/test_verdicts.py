@@ -9,7 +9,7 @@ import pytest
 
 import ckw
 from ckw.cli import main
-from ckw.runtime.tuning.store import Store
+from ckw.runtime.tuning.store import ResultStore
 from ckw.runtime.tuning.trial import Point, Result
 from ckw.runtime.tuning.verdicts import StoredResult
 from tests.runtime.tuning.kernels import arguments, faulty
@@ -31,7 +31,7 @@ def search(judge, times, values=(X, OUT)):
 
 
 def store(result):
-    Store().save(result, final=True)
+    ResultStore().save(result, final=True)
     ckw.clear_caches()
 
 
@@ -94,7 +94,7 @@ def test_a_rejected_default_is_not_used_for_other_shapes():
 def test_writers_at_one_time_lose_no_rejection():
     results = [search(f"judge {at}", {1: 3, at: None}) for at in range(2, 18)]
     with concurrent.futures.ThreadPoolExecutor(8) as threads:
-        list(threads.map(Store().save, results))
+        list(threads.map(ResultStore().save, results))
     assert len(ckw.tuning_results()[0].rejections) == 16
 
 
@@ -109,7 +109,7 @@ def test_tuning_again_without_the_reference_does_not_bring_back_what_it_rejected
 
     ckw.clear_tuning()
     key, way = key_of(kernel, *arguments()), Point((("WAY", '"fast"'),))
-    Store().save(StoredResult(key, "reference", trials={way: Result("wrong", reason="with other data")}))
+    ResultStore().save(StoredResult(key, "reference", trials={way: Result("wrong", reason="with other data")}))
     report = kernel.tune(*arguments())
     assert (report.best["WAY"], ckw.tuning_results()[0].config["choices"]) == ("slow", {"WAY": "slow"})
     assert "with other data" in report.rejected[0].reason
