@@ -11,6 +11,7 @@ from ckw.cl.kernel import Kernel
 from ckw.cli import loading
 from ckw.cli.output import command, console, print_code, print_json, print_table, progress_bar
 from ckw.errors import ArgumentError
+from ckw.fusion.api import Fused
 from ckw.ir.arguments import ScalarArgument, TensorInfo
 from ckw.ir.dump import dump
 from ckw.ir.node import Node
@@ -57,7 +58,10 @@ def _load(options: argparse.Namespace) -> tuple[Any, list[Any], dict[str, Any]]:
     subject = loading.load(options.kernel)
     if isinstance(subject, Kernel) and options.arguments:
         raise ArgumentError(f"{options.kernel} has been emitted already, so it takes no arguments here")
-    return subject, *loading.parse(options.arguments)
+    values, keywords = loading.parse(options.arguments)
+    if isinstance(subject, Fused):  # It would take a type for a dtype.
+        values = [each(1) if isinstance(each, type) else each for each in values]
+    return subject, values, keywords
 
 
 def show(options: argparse.Namespace) -> None:

@@ -59,10 +59,13 @@ class Fused(Jit):
     def _start(self) -> None:
         super()._start()
         self._last: Runnable | None = None  # What served the latest call.
+        self._has_only_doubts: bool | None = None  # Over all its traces. None before the first.
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {name: value for name, value in state.items() if name not in ("_last", "_parameters")}
+        return {
+            name: value for name, value in state.items() if name not in ("_last", "_has_only_doubts", "_parameters")
+        }
 
     def __repr__(self) -> str:
         return f"<fused {self.__name__}>"
@@ -93,15 +96,16 @@ class Fused(Jit):
             return []
         return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
-    def _record(self, setting: Folding, args: Sequence[Any], keywords: Keywords) -> Recording:
-        return record(self, self._body, self._parameters, setting, args, keywords, self._contract)
+    def _record(self, setting: Folding, args: Sequence[Any], keywords: Keywords, proving: bool = False) -> Recording:
+        return record(self, self._body, self._parameters, setting, args, keywords, self._contract, proving)
 
     def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         # Calls with other options are likely to come from another place in the program, with shapes of its own.
         family = *(each for each in (*args, *keywords.values()) if type(each) in (str, bool, type(None))), *keywords
         folds = functools.partial(self._ledger.folds, current)
         setting = Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
-        recording = self._record(setting, args, keywords)
+        recording = self._record(setting, args, keywords, proving=not self._has_only_doubts)
+        self._has_only_doubts = self._has_only_doubts is not False and recording.doubt is not None
         work, result = recording.outcome.work.computation, recording.outcome.result
         code, count = compiled(work, self._pinned or {}), len(work.inputs) + len(work.scalars) + len(work.symbols)
 

@@ -23,14 +23,19 @@ class Recording:
     outcome: Conclusion
     placement: Placement | None
 
+    @property
+    def doubt(self) -> str | None:
+        """Why the function has to be traced on every call, if it has."""
+        return self.seen.doubt or self.seen.effect
+
     def traced(self, run: Callable[[Sequence[Any]], Any]) -> NewTrace:
         """`run` takes the values of the computation, and then those that the result passes on."""
         work, seen = self.outcome.work, self.seen
         with self.setting.assumptions:
             values = [*work.values(seen.trace), *(value for value, _ in self.outcome.passed)]
         dynamic = [at for at, each in enumerate(work.sources) if not each.form.is_static]
-        doubt = seen.doubt or seen.effect
-        return NewTrace(run, values, dynamic, None if doubt else self._entry(run, dynamic), doubt)
+        doubt = self.doubt
+        return NewTrace(run, values, dynamic, self._entry(run, dynamic) if seen.proving and not doubt else None, doubt)
 
     def _entry(self, run: Callable[[Sequence[Any]], Any], dynamic: Sequence[int]) -> KeptTrace:
         seen, work, script = self.seen, self.outcome.work, self.seen.script
@@ -61,10 +66,12 @@ def record(
     args: Sequence[Any],
     keywords: Keywords,
     contract: bool,
+    proving: bool,
 ) -> Recording:
     """`body` is a method of `owner`, and `names` are those of its first positional parameters."""
     with setting.assumptions, Watcher(setting) as seen:
         positional, named = open_call(seen.script, setting.context, args, keywords)
+        seen.proving = proving
         seen.lasting(owner)
         token = active.set(seen.trace)
         try:

@@ -78,7 +78,7 @@ def call(
         unsupported(f"the ufunc {ufunc.__name__}")
     if type(inputs[-1]) is Coordinate:
         return NotImplemented
-    operands = [each if weak(each) else traced(each) for each in inputs]
+    operands = [each if type(each) is Traced or weak(each) else traced(each) for each in inputs]
     outs = out or (None,) * ufunc.nout
     loop = loop_dtypes(ufunc, operands, outs, dtype, casting)
     if ufunc is np.power and loop[1].kind == "i":

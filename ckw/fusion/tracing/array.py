@@ -19,7 +19,7 @@ from ckw.fusion.tracing.known import call_numpy
 from ckw.fusion.tracing.numbers import Number, as_number, is_number
 from ckw.fusion.tracing.storage import Lens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
-from ckw.fusion.tracing.trace import current
+from ckw.fusion.tracing.trace import active, current
 from ckw.ir.sizes import rely_on
 from ckw.ir.types import BY_DTYPE
 
@@ -91,7 +91,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def _contents(self) -> GraphNode:
         storage = self.storage
-        if storage.trace is not current():
+        if storage.trace is not active.get() and current():
             raise TraceError(
                 "this array belongs to another call of a fused function; pass it as an argument", users_line()
             )
@@ -337,8 +337,10 @@ def weak(value: Any) -> bool:
 
 def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
     """Any operand as a node, cast to `dtype` if there is one."""
-    if isinstance(value, Traced):
+    if type(value) is Traced:
         node = value.node
+        if dtype is None or dtype is node.dtype:
+            return node
     elif is_number(value):
         own = (
             dtype

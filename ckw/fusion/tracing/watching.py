@@ -95,7 +95,7 @@ class Watcher(Observer):
         array = given if type(given) is TensorInfo else plain(given, label)
         source = self.trace.source(label, array)
         source.path, source.is_argument, source.variable = path, path is None, variable
-        if self.doubt is None and type(given) is not TensorInfo:
+        if self.proving and type(given) is not TensorInfo:
             source.variable = forms.check(
                 self.script, variable, given, source.form, functools.partial(plain, name=label)
             )

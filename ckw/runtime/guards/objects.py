@@ -84,7 +84,7 @@ class Objects(Reads):
     def check_contents(self, path: Path) -> None:
         if type(path.value) is not np.ndarray or path.value.dtype.hasobject:
             self.cannot_prove(f"needs the values of '{path.label}'")
-        elif self.doubt is None and (expression := self.script.call(contents, path.variable)) not in self._checked:
+        elif self.proving and (expression := self.script.call(contents, path.variable)) not in self._checked:
             self._checked.add(expression)
             self.kept_bytes += path.value.nbytes
             self.script.give_up(f"{expression} != {self.script.name(contents(path.value))}")
@@ -105,7 +105,7 @@ class Objects(Reads):
     def special(self, value: Any, name: str) -> Any:
         """A special method that is written in Python, or None."""
         kind = type(value)
-        if purity.is_inert(kind) or type(found := class_member(kind, name)) is not FunctionType:
+        if kind is ModuleType or purity.is_inert(kind) or type(found := class_member(kind, name)) is not FunctionType:
             return None
         return None if purity.is_generated(found) and purity.holds_only_data(kind) else self.member(kind, name)
 
@@ -115,6 +115,8 @@ class Objects(Reads):
             return getattr(owner, name)
         if kind in CONTAINERS:
             return getattr(owner, name)
+        if kind is ModuleType and not self.proving and purity.is_constant(found := vars(owner).get(name)):
+            return found
         if self.is_array(kind):
             used = self.use(owner)
             return getattr(used, name) if used is owner else self.attribute(used, name)

@@ -40,6 +40,7 @@ class Reads:
     def __init__(self) -> None:
         self.script = Script()
         self.doubt: str | None = None  # Why there is no proof, if there is none.
+        self.proving = True  # Once there can be no proof, writing its checks would only take time.
         self.effect: str | None = None  # The first change that was made to an object with a path.
         self.kept_bytes = 0  # In copies of arrays that the checks compare with.
         self._paths: dict[int, Path] = {}
@@ -52,7 +53,7 @@ class Reads:
         self._paths, self._found = {}, {}
 
     def cannot_prove(self, reason: str) -> None:
-        self.doubt = self.doubt or reason
+        self.doubt, self.proving = self.doubt or reason, False
 
     def check(self, failure: str) -> None:
         if failure not in self._checked:
@@ -81,7 +82,7 @@ class Reads:
         """Notes what an expression gave. Returns what the function should see, which may be a stand-in."""
         known = self._found.get(expression)
         if known is None or not (known[0] is value or (type(value) in _REMADE and known[0] == value)):
-            if len(self.script.lines) > _MAX_LINES:
+            if self.proving and len(self.script.lines) > _MAX_LINES:
                 self.cannot_prove(f"reads more than {_MAX_LINES // 2} values")
             given = self._replaced(expression, value, label, owner) if replace else None
             if given is None:
@@ -112,7 +113,10 @@ class Reads:
 
     def _admit(self, expression: str, value: Any, label: str) -> None:
         script, kind = self.script, type(value)
-        if purity.is_plain(kind):
+        if not self.proving:
+            if not purity.is_plain(kind) and id(value) not in self._paths:
+                self._paths[id(value)] = Path(value, f"o{len(self._paths)}", label)
+        elif purity.is_plain(kind):
             script.give_up(self.differs(expression, value))
         elif (known := self._paths.get(id(value))) is not None:
             script.give_up(f"{expression} is not {known.variable}")

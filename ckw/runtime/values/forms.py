@@ -118,6 +118,16 @@ def check(script: Script, variable: str, given: Any, form: Form | None, convert:
 
 def folded(array: Any, name: str, shares_host_memory: bool = True) -> Form:
     """With everything static but the offset."""
+    if type(array) is not np.ndarray:
+        return _folded(array, name, shares_host_memory)
+    key = array.dtype, array.shape, array.strides, array.flags.num, shares_host_memory
+    return _recent.get(key) or _recent.put(key, _folded(array, name, shares_host_memory))
+
+
+_recent: Cache[object, Form] = Cache(256)
+
+
+def _folded(array: Any, name: str, shares_host_memory: bool) -> Form:
     if array.dtype.newbyteorder("=") not in BY_DTYPE:
         raise ArgumentError(f"'{name}' has dtype {array.dtype}; expected bool, an integer, float16, float32 or float64")
     kind = type(array)
@@ -135,12 +145,15 @@ class Past:
 
     def __init__(self, first: Form) -> None:
         self._first = first
+        self._latest: Form | None = None
         self.lineages = [0] * len(first.shape)  # Equal for two axes that have had equal sizes every time.
         self.varied_axes: set[int] = set()
         self.varied_strides: set[int] = set()
 
     def see(self, form: Form) -> None:
-        first = self._first
+        if form is self._latest:
+            return
+        first, self._latest = self._first, form
         self.lineages = [hash(pair) for pair in zip(self.lineages, form.shape, strict=True)]
         self.varied_axes.update(axis for axis, size in enumerate(form.shape) if size != first.shape[axis])
         self.varied_strides.update(axis for axis, step in enumerate(form.strides) if step != first.strides[axis])
