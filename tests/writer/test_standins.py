@@ -66,6 +66,7 @@ def test_a_dynamic_dimension_has_the_type_of_a_folded_one():
         values = n, n / 2, n > 4, n * np.int32(2)
         kinds = int, float, bool, np.integer, numbers.Integral
         answers = [isinstance(value, kind) for value in values for kind in kinds] + [np.isscalar(n), type(n) is int]
+        answers += [hasattr(value, name) for value in values for name in ("shape", "astype")]
         return n + 100 * sum(answer << at for at, answer in enumerate(answers))
 
     kernel, out = storing(use, False), np.zeros(())

@@ -23,6 +23,7 @@ from ckw.runtime.guards import purity, rewrite
 from ckw.runtime.guards.objects import MISSING, class_member
 from ckw.runtime.guards.purity import CONTAINERS
 from ckw.runtime.guards.statements import Actions
+from ckw.writer.standins import StandIn
 
 _CACHED = type(functools.cache(len))
 # Methods that change a container without telling what it held, and those that also tell.
@@ -248,8 +249,11 @@ def describe(function: Any) -> str:
 
 
 def _getattr(o: Observer, _: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
+    name = o.use(name)
+    if default is not MISSING and type(owner) is StandIn and not hasattr(o.class_of(owner), name):
+        return default  # As for the folded dimension.
     try:
-        return o.attribute(owner, o.use(name))
+        return o.attribute(owner, name)
     except AttributeError:
         if default is MISSING:
             raise
