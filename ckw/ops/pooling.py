@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ckw.errors import ArgumentError
-from ckw.fusion.api import operator, reindex
+from ckw.fusion.api import operator, reindex, vjp
 from ckw.ops import checks
 from ckw.ops.checks import Array
 from ckw.ops.tiled import channelwise
@@ -34,6 +35,13 @@ def _options(x: Array, *, kind: str, size: Any, stride: Any, padding: Any, exclu
     return {"kind": kind, "window": window, "exclude_padding": checks.flag("exclude_padding", exclude_padding)}
 
 
+def _windows(x: Array, fill: Any, window: Window) -> Array:
+    """The pixels of each window, along axes 3 and 4."""
+    images, height, width, channels = checks.shape(x)
+    shape = (images, *window.positions(height, width), *window.size, channels)
+    return reindex(x, shape, lambda n, i, j, p, q, c: (n, window.source(0, i, p), window.source(1, j, q), c), fill)
+
+
 @operator(inputs=("x",), options=_options)
 def pool2d(
     x: Array, kind: str, size: Any, *, stride: Any = None, padding: Any = 0, exclude_padding: bool = False
@@ -48,15 +56,9 @@ def pool2d(
     """
     options = _options(x, kind=kind, size=size, stride=stride, padding=padding, exclude_padding=exclude_padding)
     window = options["window"]
-    images, height, width, channels = checks.shape(x)
+    _, height, width, _ = checks.shape(x)
     rows, columns = window.positions(height, width)
-
-    def windows(values: Array, fill: Any) -> Array:
-        shape = (images, rows, columns, *window.size, channels)
-        return reindex(
-            values, shape, lambda n, i, j, p, q, c: (n, window.source(0, i, p), window.source(1, j, q), c), fill
-        )
-
+    windows = partial(_windows, window=window)
     if kind == "max":
         return windows(x, channelwise.lowest(x.dtype)).max(axis=(3, 4))
     wide = x.astype(working_dtype(x.dtype))
@@ -71,6 +73,18 @@ def pool2d(
     if kind == "l2":  # The root's slope at 0 is infinite. The `where` keeps that out of the gradient.
         mean = np.sqrt(np.where(mean == 0, 0, mean))
     return mean.astype(x.dtype)
+
+
+@pool2d.gradient
+def _without_padding(g: Array, x: Array, *, kind: str, window: Window, **_: Any) -> Any:
+    """In a window that holds only -inf the padding ties for the maximum, and the definition would give it a share."""
+    if kind != "max" or not window.padded:
+        return None
+    taps, to_pixels = vjp(partial(_windows, fill=-np.inf, window=window), x)
+    top, to_taps = vjp(lambda taps: taps.max(axis=(3, 4), keepdims=True), taps)
+    g = g[:, :, :, None, None]
+    pixels = _windows(np.ones_like(x[:1, :, :, :1], working_dtype(x.dtype)), 0, window).sum(axis=(3, 4), keepdims=True)
+    return to_pixels(np.where(top == -np.inf, (g / pixels).astype(x.dtype), *to_taps(g)))
 
 
 def _priority(x: Array, *, window: Window, **_: Any) -> float:

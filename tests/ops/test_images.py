@@ -69,6 +69,12 @@ def test_resize_rounds_integers(rng):
     np.testing.assert_array_equal(ops.resize(x, (8, 1)), expected, strict=True)
 
 
+def test_padding_has_no_share_in_the_gradient_of_a_maximum(path):
+    x = np.float32([[-np.inf, -np.inf, -np.inf, 2, 2]]).reshape(1, 1, 5, 1)
+    slope = ckw.grad(lambda x: (ops.pool2d(x, "max", 2, padding=1) * np.float32([[1], [2], [4]])).sum())(x)
+    np.testing.assert_array_equal(slope.ravel(), [1, 1, 1, 2, 2])
+
+
 @pytest.mark.slow
 def test_gradients():
     x = np.float32([[1, 5], [2, 3]]).reshape(1, 2, 2, 1)
