@@ -12,6 +12,22 @@ from typing import Any
 
 from ckw.cl.names import identifier, in_ascii
 
+# With the folder on the include path, NAME.h would be found in place of these: the headers of C and POSIX, and those
+# that the usual C libraries and compilers include from them.
+_SYSTEM_HEADERS = """
+assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg stdatomic stdbit
+stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar wctype
+aio cpio dirent dlfcn fcntl fmtmsg fnmatch ftw glob grp iconv langinfo libgen libintl monetary mqueue ndbm netdb
+nl_types poll pthread pwd regex sched search semaphore spawn strings syslog tar termios ulimit unistd utime utmpx
+wordexp alloca byteswap endian features malloc memory mm_malloc syscall ucontext xlocale availability targetconditionals
+corecrt crtdefs sal vadefs vcruntime windows
+"""
+
+
+def _is_taken_in_c(stem: str) -> bool:
+    """The header of "cl" would declare OpenCL's own type, cl_kernel. Some file systems ignore case."""
+    return stem == "cl" or stem.lower() in _SYSTEM_HEADERS.split() or stem.lower().endswith("intrin")
+
 
 def is_anonymous(function: Callable[..., Any]) -> bool:
     return getattr(inspect.unwrap(function), "__name__", "<lambda>") == "<lambda>"
@@ -42,8 +58,8 @@ class Folder:
     def stem(self, kernel: str) -> str:
         """That of a kernel's earlier export, or else its plain name unless that is taken or has lost letters."""
         plain, other = identifier(kernel), marked(kernel, [kernel.encode(errors="replace")])
-        # The header of "cl" would declare OpenCL's own type, cl_kernel.
-        if other in self._claims or plain == "cl" or not all(in_ascii(each) for each in kernel if each.isalnum()):
+        loses_letters = not all(in_ascii(each) for each in kernel if each.isalnum())
+        if other in self._claims or _is_taken_in_c(plain) or loses_letters:
             return other
         if plain in self._claims:
             return plain if self._claims[plain][0] in (kernel, None) else other

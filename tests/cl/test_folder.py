@@ -37,6 +37,12 @@ def test_a_header_does_not_declare_a_type_of_opencl(tmp_path):
     assert "} cl_kernel;" not in (tmp_path / export("cl", tmp_path)[2]).read_text()
 
 
+@pytest.mark.parametrize("name", ["math", "string", "stdint", "Time", "features", "xmmintrin"])
+def test_a_header_does_not_hide_one_of_the_system(tmp_path, name):
+    files = export(name, tmp_path)
+    assert files[2].startswith(f"{name}_") and export(name, tmp_path) == files
+
+
 def test_lambdas_are_named_after_their_contents(tmp_path):
     def scaling(by):
         return ckw.fuse(lambda x: x * by)
