@@ -56,7 +56,9 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
 
     def exact(a: Tile, b: Tile) -> Tile:
         if "f" in (a.type.kind, b.type.kind):
-            return compare(*(cast(x, F32) if x.type is F16 else x for x in promote(np.less, (a, b))))
+            floats = [cast(x, F32) if x.type is F16 else x for x in promote(np.less, (a, b))]
+            result: Tile = in_both_widths(compare, floats)
+            return result
         for this, other in ((a, b), (b, a)):
             value = static_value(this) if this.weak else None
             if value is not None and not other.type.lo <= value <= other.type.hi:

@@ -15,7 +15,7 @@ from ckw.ir.arguments import element_type
 from ckw.ir.node import LOADED, ONE, VARYING, ZERO, Node, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
-from ckw.ir.types import BOOL, F16, F32, INDEX
+from ckw.ir.types import F16, F32, INDEX
 from ckw.writer.arrays import lacks_dtype, own_type
 from ckw.writer.operands import as_index, as_tile, scalar_node
 from ckw.writer.raw import emit_raw
@@ -26,7 +26,7 @@ from ckw.writer.variable import Var
 
 
 def _condition(value: TileLike) -> Node:
-    return build.cast(scalar_node(as_tile(value), "a condition"), BOOL)
+    return scalar_node(as_tile(value).astype(bool), "a condition")
 
 
 class Statements:

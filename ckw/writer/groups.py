@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from ckw.cl.target import Target
 from ckw.errors import Location, TraceError
 from ckw.ir.arguments import element_type
 from ckw.ir.statements import Intrinsic, Pointer, Value
-from ckw.ir.types import F16, F32, I32, U32, Type
+from ckw.ir.types import F16, F32, F64, I32, U32, Type
 from ckw.writer import promotion, rows
-from ckw.writer.arrays import concatenate, own_type, stack, zeros
+from ckw.writer.arrays import concatenate, lacks_dtype, stack, zeros
 from ckw.writer.layout import flatten
-from ckw.writer.operands import as_index, as_tile, elementwise
+from ckw.writer.operands import as_index, as_tile, elementwise, guess
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike
 from ckw.writer.ufunc import cast, settle
@@ -76,14 +77,31 @@ class Groups(WorkItems):
             bool(self.target.nvidia) and (count % WARP == 0 or count < WARP) and (team % WARP == 0 or WARP % team == 0)
         )
 
+    def _in_one_width(self, operation: Callable[[Tile], Tile], tile: TileLike) -> Tile:
+        """Barriers and local memory stay even if nothing uses them, so a guessed float cannot be exchanged in both."""
+        value = as_tile(tile)
+        if not lacks_dtype(value):
+            return operation(value)
+        in_float64 = F64 in self._recorder.floats
+        result = operation(settle(value, F64 if in_float64 else F32, guessed=False))
+        if result.type.kind != "f":
+            return result
+        if in_float64:
+            return guess(result)
+        wide = Tile([self._recorder.losses.widen(row) for row in result.rows], result.shape)
+        return Tile(result.rows, result.shape, wide=wide)
+
     def shuffle(self, tile: TileLike, source: TileLike, team: int | None = None) -> Tile:
         """The tile that work-item `source` of this one's team has. `source` may differ between them, and wraps.
 
         A team is a run of `team` work-items in the order of their ids; by default it is the whole group.
         """
+        return self._in_one_width(lambda value: self._shuffle(value, source, team), tile)
+
+    def _shuffle(self, value: Tile, source: TileLike, team: int | None) -> Tile:
         item, count = self._group("w.shuffle")
         team = _team(team, count)
-        value = settle(as_tile(tile), own_type(as_tile(tile)), guessed=False)
+        value = cast(value, value.type)
         other = item // team * team + as_index(source, "a shuffle's source").reshape(()) % team
         if self._has_warps(count, team) and team <= WARP:
             return self._warp_shuffle(value, other % WARP, count)
@@ -126,11 +144,13 @@ class Groups(WorkItems):
         """
         if kind not in rows.REDUCTIONS:
             raise TraceError(f"{kind!r} is not a reduction; use one of {', '.join(map(repr, rows.REDUCTIONS))}")
+        return self._in_one_width(lambda value: self._group_reduce(kind, value, team), tile)
+
+    def _group_reduce(self, kind: str, value: Tile, team: int | None) -> Tile:
         item, count = self._group("w.group_reduce")
         team = _team(team, count)
-        value = as_tile(tile)
-        type = promotion.accumulator(kind, own_type(value))
-        value = settle(value, F32 if type is F16 else type, guessed=False)
+        type = promotion.accumulator(kind, value.type)
+        value = cast(value, F32 if type is F16 else type)
         if team > 1:
             pieces = [self._reduce(kind, piece, item, count, team) for piece in self._pieces(value, count)]
             value = concatenate(pieces).reshape(value.shape)

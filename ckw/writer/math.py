@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
+from ckw.errors import TraceError
 from ckw.ir.types import F16, I32, SIGNED, U8, UNSIGNED
 from ckw.writer.arithmetic import absolute, clip, maximum, where
 from ckw.writer.operands import as_tile
-from ckw.writer.tile import Tile, TileLike
+from ckw.writer.tile import FUNCTIONS, Tile, TileLike
 from ckw.writer.ufunc import TileFunction, builtin, cast, define, native
+
+_MAX_DECIMALS = 308
 
 
 def _bits(x: Tile) -> Tile:
@@ -81,10 +85,22 @@ def _ldexp(x: Tile, exponent: Tile) -> Tile:
     return fraction
 
 
-def round(x: TileLike) -> Tile:
-    """`numpy.round` to whole numbers: ties go to the even one."""
+def round(x: TileLike, decimals: int = 0) -> Tile:
+    """`numpy.round`: ties go to the even digit. `decimals` is a Python int, and may be negative for floats."""
     tile = as_tile(x)
-    return rint(tile) if tile.type.kind == "f" else tile
+    if not hasattr(decimals, "__index__") or abs(places := operator.index(decimals)) > _MAX_DECIMALS:
+        raise TraceError(f"cannot round to {decimals!r} decimals; give an int from -{_MAX_DECIMALS} to {_MAX_DECIMALS}")
+    if tile.type.kind != "f":
+        if places < 0:
+            raise TraceError(f"cannot round {tile.dtype} to {places} decimals; use // and *, or convert with .astype()")
+        return tile
+    if places == 0:
+        return rint(tile)
+    scale = 10.0 ** abs(places)
+    return rint(tile * scale) / scale if places > 0 else rint(tile / scale) * scale
+
+
+FUNCTIONS[np.round] = FUNCTIONS[np.around] = round
 
 
 square = define(np.square, lambda x: x * x)

@@ -13,6 +13,7 @@ from ckw.ir.arguments import element_type
 from ckw.ir.node import DEVICE, Node, const
 from ckw.ir.ops import CHECKED
 from ckw.ir.types import BOOL, F32, F64, I64, INDEX, Type
+from ckw.writer import widths
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
 
 
@@ -89,11 +90,11 @@ def in_both_widths(function: Callable[..., Any], tiles: Sequence[Tile]) -> Any:
         return function(*tiles)
     result = function(*(Tile(tile.rows, tile.shape, tile.weak) for tile in tiles))
     parts = result if isinstance(result, tuple) else (result,)
-    if any(part.type is not F32 for part in parts):
+    if not widths.in_float64.get() and any(part.type is not F32 for part in parts):
         return result
     wide = function(*(tile if tile.wide is None else tile.wide for tile in tiles))
     pairs = zip(parts, wide if isinstance(wide, tuple) else (wide,), strict=True)
-    both = tuple(Tile(part.rows, part.shape, wide=each) for part, each in pairs)
+    both = tuple(Tile(part.rows, part.shape, wide=each) if part.type is F32 else each for part, each in pairs)
     return both if isinstance(result, tuple) else both[0]
 
 

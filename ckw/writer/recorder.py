@@ -14,7 +14,8 @@ from ckw.ir.facts import Facts
 from ckw.ir.node import FALSE, TRUE, Node
 from ckw.ir.program import Axis, Bindings, Requirement, Stage
 from ckw.ir.statements import Buffer, Statement
-from ckw.writer import scope
+from ckw.ir.types import F64, Type
+from ckw.writer import scope, widths
 from ckw.writer.aliasing import Footprints
 from ckw.writer.jumps import check_for_python_jumps
 from ckw.writer.tile import Tile
@@ -86,6 +87,18 @@ class Recorder:
         self.unopened: dict[object, tuple[str, Location]] = {}
         self.requirements: list[Requirement] = []
         self.required = Facts()
+        self.floats: set[Type] = set()  # The float dtypes of the arguments.
+        self.losses = widths.Losses()
+        self._resume()
+
+    def _resume(self) -> None:
+        """Tiles do not know their kernel, so arithmetic on them belongs to the one that was last written to."""
+        widths.in_float64.set(F64 in self.floats)
+
+    def note_argument(self, type: Type) -> None:
+        if type.kind == "f":
+            self.floats.add(type)
+        self._resume()
 
     def require(self, condition: Node, message: str) -> None:
         if condition is FALSE:
@@ -95,6 +108,7 @@ class Recorder:
             self.required.assume(condition)
 
     def emit(self, *statements: Statement) -> None:
+        self._resume()
         self.learn_names()
         self.frames[-1].statements += statements
 

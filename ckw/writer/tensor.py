@@ -205,7 +205,7 @@ class Tensor:
 
         `stream=True` is advice to bypass the caches. It pays when an output larger than they are is written in order.
         """
-        value = as_tile(tile)
+        value = self._to_write(tile)
         area = self._region(
             at, value.shape or (() if where is None else as_tile(where).shape), axes, step, "fill", writes=True
         )
@@ -231,7 +231,7 @@ class Tensor:
                 f"'{self.name}' is {self.buffer.space} {self.dtype}; "
                 "atomics need a global or local tensor of a 32- or 64-bit dtype"
             )
-        value = as_tile(tile)
+        value = self._to_write(tile)
         area = self._region(at, value.shape, axes, step, "fill", writes=True)
         rows = []
         for (row, wanted), node in zip(self._masked(area, where), rows_as(value, self._type, area.shape), strict=True):
@@ -242,6 +242,12 @@ class Tensor:
                 self._recorder.emit(Atomic(old, kind, replace(whole, offset=offset, lanes=1, mask=mask), operand))
             rows.append(build.pack(olds))
         return Tile(rows, area.shape)
+
+    def _to_write(self, tile: TileLike) -> Tile:
+        """Integers of 32 bits or more outgrow float32, so that is not guessed for them where no argument has it."""
+        value = as_tile(tile)
+        outgrows = self._type.is_integer and self._type.size >= 4 and not self._recorder.floats
+        return value.wide if outgrows and value.wide is not None else value
 
     def _region(self, at: TileLike, shape: Shape, axes: Any, step: Any, edge: str, writes: bool) -> Region:
         area = region(self.name, self.layout.sizes, at, shape, axes, step, edge)

@@ -20,7 +20,7 @@ from ckw.ir.node import DEVICE, SCALAR, Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.sizes import fix_nodes
 from ckw.ir.types import F16, F32, F64, Type
-from ckw.writer import conversion, promotion, scope
+from ckw.writer import conversion, promotion, scope, widths
 from ckw.writer import rows as row_algorithms
 
 Shape = tuple[int, ...]
@@ -188,8 +188,9 @@ class Tile:
             )
         raise AttributeError(f"a tile has no attribute '{name}'")
 
-    def __round__(self) -> Tile:
-        return UFUNCS[np.rint](self) if self.type.kind == "f" else self.copy()
+    def __round__(self, decimals: int | None = None) -> Tile:
+        rounded: Tile = FUNCTIONS[np.round](self, 0 if decimals is None else decimals)
+        return rounded
 
     def copy(self) -> Tile:
         """The same value. Of a variable, the value that it has now."""
@@ -287,7 +288,9 @@ class Tile:
 
     def rows_towards(self, type: Type) -> tuple[Node, ...]:
         """The rows to convert to that type."""
-        return self.wide.rows if type is F64 and self.wide is not None else self.rows
+        if self.wide is not None and (type is F64 or (type.kind != "f" and widths.in_float64.get())):
+            return self.wide.rows
+        return self.rows
 
     def astype(self, dtype: DTypeLike, saturate: bool = False, rounding: str | None = None) -> Tile:
         """Converts as NumPy does. `saturate` clamps to the dtype's range and turns NaN into an integer 0.

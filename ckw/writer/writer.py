@@ -105,6 +105,7 @@ class KernelWriter(Matrices):
             info = TensorInfo(info.dtype, info.shape, strided=not image)
         buffer = Buffer(name, stored_as(type), "image" if image else "global", position)
         self._declare(TensorArgument(name, info, buffer))
+        self._recorder.note_argument(type)
 
         def size(axis: int, declared: int | str | None) -> Node:
             if isinstance(declared, int) and fold:
@@ -141,6 +142,8 @@ class KernelWriter(Matrices):
         own = _PYTHON_TYPES[dtype] if weak else element_type(dtype)
         component = Component(name, len(self._arguments), "value")
         self._declare(ScalarArgument(name, own))
+        if not weak:
+            self._recorder.note_argument(own)
         return Tile([self._parameter(component, own)], (), weak)
 
     def scratch(self, dtype: DTypeLike, shape: Sequence[TileLike] | TileLike, name: str = "scratch") -> Tensor:
@@ -269,7 +272,9 @@ class KernelWriter(Matrices):
 
     def compile(self, program: Program) -> Kernel:
         """The last part of `emit`."""
-        return generate(optimise(program, self.target), self.target, dict(self.choices))
+        optimised = optimise(program, self.target)
+        self._recorder.losses.check(optimised)
+        return generate(optimised, self.target, dict(self.choices))
 
 
 def _named(drafts: Sequence[StageDraft]) -> tuple[Stage, ...]:

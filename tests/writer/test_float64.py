@@ -89,3 +89,51 @@ def test_a_count_is_not_added_to_a_flag():
 def test_an_accumulator_with_no_dtype_is_as_wide_as_the_product(dtype, summed):
     row = loaded(dtype)[1].reshape(1)
     assert ckw.matmul(row, row, ckw.zeros(())).dtype == summed
+
+
+def decisions(xp, i, x):
+    yield from (xp.where(i * 0.1 > 0.3, x, 0), ((i + 2**25 + 1) / 1).astype(np.int64), xp.isinf(i * 1e300))
+    yield from (i + 2**25 > 2.0**25 + 0.5, xp.logical_not(i * 1e-60), xp.frexp(i * 1e60)[1], xp.round(i / 7, 3))
+
+
+@ckw.kernel
+def decide(w, x, out):
+    w.groups(1)
+    i = w.items(COUNT)
+    values = [*decisions(ckw, i, x.load(i)), w.group_reduce("sum", i * 0.1), w.shuffle(i * 0.1, i + 1)]
+    for row, value in enumerate([*values, w.group_reduce("max", 0.1)]):
+        out.store(value, (row, i))
+
+
+def test_a_float64_kernel_compares_converts_and_exchanges_in_float64(path):
+    i, x = np.arange(COUNT), np.ones(COUNT)
+    expected = np.array(np.broadcast_arrays(*decisions(np, i, x), (i * 0.1).sum(), np.roll(i * 0.1, -1), 0.1))
+    out = np.empty_like(expected)
+    decide(x, out)
+    np.testing.assert_allclose(out, expected, rtol=4e-16)
+    assert "double" not in decide.source(x.astype(np.float32), out.astype(np.float32))
+
+
+def test_wide_integers_are_not_stored_through_float32(path):
+    @ckw.kernel
+    def store(w, out):
+        i = w.grid(out.dim(0))
+        out.store((i + 2**25 + 1) / 1, i)
+
+    out = np.empty(3, np.int64)
+    store(out)
+    assert out.tolist() == [2**25 + 1, 2**25 + 2, 2**25 + 3]
+    assert "double" not in store.source(out.astype(np.uint8))
+
+
+def test_a_group_operation_in_float32_does_not_pass_for_float64():
+    @ckw.kernel
+    def total(w, out, *, dtype):
+        w.groups(1)
+        result = w.var(0.0)
+        result += w.group_reduce("sum", w.items(4) * 0.1)
+        out.store(result.astype(dtype), 0)
+
+    assert "double" not in total.source(np.empty(1, np.float32), dtype=np.float32)
+    with pytest.raises(ckw.TraceError, match="rounds to float32, but its result is needed as float64"):
+        total.source(np.empty(1, np.float32), dtype=np.float64)

@@ -69,3 +69,18 @@ def test_contract_lifts_the_rule_and_has_tuning_results_of_its_own():
     assert STRICT in strict.source(NEAR_ONE) and STRICT not in loose.source(NEAR_ONE)
     assert STRICT not in loose.source(ckw.TensorInfo("float32", ("n", 8)))
     assert set(loose(NEAR_ONE).tolist()) <= {0, 2.0**-24}
+
+
+def test_round_to_decimals(path, rng):
+    @ckw.kernel
+    def rounded(w, x, out):
+        tile = x.load(0, 8)
+        out.store(ckw.stack([ckw.round(tile, 3), round(tile, -1), np.round(tile, decimals=1)]), (0, 0))
+        with pytest.raises(ckw.TraceError, match=r"cannot round to 0\.5 decimals"):
+            ckw.round(tile, 0.5)
+        with pytest.raises(ckw.TraceError, match="cannot round int32 to -1 decimals"):
+            ckw.round(tile.astype(np.int32), -1)
+
+    x, out = rng.random(8, np.float32) * 100, np.empty((3, 8), np.float32)
+    rounded(x, out)
+    np.testing.assert_allclose(out, [np.round(x, places) for places in (3, -1, 1)], rtol=4e-7)
