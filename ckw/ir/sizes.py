@@ -343,6 +343,13 @@ class Assumptions:
     def __exit__(self, *exception: object) -> None:
         _current.reset(self._token)
 
+    def declare(self, name: str, least: int, example: int) -> Symbol:
+        """A new symbol, whose name is like this one."""
+        while any(each.name == name for each in self.examples):
+            name += "_"
+        self.examples[symbol := Symbol(name, least)] = example
+        return symbol
+
     def assume(self, size: Size) -> None:
         """That it is at least 0."""
         if isinstance(size, Symbolic) and not proven(size):

@@ -1,5 +1,8 @@
 """Once a size has varied, one trace and one kernel serve every other. What Python takes from a size is guarded."""
 
+import math
+import sys
+
 import numpy as np
 import pytest
 
@@ -82,6 +85,27 @@ def test_an_int_may_be_an_offset_or_a_length():
         assert len(traces) <= 3
     for number in (-1, -3, 20, 25, 0):
         same(ckw.fuse(batch)(x, number), batch(x, number))
+
+
+def test_ints_of_one_name_are_two_sizes():
+    fused, x = ckw.fuse(lambda x, part, x_dim0: x[part][:x_dim0] * 2), floats(50)
+    for start, stop, count in ((8, 12, 2), (12, 17, 3), (1, 30, 9), (3, sys.maxsize, 4), (-(2**70), 9, 5)):
+        same(fused(x := x[1:], slice(start, stop), count), x[start:stop][:count] * 2)
+
+
+def test_a_view_of_a_growing_cache_may_have_an_axis_of_one():
+    fused = ckw.fuse(lambda cache: cache.sum(2))
+    for batch, heads, length, room in ((2, 3, 5, 16), (3, 2, 6, 32), (2, 1, 7, 32)):
+        same(fused(view := floats(batch, heads, room, 4)[:, :, :length]), view.sum(2))
+
+
+def test_arrays_that_have_to_be_copied_share_a_kernel_too():
+    fused, before = ckw.fuse(lambda x: x * 5 - 11), ckw.context().stats.builds
+    for size in range(2, 9):
+        packed = np.zeros(size, "u1,i4")["f1"]
+        packed[:] = np.arange(size)
+        same(fused(packed), packed * 5 - 11)
+    assert ckw.context().stats.builds - before <= 2
 
 
 def test_layers_take_any_batch(path):
@@ -206,6 +230,17 @@ def test_a_branch_on_a_described_size_or_number_becomes_a_requirement():
     ):
         with pytest.raises(ckw.RequirementError):
             attempt()
+
+
+@pytest.mark.parametrize(
+    ("number", "good", "bad"),
+    [(lambda i: 7 // i, 2, 0), (lambda r: 1 / r, 0.5, 0.0), (math.sqrt, 4.0, -1.0), (int, 2.5, 1e20)],
+)
+def test_an_export_refuses_numbers_for_which_its_arithmetic_is_not_pythons(number, good, bad, tmp_path):
+    fused, x = ckw.fuse(lambda x, given: x * number(given)), floats(4)
+    assert fused.export(tmp_path, x, good)
+    with pytest.raises(ckw.RequirementError, match="outside its range"):
+        ckw.launch(fused.emit(ckw.TensorInfo("f4", "n"), good), x, x.copy(), bad)
 
 
 @pytest.mark.parametrize("function", [lambda x: sum(row for row in x), lambda x: x * int(f"{len(x) / 2:.0f}")])

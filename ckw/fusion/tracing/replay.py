@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,12 @@ class Arithmetic:
             if isinstance(entry, Measured):
                 value = as_tile(entry.size)
             elif isinstance(entry, Computed | Failed) and any(isinstance(values[at], Tile) for at in entry.operands):
-                value = self._step(entry, [values[at] for at in entry.operands], value)
+                operands = [values[at] for at in entry.operands]
+                value = self._step(entry, operands, value)
+                for condition in _python_allows(entry.function, operands, value, tape.values[register]):
+                    w.require(
+                        condition, f"'{self._name}' applies {entry.function.__name__} to a number outside its range"
+                    )
             values.append(value)
             if register in tape.fixed and isinstance(value, Tile):
                 w.require(value == tape.values[register], f"'{self._name}' takes another branch for these numbers")
@@ -162,6 +168,18 @@ class Arithmetic:
         if isinstance(function, np.ufunc) and value.dtype == np.float64:  # NumPy's functions give its own float64.
             operands = [_as_float(as_tile(each)) for each in operands]
         return on_tiles(*operands)
+
+
+def _python_allows(function: Any, operands: list[Any], result: Any, example: Any) -> Iterator[Any]:
+    """The conditions without which Python would raise, or give an int of more than 64 bits."""
+    if type(example) not in (int, float):  # NumPy's scalars do neither.
+        return
+    if function in (operator.truediv, operator.floordiv, operator.mod):
+        yield operands[1] != 0
+    elif type(example) is int:
+        yield from (abs(each) < 2.0**63 for each in operands if isinstance(each, Tile) and each.dtype.kind == "f")
+    elif function in (pow, operator.pow) or getattr(function, "__module__", "") == "math":
+        yield abs(result) <= sys.float_info.max
 
 
 def _as_given(parameter: Tile, value: Any) -> Tile:

@@ -11,6 +11,7 @@ from ckw.ir import sizes
 from ckw.ir.sizes import NeedsSizeError, Size, Symbol, Symbolic
 
 _POLYNOMIAL = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv, operator.mod})
+_LARGEST = 2**48  # Beyond this, an int such as `sys.maxsize` stands for the end, and is a constant.
 _OUTCOMES = (bool, type)  # Of tests, which an export can require to come out the same.
 
 
@@ -99,6 +100,9 @@ class Tape:
             self._sizes[register] = self._as_size(register)
         return self._sizes[register]
 
+    def _is_below(self, register: int, limit: int) -> bool:
+        return bool(self.fix(self.compute(operator.lt, [register, self.add(Literal(limit), limit)])))
+
     def _as_size(self, register: int) -> Size:
         entry, value = self.entries[register], operator.index(self.values[register])
         if not self.varies(register):
@@ -110,8 +114,11 @@ class Tape:
             size: Size = entry.function(*map(self.size, entry.operands))
             return size
         register = self.compute(operator.index, [register])
-        if self.fix(self.compute(operator.lt, [register, self.add(Literal(0), 0)])):
+        if self._is_below(register, 0):
             register = self.compute(operator.neg, [register])
-        symbol = Symbol(entry.name if isinstance(entry, Given) else f"size{len(self.symbols)}", 0)
-        self.symbols[symbol], sizes.current().examples[symbol] = register, abs(value)
+        if not sizes.current().described and not self._is_below(register, _LARGEST):
+            self.fix(register)
+            return value
+        name = entry.name if isinstance(entry, Given) else f"size{len(self.symbols)}"
+        self.symbols[symbol := sizes.current().declare(name, 0, abs(value))] = register
         return -sizes.symbolic(symbol) if value < 0 else sizes.symbolic(symbol)

@@ -100,8 +100,12 @@ class Watcher(Observer):
                 self.script, variable, given, source.form, functools.partial(plain, name=label)
             )
         storage = Storage(source.node, source.form.strides)
+        pairs = zip(source.form.shape, source.form.strides, strict=True)
+        writeable = source.form.writeable and (
+            0 in source.form.shape or not any(step == 0 and size not in (0, 1) for size, step in pairs)
+        )
         self.trace.sharing.add(storage, Member(label, array, source.node.arg.slot))
-        held = Held(given, variable, source, Traced(storage, writeable=source.form.writeable))
+        held = Held(given, variable, source, Traced(storage, writeable=writeable))
         self.held[id(held.stand_in)] = held
         return held
 

@@ -60,4 +60,6 @@ def _takes_writes(value: Any, array: NDArray[Any]) -> bool:
     # An Index is immutable, though it may hand out a writable array that it keeps.
     if isinstance(value, list | tuple) or _belongs(value, "pandas", "Index"):
         return False
-    return _convert(value).ctypes.data == array.ctypes.data  # Two copies that are both alive lie apart.
+    return (
+        not array.size or _convert(value).ctypes.data == array.ctypes.data
+    )  # Two copies that are both alive lie apart.

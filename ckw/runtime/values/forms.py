@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,16 +81,24 @@ class Form:
         shape, strides = script.let(f"{array}.shape"), script.let(f"{array}.strides")
         for axis, size in enumerate(self.shape):
             _match(script, size, f"{shape}[{axis}]")
+        if self.own is not None:
+            return script.give_up(f"not {script.call(_is_awkward, array)}")
         for axis in sorted(range(len(self.shape)), key=lambda axis: sizes.magnitude(self.strides[axis])):
             stride = self.strides[axis]
             if self.shape[axis] == 1 or self.kind is Constant:
                 continue
             for sign in (1, -1):
                 if (symbol := sizes.as_symbol(stride * sign)) is not None and symbol not in script.symbols:
+                    script.give_up(f"{shape}[{axis}] == 1")  # A kernel is not told the stride of such an axis.
                     _match(script, stride * sign, f"{strides}[{axis}] // {sign * self.dtype.itemsize}")
             script.give_up(
                 f"({strides}[{axis}] != {script.size(stride * self.dtype.itemsize)} and {shape}[{axis}] != 1)"
             )
+
+
+def _is_awkward(array: Any) -> bool:
+    """Whether it is copied for any kernel that declares it in C order."""
+    return (view := View.of(array)) is None or view.span > _MAX_GAPS * view.size
 
 
 def _match(script: Script, size: Size, expression: str) -> None:
@@ -197,21 +205,19 @@ class Symbols:
     def new(self, name: str, example: int, key: object = None) -> Symbolic:
         """Those with one `key` are one symbol."""
         if key is None or key not in self._shared:
-            taken = {each.name for each in self._assumptions.examples}
-            while name in taken:
-                name += "_"
-            symbol = Symbol(name, self._least)
-            self._assumptions.examples[symbol], self._shared[key] = example, sizes.symbolic(symbol)
+            self._shared[key] = sizes.symbolic(self._assumptions.declare(name, self._least, example))
         return self._shared[key]
 
     def loosen(self, form: Form, name: str, axes: dict[int, object], strides: set[int]) -> Form:
         """Makes some axes dynamic, each with its key, and some strides unless they follow from the sizes."""
-        if form.own is not None or not (axes or strides):
+        if not (axes or (strides and form.own is None)):
             return form
         own: Any = form.shape
         shape = tuple(
             self.new(f"{name}_dim{at}", own[at], axes[at]) if at in axes else own[at] for at in range(len(own))
         )
+        if form.own is not None:
+            return replace(form, shape=shape, strides=c_strides(shape), own=())
         steps = c_strides(shape) if form.strides == c_strides(own) else self._strides(form, name, shape, strides)
         return Form(
             form.kind,
