@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ckw.errors import TraceError
-from ckw.fusion.mistakes import users_line
 from ckw.fusion.tracing.tape import Literal, Measured
-from ckw.fusion.tracing.trace import Trace, current
+from ckw.fusion.tracing.trace import Trace, active, current
 from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbolic
@@ -40,14 +38,11 @@ class Number:
 
     @property
     def register(self) -> int:
-        if self.trace is not current():
-            raise TraceError(
-                "this number belongs to another call of a fused function; pass it as an argument", users_line()
-            )
-        return self._register
+        """One that unwatched code has kept from an earlier trace is a constant."""
+        return self._register if self.trace is current() else current().tape.add(Literal(self.value), self.value)
 
     def fix(self) -> Any:
-        return self.trace.tape.fix(self.register)
+        return self.trace.tape.fix(self._register) if self.trace is active.get() else self.value
 
     def as_node(self) -> ir.Node:
         """As the writer takes it. In `ckw.apply`, it becomes one more operand of the function of tiles."""
@@ -72,10 +67,10 @@ class Number:
         return self.trace.handlers.call_ufunc(ufunc, method, inputs, options)
 
     def __bool__(self) -> bool:
-        return bool(compute(bool, [self]).fix())
+        return bool(static(compute(bool, [self])))
 
     def __int__(self) -> int:
-        return int(self.fix() if type(self.value) is int else compute(int, [self]).fix())
+        return int(self.fix() if type(self.value) is int else static(compute(int, [self])))
 
     def __float__(self) -> float:
         return float(self.fix())
@@ -101,13 +96,14 @@ class Number:
     def __rdivmod__(self: Any, other: Any) -> Any:
         return other // self, other % self
 
-    def __round__(self, digits: int | None = None) -> Number:
+    def __round__(self, digits: int | None = None) -> Any:
         return compute(round, (self,) if digits is None else (self, digits))
 
 
-def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Number:
+def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """A pure function of numbers, which each later call works out afresh."""
-    trace = current()
+    if (trace := active.get()) is None:
+        return function(*map(static, operands))
     tape = trace.tape
     register = tape.compute(function, [x.register if type(x) is Number else tape.add(Literal(x), x) for x in operands])
     if function in _CHANGE_TYPE:
@@ -155,7 +151,7 @@ def static(value: Any) -> Any:
 def as_size(value: Any) -> Size:
     """Any integer as a length or an offset."""
     if type(value) is Number:
-        return value.trace.tape.size(value.register)
+        return current().tape.size(value.register)
     if isinstance(value, Symbolic):
         size: Size = sizes.plain(value)
         return size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +22,7 @@ from ckw.runtime.values.arguments import is_array_type
 MISSING: Any = object()
 # A longer container of plain values gets one check, and none of its numbers can become a parameter.
 _MAX_ITEMISED = 64
+_OF_CONTAINERS = ("maxlen",)  # Their attributes that are not methods.
 _SEQUENCES = (list, tuple, collections.deque)
 
 
@@ -55,6 +57,18 @@ class Objects(Reads):
         self._using: set[int] = set()
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+    def pure(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return function(*[self.use(each) for each in args], **{name: self.use(x) for name, x in keywords.items()})
+
+    def opaque(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Calls what cannot be seen through."""
+        self.unseen(f"calls {describe(function)}", function, *args, *keywords.values())
+        return function(*args, **keywords)
+
+    def changing(self, owner: Any, name: Any, value: Any) -> Any:
+        """Notes a change to an object. Returns what to store in it."""
         raise NotImplementedError
 
     def original(self, value: Any) -> Any:
@@ -100,7 +114,10 @@ class Objects(Reads):
         ):
             self.check(f"{expression} is not {self.script.name(found)}")
             return found
-        return self.read(expression, found, f"{kind.__name__}_{name}", replace=False)
+        self.read(expression, found, f"{kind.__name__}_{name}", replace=False)
+        if type(found) is staticmethod:
+            self.follow(found, "{}.__func__", found.__func__)
+        return found
 
     def special(self, value: Any, name: str) -> Any:
         """A special method that is written in Python, or None."""
@@ -111,9 +128,11 @@ class Objects(Reads):
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind, path = type(owner), self.path(owner)
-        if path is None and (purity.is_inert(kind) or kind in CONTAINERS or kind is np.ndarray):
+        if isinstance(owner, enum.Enum):
+            self.lasting(owner, owner._name_)
+        elif path is None and (purity.is_inert(kind) or kind in CONTAINERS or kind is np.ndarray):
             return getattr(owner, name)
-        if kind in CONTAINERS:
+        if kind in CONTAINERS and name not in _OF_CONTAINERS:
             return getattr(owner, name)
         if kind is ModuleType and not self.proving and purity.is_constant(found := vars(owner).get(name)):
             return found
@@ -128,21 +147,20 @@ class Objects(Reads):
         try:
             return self.call(custom, owner, name) if custom else self.stored(owner, name, _getter(kind))
         except AttributeError:
-            if (fallback := self.special(owner, "__getattr__")) is None:
+            if purity.is_inert(kind) or class_member(kind, "__getattr__") is MISSING:
                 raise
-        return self.call(fallback, owner, name)
+        return self.call(self.member(kind, "__getattr__"), owner, name)
 
     def stored(self, owner: Any, name: str, getter: Callable[[Any, str], Any]) -> Any:
         """An attribute as Python finds it when the class does not interfere."""
         kind, path = type(owner), self.path(owner)
         member = class_member(kind, name)
         if path is None or _is_computed(member):
-            if _is_computed(member) and not _takes_priority(member) and name in getattr(owner, "__dict__", ()):
-                member = MISSING
-            elif member is not MISSING:
-                member = self.member(kind, name)
-            if _is_computed(member):
-                return self._bind(member, owner)
+            member = self.member(kind, name)
+            if _is_computed(member) and (_takes_priority(member) or not self._has_own(owner, name)):
+                return self._bind(member, owner, kind)
+        if isinstance(owner, type) and _is_computed(own := class_member(owner, name)) and type(own) is not property:
+            return self._bind(self.member(owner, name), None, owner)
         try:
             value = getter(owner, name)
         except AttributeError:
@@ -155,28 +173,38 @@ class Objects(Reads):
         form = f"{{}}.{name}" if direct else self.script.call(getter, "{}", self.script.name(name))
         return self.follow(owner, form, value, name)
 
-    def _bind(self, member: Any, owner: Any) -> Any:
+    def _has_own(self, owner: Any, name: str) -> bool:
+        if class_member(type(owner), "__dict__") is MISSING or isinstance(owner, type):
+            return False
+        return self.has_key(self.stored(owner, "__dict__", object.__getattribute__), name)
+
+    def _bind(self, member: Any, owner: Any, kind: type) -> Any:
         if isinstance(member, property) and type(member).__get__ is property.__get__:
-            return self.call(member.fget, owner) if member.fget else member.__get__(owner)
+            return self.call(self.adopt(member.fget, ""), owner) if member.fget else member.__get__(owner)
         self.lasting(member)
-        return self.call(type(member).__get__, member, owner, type(owner))
+        return self.call(type(member).__get__, member, owner, kind)
 
     def _inherited(self, proxy: Any, name: str) -> Any:
         bases = proxy.__self_class__.__mro__
         for base in bases[bases.index(proxy.__thisclass__) + 1 :]:
+            member = self.member(base, name)
             if name in vars(base):
-                member = self.member(base, name)
-                return self._bind(member, proxy.__self__) if _is_computed(member) else getattr(proxy, name)
+                return self._bind(member, proxy.__self__, bases[0]) if _is_computed(member) else getattr(proxy, name)
         return getattr(proxy, name)
 
     def slice(self, *parts: Any) -> slice:
         return slice(*parts)
 
     def item(self, owner: Any, key: Any) -> Any:
-        if purity.is_inert(type(owner)) or isinstance(owner, type):
+        if purity.is_inert(type(owner)) or isinstance(owner, enum.EnumType):
             return owner[self.use(key)]
         if (custom := self.special(owner, "__getitem__")) is not None:
             return self.call(custom, owner, key)
+        if isinstance(owner, type):
+            getter = getattr(class_member(owner, "__class_getitem__"), "__func__", None)
+            if getter is None or purity.module_of(getter) == "typing":
+                return owner[key]  # type: ignore[index]
+            return self.call(self.attribute(owner, "__class_getitem__"), key)
         return self.stored_item(owner, key) if isinstance(owner, CONTAINERS) else self.use(owner)[self.use(key)]
 
     def stored_item(self, owner: Any, key: Any) -> Any:
@@ -199,8 +227,8 @@ class Objects(Reads):
         if (custom := self.special(owner, "__missing__")) is not None:
             return self.call(custom, owner, key)
         if isinstance(owner, collections.defaultdict) and owner.default_factory:
-            self.writing(owner)
-            return owner.setdefault(key, self.call(self.attribute(owner, "default_factory")))
+            made = self.call(self.attribute(owner, "default_factory"))
+            return owner.setdefault(key, self.changing(owner, key, made))
         raise KeyError(key)
 
     def has_key(self, owner: Any, key: Any) -> bool:
@@ -242,7 +270,8 @@ class Objects(Reads):
             self._listed(owner, "tuple({})", tuple(owner))
             return owner
         base: Any = next(each for each in _SEQUENCES if isinstance(owner, each))
-        return base(self._elements(owner, base))
+        limit = [self.attribute(owner, "maxlen")] if base is collections.deque else []
+        return base(self._elements(owner, base), *map(self.settled, limit))
 
     def _listed(self, owner: Any, form: str, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         if not self.all_plain(owner, form, keys):
@@ -279,10 +308,18 @@ class Objects(Reads):
 
     def iterator(self, value: Any) -> Any:
         if (step := self.special(value, "__next__")) is not None:
-            return iter(functools.partial(self.call, step, value), MISSING)
+            return self._steps(step, value)
         if self.path(value) is not None or not purity.is_iterator(type(value)):
             self.unseen(f"advances a {type(value).__name__} that it did not make", value)
         return value
+
+    def _steps(self, step: Any, iterator: Any) -> Iterator[Any]:
+        while True:
+            try:
+                item = self.call(step, iterator)
+            except StopIteration:
+                return
+            yield item
 
     def _by_position(self, value: Any) -> Iterator[Any]:
         position = 0
@@ -338,13 +375,15 @@ class Objects(Reads):
         if kind in CONTAINERS or (isinstance(value, tuple) and purity.holds_only_data(kind)):
             return self._once(self._use_items, value, value)
         if kind is slice:
-            parts = (self.follow(value, f"{{}}.{name}", getattr(value, name)) for name in ("start", "stop", "step"))
+            parts = (
+                self.follow(value, f"{{}}.{name}", getattr(value, name), name) for name in ("start", "stop", "step")
+            )
             return slice(*map(self.use, parts))
         if path is None and (kind in VIEWS or purity.is_iterator(kind)):
             return map(self.use, value) if kind not in VIEWS else self._use_view(value)
         if purity.is_pure(value) or (isinstance(value, type) and purity.is_library(value.__module__)):
             return value
-        if kind in (FunctionType, MethodType, functools.partial):
+        if kind in (FunctionType, MethodType, functools.partial) and not self._using:
             return functools.update_wrapper(functools.partial(self._call_for_native, value), value, updated=())
         if not (purity.holds_only_data(kind) and self._once(self._use_fields, value, True)):
             self.unseen(f"computes with a {kind.__name__}{f', {path.label!r}' if path and path.label else ''}", value)
@@ -384,10 +423,18 @@ class Objects(Reads):
         return all(self.settled(self.use(self.attribute(record, name))) is getattr(record, name) for name in names)
 
 
+def describe(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or f"a {type(function).__name__}"
+    module = purity.module_of(function)
+    if type(function) is FunctionType and not purity.is_library(module):
+        return f"'{name}', whose source cannot be found or followed"
+    return f"{module}.{name}" if module not in ("", "None", "builtins") and " " not in name else name
+
+
 def _is_computed(member: Any) -> bool:
     """Whether reading it from an instance runs the user's Python."""
     if isinstance(member, property):
-        return not purity.is_library(purity.module_of(member.fget))
+        return type(member.fget) is not FunctionType or not purity.is_library(purity.module_of(member.fget))
     getter = class_member(type(member), "__get__")
     return type(getter) is FunctionType and not purity.is_library(purity.module_of(getter))
 

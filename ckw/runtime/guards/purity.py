@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import cmath
 import collections
-import copy
 import dataclasses
 import decimal
 import enum
@@ -58,7 +57,7 @@ _PURE = frozenset(
         *(getattr(builtins, name) for name in _PURE_BUILTINS.split()),
         *(each for module in (math, cmath) for each in vars(module).values() if callable(each)),
         *(each for each in vars(operator).values() if isinstance(each, BuiltinFunctionType)),
-        *(copy.copy, copy.deepcopy, functools.cache, functools.lru_cache, fractions.Fraction, decimal.Decimal),
+        *(functools.cache, functools.lru_cache, fractions.Fraction, decimal.Decimal),
         itertools.count,
         warnings.warn,  # Like `print`, it happens only while tracing.
     )
@@ -92,7 +91,7 @@ def is_plain(kind: type) -> bool:
     """Whether a value of this type is the same for ever, and holds no other objects."""
     return (
         kind in _PLAIN
-        or issubclass(kind, enum.Enum)
+        or (issubclass(kind, enum.Enum) and not _own_operators(kind))
         or (issubclass(kind, _PLAIN_BASES) and is_library(kind.__module__))
     )
 
@@ -106,7 +105,7 @@ def is_inert(kind: type) -> bool:
         "finfo", "iinfo", "errstate", "flagsobj", "IndexExpression", "RClass", "CClass", "MGridClass", "OGridClass",
     )  # fmt: skip
     own = any(_is_own(each.__module__) for each in kind.__mro__) and is_library(kind.__module__)
-    return numpy_value or own or issubclass(kind, BaseException)
+    return numpy_value or own or (issubclass(kind, BaseException) and is_library(kind.__module__))
 
 
 def is_constant(value: Any) -> bool:
@@ -142,15 +141,20 @@ def is_iterator(kind: type) -> bool:
     return kind is GeneratorType or (library and hasattr(kind, "__next__"))
 
 
+def _own_operators(kind: type) -> bool:
+    """Whether the user has written any of its special methods, beyond those that make or call it."""
+    written = (each for base in kind.__mro__ for name, each in vars(base).items() if name.endswith("__"))
+    own = (x for x in written if type(x) is FunctionType and not is_generated(x) and not is_library(module_of(x)))
+    return any(each.__name__ not in ("__init__", "__post_init__", "__call__") for each in own)
+
+
 def holds_only_data(kind: type) -> bool:
     """Whether it is a dataclass or a named tuple, with no operators but those that Python wrote for it."""
-    written = (each for base in kind.__mro__ for name, each in vars(base).items() if name.endswith("__"))
-    own = [each for each in written if type(each) is FunctionType and not is_generated(each)]
     record = dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
-    return record and all(each.__name__ in ("__init__", "__post_init__", "__call__") for each in own)
+    return record and not _own_operators(kind)
 
 
-def is_generated(method: FunctionType) -> bool:
+def is_generated(method: Any) -> bool:
     """Whether `dataclasses` or `namedtuple` wrote it."""
     module = module_of(method)
     made = method.__code__.co_filename == "<string>" and "__create_fn__" in method.__code__.co_qualname

@@ -49,7 +49,7 @@ class Reads:
         self._written: set[int] = set()
 
     def close(self) -> None:
-        """Lets go of the user's objects. A function made during the trace may outlive it, and refers to this."""
+        """Lets go of the user's objects."""
         self._paths, self._found = {}, {}
 
     def cannot_prove(self, reason: str) -> None:
@@ -121,7 +121,8 @@ class Reads:
         elif (known := self._paths.get(id(value))) is not None:
             script.give_up(f"{expression} is not {known.variable}")
         elif purity.is_constant(value):
-            script.give_up(f"{expression} is not {self.lasting(value, label).variable}")
+            differs = "!=" if kind is BuiltinFunctionType else "is not"
+            script.give_up(f"{expression} {differs} {self.lasting(value, label).variable}")
         else:
             variable = script.let(expression)
             script.give_up(f"type({variable}) is not {self.lasting(kind, kind.__name__).variable}")

@@ -47,13 +47,13 @@ def is_rewritten(code: CodeType) -> bool:
     return _rewritten.get(id(code)) is code
 
 
-def twin(function: FunctionType, observer: object) -> FunctionType | None:
+def twin(function: FunctionType, observer: CellType) -> FunctionType | None:
     """It shares the function's globals and cells. None if the function has no source."""
     original = function.__code__
     if (code := _rewrite(original, original.co_filename)) is None:
         return None
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-    cells |= {OBSERVER: CellType(observer), ORIGINAL: CellType(function)}
+    cells |= {OBSERVER: observer, ORIGINAL: CellType(function)}
     closure = tuple([cells[name] for name in code.co_freevars])
     return FunctionType(code, function.__globals__, function.__name__, None, closure)
 

@@ -1,8 +1,7 @@
-"""What a twin's operators and statements do: variables, arithmetic, tests, assignments and `with`."""
+"""What a twin's statements do: variables, assignments, `with`, `except` and `match`."""
 
 from __future__ import annotations
 
-import collections
 import functools
 import importlib
 import operator
@@ -11,35 +10,11 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from ckw.runtime.guards import purity
-from ckw.runtime.guards.objects import MISSING, Objects, class_member
+from ckw.runtime.guards.objects import MISSING, class_member
+from ckw.runtime.guards.operators import IN_PLACE, Operators
 from ckw.runtime.guards.purity import CONTAINERS
 from ckw.runtime.guards.rewrite import Pattern
-
-_ARITHMETIC = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-)
-_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-# A check of one of these goes by its value, which several objects may have.
-_WITH_EQUALS = (int, float, complex, str, bytes, range, np.float64, np.float32, np.int64)
-_IN_PLACE = {f"i{name}": name for name in _ARITHMETIC}
-_NATIVE = {
-    name: getattr(operator, f"__{name}__") for name in (*_ARITHMETIC, *_MIRRORED, *_IN_PLACE, "neg", "pos", "invert")
-}
 
 
 class Assignable:
@@ -69,7 +44,7 @@ def _updating(name: str) -> Callable[[_Updated, Any], Any]:
     return lambda self, other: self.statements.operate(name, self.value, other)
 
 
-for _name in _IN_PLACE:
+for _name in IN_PLACE:
     setattr(_Updated, f"__{_name}__", _updating(_name))
 
 
@@ -94,7 +69,7 @@ def _cell(function: FunctionType, name: str) -> tuple[int, CellType] | None:
     return (names.index(name), (function.__closure__ or ())[names.index(name)]) if name in names else None
 
 
-class Actions(Objects):
+class Actions(Operators):
     def kept(self, value: Any, place: str) -> Any:
         """What goes into an object that outlives the trace, when the function puts this value there."""
         return value
@@ -149,7 +124,6 @@ class Actions(Objects):
             return False
 
     def changing(self, owner: Any, name: Any, value: Any) -> Any:
-        """Notes a change to an object. Returns what to store in it."""
         if isinstance(owner, type | ModuleType):
             self.lasting(owner, owner.__name__)
         if (path := self.path(owner)) is None:
@@ -190,109 +164,16 @@ class Actions(Objects):
             self.call(custom, owner, key, *(() if value is MISSING else (value,)))
             return
         if isinstance(owner, CONTAINERS):
-            if not isinstance(owner, tuple) and self._is_there(self.stored_item, owner, key, value):
-                return
-            key = self.key(key) if isinstance(owner, dict) else self.use(key)
-            value = list(self.iterate(value)) if type(key) is slice and value is not MISSING else value
-            value = self.changing(owner, key, value)
+            self.store_item(owner, key, value, operator.setitem)
         else:
             owner, key = self._written_array(owner), self.use(key)
-            value = value if value is MISSING else self.use(value)
-        _put(operator.setitem, operator.delitem, owner, key, value)
+            _put(operator.setitem, operator.delitem, owner, key, value if value is MISSING else self.use(value))
 
-    def _written_array(self, owner: Any) -> Any:
-        used = self.use(owner)
-        if used is owner and self.path(owner) is not None:
-            self.cannot_prove(f"changes '{self.lasting(owner).label}'")
-        return used
-
-    def operate(self, name: str, *operands: Any) -> Any:
-        first, last = operands[0], operands[-1]
-        if not (purity.is_inert(type(first)) and purity.is_inert(type(last))):
-            if (result := self._by_methods(name, *operands)) is not NotImplemented:
-                return result
-            if isinstance(first, CONTAINERS) and name not in _MIRRORED and not self.is_array(type(last)):
-                return self._combine(name, first, last)
-            if name in ("eq", "ne") and all(map(_compares_by_identity, operands)):
-                return self.identical(first, last) == (name == "eq")
-        if name in _IN_PLACE:
-            return _NATIVE[name](self._written_array(first), self.use(last))
-        return _NATIVE[name](*map(self.use, operands))
-
-    def _by_methods(self, name: str, first: Any, *rest: Any) -> Any:
-        """Python's rules for operators, where the methods that decide are written in Python. Else NotImplemented."""
-        plain = _IN_PLACE.get(name, name)
-        tries = [(first, each, rest) for each in dict.fromkeys((name, plain))]
-        if rest and (purity.is_plain(type(first)) or self.special(first, f"__{plain}__")):
-            reflected = (rest[0], _MIRRORED.get(plain, f"r{plain}"), (first,))
-            derived = type(rest[0]) is not type(first) and isinstance(rest[0], type(first))
-            tries.insert(len(tries) - 1 if derived else len(tries), reflected)
-        for owner, method, others in tries:
-            custom = self.special(owner, f"__{method}__")
-            if custom is not None and (result := self.call(custom, owner, *others)) is not NotImplemented:
-                return result
-        return NotImplemented
-
-    def _combine(self, name: str, first: Any, last: Any) -> Any:
-        """Joins or repeats containers, which does nothing to their items."""
-        last = self.shallow(last) if isinstance(last, CONTAINERS) else self.use(last)
-        if name in _IN_PLACE and hasattr(first, f"__{name}__"):
-            return _NATIVE[name](first, self.changing(first, "", last))
-        if type(first) not in CONTAINERS and not isinstance(first, tuple):
-            return _NATIVE[name](self.use(first), last)
-        return _NATIVE[name](self.shallow(first), last)
-
-    def identical(self, a: Any, b: Any) -> bool:
-        if a.__class__ is b.__class__ and a.__class__ in _WITH_EQUALS:
-            a, b = self.settled(a), self.settled(b)
-            if repr(a) == repr(b):
-                self.cannot_prove(f"tests whether two equal values of {type(a).__name__} are one object")
-        if a is b:  # Two paths to one object are checked already.
-            return True
-        if a is None or b is None:  # So is the other's type.
-            return False
-        same = self.original(a) is self.original(b)
-        if (first := self.place_of(a)) is not None and (second := self.place_of(b)) is not None:
-            self.check(f"({first} is {second}) != {same}")
-        return same
-
-    def within(self, item: Any, container: Any) -> bool:
-        if (custom := self.special(container, "__contains__")) is not None:
-            return self.truth(self.call(custom, container, item))
-        if isinstance(container, dict | set | frozenset):
-            return self.has_key(container, self.key(item))
-        if isinstance(container, (list, tuple, collections.deque, *purity.VIEWS)) or self.special(
-            container, "__iter__"
-        ):
-            return any(self._equal(item, each) for each in self.iterate(container))
-        return self.use(item) in self.use(container)
-
-    def _equal(self, a: Any, b: Any) -> bool:
-        plain = purity.is_plain(a.__class__) and purity.is_plain(b.__class__)
-        return a is b or (not plain and self.identical(a, b)) or self.truth(self.operate("eq", a, b))
-
-    def truth(self, value: Any) -> bool:
-        kind = type(value)
-        if purity.is_inert(kind):
-            return bool(value)
-        if (custom := self.special(value, "__bool__")) is not None:
-            return bool(self.call(custom, value))
-        if not hasattr(kind, "__bool__"):
-            return not hasattr(kind, "__len__") or bool(self.len(value))
-        return bool(self.use(value))
-
-    def tested(self, value: Any) -> Any:
-        """For `and` and `or`, which test the value again themselves."""
-        if not purity.is_inert(type(value)):
-            self.truth(value)
-        return value
-
-    def len(self, value: Any) -> Any:
-        if (custom := self.special(value, "__len__")) is not None:
-            return self.call(custom, value)
-        if isinstance(value, CONTAINERS):
-            return self.length(value, next(each for each in CONTAINERS if isinstance(value, each)))
-        return len(value if type(value) in purity.VIEWS and self.path(value) is None else self.use(value))
+    def store_item(self, owner: Any, key: Any, value: Any, setter: Callable[..., None]) -> None:
+        if isinstance(owner, tuple) or not self._is_there(self.stored_item, owner, key, value):
+            key = self.key(key) if isinstance(owner, dict) else self.use(key)
+            value = list(self.iterate(value)) if type(key) is slice and value is not MISSING else value
+            _put(setter, operator.delitem, owner, key, self.changing(owner, key, value))
 
     def manager(self, value: Any, pattern: Pattern) -> Any:
         """For `with`."""
@@ -319,14 +200,14 @@ class Actions(Objects):
 
     def subject(self, value: Any, values: tuple[Any, ...], classes: tuple[Any, ...]) -> Any:
         """For `match`, given what its patterns name."""
-        self.use(values)
-        return self.use(value)
+        leaves = [*self._parts(values), *self._parts(value)]
+        if all(purity.is_inert(type(each)) or self.is_array(type(each)) for each in leaves):
+            return self.use(value)
+        self.unseen(f"matches a {type(value).__name__}", value)
+        return value
 
-
-def _compares_by_identity(value: Any) -> bool:
-    return (
-        value is None or class_member(type(value), "__eq__") is object.__eq__ or isinstance(value, type | FunctionType)
-    )
+    def _parts(self, value: Any) -> list[Any]:
+        return [part for each in self.iterate(value) for part in self._parts(each)] if type(value) is tuple else [value]
 
 
 def _put(store: Callable[..., None], delete: Callable[..., None], owner: Any, key: Any, value: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.ir import sizes
 from ckw.ir.arguments import TensorInfo
-from ckw.ir.sizes import Assumptions, Size, Symbol, Symbolic
+from ckw.ir.sizes import Assumptions, Size, Symbolic
 from ckw.ir.types import BY_DTYPE
 from ckw.runtime.caches import Cache
 from ckw.runtime.script import Script

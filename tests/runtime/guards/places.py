@@ -408,7 +408,7 @@ def thread_local_state():
     return lambda: local.value, functools.partial(setattr, local, "value")
 
 
-@place(provable=False)
+@place
 def an_attrgetter():
     box, get = Box(), operator.attrgetter("value")
     return lambda: get(box), box.put
