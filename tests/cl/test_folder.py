@@ -43,7 +43,7 @@ def test_a_header_does_not_hide_one_of_the_system(tmp_path, name):
     assert files[2].startswith(f"{name}_") and export(name, tmp_path) == files
 
 
-def test_lambdas_are_named_after_their_contents(tmp_path):
+def test_lambdas_are_named_after_their_contents(tmp_path, path):
     def scaling(by):
         return ckw.fuse(lambda x: x * by)
 
