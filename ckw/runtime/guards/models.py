@@ -51,7 +51,7 @@ def _getattr(o: Containers, _: Any, owner: Any, name: str, default: Any = MISSIN
 def _isinstance(o: Containers, test: Any, value: Any, classes: Any) -> Any:
     classes = o.classes(classes)
     if test is isinstance and (kind := o.class_of(value)) is not type(value):
-        return issubclass(kind, classes)
+        return issubclass(kind, classes) or test(value, classes)
     if type(classes) is abc.ABCMeta and o.path(value) is None and test is isinstance:  # It may register more.
         asked = o.script.call(issubclass, o.script.name(type(value)), o.script.name(classes))
         o.check(f"{asked} != {test(value, classes)}")

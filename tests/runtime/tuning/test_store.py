@@ -167,14 +167,14 @@ def test_an_imported_name_cannot_leave_the_folder(tmp_path):
 def test_eight_writers_and_one_killed_in_the_middle_of_a_write(tmp_path, fresh):
     code = """
     import os, sys, warnings
-    from ckw.runtime.tuning.store import Store, StoredResult
+    from ckw.runtime.tuning.store import ResultStore, StoredResult
     from ckw.runtime.tuning.trial import Point, Result
     warnings.simplefilter("error")
     for step in range(20):
         if sys.argv[1] == "0" and step == 5:
             os.fsync = lambda file: (os.ftruncate(file, 10), os.kill(os.getpid(), 9))
         point = Point((("writer", sys.argv[1]), ("step", str(step))))
-        Store().save(StoredResult({"kernel": "k", "aliasing": []}, trials={point: Result("ok", 1.0)}))
+        ResultStore().save(StoredResult({"kernel": "k", "aliasing": []}, trials={point: Result("ok", 1.0)}))
     """
     writers = [start_python(tmp_path, code, at, name=f"{at}.py", CKW_CACHE_DIR=fresh.cache_dir) for at in range(8)]
     assert [(each.communicate()[1], each.returncode) for each in writers] == [("", -signal.SIGKILL)] + [("", 0)] * 7
