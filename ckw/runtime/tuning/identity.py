@@ -119,6 +119,8 @@ def _as_released(function: FunctionType, bound: list[Any]) -> tuple[str, list[An
     match function.__globals__["__name__"], function.__qualname__:
         case "ckw.writer.arrays", "zeros" | "ones":
             return function.__qualname__, [(np.float32,), None]
+        case "ckw.writer.math", "round":
+            return function.__qualname__, [None, None]
         case "ckw.writer.arithmetic", "_sum.<locals>.implementation":
             op = inspect.getclosurevars(bound[0]).nonlocals["op"]
             return bound[0].__qualname__, [Op.OR if op is Op.ADD else None, op, None, None]
