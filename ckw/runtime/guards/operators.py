@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ckw.runtime.guards import purity
-from ckw.runtime.guards.objects import Objects, class_member
+from ckw.runtime.guards.items import Items
+from ckw.runtime.guards.objects import class_member
 from ckw.runtime.guards.purity import CONTAINERS
 
 _ARITHMETIC = (
@@ -37,7 +38,7 @@ _NATIVE = {
 }
 
 
-class Operators(Objects):
+class Operators(Items):
     def _written_array(self, owner: Any) -> Any:
         used = self.use(owner)
         if used is owner and self.path(owner) is not None:
