@@ -8,13 +8,16 @@ ifeq ($(shell uname -sm),Linux x86_64)
 EMBEDDED := env -u PYOPENCL_CTX -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$(abspath $(VENV))/no-drivers"
 endif
 
-.PHONY: demo test lint bench gpu gpu-path oclgrind subgroups system-pocl
+.PHONY: demo test thorough lint bench gpu gpu-path oclgrind subgroups system-pocl
 
 demo: $(VENV)/.base
 	$(BIN)/ckw demo
 
 test: $(VENV)/.with-test | $(VENV)/no-drivers
-	$(EMBEDDED) $(PYTEST)
+	$(EMBEDDED) $(PYTEST) -m "not thorough"
+
+thorough: $(VENV)/.with-test | $(VENV)/no-drivers
+	$(EMBEDDED) $(PYTEST) -m thorough
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -20,6 +20,7 @@ def test_sample(sample, path):
     assert "__kernel void" in printed[-1]
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("limit", ["1", "16"])
 def test_samples_run_on_a_device_with_tiny_groups(limit):

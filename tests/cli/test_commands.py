@@ -133,6 +133,7 @@ def test_mistakes_get_a_message(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_tune_then_cache_then_export(tmp_path):
     def ckw(*arguments):
@@ -169,6 +170,7 @@ def test_doctor_names_cause_and_cure():
     assert all(text in broken.stdout for text in ("FAILED", "cause: ", "cure: "))
 
 
+@pytest.mark.thorough
 @needs_oclgrind
 @pytest.mark.slow
 def test_check_maps_a_race_to_its_python_lines(tmp_path):

@@ -25,6 +25,7 @@ def update(x):
     x -= x.max(-1, keepdims=True)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("function", "example"),
     [

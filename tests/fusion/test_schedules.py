@@ -65,12 +65,14 @@ def test_small(path, name):
     agree(function, *arguments(shapes), kernels=kernels)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", LARGE)
 def test_large(path, name):
     function, shapes, kernels = LARGE[name]
     agree(function, *arguments(shapes), kernels=kernels, loosen=5)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["softmax", "transposed", "distances", "column sum"])
 def test_other_choices(path, name):

@@ -41,6 +41,7 @@ def test_matmul(path, name):
     check(ops.matmul, path, axes, "mkn", PRODUCTS, np.matmul, dtype, implementation=name)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("path", "name"), [("cpu", "pairs"), ("cpu", "packed"), ("gpu", "pairs")])
 def test_qmatmul(path, name):
     def expected(a, b):
@@ -53,6 +54,7 @@ def correlated(x, w, **options):
     return reference.conv2d(x, w, **options) if len(x) else np.zeros((*x.shape[:3], len(w)))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("path", "name"),
     [
@@ -108,6 +110,7 @@ def test_a_product_whose_depth_is_split(example, path):
     share_a_kernel(ckw.fuse(np.matmul), np.matmul, make, (4, 5, 6), example, *PRODUCTS[3:], check=close)
 
 
+@pytest.mark.thorough
 def test_winograd_with_its_own_transforms():
     def make(n, h, w, c, o):
         return small((n, h, w, c)), small((o, 3, 3, c))

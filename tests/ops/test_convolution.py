@@ -68,6 +68,7 @@ def test_depthwise(rng, path, channels, multiplier, size, options):
     check(rng, (1, 5, 9, channels), (channels * multiplier, *size, 1), "depthwise", groups=channels, **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
 @pytest.mark.parametrize(("inputs", "outputs"), [(4, 4), (2, 3)])
 def test_thin_groups(rng, path, inputs, outputs):
@@ -80,6 +81,7 @@ def test_winograd(rng, path, name):
     check(rng, (2, 5, 6, 5), (7, 3, 3, 5), name, slack=2, padding=((1, 0), (2, 1)))
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("fused", [True, False])
 def test_winograd_is_accurate_over_many_blocks(rng, fused):
@@ -122,6 +124,7 @@ def test_so_is_each_gradient(rng):
         assert "winograd" in slope.source(x, w, g)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["winograd4", "general"])
 def test_infinities_and_nan_stay_in_their_windows(rng, path, name):
@@ -234,6 +237,7 @@ def test_refuses(options, message):
         ops.conv2d(**{"x": np.ones((1, 5, 5, 4), np.float32), "w": np.ones((6, 3, 3, 4), np.float32), **options})
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",

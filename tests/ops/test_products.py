@@ -31,6 +31,7 @@ def test_transposed_stacks_broadcast(rng, implementation):
     check(normal(rng, (2, 1, 9, 5)).swapaxes(-1, -2), normal(rng, (3, 6, 9)).swapaxes(-1, -2), implementation)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_a_depth_of_several_passes_or_parts(rng, implementation):
     check(normal(rng, (13, 9001))[::-1], normal(rng, (9001, 140))[:, ::2], implementation)

@@ -54,6 +54,7 @@ def logits(weights, x):
     return x.mean(axis=(1, 2)) @ weights["fc.weight"].T + weights["fc.bias"]
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_resnet_classifies_a_file(rng, resnet, tmp_path, capsys):
     weights, photo = seeded_weights(rng), tmp_path / "größe.png"

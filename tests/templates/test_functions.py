@@ -131,12 +131,14 @@ def run(names, dtype, lanes, rng):
     return faults(on_device(expected, inputs, lanes), expected, inputs)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("lanes", [pytest.param(1, marks=pytest.mark.slow), 8])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_composite_functions_on_floats(path, dtype, lanes, rng):
     assert not run(COMPOSITE, dtype, lanes, rng)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("lanes", [1, 8])
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -149,6 +151,7 @@ def test_native_functions_on_float16(path, rng):
     assert not run(NATIVE, "float16", 4, rng)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
 def test_folding(dtype, rng):
     inputs = [rng.permutation(each)[:150] for each in operands(dtype, rng)]

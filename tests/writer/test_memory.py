@@ -58,6 +58,7 @@ def test_no_read_past_the_end_of_a_page(fold, path):
     assert out.tolist() == [[4, 4, 3]] * 5
 
 
+@pytest.mark.thorough
 @either_folding
 @pytest.mark.parametrize("edge", PAD_MODES)
 def test_edges_are_those_of_numpy_pad(edge, fold, path, rng):

@@ -34,6 +34,7 @@ def operators(xp, a, b):
         )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_operators(dtype, path, rng):
     a, b = awkward(dtype, (2, 2, WIDTH), rng)

@@ -54,6 +54,7 @@ LAYOUTS = {
 MARGIN = 4000
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(0, 2**32))
@@ -93,6 +94,7 @@ def test_elementwise_programs(seed):
         np.testing.assert_array_equal(ours, theirs, err_msg=f"step {number}")
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 2**32))

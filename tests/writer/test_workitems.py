@@ -64,6 +64,7 @@ def test_a_group_sum_of_seventy_ones(items, path):
     assert (out == 70).all()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16])
 def test_every_group_reduction_of_tiles_in_a_loop(dtype, path, rng):
     kinds = ["sum", "prod", "max", "min", "any", "all"]

@@ -29,6 +29,7 @@ def client():
             yield made
 
 
+@pytest.mark.thorough
 def test_a_cluster_survives_a_crashing_candidate_and_a_lost_worker(client, tmp_path):
     flag = str(tmp_path / "lost")
 

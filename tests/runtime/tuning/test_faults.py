@@ -30,6 +30,7 @@ def test_each_fault_is_rejected_with_its_reason_and_tuning_goes_on():
     assert all(trial.reason in str(report) for trial in report.rejected)
 
 
+@pytest.mark.thorough
 def test_a_hang_costs_only_that_candidate():
     kernel = faulty("slow", "hangs", "fast")
     for way in ("slow", "fast"):  # So that the driver has them cached, and the timeout can be short.
@@ -66,6 +67,7 @@ def test_a_default_that_fails_needs_a_reference():
         faulty("broken", "fast").tune(*arguments())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("place", [np.array, ckw.to_device])
 def test_tuning_in_place_leaves_the_data_alone(place):
     kernel, base = ckw.kernel(marking).pin(work_group=1), place(np.zeros(40, np.float32))
@@ -122,6 +124,7 @@ def test_atomic_targets_are_restored_and_check_allows_any_order():
         assert statuses(compact.tune(*given))["backward"] == "wrong"
 
 
+@pytest.mark.thorough
 def test_scratch_is_poisoned_and_conditional_choices_and_stages_are_searched():
     @ckw.kernel
     def copy(w, x, out):

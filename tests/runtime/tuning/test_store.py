@@ -181,6 +181,7 @@ def test_eight_writers_and_one_killed_in_the_middle_of_a_write(tmp_path, fresh):
     assert [each.kernel for each in ckw.tuning_results()] == ["k"]
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_a_killed_search_is_resumed_and_a_later_process_needs_no_trials(tmp_path, fresh):
     code = """
