@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ckw.runtime.guards import purity
-from ckw.runtime.guards.objects import Objects
+from ckw.runtime.guards.objects import Objects, class_member
 from ckw.runtime.guards.purity import CONTAINERS, VIEWS
 from ckw.runtime.guards.rewrite import Pattern
 
