@@ -15,7 +15,7 @@ from ckw.fusion.graph.shapes import c_strides, count, is_static
 from ckw.fusion.lowering import loops
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, fold, load, typical
 from ckw.ir.powers import power_of_two_above
-from ckw.ir.sizes import Size, current, example, prefer
+from ckw.ir.sizes import Size, current, example, prefer, proven
 from ckw.writer.api import Target, cdiv, round_up
 
 # `w.choice`
@@ -187,7 +187,8 @@ def _fits_chunk(variables: list[LoopVar], chunk: int) -> bool:
 def _cut(size: Size, most: int, multiple: int) -> tuple[Size, Size]:
     """How many even parts of about `most` steps to make, and the steps in each."""
     if not isinstance(size, int):
-        return (parts := size // most + 1), (size // parts // multiple + 1) * multiple
+        last = size - 1 if proven(size - 1) else size
+        return (parts := last // most + 1), (last // parts // multiple + 1) * multiple
     step = min(round_up(cdiv(size, cdiv(size, most)), multiple), size)
     return cdiv(size, step), step
 

@@ -31,16 +31,17 @@ from ckw.fusion.tracing.trace import current
 from ckw.writer import api as tiles
 from ckw.writer.tile import UFUNCS
 
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_COMPARISONS = frozenset({np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal})
 
 
 def loop_dtypes(
     ufunc: np.ufunc, operands: list[Any], outs: tuple[Any, ...], dtype: Any, casting: Any
 ) -> tuple[DType, ...]:
     """Those that the ufunc takes its operands in and gives its results in."""
-    kinds = [each.dtype if type(each) is Traced else each.__class__ for each in operands]
-    wanted = [each.dtype if each is not None else None for each in outs]
-    return _resolved(ufunc, None if dtype is None else np.dtype(dtype), casting, *kinds, *wanted)
+    kinds = [x.dtype if type(x) is Traced else x.__class__ for x in operands]
+    for each in outs:
+        kinds.append(None if each is None else each.dtype)
+    return _resolved(ufunc, None if dtype is None else np.dtype(dtype), casting, *kinds)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -84,7 +85,10 @@ def call(
     if ufunc is np.power and loop[1].kind == "i":
         _refuse_negative_powers(operands[0], operands[1], where)
     convert = _compared if ufunc in _COMPARISONS else node_of
-    nodes = [convert(each, own) for each, own in zip(operands, loop, strict=False)]
+    nodes = [*map(convert, operands, loop)]
+    if out is None and ufunc.nout == 1:
+        node = graph.apply(MapFunction(function), loop[-1], *nodes)
+        return result(node, None, following(node.shape, *operands))
     results = []
     for number, (target, own) in enumerate(zip(outs, loop[ufunc.nin :], strict=True)):
         node = graph.apply(MapFunction(function, output=number if ufunc.nout > 1 else None), own, *nodes)

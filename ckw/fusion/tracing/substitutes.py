@@ -21,6 +21,7 @@ from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Setting, Source, Trace
 from ckw.runtime.guards import Observer, purity
 from ckw.runtime.guards.objects import MISSING, class_member
+from ckw.runtime.guards.operators import NATIVE
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import SCALAR_TYPES, is_array_type
@@ -29,6 +30,7 @@ from ckw.writer.api import TensorInfo
 
 _CALL = object()  # The owner of a call's own arguments.
 _NUMBERS = (SCALAR_TYPES | {int}) - {bool, type(None)}
+_COMPUTING = frozenset({Traced, Number, int, float})
 _OF_MEMORY = frozenset({"flags", "strides", "base", "data", "ctypes", "__array_interface__"})
 _MAX_DEPTH = 4  # A list may hold itself.
 _CONVERTERS = (np.asarray, np.asanyarray, np.array, np.ascontiguousarray)
@@ -100,10 +102,7 @@ class Substitutes(Observer):
                 self.script, variable, given, source.form, functools.partial(plain, name=label)
             )
         storage = Storage(source.node, source.form.strides)
-        pairs = zip(source.form.shape, source.form.strides, strict=True)
-        writeable = source.form.writeable and (
-            0 in source.form.shape or not any(step == 0 and size not in (0, 1) for size, step in pairs)
-        )
+        writeable = source.form.writeable and not source.form.repeats
         self.trace.sharing.add(storage, Member(label, array, source.node.arg.slot))
         held = Held(given, variable, source, Traced(storage, writeable=writeable))
         self.held[id(held.stand_in)] = held
@@ -151,6 +150,8 @@ class Substitutes(Observer):
         return array.length() if type(array) is Traced else super().len(array)
 
     def operate(self, name: str, *operands: Any) -> Any:
+        if type(operands[0]) in _COMPUTING and type(operands[-1]) in _COMPUTING:
+            return NATIVE[name](*operands)
         if type(operands[-1]) is Traced and not is_number(first := operands[0]) and type(first) is not Traced:
             check_plain(first, path.label if (path := self.path(first)) else "operand")
         return super().operate(name, *operands)
@@ -162,7 +163,8 @@ class Substitutes(Observer):
         args, keywords = tuple([self.use(x) for x in args]), {name: self.use(x) for name, x in keywords.items()}
         if isinstance(function, type) and issubclass(function, BaseException):
             return function(*static(args), **keywords)
-        if not purity.module_of(function).startswith("ckw."):
+        is_array_work = type(function) is np.ufunc and Traced in map(type, args)
+        if not is_array_work and not purity.module_of(function).startswith("ckw."):
             if function in _CONVERTERS and args and type(args[0]) is Traced:
                 return self.trace.setting.makers.call(function, args, keywords)
             has_numbers = any(type(each) is Number for each in flat((args, tuple(keywords.values()))))

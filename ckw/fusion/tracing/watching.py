@@ -80,6 +80,8 @@ class Watcher(Substitutes):
 
     def unseen(self, reason: str, *values: Any) -> None:
         super().unseen(reason)
+        if not self._captured:
+            return
         reached = list(flat(values))
         everything = any(map(_may_reach_anything, reached))
         arrays = [each for each in map(self.original, reached) if isinstance(each, np.ndarray)]

@@ -115,8 +115,9 @@ class Observer(Containers):
 
     def _twin(self, function: FunctionType) -> FunctionType | None:
         variable = self.lasting(function).variable
-        code, space = self.script.name(function.__code__), self.script.name(function.__globals__)
-        self.check(f"{variable}.__code__ is not {code} or {variable}.__globals__ is not {space}")
+        if self.proving:
+            code, space = self.script.name(function.__code__), self.script.name(function.__globals__)
+            self.check(f"{variable}.__code__ is not {code} or {variable}.__globals__ is not {space}")
         if (twin := rewrite.twin(function, self._cell)) is not None:
             if function.__defaults__:
                 twin.__defaults__ = tuple(self.iterate(self.attribute(function, "__defaults__")))

@@ -33,7 +33,7 @@ _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "
 # A check of one of these goes by its value, which several objects may have.
 _WITH_EQUALS = (int, float, complex, str, bytes, range, np.float64, np.float32, np.int64)
 IN_PLACE = {f"i{name}": name for name in _ARITHMETIC}
-_NATIVE = {
+NATIVE = {
     name: getattr(operator, f"__{name}__") for name in (*_ARITHMETIC, *_MIRRORED, *IN_PLACE, "neg", "pos", "invert")
 }
 
@@ -57,8 +57,8 @@ class Operators(Items):
             if name in _MIRRORED and any(isinstance(first, x) and isinstance(last, x) for x in (list, tuple)):
                 return self._in_order(name, [*self.iterate(first)], [*self.iterate(last)])
         if name in IN_PLACE:
-            return _NATIVE[name](self._written_array(first), self.use(last))
-        return _NATIVE[name](*map(self.use, operands))
+            return NATIVE[name](self._written_array(first), self.use(last))
+        return NATIVE[name](*map(self.use, operands))
 
     def _by_methods(self, name: str, first: Any, *rest: Any) -> Any:
         """Python's rules for operators, where the methods that decide are written in Python. Else NotImplemented."""
@@ -96,16 +96,16 @@ class Operators(Items):
         for a, b in zip(these, those, strict=False) if name not in ("eq", "ne") or len(these) == len(those) else ():
             if not self.equal(a, b):
                 return name == "ne" if name in ("eq", "ne") else self.operate(name, a, b)
-        return _NATIVE[name](len(these), len(those))
+        return NATIVE[name](len(these), len(those))
 
     def _combine(self, name: str, first: Any, last: Any) -> Any:
         """Joins or repeats containers, which does nothing to their items."""
         last = self.shallow(last) if isinstance(last, CONTAINERS) else self.use(last)
         if name in IN_PLACE and hasattr(first, f"__{name}__"):
-            return _NATIVE[name](first, self.changing(first, "", last))
+            return NATIVE[name](first, self.changing(first, "", last))
         if type(first) not in CONTAINERS and not isinstance(first, tuple):
-            return _NATIVE[name](self.use(first), last)
-        return _NATIVE[name](self.shallow(first), last)
+            return NATIVE[name](self.use(first), last)
+        return NATIVE[name](self.shallow(first), last)
 
     def identical(self, a: Any, b: Any) -> bool:
         if a.__class__ is b.__class__ and a.__class__ in _WITH_EQUALS:

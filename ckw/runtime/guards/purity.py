@@ -121,7 +121,7 @@ def is_pure(function: Any) -> bool:
     if id(function) in _PURE:
         return True
     if isinstance(function, np.ufunc):
-        return any("O" not in each for each in function.types)  # Otherwise it calls Python.
+        return function.ntypes > 1 or "O" not in function.types[0]  # Otherwise it calls Python.
     if not isinstance(function, FunctionType | BuiltinFunctionType | type | type(np.sum)):
         return False
     if isinstance(function, type) and issubclass(function, BaseException):

@@ -40,6 +40,12 @@ class Form:
     def is_static(self) -> bool:
         return all(type(each) is int for each in (*self.shape, *self.strides))
 
+    @functools.cached_property
+    def repeats(self) -> bool:
+        """Whether one element stands in several places, as in a broadcast."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return 0 not in self.shape and any(stride == 0 and size != 1 for size, stride in pairs)
+
     @property
     def info(self) -> TensorInfo:
         """How a kernel declares it. Axes that are one symbol have one name."""
