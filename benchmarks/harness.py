@@ -16,9 +16,12 @@ from pathlib import Path
 import pyopencl
 
 import ckw
+from ckw.runtime.jit.ledger import BUILD_SECONDS
 
 # Other libraries' idle threads spin for a while after their last call.
 PAUSE = 0.15
+# A function that has met other shapes folds this one in once its calls have cost about a build.
+SETTLE = 1.2 * BUILD_SECONDS
 
 
 @dataclass
@@ -101,6 +104,15 @@ def compare(contenders, seconds=0.25, rounds=3, batch=1, pause=PAUSE):
     return {name: statistics.median(samples[name]) if name in samples else None for name in contenders}
 
 
-def race(work, ours, peers, target=None, against=None, **options):
+def settle(function, seconds=SETTLE):
+    function()
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        function()
+        ckw.context().finish()
+
+
+def race(work, ours, peers, target=None, against=None, settled=True, **options):
+    settle(ours, SETTLE * settled)
     times = compare({"ckw": ours, **peers}, **options)
     return Row(work, times.pop("ckw"), times, target, against)

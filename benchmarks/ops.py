@@ -152,9 +152,10 @@ def windows():
 
 def network():
     weights = _resnet.seeded_weights(rng)
-    model, eager = sample("resnet").ResNet18(weights), torch and _resnet.in_pytorch(weights, TORCH_DEVICE)
+    eager = torch and _resnet.in_pytorch(weights, TORCH_DEVICE)
     for batch in (1, 8):
-        images = normal(batch, 224, 224, 3)
+        ckw.clear_caches()  # The packed weights of both batches would not fit in the constant cache together.
+        model, images = sample("resnet").ResNet18(weights), normal(batch, 224, 224, 3)
         peers = {"PyTorch": eager and partial(eager, images)}
         peers |= {"ONNX Runtime": _resnet.in_onnx_runtime(weights, images)} if ON_CPU else {}
         logits = model(images)

@@ -14,6 +14,7 @@ from benchmarks import fusion, suite
 from benchmarks.harness import Row, compare, race
 from ckw import ops
 from ckw.runtime.jit import ledger
+from ckw.runtime.values import forms
 
 NEW_SIZES = 100
 MOST_BUILDS = 4
@@ -39,7 +40,9 @@ def beside_folded(case, other):
     dynamic(*on_device(other))
     arrays = on_device(case)
     np.testing.assert_allclose(dynamic(*arrays).get(), case.expected, rtol=1e-4, atol=2e-3)
-    times = compare({"dynamic": partial(dynamic, *arrays), "folded": partial(folded, *arrays)}, seconds=0.1)
+    times = compare(
+        {"dynamic": partial(dynamic, *arrays), "folded": partial(folded, *arrays)}, seconds=0.1, rounds=8, pause=0
+    )
     return Row(f"{case.work}, every axis dynamic", times.pop("dynamic"), times, 1 / 1.25)
 
 
@@ -48,8 +51,12 @@ def dynamic_suite():
     sizes = (suite.SIZES if suite.ON_CPU else suite.GPU_SIZES).values()
     rows = []
     for shapes in sizes:
-        # A new context has no kernels yet. Without the patch, these shapes would soon be folded again.
-        with ckw.Context(), mock.patch.object(ledger, "BUILD_SECONDS", math.inf):
+        # A new context has no kernels yet. Without the patches, these shapes would be folded, now or soon.
+        with (
+            ckw.Context(),
+            mock.patch.object(ledger, "BUILD_SECONDS", math.inf),
+            mock.patch.object(forms, "MAX_LAYERS", 0),
+        ):
             rows += itertools.starmap(beside_folded, zip(suite.cases(*shapes), others, strict=True))
     ours = statistics.geometric_mean(row.seconds for row in rows)
     theirs = ours * statistics.geometric_mean(row.ratio for row in rows)
@@ -113,7 +120,9 @@ def new_rows():
         for count in itertools.islice(counts, 10):
             np.testing.assert_allclose(fused(x[:count]), function(x[:count]), rtol=1e-3, atol=1e-5)
         ours, theirs = (lambda each=each, counts=counts: each(x[: next(counts)]) for each in (fused, function))
-        yield race(f"{name}, a new row count on each call", ours, {"NumPy": theirs}, target, seconds=0.05)
+        yield race(
+            f"{name}, a new row count on each call", ours, {"NumPy": theirs}, target, settled=False, seconds=0.05
+        )
 
 
 def run():

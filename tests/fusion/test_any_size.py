@@ -142,6 +142,13 @@ def test_what_python_takes_from_a_size_holds_for_every_call(name):
     builds(ckw.fuse(function), reference, [(3, 6), (5, 6), (7, 6), (6, 6), (2, 6)])
 
 
+def test_each_layer_starts_with_a_kernel_of_its_own():
+    layer = ckw.fuse(lambda x, w: x * w)
+    for size in (5, 6):
+        same(layer(x := floats(size), ckw.constant(x)), x * x)
+        assert [step.nest.rows[0].size for step in layer._last.plan.steps] == [size]
+
+
 def test_a_busy_shape_gets_a_kernel_of_its_own(monkeypatch):
     def function(x):
         return x * 3 - 1

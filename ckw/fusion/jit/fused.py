@@ -27,7 +27,7 @@ from ckw.fusion.jit.recording import Recording, record
 from ckw.fusion.jit.setting import Folding, Learning, Pinned
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.trace import active, current
-from ckw.runtime.api import Context, KernelFunction, context
+from ckw.runtime.api import Constant, Context, KernelFunction, context
 from ckw.runtime.device.context import existing_context
 from ckw.runtime.guards import unobserved
 from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace
@@ -101,7 +101,9 @@ class Fused(Jit):
 
     def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         # Calls with other options are likely to come from another place in the program, with shapes of its own.
-        family = *(each for each in (*args, *keywords.values()) if type(each) in (str, bool, type(None))), *keywords
+        given = (*args, *keywords.values())
+        layer = self._history.layer(tuple([each.shape for each in given if type(each) is Constant]))
+        family = *(each for each in given if type(each) in (str, bool, type(None))), *keywords, layer
         folds = functools.partial(self._ledger.folds, current)
         setting = Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
         recording = self._record(setting, args, keywords, proving=not self._has_only_doubts)

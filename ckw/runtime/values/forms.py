@@ -21,6 +21,7 @@ from ckw.runtime.values.constants import Constant
 
 # A sparse view of host memory is packed before it is sent to a device, not sent with its gaps.
 _MAX_GAPS = 2
+MAX_LAYERS = 16
 _ALIGNED, _WRITEABLE = 0x100, 0x400
 
 
@@ -177,8 +178,15 @@ class History:
     """Of one function. Calls in different `families`, such as those with other options, are told apart."""
 
     def __init__(self) -> None:
+        self._layers: set[object] = set()
         self._arrays: Cache[object, Past] = Cache(4096)
         self._numbers: Cache[object, tuple[str, bool]] = Cache(4096)
+
+    def layer(self, weights: object) -> object:
+        """The first few shapes of a call's constants are those of a model's layers, and each starts a family."""
+        if len(self._layers) < MAX_LAYERS:
+            self._layers.add(weights)
+        return weights if weights in self._layers else None
 
     def of_array(self, family: object, name: object, form: Form) -> Past:
         key = family, name, form.dtype, len(form.shape)
