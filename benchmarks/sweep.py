@@ -11,7 +11,7 @@ import numpy as np
 
 import ckw
 from benchmarks import _programs, fusion
-from benchmarks.harness import Row, compare, race
+from benchmarks.harness import Row, compare, race, settle
 from ckw import ops
 
 TARGET = 0.8
@@ -119,6 +119,8 @@ def ways_in(kind):
             calls["device"] = partial(ours, resident)
             check(name, calls["device"]().get(), expected)
         del got, expected
+        if name.startswith("ops") and x.size < 10**7:  # An operator has met other shapes.
+            settle(calls["host"])
         times = compare(calls, seconds=0.02, rounds=1 if x.size > 10**7 else 3, pause=0.15 * ("matmul" in name))
         peers = {"NumPy": times.pop("NumPy")}
         yield from (Row(f"{name}, {kind}, {where} arrays", seconds, peers) for where, seconds in times.items())
@@ -130,7 +132,7 @@ def programs():
         if function is not _programs.update:
             check(name, fused(*arguments), function(*arguments))
         ours, theirs = (partial(each, *arguments) for each in (fused, function))
-        yield race(f"@fuse {name}", ours, {"NumPy": theirs}, seconds=0.03, rounds=2)
+        yield race(f"@fuse {name}", ours, {"NumPy": theirs}, settled=False, seconds=0.03, rounds=2)
 
 
 def mean(title, rows):

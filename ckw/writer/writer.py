@@ -23,6 +23,7 @@ from ckw.ir.program import Program, Stage
 from ckw.ir.statements import Buffer, Comment
 from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
 from ckw.ir.validate import validate
+from ckw.writer import widths
 from ckw.writer.image import PIXEL, Image
 from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
@@ -268,6 +269,7 @@ class KernelWriter(Matrices):
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
+        widths.in_float64.set(False)  # What is computed from now on belongs to no kernel.
         return self.compile(program)
 
     def compile(self, program: Program) -> Kernel:

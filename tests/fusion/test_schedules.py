@@ -58,6 +58,7 @@ def arguments(shapes):
     return [floats(*shape, seed=at) for at, shape in enumerate(shapes)]
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
 @pytest.mark.parametrize("name", SMALL)
 def test_small(path, name):

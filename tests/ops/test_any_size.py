@@ -32,6 +32,7 @@ def check(operator, path, axes, names, sizes, expected, dtype=np.float32, **opti
             np.testing.assert_allclose(got, want, atol=1e-3, err_msg=str(row))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("path", "name"),
     [("cpu", "tiled"), ("cpu", "packed"), ("cpu", "skinny"), ("gpu", "blocked"), ("gpu", "skinny"), ("gpu", "cores")],

@@ -180,6 +180,7 @@ def test_defaults(images, filters, options, expected):
         assert ops.conv2d.candidates(x, w, **options)[0] == expected
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_a_residual_block_adds_no_launches(rng):
     @ckw.fuse

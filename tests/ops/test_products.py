@@ -196,6 +196,7 @@ def test_qmatmul_extremes_do_not_saturate(path):
     assert ops.qmatmul(b[:, 0], b[:, 0], a_zero=127, b_zero=127) == 255 * 255 * 3000
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_qmatmul_scales_sums_that_do_not_fit_int32(path):
     a = np.full((2, 40000), 255, np.uint8)

@@ -87,6 +87,7 @@ def test_resnet_says_what_is_wrong(resnet, tmp_path):
         resnet["main"](arguments)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_training_learns():
     before, after = runpy.run_path(str(SAMPLES / "15_training.py"))["train"]()

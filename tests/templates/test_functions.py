@@ -158,6 +158,7 @@ def test_folding(dtype, rng):
     if dtype in FLOATS:
         inputs[0][: len(special_values(dtype))] = special_values(dtype)
     expected = expectations(COMPOSITE + NATIVE, inputs)
+    ckw.kernel(lambda w, x: x.store(1, 0)).emit(ckw.TensorInfo(np.float64, 1))  # A finished kernel has no say.
     assert not faults(folded(expected, inputs), expected, inputs)
 
 

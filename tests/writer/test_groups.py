@@ -38,6 +38,7 @@ def exchange(w, x, moved, sums, peaks, *, team):
     peaks.store(w.group_reduce("max", tile, team), (item, 0))
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
 @pytest.mark.parametrize("where", ["device", "mma"])
 @pytest.mark.parametrize(
