@@ -333,7 +333,6 @@ class Assumptions:
     def __init__(self, examples: Mapping[Symbol, int] | None = None, described: bool = False) -> None:
         self.examples, self.described = dict(examples or {}), described
         self.guards: dict[Symbolic, None] = {}  # Each is at least 0.
-        self.fixed: set[Symbol] = set()  # Those in a size whose value was needed.
         self.nodes: dict[Symbol, Node] = {}  # What each is, in the kernel that is being written.
 
     def __enter__(self) -> Assumptions:
@@ -369,7 +368,6 @@ class Assumptions:
         if self.described:
             raise NeedsSizeError(f"Python needs the value of {size!r}, which is dynamic")
         value: int = evaluate(size, self.examples)
-        self.fixed.update(symbols([size]))
         self.assume(size - value)
         self.assume(value - size)
         return value
