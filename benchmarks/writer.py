@@ -8,6 +8,7 @@ import pyopencl as cl
 
 import ckw
 from benchmarks.harness import Row, compare, optional, race, sample
+from ckw.runtime.device.build import compile_source
 
 rng = np.random.default_rng(0)
 add_exp, matmul = sample("add_exp").add_exp, sample("matmul").matmul
@@ -55,7 +56,7 @@ def elementwise():
 def warm_call():
     a, b, out = (ckw.to_device(rng.random((4, 64), np.float32)) for _ in range(3))
     current = ckw.context()
-    empty = cl.Program(current.cl_context, "kernel void empty(global float *x) {}").build().empty
+    empty = compile_source(current.cl_context, current.device, "kernel void empty(global float *x) {}").empty
     empty.set_args(out.data)
     calls = {
         "ckw": lambda: add_exp(a, b, out),

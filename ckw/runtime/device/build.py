@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import threading
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _LOG_POSITION = re.compile(r":(\d+):(\d+)[^:]*:|\bline (\d+)")
+_filtering = threading.Lock()  # Python's warning filters belong to the whole process.
 
 
 def file_name(name: str) -> str:
@@ -38,6 +41,18 @@ class BuiltFunction:
         self.max_items: int = self.kernel.get_work_group_info(driver.cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
 
+def _build(program: cl.Program, device: cl.Device, options: Sequence[str]) -> cl.Program:
+    """pyopencl warns of any build log, and Intel's and NVIDIA's drivers write one for every build."""
+    with _filtering, warnings.catch_warnings(action="ignore", category=driver.cl.CompilerWarning):
+        return program.build(list(options), [device])
+
+
+def _pass_on_warnings(log: str, source: str, options: Sequence[str]) -> None:
+    """Only those about a line of the source are the author's business."""
+    if found := [line for line in log.splitlines() if "warning" in line and _LOG_POSITION.search(line)]:
+        warnings.warn(_annotate("\n".join(found), source, options), driver.cl.CompilerWarning, stacklevel=2)
+
+
 def compile_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str] = ()) -> cl.Program:
     cl = driver.cl
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -46,10 +61,11 @@ def compile_source(context: cl.Context, device: cl.Device, source: str, options:
     version = device.version.split()[1]
     if "cl_khr_subgroups : enable" in source and version >= "2" and not any("-cl-std" in each for each in options):
         options = [f"-cl-std=CL{version[0]}.0", *options]
-    program = cl.Program(context, source).build(list(options), [device])
+    program = _build(cl.Program(context, source), device, options)
+    _pass_on_warnings(program.get_build_info(device, cl.program_build_info.LOG), source, options)
     if ptx.needs_retargeting(source):
         binary = bytes(program.binaries[program.devices.index(device)])
-        program = cl.Program(context, [device], [ptx.retarget(binary)]).build(list(options), [device])
+        program = _build(cl.Program(context, [device], [ptx.retarget(binary)]), device, options)
     return program
 
 

@@ -19,6 +19,7 @@ from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
 from ckw.runtime.device import driver, embedded, environment, nvidia
+from ckw.runtime.device.build import compile_source
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -103,7 +104,7 @@ def open_device(device: cl.Device) -> Opened:
         context = cl.Context([device])
         queue = cl.CommandQueue(context)
         buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=found)
-        program = cl.Program(context, templates.render("probe.cl.j2", macros=macros)).build()
+        program = compile_source(context, device, templates.render("probe.cl.j2", macros=macros))
         cl.Kernel(program, "ckw_probe")(queue, (1,), (1,), buffer)
         cl.enqueue_copy(queue, found, buffer)
     except cl.Error as error:
