@@ -5,6 +5,7 @@ from __future__ import annotations
 from ckw.cl.alignment import Alignments
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
 from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
+from ckw.cl.fences import global_fences
 from ckw.cl.helpers import Helpers
 from ckw.cl.narrow import Widths
 from ckw.cl.split import split_mask
@@ -53,12 +54,14 @@ class Lowering:
         self._speller = speller
         self._variables: dict[Variable, Expr] = {}
         self._counters: list[Node] = []
+        self._global_fences: set[Barrier] = set()
         self.values = Values(self._speller, widths)
         self.buffers: dict[Buffer, Expr] = {}
 
     def stage(self, stage: Stage, used: set[Node]) -> list[Line]:
         """`used` has the nodes of the body. A grid's ids are always needed, to turn away the padding."""
         lines, outside = [], []
+        self._global_fences = global_fences(stage.body)
         for function, axes in (
             ("get_global_id", stage.grid),
             ("get_group_id", stage.groups),
@@ -158,7 +161,7 @@ class Lowering:
             case Jump(kind):
                 return Line(kind)
             case Barrier():
-                return Line("barrier")
+                return Line("barrier", details={"global": statement in self._global_fences})
             case Comment(text):
                 return Line("comment", details={"lines": comment_lines(text)})
             case Print(parts):

@@ -1,0 +1,55 @@
+"""Finds the barriers that have to order global memory too, which is dear on a GPU."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ckw.ir.statements import (
+    Barrier,
+    Block,
+    Buffer,
+    Forever,
+    Intrinsic,
+    Loop,
+    Raw,
+    Statement,
+    blocks,
+    reads,
+    walk,
+    writes,
+)  # fmt: skip
+
+
+def global_fences(body: Block) -> set[Barrier]:
+    """Those with a write to a global tensor or image on one side, and any access to it on the other.
+
+    Tensors need not be compared with each other: a launch copies arguments that overlap a written one, unless the
+    kernel is a plain grid, which has no barriers.
+    """
+    steps = list(_steps(body))
+    barriers = [(at, each) for at, step in enumerate(steps) for each in step if isinstance(each, Barrier)]
+    if any(isinstance(each, Raw) and not isinstance(each, Intrinsic) for each in walk(body)):
+        return {each for _, each in barriers}  # The author's C may reach any memory.
+    used: dict[Buffer, list[int]] = defaultdict(list)
+    written: dict[Buffer, list[int]] = defaultdict(list)
+    for at, step in enumerate(steps):
+        for statement in step:
+            for place in (*reads(statement), *writes(statement)):
+                if isinstance(place, Buffer) and place.space in ("global", "image"):
+                    used[place].append(at)
+                    if place in writes(statement):
+                        written[place].append(at)
+    spans = [span for x, at in written.items() for span in ((at[0], used[x][-1]), (used[x][0], at[-1]))]
+    return {each for at, each in barriers if any(first <= at <= last for first, last in spans)}
+
+
+def _steps(block: Block) -> Iterator[list[Statement]]:
+    """The statements in the order in which they run. A loop is one step, since each part of it follows every other."""
+    for statement in block:
+        if isinstance(statement, Loop | Forever):
+            yield list(walk(statement.body))
+        else:
+            yield [statement]
+            for inner in blocks(statement):
+                yield from _steps(inner)
