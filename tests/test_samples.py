@@ -9,10 +9,17 @@ from pathlib import Path
 import pytest
 
 SAMPLES = sorted(Path(__file__).parent.parent.glob("samples/0*.py"))
+GALLERY = sorted(
+    each for each in Path(__file__).parent.parent.glob("samples/??_*.py") if 16 <= int(each.name[:2]) <= 22
+)
 
 
 @pytest.mark.memory
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.stem)
+@pytest.mark.parametrize(
+    "sample",
+    [*SAMPLES, *(pytest.param(each, marks=pytest.mark.thorough) for each in GALLERY)],
+    ids=lambda sample: sample.stem,
+)
 def test_sample(sample, path):
     # The source goes to a list, because Oclgrind's reports are captured from the same streams.
     printed = []

@@ -118,9 +118,17 @@ class Speller:
         if node.op in (Op.BITCAST, Op.REGROUP):
             source = self.convert(args[0], SIGNED[8]) if node.args[0].type is INDEX else args[0]
             return bitcast(splat(source, node.arg or node.lanes), type, node.lanes)
+        if node.op is Op.ACROSS:
+            return self._across(node, type, *args)
         if any(operand.type is INDEX for operand in node.args):
             return self._on_indices(node, type, args)
         return self._same_width(node, type, args)
+
+    def _across(self, node: Node, type: Type, condition: Expr, *values: Expr) -> Expr:
+        """The helper is for the type of the values, or else of the mask."""
+        lanes, element = node.arg.lanes, values[0].type if values else self._masks([condition])[0].type
+        args = (splat(each, lanes) for each in (self.mask(condition, element), *values))
+        return call(self._helpers.use(node.arg.name, element, lanes), type, node.lanes, *args)
 
     def _on_indices(self, node: Node, type: Type, args: Sequence[Expr]) -> Expr:
         """Computes in the width of the widest operand or the result."""

@@ -59,7 +59,7 @@ def _fold(node: Node) -> Node | None:
         return None
     if node.lanes > 1 and node.op in ARITHMETIC and node.type is INDEX and _is_ramp(node.poly):
         return None  # A ramp stays arithmetic, which is how contiguous accesses are recognised.
-    if node.lanes == 1 and node.op is not Op.REGROUP:
+    if node.lanes == 1 and node.op not in (Op.REGROUP, Op.ACROSS):
         values = [apply(node.op, node.type, node.args, node.arg, [operand.arg for operand in node.args])]
     else:
         values = constant_lanes(node, node.lanes)
@@ -105,7 +105,7 @@ def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
         return gather([(args[operand], lane) for operand, lane in node.arg])
     if node.op is Op.REGROUP:
         return regroup(args[0], node.arg, node.type)
-    return make(node.op, node.type, args, node.arg)
+    return make(node.op, node.type, args, node.arg, node.lanes if node.op is Op.ACROSS else 0)
 
 
 def regroup(node: Node, lanes: int, type: Type) -> Node:

@@ -48,7 +48,7 @@ def remove_dead(body: Block) -> Block:
                     suppliers[access.buffer].append(statement)
                 case Barrier(_, False):
                     pass
-                case Jump("break"):
+                case Jump("break" | "continue"):
                     suppliers[loop].append(statement)
                 case Store() | Prefetch() | Atomic() | Print() | Raw() | Barrier() | Jump():
                     pending.append(statement)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from ckw.ir.node import TRUE, Node, postorder
-from ckw.ir.ops import Function, Op
+from ckw.ir.ops import Across, Function, Op
 from ckw.ir.program import Program
 from ckw.ir.statements import Block, Comment, Jump, Load, Statement, Store, blocks, defined, operands, reads, writes
 
@@ -32,7 +32,7 @@ class _Dumper:
             details = [self._names[operand] for operand in node.args]
             if node.op is Op.SHUFFLE:
                 details.append(" ".join(f"{operand}.{lane}" for operand, lane in node.arg))
-            operation = node.arg.name if isinstance(node.arg, Function) else node.op.name.lower()
+            operation = node.arg.name if isinstance(node.arg, Function | Across) else node.op.name.lower()
             yield f"{pad}{self._name(node)} = {operation}({', '.join(details)})"
 
     def program(self, program: Program) -> Iterator[str]:

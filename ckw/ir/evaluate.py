@@ -93,6 +93,8 @@ def evaluate_in_order(order: Iterable[Node], known: dict[Node, Any]) -> dict[Nod
                 lanes = np.array([_lane(values[0], lane) for lane in range(node.arg)], node.args[0].type.dtype)
                 picked = tuple(lanes.view(node.type.dtype).tolist())
             known[node] = picked if node.lanes > 1 else picked[0]
+        elif op is Op.ACROSS:
+            known[node] = node.arg.evaluate(*([_lane(x, lane) for lane in range(node.arg.lanes)] for x in values))
         elif node.lanes == 1:
             known[node] = apply(op, node.type, node.args, node.arg, values)
         else:

@@ -48,6 +48,7 @@ class Op(IntEnum):
     CAST = auto()  # arg: CHECKED or None
     BITCAST = auto()
     CALL = auto()  # arg: a Function
+    ACROSS = auto()  # arg: an Across
 
 
 # A division proven to have a dividend >= 0 and a divisor > 0, so that C's operator gives NumPy's result.
@@ -67,4 +68,13 @@ class Function:
     """An OpenCL builtin or a helper template, and how the host computes it on NumPy scalars."""
 
     name: str
+    evaluate: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Across:
+    """A helper template that takes whole vectors of 2, 4, 8 or 16 `lanes`, and how the host computes it on lists."""
+
+    name: str
+    lanes: int
     evaluate: Callable[..., Any]

@@ -14,6 +14,7 @@ from ckw.ir.ops import COMPARISONS, Op
 from ckw.ir.types import BOOL, F16, INDEX
 
 _MAX_PUSH_DEPTH = 40
+_MOVES_LANES = (Op.SHUFFLE, Op.REGROUP, Op.ACROSS)
 
 
 def _is(node: Node, value: float) -> bool:
@@ -282,7 +283,7 @@ def scalars_return_to_their_vectors(node: Node) -> Node | None:
 def lanes_of_index_arithmetic(node: Node) -> Node | None:
     """Computes just the chosen lanes, so that analysis sees scalars and ramps."""
     source = node.args[0]
-    if len(node.args) > 1 or not source.args or source.op in (Op.SHUFFLE, Op.REGROUP) or source.depth > _MAX_PUSH_DEPTH:
+    if len(node.args) > 1 or not source.args or source.op in _MOVES_LANES or source.depth > _MAX_PUSH_DEPTH:
         return None
     if source.type not in (INDEX, BOOL) or source.args[-1].type not in (INDEX, BOOL):
         return None

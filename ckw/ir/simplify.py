@@ -287,8 +287,8 @@ class _Simplifier:
         start, stop, step = map(self.expression, (loop.start, loop.stop, loop.step))
         if self._holds(build.less_equal(stop, start)):
             return ()
-        once = self._holds(build.less_equal(stop, build.add(start, step))) and not breaks(loop.body)
-        once = once and self._holds(build.less(start, stop))
+        once = self._holds(build.less_equal(stop, build.add(start, step))) and self._holds(build.less(start, stop))
+        once = once and not breaks(loop.body, ("break", "continue"))
         depth = len(self._scopes)
         facts = self._enter().facts
         if once:

@@ -121,7 +121,7 @@ class Forever:
 
 @dataclass(frozen=True, eq=False)
 class Jump:
-    kind: Literal["break", "return"]
+    kind: Literal["break", "continue", "return"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,11 +280,11 @@ def synchronises(statement: Statement) -> bool:
     return isinstance(statement, Barrier | Raw | Atomic)
 
 
-def breaks(body: Block) -> bool:
-    """Whether a loop with this body can end early by a `break` of its own."""
+def breaks(body: Block, kinds: tuple[str, ...] = ("break",)) -> bool:
+    """Whether a loop with this body has a `break` of its own, or a jump of another of these kinds."""
     return any(
-        statement.kind == "break"
+        statement.kind in kinds
         if isinstance(statement, Jump)
-        else isinstance(statement, If) and any(map(breaks, blocks(statement)))
+        else isinstance(statement, If) and any(breaks(block, kinds) for block in blocks(statement))
         for statement in body
     )

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from ckw.cl.target import Target
-from ckw.errors import TraceError
+from ckw.errors import Location, TraceError
 from ckw.ir import build
 from ckw.ir.arguments import element_type
 from ckw.ir.node import LOADED, ONE, VARYING, ZERO, Node, postorder, symbol
 from ckw.ir.ops import Op
-from ckw.ir.statements import Block, Comment, Forever, If, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
+from ckw.ir.statements import Block, Comment, Forever, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
 from ckw.ir.types import F16, F32, INDEX
-from ckw.writer.arrays import lacks_dtype, own_type
+from ckw.writer.arrays import broadcast_to, lacks_dtype, own_type
+from ckw.writer.masking import Mask, branch
 from ckw.writer.operands import as_index, as_tile, scalar_node
 from ckw.writer.raw import emit_raw
 from ckw.writer.recorder import MAX_NESTING, Frame, Opening, Recorder
@@ -25,16 +27,36 @@ from ckw.writer.ufunc import cast
 from ckw.writer.variable import Var
 
 
-def _condition(value: TileLike) -> Node:
-    return scalar_node(as_tile(value).astype(bool), "a condition")
+@dataclass(frozen=True)
+class _Arm:
+    """One branch of a conditional. The `preamble` has what an elif_ loaded for its test."""
+
+    preamble: Block
+    test: Mask
+    location: Location
+    body: Block
+
+
+def _condition(value: TileLike) -> Mask:
+    tile = as_tile(value).astype(bool)
+    return Mask(tile.rows, tile.shape if tile.size > 1 else ())
+
+
+def _varies(tests: Iterable[Mask]) -> bool:
+    return any(row.flags & VARYING for test in tests for row in test.rows)
+
+
+def _check_step(*rows: Node) -> None:
+    if ZERO in rows:
+        raise TraceError("a loop's step is 0; use a positive or negative step")
 
 
 class Statements:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._recorder = Recorder(target)
-        # For each conditional that an elif_ or else_ may still continue, its branches: (preamble, condition, body).
-        self._chains: dict[Statement, list[tuple[Block, Node, Block]]] = {}
+        # For each conditional that an elif_ or else_ may still continue, its branches.
+        self._chains: dict[Statement, list[_Arm]] = {}
 
     def var(self, tile: TileLike, dtype: DTypeLike | None = None) -> Var:
         """A variable that starts as `tile`. Change it with `v += t`, `v[r] = t` or `v.set(t)`."""
@@ -53,17 +75,30 @@ class Statements:
     def loop(
         self, start: TileLike = 0, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
     ) -> Opening[Tile]:
-        """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all."""
+        """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all.
+
+        If any is a tile, each lane has its own range, and the counter is a tile.
+        """
         start, stop = (0, start) if stop is None else (start, stop)
-        return Opening(self._recorder, "loop", self._loop(start, stop, step, unroll))
+        by_lane = any(as_tile(each).size > 1 for each in (start, stop, step))
+        return Opening(self._recorder, "loop", (self._lane_loop if by_lane else self._loop)(start, stop, step, unroll))
+
+    @contextmanager
+    def _lane_loop(self, start: TileLike, stop: TileLike, step: TileLike, unroll: int | bool | None) -> Iterator[Tile]:
+        first, end, stride = (as_index(each, "a loop's bound") for each in (start, stop, step))
+        _check_step(*stride.rows)
+        trips = -((first - end) // stride)
+        with self._loop(0, trips.max(), 1, unroll) as trip:
+            self._recorder.emit(branch(_condition(trip >= trips), Location.here(), (Jump("break"),)))
+            counter = self._recorder.frames[-1].counter = broadcast_to(first + trip * stride, trips.shape)
+            yield counter
 
     @contextmanager
     def _loop(self, start: TileLike, stop: TileLike, step: TileLike, unroll: int | bool | None) -> Iterator[Tile]:
         first, end, stride = (
             scalar_node(as_index(each, "a loop's bound"), "a loop's bound") for each in (start, stop, step)
         )
-        if stride is ZERO:
-            raise TraceError("a loop's step is 0; use a positive or negative step")
+        _check_step(stride)
         if not isinstance(unroll, int | None) or (unroll or 0) < 0:
             raise TraceError(f"unroll={unroll!r} is not a factor; give a positive int, or True")
         if stride.lo >= 0:
@@ -82,7 +117,10 @@ class Statements:
         self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None))
 
     def while_(self, condition: Callable[[], TileLike]) -> Opening[None]:
-        """Repeats while the condition holds. It is a function, because it is evaluated inside the loop."""
+        """Repeats while the condition holds. It is a function, because it is evaluated inside the loop.
+
+        If it gives a tile, each lane stops for itself.
+        """
         if not callable(condition):
             raise TraceError("w.while_ has to evaluate its condition again each time; write w.while_(lambda: ...)")
         return Opening(self._recorder, "while_", self._while(condition))
@@ -92,19 +130,22 @@ class Statements:
         frame = Frame("while_")
         with self._recorder.block(frame) as body:
             test = _condition(condition())
-            frame.varying = bool(test.flags & VARYING)
-            self._recorder.emit(If(build.invert(test), (Jump("break"),)))
+            frame.varying = _varies([test])
+            self._recorder.emit(branch(~test, Location.here(), (Jump("break"),)))
             yield
         inside = list(walk(tuple(body)))
         changing = set(map(defined, inside))
-        if sum(isinstance(each, Jump | Raw) for each in inside) == 1 and changing.isdisjoint(postorder([test])):
+        exits = [
+            each for each in inside if isinstance(each, Raw) or (isinstance(each, Jump) and each.kind != "continue")
+        ]
+        if len(exits) == 1 and changing.isdisjoint(postorder(test.rows)):
             raise TraceError(
                 "this loop's condition never changes and nothing leaves it; test a `w.var` that the body updates"
             )
         self._recorder.emit(Forever(tuple(body)))
 
     def if_(self, condition: TileLike) -> Opening[None]:
-        """A block that runs if the scalar condition holds."""
+        """A block that runs if the condition holds. If that is a tile, it acts on the lanes for which it does."""
         return Opening(self._recorder, "if_", self._branch("if_", _condition(condition)))
 
     def elif_(self, condition: TileLike) -> Opening[None]:
@@ -116,10 +157,10 @@ class Statements:
         return Opening(self._recorder, "else_", self._branch("else_", None))
 
     @contextmanager
-    def _branch(self, kind: str, test: Node | None) -> Iterator[None]:
+    def _branch(self, kind: str, test: Mask | None) -> Iterator[None]:
         statements = self._recorder.frames[-1].statements
-        chain: list[tuple[Block, Node, Block]] = []
-        preamble: list[Statement] = []  # What an elif_ loaded for its condition.
+        chain: list[_Arm] = []
+        preamble: list[Statement] = []
         if kind != "if_":
             while statements and isinstance(statements[-1], Load | Read | Comment):
                 preamble.insert(0, statements.pop())
@@ -130,23 +171,33 @@ class Statements:
             chain = self._chains.pop(statements.pop())
         if len(chain) >= MAX_NESTING:
             raise TraceError(f"a conditional has more than {MAX_NESTING} branches; look the values up in a tensor")
-        tests = [each for _, each, _ in chain] + ([test] if test else [])
-        with self._recorder.block(Frame(kind, any(each.flags & VARYING for each in tests))) as body:
+        tests = [arm.test for arm in chain] + ([test] if test else [])
+        here = Location.here()
+        with self._recorder.block(Frame(kind, _varies(tests))) as body:
             yield
         rest: Block = (*preamble, *body)
         if test is not None:
-            chain, rest = [*chain, (tuple(preamble), test, tuple(body))], ()
-        for before, each, then in chain[::-1]:
-            rest = (*before, If(each, then, rest))
+            chain, rest = [*chain, _Arm(tuple(preamble), test, here, tuple(body))], ()
+        for arm in chain[::-1]:
+            rest = (*arm.preamble, branch(arm.test, arm.location, arm.body, rest))
         self._recorder.emit(*rest)
         if test is not None:
             self._chains[rest[-1]] = chain
 
     def break_(self) -> None:
         """Leaves the innermost `loop` or `while_`."""
+        self._jump_in_loop(Jump("break"))
+
+    def continue_(self) -> None:
+        """Goes on to the next iteration of the innermost `loop` or `while_`."""
+        self._jump_in_loop(Jump("continue"))
+
+    def _jump_in_loop(self, jump: Jump) -> None:
         if not self._recorder.in_loop:
-            raise TraceError("w.break_() is outside any w.loop or w.while_; use w.return_() to end the work-item")
-        self._recorder.emit(Jump("break"))
+            raise TraceError(
+                f"w.{jump.kind}_() is outside any w.loop or w.while_; use w.return_() to end the work-item"
+            )
+        self._recorder.emit(jump)
 
     def return_(self) -> None:
         """Ends this work-item's part in the stage."""

@@ -16,9 +16,8 @@ from ckw.errors import Location, TraceError
 def check_for_python_jumps(location: Location, kind: str) -> None:
     """Such a jump would cut the tracing short for every work-item, and the block could not tell from a normal end."""
     if (word := _python_jump(location.code, location.line)) is not None:
-        remedy = {"return": "w.return_()", "break": "w.break_()"}.get(word, "the rest under the opposite w.if_")
         raise TraceError(
-            f"Python's `{word}` in this w.{kind} block would run while tracing, not on the device; write {remedy}"
+            f"Python's `{word}` in this w.{kind} block would run while tracing, not on the device; write w.{word}_()"
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -18,7 +18,8 @@ from ckw.ir.types import F64, Type
 from ckw.writer import scope, widths
 from ckw.writer.aliasing import Footprints
 from ckw.writer.jumps import check_for_python_jumps
-from ckw.writer.tile import Tile
+from ckw.writer.masking import Spot, mask_lanes
+from ckw.writer.tile import Shape, Tile
 
 # Compilers stop at 256 levels of brackets, and splitting edges adds some.
 MAX_NESTING = 64
@@ -44,9 +45,10 @@ class StageDraft:
     axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)
     ids: dict[str, tuple[Node, ...]] = field(default_factory=dict)
     bindings: Bindings = field(default_factory=Bindings)
+    spots: dict[Statement, Spot] = field(default_factory=dict)
 
     def finished(self, name: str) -> Stage:
-        return Stage(name, tuple(self.frame.statements), **self.axes, bindings=self.bindings)
+        return Stage(name, mask_lanes(tuple(self.frame.statements), self.spots), **self.axes, bindings=self.bindings)
 
 
 class Opening(Generic[T]):
@@ -111,6 +113,13 @@ class Recorder:
         self._resume()
         self.learn_names()
         self.frames[-1].statements += statements
+
+    def emit_writes(self, shape: Shape, rows: Iterable[tuple[int, Statement]], lane: int | None = None) -> None:
+        """Statements that each write a row of a tile of this shape, or one lane of it. Lanes that are off mask them."""
+        here = Location.here()
+        spots = {statement: Spot(shape, number, here, lane) for number, statement in rows}
+        self.stage.spots |= spots
+        self.emit(*spots)
 
     def learn_names(self) -> None:
         """Gives values the names that the author's Python variables have for them."""

@@ -211,8 +211,12 @@ class Tensor:
         )
         values = rows_as(value, self._type, area.shape)
         pairs = zip(self._masked(area, where), values, strict=True)
-        statements = [each for (row, wanted), node in pairs for each in self._store_row(row, area.width, wanted, node)]
-        self._recorder.emit(*(replace(x, stream=True) if stream and isinstance(x, Store) else x for x in statements))
+        statements = [
+            (number, replace(each, stream=True) if stream and isinstance(each, Store) else each)
+            for number, ((row, wanted), node) in enumerate(pairs)
+            for each in self._store_row(row, area.width, wanted, node)
+        ]
+        self._recorder.emit_writes(area.shape, statements)
 
     def prefetch(self, at: TileLike) -> None:
         """Advice to bring the cache line of this element close, ahead of its use. It may lie outside the tensor."""
@@ -233,13 +237,14 @@ class Tensor:
             )
         value = self._to_write(tile)
         area = self._region(at, value.shape, axes, step, "fill", writes=True)
-        rows = []
+        rows: list[Node] = []
         for (row, wanted), node in zip(self._masked(area, where), rows_as(value, self._type, area.shape), strict=True):
             whole = self._access(row, area.width, wanted)
             olds = [symbol(self._type, "old", flags=LOADED) for _ in range(area.width)]
             for lane, old in enumerate(olds):
                 offset, mask, operand = (build.take(each, [lane]) for each in (whole.offset, whole.mask, node))
-                self._recorder.emit(Atomic(old, kind, replace(whole, offset=offset, lanes=1, mask=mask), operand))
+                atomic = Atomic(old, kind, replace(whole, offset=offset, lanes=1, mask=mask), operand)
+                self._recorder.emit_writes(area.shape, [(len(rows), atomic)], lane)
             rows.append(build.pack(olds))
         return Tile(rows, area.shape)
 

@@ -85,7 +85,7 @@ class Var(Tile):
         """Like `v[...] = value` in NumPy."""
         tile = self._accept(value)
         rows = rows_as(tile, self.type, self.shape)
-        self.recorder.emit(*(Assign(self._variable(number), row) for number, row in enumerate(rows)))
+        self.recorder.emit_writes(self.shape, [(at, Assign(self._variable(at), row)) for at, row in enumerate(rows)])
         if self.wide is not None:
             self.wide.set(tile)
 
@@ -100,7 +100,8 @@ class Var(Tile):
             if len(new) < self.width:
                 old = self.row(number)
                 new = {lane: (old, lane) for lane in range(self.width)} | new
-            self.recorder.emit(Assign(self._variable(number), build.gather([new[lane] for lane in range(self.width)])))
+            row = build.gather([new[lane] for lane in range(self.width)])
+            self.recorder.emit_writes(self.shape, [(number, Assign(self._variable(number), row))])
         if self.wide is not None:
             self.wide[key] = tile
 

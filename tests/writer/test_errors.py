@@ -145,7 +145,7 @@ CASES = {
     "eight is odd": lambda k: k.w.require(k.x.dim(1) % 2, "eight is odd"),
     "checked before the launch": lambda k: k.w.require(k.t[0, 0] > 0),
     "must not be negative": lambda k: k.w.scratch(F32, -1),
-    "a condition must be one value": lambda k: k.w.if_(k.t > 0),
+    "w.continue_() is outside any": lambda k: k.w.continue_(),
     "step is 0": lambda k: inside(lambda: k.w.loop(0, 4, 0), list),
     "unroll='all' is not a factor": lambda k: inside(lambda: k.w.loop(4, unroll="all"), list),
     "write w.while_(lambda: ...)": lambda k: inside(lambda: k.w.while_(k.n > 0), list),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import ckw
 from tests.support import DTYPES, PAD_MODES, awkward
+from tests.writer import lane_programs
 
 # Each gives NumPy's very bits.
 STEPS = [
@@ -155,3 +156,11 @@ def test_loop_nests_over_edges(seed):
     with ckw.Context(paths=pick("cpu", "gpu")):
         nest(x, out)
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.thorough
+@pytest.mark.memory
+@settings(max_examples=15)
+@given(st.integers(0, 2**32))
+def test_each_lane_does_what_it_would_do_alone(seed):
+    lane_programs.check(seed)
