@@ -9,7 +9,7 @@ from rich.table import Table
 
 import benchmarks
 import ckw
-from ckw.runtime.tuning.report import duration
+from ckw.runtime.tuning.display import duration
 
 
 def main(names):

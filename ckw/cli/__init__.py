@@ -6,14 +6,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ckw.cli import cache, check, demo, devices, kernels
+from ckw.cli import cache, check, demo, devices, kernels, tools
 from ckw.errors import Error
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ckw", description="Write, read, check, tune and export OpenCL kernels.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (demo, devices, kernels, check, cache):
+    for module in (demo, devices, kernels, tools, check, cache):
         module.register(commands)
     return parser
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ckw.cli.output import command, print_json, print_table
 from ckw.runtime.tuning import store
-from ckw.runtime.tuning.report import duration
+from ckw.runtime.tuning.display import duration
 
 
 def _arguments(key: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 import ckw
 from ckw.cli.output import command, console, print_code, print_table, progress_bar
-from ckw.runtime.tuning.report import duration
+from ckw.runtime.tuning.display import duration
 
 _SHAPE = (2048, 2048)
 _TUNING_SECONDS = 5

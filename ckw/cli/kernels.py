@@ -1,4 +1,4 @@
-"""`ckw show`, `ckw tune` and `ckw export`: the subcommands that take a kernel and its arguments."""
+"""`ckw show`, `ckw tune` and `ckw export`: the subcommands that write, tune and export a kernel."""
 
 from __future__ import annotations
 
@@ -10,13 +10,10 @@ from ckw.cl.export import export as export_kernel
 from ckw.cl.kernel import Kernel
 from ckw.cli import loading
 from ckw.cli.output import command, console, print_code, print_json, print_table, progress_bar
-from ckw.errors import ArgumentError
-from ckw.fusion.api import Fused
 from ckw.ir.arguments import ScalarArgument, TensorInfo
 from ckw.ir.dump import dump
 from ckw.ir.node import Node
 from ckw.ir.ops import Op
-from ckw.runtime.device.context import context
 
 
 def _components(kernel: Kernel) -> Iterator[dict[str, Any]]:
@@ -52,21 +49,9 @@ def _components(kernel: Kernel) -> Iterator[dict[str, Any]]:
             yield {"argument": "", "component": f"computed: {node.args[0]!r}", "folded": None, "parameter": name}
 
 
-def _load(options: argparse.Namespace) -> tuple[Any, list[Any], dict[str, Any]]:
-    if getattr(options, "device", False):
-        context()
-    subject = loading.load(options.kernel)
-    if isinstance(subject, Kernel) and options.arguments:
-        raise ArgumentError(f"{options.kernel} has been emitted already, so it takes no arguments here")
-    values, keywords = loading.parse(options.arguments)
-    if isinstance(subject, Fused):  # It would take a type for a dtype.
-        values = [each(1) if isinstance(each, type) else each for each in values]
-    return subject, values, keywords
-
-
 def show(options: argparse.Namespace) -> None:
     """Print a kernel's source, and which components folded. It needs no driver."""
-    subject, values, keywords = _load(options)
+    subject, values, keywords = loading.call(options)
     with loading.users_code():
         kernel = subject if isinstance(subject, Kernel) else subject.emit(*values, **keywords)
     components = list(_components(kernel))
@@ -88,13 +73,8 @@ def show(options: argparse.Namespace) -> None:
 
 def tune(options: argparse.Namespace) -> None:
     """Find and store the fastest configuration, on random data or .npy files."""
-    subject, values, keywords = _load(options)
-    if isinstance(subject, Kernel):
-        raise ArgumentError(
-            f"{options.kernel} has been emitted already; tune a @ckw.kernel, a fused function or an operator"
-        )
+    subject, data, keywords = loading.runnable(options)
     with loading.users_code():
-        data = loading.with_data(values)
         with progress_bar(options.kernel) as progress:
             report = subject.tune(*data, mode=options.mode, budget=options.budget, progress=progress, **keywords)
     if not options.json:
@@ -107,7 +87,7 @@ def tune(options: argparse.Namespace) -> None:
 
 def export(options: argparse.Namespace) -> None:
     """Write a kernel's .cl source, a JSON manifest and a C header that launches it."""
-    subject, values, keywords = _load(options)
+    subject, values, keywords = loading.call(options)
     with loading.users_code():
         if isinstance(subject, Kernel):
             paths = export_kernel(subject, options.output)
@@ -124,8 +104,7 @@ def export(options: argparse.Namespace) -> None:
 def register(commands: Any) -> None:
     parsers = {run.__name__: command(commands, run.__name__, run, json=True) for run in (show, tune, export)}
     for name, parser in parsers.items():
-        parser.add_argument("kernel", metavar="FILE:KERNEL", help="a Python file or module, and a kernel's name in it")
-        parser.add_argument("arguments", nargs="*", metavar="ARGUMENT", help=loading.HELP)
+        loading.add_call(parser)
         if name != "tune":
             parser.add_argument("--device", action="store_true", help="write it for the default device, not portably")
     parsers["show"].add_argument("--ir", action="store_true", help="print the simplified IR instead of the source")

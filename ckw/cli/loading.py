@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import ast
 import importlib
 import re
@@ -15,14 +16,17 @@ from typing import Any
 
 import numpy as np
 
+from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError, Error
+from ckw.fusion.api import Fused
 from ckw.ir.arguments import TensorInfo
 from ckw.ir.types import BY_DTYPE
+from ckw.runtime.device.context import context
 
 _DTYPES = {name: dtype for dtype in BY_DTYPE for name in (dtype.name, f"{dtype.kind}{8 * dtype.itemsize}")}
 _TENSOR = re.compile(r"(\w+)\[([^\]]*)")
 
-HELP = (
+_HELP = (
     "a tensor such as 'f32[128,?]' or 'u8[rows,3]' (? and names are dynamic), a .npy file, a scalar type such as f32, "
     "a number, None, or NAME=VALUE for a constant or choice"
 )
@@ -119,3 +123,32 @@ def with_data(values: Sequence[Any]) -> list[Any]:
         return np.asarray(numbers if scale == 1 else np.floor(numbers), value.dtype)
 
     return [real(value) for value in values]
+
+
+def add_call(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kernel", metavar="FILE:KERNEL", help="a Python file or module, and a kernel's name in it")
+    parser.add_argument("arguments", nargs="*", metavar="ARGUMENT", help=_HELP)
+
+
+def call(options: argparse.Namespace) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The kernel that the options name, its arguments and its keywords."""
+    if getattr(options, "device", False):
+        context()
+    subject = load(options.kernel)
+    if isinstance(subject, Kernel) and options.arguments:
+        raise ArgumentError(f"{options.kernel} has been emitted already, so it takes no arguments here")
+    values, keywords = parse(options.arguments)
+    if isinstance(subject, Fused):  # It would take a type for a dtype.
+        values = [each(1) if isinstance(each, type) else each for each in values]
+    return subject, values, keywords
+
+
+def runnable(options: argparse.Namespace) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The same, with data for each tensor."""
+    subject, values, keywords = call(options)
+    if isinstance(subject, Kernel):
+        raise ArgumentError(
+            f"{options.kernel} has been emitted already; name a @ckw.kernel, a fused function or an operator"
+        )
+    with users_code():
+        return subject, with_data(values), keywords

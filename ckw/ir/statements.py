@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -236,6 +236,13 @@ def blocks(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
     return (statement.body,) if isinstance(statement, Loop | Forever) else ()
+
+
+def with_blocks(statement: Statement, new: Sequence[Block]) -> Statement:
+    """The statement with these in place of its `blocks`."""
+    if isinstance(statement, If):
+        return replace(statement, then=new[0], otherwise=new[1])
+    return replace(statement, body=new[0]) if isinstance(statement, Loop | Forever) else statement
 
 
 def walk(block: Block) -> Iterator[Statement]:

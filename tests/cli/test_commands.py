@@ -185,3 +185,21 @@ def test_check_maps_a_race_to_its_python_lines(tmp_path):
     assert "Invalid write" in wild.stdout and 'wild.py", line 8' in wild.stdout
     sound = run("check", "sound.py")
     assert (sound.returncode, sound.stdout) == (0, "Oclgrind found no problems.\n")
+
+
+@pytest.mark.thorough
+def test_profile_prints_json_and_draws(capsys, tmp_path):
+    assert main(["profile", "kernels.py:scale", "f32[8,64]", "2.0", "--json", "--plot", "roof.svg"]) == 0
+    assert [(x["bytes"], x["operations"]) for x in json.loads(capsys.readouterr().out)["stages"]] == [(4096, 512)]
+    assert "<svg" in (tmp_path / "roof.svg").read_text()
+    assert main(["profile", "kernels.py:square", "f32[8]", "--plot", "nowhere/roof.png"]) == 1
+    printed = capsys.readouterr()
+    assert "GB/s" in printed.out
+    assert "cannot write the plot" in printed.err
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("call", [["kernels.py:scale", "f32[8,64]", "f32"], ["kernels.py:square", "f32[?]"]])
+def test_assembly_prints_instructions(call, capsys):
+    assert main(["assembly", *call]) == 0
+    assert "mul" in capsys.readouterr().out

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MethodType
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from ckw.cl.compile import generate
 from ckw.cl.folder import is_anonymous
@@ -32,6 +32,9 @@ from ckw.runtime.device.context import existing_context
 from ckw.runtime.guards import unobserved
 from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace
 from ckw.writer.api import Kernel, TensorInfo
+
+if TYPE_CHECKING:
+    from ckw.runtime.tools.profile import Profile
 
 
 def _is_described(value: Any) -> bool:
@@ -165,6 +168,17 @@ class Fused(Jit):
         """The kernels as text: their loops, what was fused into each, and the bytes that they move."""
         whole = self.emit(*args, **keywords)
         return describe(self.__name__, whole.plan, len(whole.entries) if whole.plan.steps else 0)
+
+    def profile(self, *args: Any, **keywords: Any) -> Profile:
+        """Times each launch of this call, and counts its bytes and operations, as a kernel's `profile` does."""
+        bound = self._bind(args, keywords)
+        return bound.function.profile(*bound.arguments)
+
+    def assembly(self, *args: Any, **keywords: Any) -> str:
+        """The machine code that the driver makes of `emit`'s kernel, or its PTX."""
+        context()  # Described arguments are then lowered for the device too.
+        bound = self._bind(args, keywords)
+        return bound.function.assembly(*bound.arguments)
 
     def tune(self, *args: Any, workspace: float | None = None, **keywords: Any) -> Any:
         """Finds the fastest schedules and implementations for this call, and stores them. The arguments are only read.

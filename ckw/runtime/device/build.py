@@ -53,6 +53,10 @@ def _pass_on_warnings(log: str, source: str, options: Sequence[str]) -> None:
         warnings.warn(_annotate("\n".join(found), source, options), driver.cl.CompilerWarning, stacklevel=2)
 
 
+def _binary(program: cl.Program, device: cl.Device) -> bytes:
+    return bytes(program.binaries[program.devices.index(device)])
+
+
 def compile_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str] = ()) -> cl.Program:
     cl = driver.cl
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -64,7 +68,7 @@ def compile_source(context: cl.Context, device: cl.Device, source: str, options:
     program = _build(cl.Program(context, source), device, options)
     _pass_on_warnings(program.get_build_info(device, cl.program_build_info.LOG), source, options)
     if ptx.needs_retargeting(source):
-        binary = bytes(program.binaries[program.devices.index(device)])
+        binary = _binary(program, device)
         program = _build(cl.Program(context, [device], [ptx.retarget(binary)]), device, options)
     return program
 
@@ -87,6 +91,9 @@ class Built:
         if name not in self._functions:
             self._functions.setdefault(name, BuiltFunction(self._program, name, types, self._device))
         return self._functions[name]
+
+    def binary(self) -> bytes:
+        return _binary(self._program, self._device)
 
 
 def _dump(folder: Path, name: str, source: str) -> None:

@@ -34,6 +34,8 @@ from ckw.runtime.values.keys import value_key
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from ckw.runtime.tools.profile import Profile
+    from ckw.runtime.tools.rehearsal import Rehearsal
     from ckw.runtime.tuning.report import Report
     from ckw.runtime.tuning.verification import Check
 
@@ -247,6 +249,31 @@ class KernelFunction(Jit):
     def source(self, *args: Any, **keywords: Any) -> str:
         """The OpenCL C of `emit`."""
         return self.emit(*args, **keywords).source
+
+    def _rehearsal(self, request: Request) -> Rehearsal:
+        from ckw.runtime.tools.rehearsal import Rehearsal  # Most processes use no tool, and need not import them.
+
+        with unobserved():
+            kernel, config = configure.emit(context().target, request, context())
+        return Rehearsal(context(), kernel, request.present, config.get("work_group"))
+
+    def profile(self, *args: Any, **keywords: Any) -> Profile:
+        """Times each stage of this call, and counts its bytes and operations. The arguments are only read.
+
+        The result prints as a table that says what limits each stage, and its `plot` draws a roofline.
+        """
+        from ckw.runtime.tools.profile import profile
+
+        return profile(self._rehearsal(self._concrete(context(), args, keywords)))
+
+    def assembly(self, *args: Any, **keywords: Any) -> str:
+        """The machine code that the driver makes of `emit`'s kernel, or its PTX. The arguments are only read."""
+        from ckw.runtime.tools import assembly
+
+        request = self._request(context(), args, keywords)
+        if any(map(_is_described, request.values)):
+            return assembly.of_kernel(context(), self.emit(*args, **keywords))
+        return assembly.of_call(self._rehearsal(request))
 
 
 @overload

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import io
 import json
 import os
 from collections.abc import KeysView
@@ -11,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ckw.errors import Error
+from ckw.runtime.tuning.display import Displayed, duration, new_axes
 from ckw.runtime.tuning.identity import spell
 from ckw.runtime.tuning.trial import Status
 
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from rich.console import RenderableType
 
 _SHOWN = 8
 _T4_INVALIDITY = {
@@ -55,13 +54,8 @@ def _show(value: Any) -> str:
     return str(getattr(value, "__name__", value))
 
 
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.4g} {unit}"
-
-
 @dataclass(frozen=True, repr=False)
-class Report:
+class Report(Displayed):
     """`best` is what calls use from now on. `tried` counts the trials that were run now, and not recalled.
 
     `path` is the file that holds the result, or None if none was stored.
@@ -118,26 +112,9 @@ class Report:
         heading = f"{self.kernel} on {self.device}: {len(self.trials)} configurations in {self.seconds:.1f} s"
         return Group(Text(f"{heading} ({self.mode})"), table, *map(Text, [*lines, *self.notes]))
 
-    def _console(self) -> Console:
-        from rich.console import Console
-
-        console = Console(file=io.StringIO(), width=120, record=True, force_jupyter=False, legacy_windows=False)
-        console.print(self)
-        return console
-
-    def __repr__(self) -> str:
-        return "\n".join(map(str.rstrip, self._console().export_text().replace("─", "-").splitlines()))
-
-    def _repr_html_(self) -> str:
-        return self._console().export_html(inline_styles=True, code_format="<pre>{code}</pre>")
-
     def plot(self, axes: Any = None) -> Any:
         """Draws each trial's time in the order tried, and the best so far. Returns the Matplotlib axes."""
-        try:
-            from matplotlib import pyplot
-        except ImportError:
-            raise Error("plotting needs Matplotlib; install it with: pip install 'ckw[plots]'") from None
-        axes = axes or pyplot.subplots(layout="constrained")[1]
+        axes = axes or new_axes()
         times = {at: trial.seconds * 1e3 for at, trial in enumerate(self.trials, 1) if trial.seconds}
         axes.plot(times.keys(), times.values(), ".", label="trials")
         best = [min(list(times.values())[: at + 1]) for at in range(len(times))]

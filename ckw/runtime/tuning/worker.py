@@ -9,6 +9,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,24 +45,31 @@ class Outcome:
 
 
 @dataclass
-class _Ready:
+class Loaded:
+    """A job that is built and has its memory. A run spoils the arguments in `restore` for the next."""
+
     commands: list[Command]
     slots: list[Any]
     restore: list[Use]
+    write_backs: list[Callable[[], None]]  # From images.
+
+
+def _open_bench(problem: Problem, index: int) -> Bench:
+    """`index` tells apart several devices of one kind."""
+    present = devices.all_devices()
+    if not (alike := [each for each in present if devices.identify(each) == problem.device]):
+        found = "; ".join(", ".join(map(str, devices.identify(each).values())) for each in present)
+        raise OtherDeviceError(found or "no device")
+    return Bench(problem, Context(alike[index % len(alike)], tuning="off"))
 
 
 class Bench:
-    def __init__(self, problem: Problem, index: int) -> None:
-        """`index` tells apart several devices of one kind."""
-        present = devices.all_devices()
-        if not (alike := [each for each in present if devices.identify(each) == problem.device]):
-            found = "; ".join(", ".join(map(str, devices.identify(each).values())) for each in present)
-            raise OtherDeviceError(found or "no device")
-        self._context, self._problem = Context(alike[index % len(alike)], tuning="off"), problem
+    def __init__(self, problem: Problem, context: Context) -> None:
+        self._context, self._problem = context, problem
         self._memory: dict[tuple[int, View], tuple[Copy, Any]] = {}
         self._written: set[int] = set()  # By any job so far.
         self._scratch: list[Any] = []
-        self._ready: dict[int, _Ready] = {}
+        self._ready: dict[int, Loaded] = {}
         self._expected: Expected | None = None
 
     def expect(self, expected: Expected) -> None:
@@ -102,7 +110,8 @@ class Bench:
         except LimitError as error:
             return Outcome(Result("invalid", reason=str(error)))
 
-    def _prepare(self, ticket: int, job: TrialJob) -> Outcome:
+    def load(self, job: TrialJob) -> Loaded:
+        """Builds a job, and gives it fresh copies of the arguments."""
         context, commands = self._context, job.recipe.build(self._context)
         memory, write_backs = [], []
         for use in job.uses:
@@ -113,8 +122,13 @@ class Bench:
             memory.append(buffer)
         self._written |= {use.position for use in job.uses if use.written}
         slots = [*memory, *job.numbers, *job.recipe.fixed, *self._scratch_for(job)]
-        enqueue(context, commands, slots)
-        for write_back in write_backs:
+        restore = [use for use in job.uses if use.written and use.read and not use.is_image]
+        return Loaded(commands, slots, restore, write_backs)
+
+    def _prepare(self, ticket: int, job: TrialJob) -> Outcome:
+        loaded = self.load(job)
+        enqueue(self._context, loaded.commands, loaded.slots)
+        for write_back in loaded.write_backs:
             write_back()
         outputs, reason = self._examine(job)
         if not reason and self._expected is not None:
@@ -122,8 +136,7 @@ class Bench:
         if reason:
             self._written |= set(() if job.trusted else self._problem.copies)
             return Outcome(Result("wrong", reason=reason))
-        restore = [use for use in job.uses if use.written and use.read and not use.is_image]
-        ready = self._ready[ticket] = _Ready([each for each in commands if not each.step.cached], slots, restore)
+        ready = self._ready[ticket] = replace(loaded, commands=[x for x in loaded.commands if not x.step.cached])
         staged = ready.commands if len(ready.commands) > 1 else []
         first = first_of_each_function(each.step for each in staged)
         times = {
@@ -151,12 +164,15 @@ class Bench:
                     return {}, f"it wrote outside '{name}'" if use.written else f"it changed the input '{name}'"
         return outputs, ""
 
-    def _time(self, ready: _Ready, launches: int) -> float:
+    def restore(self, ready: Loaded) -> None:
+        for use in ready.restore:
+            self._place(use, fresh=True)
+
+    def _time(self, ready: Loaded, launches: int) -> float:
         """By the wall clock: some drivers' event timers read zero, or many times too little."""
         context, total = self._context, 0.0
         for together in [1] * launches if ready.restore else [launches]:
-            for use in ready.restore:
-                self._place(use, fresh=True)
+            self.restore(ready)
             context.finish()
             start = time.perf_counter()
             enqueue(context, ready.commands * together, ready.slots)
@@ -165,8 +181,10 @@ class Bench:
         return total / launches
 
     def sample(self, ticket: int) -> float:
-        """The seconds that one run takes."""
-        ready = self._ready[ticket]
+        return self.seconds(self._ready[ticket])
+
+    def seconds(self, ready: Loaded) -> float:
+        """What one run takes."""
         seconds = self._time(ready, 1)
         if seconds > 4 * _SAMPLE_SECONDS:
             return seconds
@@ -197,7 +215,7 @@ def main() -> None:
         method, arguments = requests.get()
         try:
             if bench is None:
-                bench, reply = Bench(*arguments), None
+                bench, reply = _open_bench(*arguments), None
             else:
                 reply = getattr(bench, method)(*arguments)
         except (DeviceError, driver.cl.Error) as error:
