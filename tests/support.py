@@ -1,12 +1,15 @@
 """Runs tile code on the device, so that it can be compared with the same code run by NumPy."""
 
+import ml_dtypes
 import numpy as np
 
 import ckw
+from ckw.ir.types import kind_of
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
 DTYPES = [np.bool_, *INTEGERS, *FLOATS]
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 PAD_MODES = {"fill": "constant", "clamp": "edge", "reflect": "reflect", "wrap": "wrap"}
 
 
@@ -45,10 +48,17 @@ def same_as_numpy(function, *arrays, rtol=0):
         expected = [np.asarray(each) for each in function(np, *arrays)]
     assert len(got) == len(expected) > 0
     for number, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
-        if rtol and theirs.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, rtol, strict=True, err_msg=f"result {number}")
-        else:
-            np.testing.assert_array_equal(ours, theirs, strict=True, err_msg=f"result {number}")
+        assert_same(ours, theirs, rtol, f"result {number}")
+
+
+def assert_same(ours, theirs, rtol=0, label=""):
+    assert ours.dtype == theirs.dtype, label
+    if theirs.dtype == BFLOAT16:  # NumPy's tests do not know its NaNs.
+        ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+    if rtol and theirs.dtype.kind == "f":
+        np.testing.assert_allclose(ours, theirs, rtol, strict=True, err_msg=label)
+    else:
+        np.testing.assert_array_equal(ours, theirs, strict=True, err_msg=label)
 
 
 def awkward(dtype, shape, rng):
@@ -56,8 +66,9 @@ def awkward(dtype, shape, rng):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return rng.random(shape) < 0.5
-    if dtype.kind == "f":
-        corners = [0.0, -0.0, 1, -1, 0.5, 2.5, np.inf, -np.inf, np.nan, np.finfo(dtype).max, np.finfo(dtype).tiny]
+    if kind_of(dtype) == "f":
+        limits = ml_dtypes.finfo(dtype)
+        corners = [0.0, -0.0, 1, -1, 0.5, 2.5, np.inf, -np.inf, np.nan, limits.max, limits.tiny]
         plain = (rng.standard_normal(shape) * 10).astype(dtype)
     else:
         limits = np.iinfo(dtype)

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from ckw import templates
 from ckw.cl import resources
 from ckw.cl.alignment import Alignments
@@ -32,7 +30,7 @@ from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.simplify import simplify
 from ckw.ir.statements import Atomic, Buffer, Intrinsic, Loop, Raw, operands, reads, synchronises, walk, writes
-from ckw.ir.types import F16, F64, U16, Type
+from ckw.ir.types import F64
 
 _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
 
@@ -160,10 +158,6 @@ def _parameter_name(source: Buffer | Node) -> str:
     return source.hint or inner.hint or f"from_{'_'.join(str(each.arg) for each in _components(source))}"
 
 
-def _passed_as(type: Type) -> np.dtype[Any]:
-    return (U16 if type is F16 else type).dtype
-
-
 def _function(
     program: Program, lowered: _Lowered, title: str, named: dict[Buffer | Node, str], names: Names, origins: Origins
 ) -> tuple[Entry, dict[str, Any]]:
@@ -175,7 +169,7 @@ def _function(
     if any(map(synchronises, walk(stage.body))):  # `restrict` would promise that no other work-item writes them.
         may_alias |= written
     parameters = tuple(
-        Parameter(name, _passed_as(leaves[source].type), source) for source, name in named.items() if source in leaves
+        Parameter(name, leaves[source].type.stored.dtype, source) for source, name in named.items() if source in leaves
     )
     items = tuple(axis.count.arg for axis in stage.items) if stage.groups or stage.items else None
     with names.scope():

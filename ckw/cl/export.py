@@ -20,13 +20,13 @@ from ckw.cl.host import HostCode, host_type
 from ckw.cl.kernel import Entry, Handwritten, Kernel
 from ckw.cl.names import Names
 from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude, fits
-from ckw.cl.syntax import comment_lines, string_literal
+from ckw.cl.syntax import NARROW_NAMES, comment_lines, string_literal
 from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import Component, ScalarArgument
 from ckw.ir.node import Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
-from ckw.ir.types import BY_DTYPE, F16, INDEX
+from ckw.ir.types import BF16, BY_NAME, INDEX
 
 MANIFEST_VERSION = 1
 # What the header's own code, or a C++ compiler, would mistake for something else.
@@ -107,6 +107,7 @@ def export(
         checks=[(test, " ".join(comment_lines(message))) for test, message in checks + code.checks],
         scratch=sizes,
         apart=_apart(kernel, inputs),
+        bfloat=BF16 in code.types,
         needs_wide=f"!({usual})" if wide is not kernel else None,
     )
     manifest = {
@@ -213,7 +214,7 @@ def _leaves(kernel: Kernel, inputs: list[dict[str, Any]]) -> dict[Node, str]:
         argument = kernel.program.arguments[component.argument]
         name = given.get((component.argument, component.kind, component.axis))
         if isinstance(argument, ScalarArgument):
-            return f"ckw_round_half({name})" if node.type is F16 else str(name)
+            return f"ckw_round_{NARROW_NAMES[node.type]}({name})" if node.type.is_narrow else str(name)
         return str(name or argument.info.shape[component.axis])  # A static size that was left unfolded.
 
     return {node: spell(node) for node in postorder(filter(None, roots)) if node.op is Op.PARAM}
@@ -227,8 +228,9 @@ def _stage(
         if isinstance(each.source, Buffer):
             parameters.append({"name": each.name, "type": "cl_mem", "value": memory[each.source]})
             continue
-        value = f"ckw_half_bits({code(each.source)})" if each.source.type is F16 else code(each.source)
-        parameters.append({"name": each.name, "type": host_type(BY_DTYPE[each.dtype]), "value": value})
+        type, value = each.source.type, code(each.source)
+        value = f"ckw_{NARROW_NAMES[type]}_bits({value})" if type.is_narrow else value
+        parameters.append({"name": each.name, "type": host_type(BY_NAME[each.dtype.name]), "value": value})
         if widened.dtype != each.dtype:
             parameters[-1]["wide_type"] = host_type(INDEX)
     return {

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, CONDITIONAL, PRODUCT, SUM, UNARY, Expr
 from ckw.cl.helpers import Helpers, conversion
 from ckw.cl.split import chunks
-from ckw.cl.syntax import literal, type_name
+from ckw.cl.syntax import NARROW_NAMES, literal, type_name
 from ckw.cl.target import Target
 from ckw.ir.node import Node
 from ckw.ir.ops import ARITHMETIC, COMPARISONS, PLAIN, Op
-from ckw.ir.types import BOOL, F16, F32, F64, I32, I64, INDEX, SIGNED, U32, UNSIGNED, Type
+from ckw.ir.types import BOOL, F32, F64, I32, I64, INDEX, SIGNED, U32, UNSIGNED, Type
 
 _OPERATORS = {
     Op.ADD: ("+", SUM), Op.SUB: ("-", SUM), Op.MUL: ("*", PRODUCT), Op.DIV: ("/", PRODUCT),
@@ -183,10 +183,11 @@ class Speller:
 
     def _cast(self, node: Node, type: Type, value: Expr) -> Expr:
         source, lanes = node.args[0].type, node.lanes
-        if source is F16:
-            return call(self._helpers.use("from_half", F32, lanes), F32, lanes, value)
-        if type is F16:
-            return call(self._helpers.use("to_half", source, lanes), F16, lanes, value)
+        if source.is_narrow:
+            return call(self._helpers.use(f"from_{NARROW_NAMES[source]}", F32, lanes), F32, lanes, value)
+        if type.is_narrow:
+            value = call(self._helpers.use("to_odd", F64, lanes), F32, lanes, value) if source is F64 else value
+            return call(self._helpers.use(f"to_{NARROW_NAMES[type]}", F32, lanes), type, lanes, value)
         if source is BOOL and lanes > 1:
             one, zero = (splat(constant(type, type.dtype.type(number).item()), lanes) for number in (1, 0))
             return conditional(self.mask(value, type), one, zero)

@@ -9,11 +9,11 @@ from ckw import templates
 from ckw.cl.alignment import vector_alignment
 from ckw.cl.syntax import type_name
 from ckw.cl.target import Target
-from ckw.ir.types import BY_DTYPE, SIGNED, UNSIGNED, Type
+from ckw.ir.types import BY_NAME, SIGNED, UNSIGNED, Type
 
 # If a static function is not inlined and always gets the same local array, PoCL shares that array between groups.
 _INLINE = "static inline __attribute__((always_inline))"
-_TYPES = {type_name(type): type for type in BY_DTYPE.values() if type.name != "float16"}
+_TYPES = {type_name(type): type for type in BY_NAME.values() if not type.is_narrow}
 
 
 def conversion(target: Target, type: Type, lanes: int) -> str:

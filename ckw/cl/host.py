@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
+from ckw.cl.syntax import NARROW_NAMES
 from ckw.errors import LimitError
 from ckw.ir.node import Node, postorder
 from ckw.ir.ops import ALIASES, CHECKED, Op
-from ckw.ir.types import BOOL, F16, F32, F64, INDEX, U64, Type
+from ckw.ir.types import BOOL, F32, F64, INDEX, U64, Type
 
 _FORMS = {
     Op.ADD: "{0} + {1}", Op.SUB: "{0} - {1}", Op.MUL: "{0} * {1}", Op.DIV: "{0} / {1}", Op.NEG: "-{0}",
@@ -27,7 +28,7 @@ _INTEGER_FORMS = {Op.MIN: "{0} < {1} ? {0} : {1}", Op.MAX: "{0} > {1} ? {0} : {1
 
 
 def host_type(type: Type) -> str:
-    """The type in which a caller gives a number. A float16 is given as a float."""
+    """The type in which a caller gives a number. A narrow float is given as a float."""
     if type.kind == "f":
         return "double" if type is F64 else "float"
     return "uint8_t" if type is BOOL else f"{type.dtype.name}_t"
@@ -47,6 +48,10 @@ class HostCode:
         self._names = dict(leaves)
         self.definitions: list[tuple[str, str, str]] = []
         self.checks: list[tuple[str, str]] = []
+
+    @property
+    def types(self) -> set[Type]:
+        return {node.type for node in self._names}
 
     def __call__(self, root: Node) -> str:
         names = self._names
@@ -81,6 +86,6 @@ class HostCode:
         if node.op is Op.CAST and node.arg == CHECKED:
             limits = f"{text} >= 0" if type is U64 else f"{text} == ({host_type(type)}){text}"
             self.checks.append((limits, f"the integer must fit in {type}"))
-        if type in (F16, F32):
-            return f"{'ckw_round_half' if type is F16 else '(float)'}({text})"
+        if type.computed is F32:
+            return f"ckw_round_{NARROW_NAMES[type]}({text})" if type.is_narrow else f"(float)({text})"
         return f"({host_type(type)})({text})" if type.is_integer and type is not INDEX else text

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from ckw.ir.types import BOOL, F16, F32, F64, I32, I64, SIGNED, U32, U64, UNSIGNED, Type
+from ckw.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, SIGNED, U32, U64, UNSIGNED, Type
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _NAMES = {
     BOOL: "bool",
-    F16: "ushort",  # Held as its bits, which needs no extension.
     F32: "float",
     F64: "double",
     **{SIGNED[size]: name for size, name in _INTEGERS.items()},
     **{UNSIGNED[size]: f"u{name}" for size, name in _INTEGERS.items()},
 }
 _SUFFIXES = {I32: "", U32: "u", I64: "L", U64: "UL"}
+# In the names of the functions that convert them, on the device and in an exported header.
+NARROW_NAMES = {F16: "half", BF16: "bfloat"}
 
 
 def type_name(type: Type, lanes: int = 1) -> str:
-    return f"{_NAMES[type]}{lanes}" if lanes > 1 else _NAMES[type]
+    name = _NAMES[type.stored if type.is_narrow else type]
+    return f"{name}{lanes}" if lanes > 1 else name
 
 
 def widest_vector(code: str) -> int:
@@ -37,8 +39,8 @@ def literal(type: Type, value: Any) -> str:
     """A scalar of exactly this type and value."""
     if type is BOOL:
         return "true" if value else "false"
-    if type is F16:
-        return f"(ushort){np.float16(value).view(np.uint16):#06x}"
+    if type.is_narrow:
+        return f"(ushort){type.bits(value):#06x}"
     if type.kind == "f":
         if math.isfinite(value):
             return f"{np.float32(value)!s}f" if type is F32 else repr(value)

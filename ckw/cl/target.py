@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import DTypeLike
+
+from ckw.ir.arguments import element_type
 
 PATHS = ("portable", "cpu", "gpu", "subgroups", "nvidia")
 MAX_LANES = 16
@@ -56,6 +57,5 @@ class Target:
         return next(("cpu" if path == "cpu" else "gpu" for path in self.paths if path != "portable"), "portable")
 
     def vector_width(self, dtype: DTypeLike) -> int:
-        """How many elements one natural vector holds. float16 counts as the float32 it is computed in."""
-        size = 4 if np.dtype(dtype) == np.float16 else np.dtype(dtype).itemsize
-        return max(1, min(MAX_LANES, self.vector_bytes // size))
+        """How many elements one natural vector holds. A 16-bit float counts as the float32 it is computed in."""
+        return max(1, min(MAX_LANES, self.vector_bytes // element_type(dtype).computed.size))

@@ -20,10 +20,12 @@ from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError, Error
 from ckw.fusion.api import Fused
 from ckw.ir.arguments import TensorInfo
-from ckw.ir.types import BY_DTYPE
+from ckw.ir.types import BF16, BY_NAME, kind_of
 from ckw.runtime.device.context import context
 
-_DTYPES = {name: dtype for dtype in BY_DTYPE for name in (dtype.name, f"{dtype.kind}{8 * dtype.itemsize}")}
+_TYPES = {
+    name: type for type in BY_NAME.values() for name in (type.name, f"{'b' * (type is BF16)}{type.kind}{8 * type.size}")
+}
 _TENSOR = re.compile(r"(\w+)\[([^\]]*)")
 
 _HELP = (
@@ -74,8 +76,8 @@ def load(reference: str) -> Any:
 
 
 def _value(text: str) -> Any:
-    if text in _DTYPES:
-        return _DTYPES[text].type
+    if text in _TYPES:
+        return _TYPES[text].dtype.type
     if text.endswith(".npy"):
         try:
             return np.load(text)
@@ -84,7 +86,7 @@ def _value(text: str) -> Any:
     if found := _TENSOR.match(text.replace(" ", "")):
         axes = found[2].split(",") if found[2] else []
         if (
-            found[1] not in _DTYPES
+            found[1] not in _TYPES
             or not text.endswith("]")
             or not all(axis == "?" or axis.isdecimal() or axis.isidentifier() for axis in axes)
         ):
@@ -92,7 +94,7 @@ def _value(text: str) -> Any:
                 f"'{text}' is not a tensor; write a dtype such as f32, i8 or bool, then sizes, names or ? in brackets"
             )
         return TensorInfo(
-            _DTYPES[found[1]], [None if axis == "?" else int(axis) if axis.isdecimal() else axis for axis in axes]
+            _TYPES[found[1]].dtype, [None if axis == "?" else int(axis) if axis.isdecimal() else axis for axis in axes]
         )
     try:
         return ast.literal_eval(text)
@@ -118,7 +120,7 @@ def with_data(values: Sequence[Any]) -> list[Any]:
         shape = [size for size in value.shape if isinstance(size, int)]
         if len(shape) < len(value.shape):
             raise ArgumentError(f"running a kernel takes real sizes, but {value.shape} has a dynamic one")
-        scale = 1 if value.dtype.kind == "f" else 2 if value.dtype.kind == "b" else 100
+        scale = 1 if kind_of(value.dtype) == "f" else 2 if value.dtype.kind == "b" else 100
         numbers = rng.random(shape, np.float32) * scale
         return np.asarray(numbers if scale == 1 else np.floor(numbers), value.dtype)
 

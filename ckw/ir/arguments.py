@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import TraceError
 from ckw.ir.statements import Buffer
-from ckw.ir.types import BY_DTYPE, Type
+from ckw.ir.types import BF16, SUPPORTED, Type, find_type
 
 # No real size, stride or offset comes near this, and products of indices get finite ranges from it.
 MAX_EXTENT = 2**48
@@ -20,11 +20,12 @@ MAX_EXTENT = 2**48
 
 def element_type(dtype: DTypeLike) -> Type:
     try:
-        return BY_DTYPE[np.dtype(dtype).newbyteorder("=")]
-    except (KeyError, TypeError):
-        raise TraceError(
-            f"{dtype!r} is not a supported dtype; use bool, an 8- to 64-bit integer, float16, float32 or float64"
-        ) from None
+        type = BF16 if isinstance(dtype, str) and dtype == BF16.name else find_type(np.dtype(dtype))
+    except (TypeError, ValueError):
+        type = None
+    if type is None:
+        raise TraceError(f"{dtype!r} is not a supported dtype; use {SUPPORTED}")
+    return type
 
 
 def _axis(size: Any) -> int | str | None:

@@ -14,7 +14,7 @@ from ckw.ir.evaluate import apply, constant_lanes
 from ckw.ir.node import FALSE, TRUE, ZERO, Node, const, index, iota, table_for, unwrap
 from ckw.ir.ops import ARITHMETIC, COMPARISONS, Op
 from ckw.ir.poly import Poly
-from ckw.ir.types import BOOL, F16, F32, F64, I32, I64, INDEX, U32, Type
+from ckw.ir.types import BF16, BOOL, F32, F64, I32, I64, INDEX, U32, Type
 
 Rule = Callable[[Node], Node | None]
 RULES: dict[Op, list[Rule]] = defaultdict(list)
@@ -170,14 +170,26 @@ def cast(node: Node, type: Type, arg: str | None = None) -> Node:
     source = node.type
     if source is type:
         return node
-    if F16 in (source, type) and F32 not in (source, type) and source is not F64:
-        return cast(cast(node, F32), type)
+    if (source.is_narrow or type.is_narrow) and F32 not in (source, type) and source is not F64:
+        return cast(cast(_to_odd(node) if type is BF16 and source.is_integer else node, F32), type)
     if type is BOOL:
         return binary(Op.NE, node, const(source, 0))
     if source.kind == "f" and type.is_integer and (type.size < 4 or type is U32):
         # Going through a wider type wraps as NumPy does, and keeps the result in range whatever the float was.
         return cast(cast(node, I64 if type is U32 else I32), type)
     return make(Op.CAST, type, (node,), arg)
+
+
+def _to_odd(integer: Node) -> Node:
+    """One that float32 holds, and that rounds to the same bfloat16: its last bit stands for all that were dropped."""
+    node = cast(integer, I64) if integer.type is INDEX and I64.lo <= integer.lo <= I64.hi else integer
+    type, result = node.type, node
+    for digits in (each for each in (24, 38, 52) if type is not INDEX and max(-node.lo, node.hi) > 2**each):
+        low = const(type, 2 ** (digits - 10) - 1)
+        odd = binary(Op.AND, binary(Op.OR, node, add(binary(Op.AND, node, low), low)), invert(low))
+        small = [less_equal(const(type, max(-(2**digits), type.lo)), node), less(node, const(type, 2**digits))]
+        result = select(all_of(small), result, odd)
+    return result
 
 
 def from_poly(terms: Poly) -> Node:

@@ -11,7 +11,7 @@ from ckw.ir.build import add, binary, from_poly, gather, make, mul, rule, sub
 from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import FALSE, TRUE, ZERO, Node, const, index
 from ckw.ir.ops import COMPARISONS, Op
-from ckw.ir.types import BOOL, F16, INDEX
+from ckw.ir.types import BOOL, INDEX
 
 _MAX_PUSH_DEPTH = 40
 _MOVES_LANES = (Op.SHUFFLE, Op.REGROUP, Op.ACROSS)
@@ -134,7 +134,9 @@ def cast_of_a_lossless_cast(node: Node) -> Node | None:
         return None
     value = inner.args[0]
     if value.type.kind == "f":
-        lossless = np.can_cast(value.type.dtype, inner.type.dtype) and (value.type is not F16 or node.type is F16)
+        lossless = np.can_cast(value.type.dtype, inner.type.dtype) and (
+            not value.type.is_narrow or node.type is value.type
+        )
     else:
         lossless = inner.type.is_integer and inner.type.lo <= value.lo and value.hi <= inner.type.hi
     return build.cast(value, node.type) if lossless else None

@@ -13,14 +13,13 @@ from ckw.fusion.api import Operand, apply
 from ckw.fusion.graph import shapes
 from ckw.ir.dimension import dimension
 from ckw.ir.sizes import example, plain, proven
+from ckw.ir.types import SUPPORTED, find_type, kind_of
 from ckw.ops.tiled.extents import always
 from ckw.ops.tiled.window import Pair, Window
 from ckw.writer import api as ckw
 
 # An array as a definition sees it: traced, or for `serves` and `priority`, only described.
 Array = Any
-
-FLOATS = tuple(map(np.dtype, (np.float16, np.float32, np.float64)))
 
 
 def shape(array: Array) -> tuple[int, ...]:
@@ -71,8 +70,8 @@ def optional(**arrays: Array) -> None:
 def floating(**arrays: Array) -> None:
     given(**arrays)
     for name, array in arrays.items():
-        if array.dtype not in FLOATS:
-            raise ArgumentError(f"'{name}' is {described(array)}; expected float16, float32 or float64")
+        if kind_of(array.dtype) != "f":
+            raise ArgumentError(f"'{name}' is {described(array)}; expected float16, bfloat16, float32 or float64")
 
 
 def images(x: Array) -> None:
@@ -86,8 +85,8 @@ def dtype_of(name: str, value: Any) -> np.dtype[Any]:
         dtype: np.dtype[Any] = np.dtype(value)
     except TypeError:
         dtype = np.dtype(object)
-    if value is None or not dtype.isnative or (dtype.kind not in "biu" and dtype not in FLOATS):
-        raise ArgumentError(f"{name}={value!r} is not supported; use bool, an integer, float16, float32 or float64")
+    if value is None or not dtype.isnative or find_type(dtype) is None:
+        raise ArgumentError(f"{name}={value!r} is not supported; use {SUPPORTED}")
     return dtype
 
 

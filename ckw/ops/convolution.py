@@ -11,12 +11,12 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.fusion.api import operator, reindex, vjp
 from ckw.ir.sizes import example
+from ckw.ir.types import computed_dtype
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
 from ckw.ops.products import cores_priority, suits_cores
 from ckw.ops.tiled import channelwise, convolution, winograd
 from ckw.ops.tiled.extents import always, is_static
-from ckw.ops.tiled.product import working_dtype
 from ckw.ops.tiled.window import Window
 
 _THIN_GROUP = 8
@@ -66,7 +66,7 @@ def conv2d(
     """
     window = _options(x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups)["window"]
     dtype, (outputs, *_, each) = np.result_type(x.dtype, w.dtype), checks.shape(w)
-    wide = working_dtype(dtype)
+    wide = computed_dtype(dtype)
     patches = _patches(x.astype(wide), window, groups, each)
     filters = w.astype(wide).reshape(groups, outputs // groups, *window.size, each)
     total = np.einsum("nijgpqc,gopqc->nijgo", patches, filters).reshape(*patches.shape[:3], outputs)
@@ -79,7 +79,7 @@ def _two_convolutions(g: Array, x: Array, w: Array, bias: Array, *, window: Wind
     if groups > 1 or any(side < 0 for sides in rest for side in sides):
         return None
     outputs, *_, channels = checks.shape(w)
-    taps, wide = math.prod(window.size) * channels, working_dtype(g.dtype)
+    taps, wide = math.prod(window.size) * channels, computed_dtype(g.dtype)
     patches, pullback = vjp(partial(_patches, window=window, groups=1, each=channels), x.astype(wide))
     if window.stride == (1, 1):
         of_x = conv2d(g, w[:, ::-1, ::-1].transpose(3, 1, 2, 0), padding=rest, dilation=window.dilation)

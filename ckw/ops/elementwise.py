@@ -10,16 +10,16 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import apply, operator
+from ckw.ir.types import computed_dtype
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
-from ckw.ops.tiled.product import working_dtype
 from ckw.writer import api as ckw
 
 
 def _wide(x: Array) -> Array:
-    """A float input in the dtype to compute in, so that float16 is rounded only once."""
+    """A float input in the dtype to compute in, so that a 16-bit float is rounded only once."""
     checks.floating(x=x)
-    return x.astype(working_dtype(x.dtype))
+    return x.astype(computed_dtype(x.dtype))
 
 
 def _real(name: str, value: Any) -> float:

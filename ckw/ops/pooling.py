@@ -9,11 +9,11 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import operator, reindex, vjp
+from ckw.ir.types import computed_dtype
 from ckw.ops import checks
 from ckw.ops.checks import Array
 from ckw.ops.tiled import channelwise
 from ckw.ops.tiled.extents import is_static
-from ckw.ops.tiled.product import working_dtype
 from ckw.ops.tiled.window import Window
 
 _MOST_TAPS = 256
@@ -61,7 +61,7 @@ def pool2d(
     windows = partial(_windows, window=window)
     if kind == "max":
         return windows(x, channelwise.lowest(x.dtype)).max(axis=(3, 4))
-    wide = x.astype(working_dtype(x.dtype))
+    wide = x.astype(computed_dtype(x.dtype))
     count: Any = window.size[0] * window.size[1]
     if exclude_padding and all(map(is_static, (height, width))):
         down = channelwise.taps_inside(window, 0, np.arange(rows), height)
@@ -83,7 +83,7 @@ def _without_padding(g: Array, x: Array, *, kind: str, window: Window, **_: Any)
     taps, to_pixels = vjp(partial(_windows, fill=-np.inf, window=window), x)
     top, to_taps = vjp(lambda taps: taps.max(axis=(3, 4), keepdims=True), taps)
     g = g[:, :, :, None, None]
-    pixels = _windows(np.ones_like(x[:1, :, :, :1], working_dtype(x.dtype)), 0, window).sum(axis=(3, 4), keepdims=True)
+    pixels = _windows(np.ones_like(x[:1, :, :, :1], computed_dtype(x.dtype)), 0, window).sum(axis=(3, 4), keepdims=True)
     return to_pixels(np.where(top == -np.inf, (g / pixels).astype(x.dtype), *to_taps(g)))
 
 

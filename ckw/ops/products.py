@@ -14,12 +14,12 @@ from ckw.errors import ArgumentError
 from ckw.fusion.api import operator
 from ckw.fusion.graph import shapes
 from ckw.ir.sizes import example, plain
+from ckw.ir.types import computed_dtype, kind_of
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
 from ckw.ops.tiled import matmul as tiled
 from ckw.ops.tiled import quantised
 
-_TILED_DTYPES = (*checks.FLOATS, *map(np.dtype, (np.int32, np.uint32, np.int64, np.uint64)))
 # Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
 _SKINNY = 8
 _TINY = 4
@@ -81,7 +81,7 @@ def _favourite(a: Array, b: Array) -> str:
 
 def _register(name: str, write: Callable[..., None], paths: tuple[str, ...]) -> None:
     def serves(a: Array, b: Array, *, out: Array) -> bool:
-        return out.dtype in _TILED_DTYPES and a.target.path in paths
+        return computed_dtype(out.dtype).itemsize >= 4 and a.target.path in paths
 
     def priority(a: Array, b: Array, *, out: Array) -> float:
         return 1 if _favourite(a, b) == name else -1
@@ -121,7 +121,7 @@ def _parameter(name: str, value: Array, shape: tuple[int, int], what: str) -> Ar
     checks.given(**{name: value})
     own, length = checks.shape(value), math.prod(shape)
     fits = checks.same(own, shape) if value.ndim > 1 else shapes.fits(value.sizes, (plain(length),))
-    if value.dtype.kind not in ("fiu" if name == "scale" else "iu") or not fits:
+    if kind_of(value.dtype) not in ("fiu" if name == "scale" else "iu") or not fits:
         kind = "a number" if name == "scale" else "an integer"
         each = f"each of the {example(length)} {what}"
         raise ArgumentError(f"'{name}' is {described(value)}; expected {kind}, or one for {each}")

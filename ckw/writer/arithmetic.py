@@ -17,13 +17,24 @@ from ckw.ir import build, poly
 from ckw.ir.arguments import MAX_EXTENT
 from ckw.ir.node import DEVICE, LOADED
 from ckw.ir.ops import Function, Op
-from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, U64, UNSIGNED
+from ckw.ir.types import BOOL, F64, I64, INDEX, U64, UNSIGNED
 from ckw.writer import rows
 from ckw.writer.arrays import full
 from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
 from ckw.writer.standins import as_python_would
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
-from ckw.writer.ufunc import TileFunction, builtin, cast, define, like_operands, primitive, promote, publish, settle
+from ckw.writer.ufunc import (
+    TileFunction,
+    builtin,
+    cast,
+    define,
+    like_operands,
+    primitive,
+    promote,
+    publish,
+    settle,
+    widened,
+)
 
 _MAX_UNROLLED_POWER = 8
 _MAX_PYTHON_EXPONENT = 4096
@@ -56,7 +67,7 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
 
     def exact(a: Tile, b: Tile) -> Tile:
         if "f" in (a.type.kind, b.type.kind):
-            floats = [cast(x, F32) if x.type is F16 else x for x in promote(np.less, (a, b))]
+            floats = [widened(x) for x in promote(np.less, (a, b))]
             result: Tile = in_both_widths(compare, floats)
             return result
         for this, other in ((a, b), (b, a)):
@@ -265,7 +276,7 @@ def fma(a: TileLike, b: TileLike, c: TileLike) -> Tile:
     if plain.type.kind != "f":
         return plain
     typed = [settle(tile, plain.type, plain.wide is not None) for tile in tiles]
-    working = [cast(tile, F32) if tile.type is F16 else tile for tile in typed]
+    working = [widened(tile) for tile in typed]
     return like_operands(cast(in_both_widths(builtin("fma", _fused), working), plain.type), tiles)
 
 

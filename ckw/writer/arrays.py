@@ -14,7 +14,7 @@ from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.arguments import element_type
 from ckw.ir.node import Node
-from ckw.ir.types import F16, F32, F64, INDEX, Type
+from ckw.ir.types import BF16, F32, F64, INDEX, Type
 from ckw.writer import promotion, rows
 from ckw.writer.operands import as_tile, guess, in_both_widths, rows_as
 from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, check_shape
@@ -146,11 +146,12 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
             "make them (h, k) and (k, w), using .T if need be"
         )
     tiles, type = [left, right], _common_type(np.multiply, [left, right])
+    type = F32 if type is BF16 else type  # ml_dtypes has no matmul of its own.
     if acc is not None:
         tiles.append(own := as_tile(acc))
         adapts = own.weak or own.wide is not None or own.type is INDEX  # Nobody chose its dtype.
         type = promotion.resolve(np.add, ((type, False), (own.type, own.weak)))[0] if adapts else own.type
-    return cast(in_both_widths(_multiply, _all_as(F32 if type is F16 else type, tiles)), type)
+    return cast(in_both_widths(_multiply, _all_as(type.computed, tiles)), type)
 
 
 def _multiply(left: Tile, right: Tile, acc: Tile | None = None) -> Tile:

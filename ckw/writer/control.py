@@ -16,7 +16,7 @@ from ckw.ir.arguments import element_type
 from ckw.ir.node import LOADED, ONE, VARYING, ZERO, Node, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.statements import Block, Comment, Forever, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
-from ckw.ir.types import F16, F32, INDEX
+from ckw.ir.types import INDEX
 from ckw.writer.arrays import broadcast_to, lacks_dtype, own_type
 from ckw.writer.masking import Mask, branch
 from ckw.writer.operands import as_index, as_tile, scalar_node
@@ -211,7 +211,7 @@ class Statements:
         """Prints a line from the device: the text as it is, then the tiles."""
         parts: list[str | Node] = [str(text)]
         for tile in map(as_tile, tiles):
-            tile = cast(tile, F32 if tile.type is F16 else own_type(tile))
+            tile = cast(tile, own_type(tile).computed)
             parts.append(" " + "[" * tile.ndim)
             for number, row in enumerate(tile.rows):
                 for lane in range(tile.width):

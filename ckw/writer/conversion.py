@@ -11,7 +11,7 @@ from ckw.ir import build
 from ckw.ir.build import binary, cast, less, select
 from ckw.ir.node import Node, const
 from ckw.ir.ops import Function, Op
-from ckw.ir.types import BOOL, F16, F32, I64, INDEX, SIGNED, U8, Type
+from ckw.ir.types import BOOL, I64, INDEX, SIGNED, U8, Type
 
 # OpenCL's suffixes, and NumPy's names for the same.
 _ROUNDINGS = {"rte": "rint", "rtz": "trunc", "rtp": "ceil", "rtn": "floor", "nearest": "rint"}
@@ -24,8 +24,7 @@ def convert(node: Node, type: Type, saturate: bool, rounding: str | None) -> Nod
     mode = _ROUNDINGS.get(rounding or "")
     if node.type is type or BOOL in (node.type, type):
         return cast(node, type)
-    if node.type is F16:
-        node = cast(node, F32)
+    node = cast(node, node.type.computed)
     if type.kind == "f":
         result = cast(node, type) if mode in (None, "rint") else _directed(node, type, mode)
         return _finite(result) if saturate else result
@@ -35,9 +34,8 @@ def convert(node: Node, type: Type, saturate: bool, rounding: str | None) -> Nod
 
 
 def _finite(node: Node) -> Node:
-    largest = float(np.finfo(node.type.dtype).max)
-    wide = cast(node, F32) if node.type is F16 else node
-    return cast(_clip(wide, -largest, largest), node.type)
+    largest = float(node.type.finfo.max)
+    return cast(_clip(cast(node, node.type.computed), -largest, largest), node.type)
 
 
 def _clip(node: Node, lo: float, hi: float) -> Node:
@@ -58,7 +56,7 @@ def _saturated(node: Node, type: Type) -> Node:
 def _directed(node: Node, type: Type, mode: str | None) -> Node:
     """The nearest float, moved one step if it lies on the wrong side."""
     near, source = cast(node, type), node.type
-    wide = cast(near, F32) if type is F16 else near
+    wide = cast(near, type.computed)
     back = cast(wide, source) if source.kind == "f" else _saturated(wide, source)
     above, below = less(node, back), less(back, node)
     if source.kind != "f":  # Saturation hides a result beyond the integer's range.

@@ -11,7 +11,7 @@ from ckw.cl.target import Target
 from ckw.errors import Location, TraceError
 from ckw.ir.arguments import element_type
 from ckw.ir.statements import Intrinsic, Pointer, Value
-from ckw.ir.types import F16, F32, F64, I32, U32, Type
+from ckw.ir.types import F32, F64, I32, U32, Type
 from ckw.writer import promotion, rows
 from ckw.writer.arrays import concatenate, lacks_dtype, stack, zeros
 from ckw.writer.layout import flatten
@@ -150,7 +150,7 @@ class Groups(WorkItems):
         item, count = self._group("w.group_reduce")
         team = _team(team, count)
         type = promotion.accumulator(kind, value.type)
-        value = cast(value, F32 if type is F16 else type)
+        value = cast(value, type.computed)
         if team > 1:
             pieces = [self._reduce(kind, piece, item, count, team) for piece in self._pieces(value, count)]
             value = concatenate(pieces).reshape(value.shape)

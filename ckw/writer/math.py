@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import TraceError
-from ckw.ir.types import F16, I32, SIGNED, U8, UNSIGNED
+from ckw.ir.types import BF16, F16, I32, SIGNED, U8, UNSIGNED
 from ckw.writer.arithmetic import absolute, clip, maximum, where
 from ckw.writer.operands import as_tile
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
@@ -49,15 +49,16 @@ def _log_add_exp(base: float) -> TileFunction:
 
 def _next_after(x: Tile, towards: Tile) -> Tile:
     step = where((x < towards) == (x > 0), 1, -1).astype(SIGNED[x.type.size].dtype)
-    least = copysign(np.finfo(x.dtype).smallest_subnormal, towards)
+    least = copysign(x.type.finfo.smallest_subnormal, towards)
     moved = where(x == 0, least, (_bits(x) + step).view(x.dtype))
     return where(isnan(x) | isnan(towards), math.nan, where(x == towards, x if x.type is F16 else towards, moved))
 
 
 def _spacing(x: Tile) -> Tile:
     far = cast(as_tile(math.inf), x.type)
-    # NumPy's float16 version always measures upwards; the others measure away from zero.
-    return where(isinf(x), math.nan, _next_after(x, far if x.type is F16 else where(x < 0, -far, far)) - x)
+    # NumPy's float16 version always measures upwards; the others measure away from zero, bfloat16's even at -0.
+    towards = far if x.type is F16 else copysign(far, x) if x.type is BF16 else where(x < 0, -far, far)
+    return where(isinf(x), math.nan, _next_after(x, towards) - x)
 
 
 def _modf(x: Tile) -> tuple[Tile, Tile]:
@@ -65,7 +66,7 @@ def _modf(x: Tile) -> tuple[Tile, Tile]:
 
 
 def _frexp(x: Tile) -> tuple[Tile, Tile]:
-    info = np.finfo(x.dtype)
+    info = x.type.finfo
     tiny = absolute(x) < info.tiny
     bits = _bits(where(tiny, x * 2.0**info.nmant, x))
     field = (bits >> info.nmant) & (2 * info.maxexp - 1)
@@ -77,7 +78,7 @@ def _frexp(x: Tile) -> tuple[Tile, Tile]:
 
 def _ldexp(x: Tile, exponent: Tile) -> Tile:
     """Scales the fraction in two steps, of which only the second can round."""
-    info = np.finfo(x.dtype)
+    info = x.type.finfo
     fraction, own = _frexp(x)
     total = clip(own + cast(clip(exponent, -(2**14), 2**14), I32), 2 * info.minexp, 2 * info.maxexp - 2)
     for part in (total // 2, total - total // 2):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import TraceError
-from ckw.ir.types import BOOL, BY_DTYPE, F32, F64, I64, INDEX, Type
+from ckw.ir.types import BOOL, BY_NAME, F32, F64, I64, INDEX, Type
 
 # An operand's type, and whether it is weak like a Python scalar.
 Kind = tuple[Type, bool]
@@ -32,7 +32,7 @@ def resolve(ufunc: np.ufunc, kinds: tuple[Kind, ...], narrow: bool = True) -> tu
         else:
             described.append(float if type is F64 and weak and not all_weak else type.dtype)
     try:
-        loop = [BY_DTYPE[dtype] for dtype in ufunc.resolve_dtypes((*described, *[None] * ufunc.nout))[: ufunc.nin]]
+        loop = [BY_NAME[dtype.name] for dtype in ufunc.resolve_dtypes((*described, *[None] * ufunc.nout))[: ufunc.nin]]
     except (TypeError, KeyError):
         names = " and ".join(str(type.dtype) for type, _ in kinds)
         raise TraceError(f"{ufunc.__name__} is not defined for {names}; convert with .astype() first") from None
@@ -51,4 +51,4 @@ def accumulator(kind: str, type: Type) -> Type:
         return BOOL
     if kind in ("max", "min") or type is INDEX:
         return type
-    return BY_DTYPE[np.zeros(1, type.dtype).sum().dtype]
+    return BY_NAME[np.zeros(1, type.dtype).sum().dtype.name]

@@ -19,7 +19,7 @@ from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import DEVICE, SCALAR, Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.sizes import fix_nodes
-from ckw.ir.types import F16, F32, F64, Type
+from ckw.ir.types import F32, F64, Type
 from ckw.writer import conversion, promotion, scope, widths
 from ckw.writer import rows as row_algorithms
 
@@ -320,7 +320,7 @@ class Tile:
             ) from None
         type = promotion.accumulator(kind, self.type) if dtype is None else element_type(dtype)
         combine = row_algorithms.combiner(kind)
-        rows = [build.cast(build.cast(row, type), F32 if type is F16 else type) for row in self.rows_towards(type)]
+        rows = [build.cast(build.cast(row, type), type.computed) for row in self.rows_towards(type)]
         if self.ndim == 2 and 0 in axes:
             rows = [row_algorithms.reduce_rows(rows, combine)]
         if self.ndim - 1 in axes:

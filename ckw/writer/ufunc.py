@@ -12,7 +12,7 @@ from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.node import DEVICE
 from ckw.ir.ops import Function, Op
-from ckw.ir.types import BOOL, F16, F32, F64, I64, INDEX, Type
+from ckw.ir.types import BOOL, F32, F64, I64, INDEX, Type
 from ckw.writer import promotion
 from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
 from ckw.writer.tile import UFUNCS, Tile, TileLike
@@ -23,6 +23,11 @@ TileFunction = Callable[..., Tile]
 def cast(tile: Tile, type: Type) -> Tile:
     """A strongly typed tile."""
     return tile if tile.type is type and not tile.weak else Tile(rows_as(tile, type, tile.shape), tile.shape)
+
+
+def widened(tile: Tile) -> Tile:
+    """In the type that it is computed in."""
+    return cast(tile, tile.type.computed) if tile.type.is_narrow else tile
 
 
 def is_guess(like: np.ufunc, tiles: Sequence[Tile]) -> bool:
@@ -68,7 +73,7 @@ def define(
 ) -> Callable[..., Any]:
     """The public function for `ufunc`, or with a `name`, for a function that NumPy lacks and that has the same dtypes.
 
-    The implementation gets float16 as float32, and its result is rounded back, as NumPy's is.
+    The implementation gets a 16-bit float as float32, and its result is rounded back, as NumPy's is.
     """
 
     def function(*values: TileLike) -> Any:
@@ -78,10 +83,10 @@ def define(
             )
         operands = [as_tile(value) for value in values]
         tiles = promote(ufunc, operands)
-        half = in_float32 and tiles[0].type is F16
-        results = in_both_widths(implementation, [cast(x, F32) if half and x.type is F16 else x for x in tiles])
+        narrow = tiles[0].type if in_float32 and tiles[0].type.is_narrow else None
+        results = in_both_widths(implementation, [*map(widened, tiles)] if narrow else tiles)
         finished = tuple(
-            like_operands(cast(result, F16) if half and result.type is F32 else result, operands)
+            like_operands(cast(result, narrow) if narrow and result.type is F32 else result, operands)
             for result in (results if ufunc.nout > 1 else (results,))
         )
         return finished if ufunc.nout > 1 else finished[0]

@@ -11,6 +11,7 @@ import pytest
 import ckw
 from ckw.runtime.device import devices
 from tests.runtime.helpers import run_python
+from tests.support import BFLOAT16
 
 NO_HEADERS = not os.path.exists("/usr/include/CL/cl.h") and not os.environ.get("CI")
 pytestmark = [
@@ -234,3 +235,17 @@ def test_equal_layers_share_a_function(tmp_path, path, rng):
     assert (tmp_path / "layers.cl").read_text().count("__kernel") == 1
     *_, got = run_from_c(tmp_path, "layers", "OK(layers_launch(&k, queue, m[0], m[1], m[2]));", x, w, np.zeros_like(x))
     np.testing.assert_allclose(got, layers(x, w), atol=1e-4)
+
+
+@pytest.mark.thorough
+def test_bfloat16_numbers_are_rounded_by_the_header(tmp_path):
+    w = ckw.KernelWriter("narrow")
+    out, own, weak = w.tensor("out", ckw.TensorInfo(BFLOAT16, 2)), w.scalar("own", BFLOAT16), w.scalar("weak", float)
+    out.store(ckw.stack([own, weak]), 0)
+    ckw.export(w.emit(), tmp_path)
+    cases = [(0.1, 1 + 2**-8 + 2**-30), (1 + 2**-8, -3.4e38), (1e-40, 3.39e38)]
+    calls = "".join(f"OK(narrow_launch(&k, queue, m[{at}], {a!r}f, {b!r}));" for at, (a, b) in enumerate(cases))
+    got = run_from_c(tmp_path, "narrow", calls, *np.zeros((3, 2), BFLOAT16))
+    np.testing.assert_array_equal(
+        np.float64(got), [[0.10009765625, 1 + 2**-7], [1, -np.inf], [2**-133, 255 * 2.0**120]]
+    )

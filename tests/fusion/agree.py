@@ -5,7 +5,7 @@ import pytest
 
 import ckw
 
-TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+TOLERANCE = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 
 
 def floats(*shape, dtype=np.float32, seed=0):
@@ -30,11 +30,13 @@ def same(got, want, loosen=1):
     if not isinstance(want, np.ndarray | np.generic):
         assert got == want
         return
-    assert (got.shape, got.dtype) == (want.shape, want.dtype)
-    if want.dtype.kind != "f":
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), f"{got!r} is not {want!r}"
+    if want.dtype.name not in TOLERANCE:
         np.testing.assert_array_equal(got, want)
         return
     tolerance = TOLERANCE[want.dtype.name] * loosen
+    if want.dtype.name == "bfloat16":  # NumPy's tests do not know its NaNs.
+        got, want = got.astype(np.float32), want.astype(np.float32)
     scale = float(np.max(abs(want), initial=0, where=np.isfinite(want)))
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
 

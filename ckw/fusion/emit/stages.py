@@ -14,6 +14,7 @@ from ckw.fusion.graph import ACCUMULATE, COMBINE
 from ckw.fusion.graph.indices import LoopVar
 from ckw.fusion.lowering.nests import typical
 from ckw.fusion.lowering.schedule import Schedule
+from ckw.ir.types import kind_of
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, cdiv, round_up
 
@@ -83,7 +84,7 @@ def run_rows(
         row.hoist([each.args[0] for each in level], nest.sweep)
         neutral = [graph.identity(each.arg[0], each.dtype).arg for each in level]
         totals = [w.var(tiles.full(shape, start)) for start in neutral]
-        sums = [x for each, x in zip(level, totals, strict=True) if each.arg[0] == "sum" and each.dtype.kind == "f"]
+        sums = [x for each, x in zip(level, totals, strict=True) if each.arg[0] == "sum" and kind_of(each.dtype) == "f"]
         carries = _Carries(w, sums) if plan.unbounded and sums else None
         for frame, valid in sweep():
             part: Any = (..., slice(frame.width)) if shape else ...

@@ -10,6 +10,7 @@ from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Index, LoopVar, as_index, axes, axis_vars, divisible_var, within
 from ckw.fusion.graph.nodes import GraphNode, MicroOp, Shape
 from ckw.ir.sizes import Size, magnitude
+from ckw.ir.types import computed_dtype
 
 # Trying this many candidates for each element beats adding atomically, and gives the same bits every time.
 _MAX_SEARCH = 16
@@ -80,7 +81,7 @@ def transpose(node: GraphNode, values: GraphNode) -> GraphNode:
             picked = graph.reindex(values, found.shape, found.coordinates)
             wanted = graph.select(graph.test(found.shape, found.tests), picked, graph.const(0, values.dtype))
             return graph.reduce("sum", graph.broadcast(wanted, found.shape), range(len(source), len(found.shape)))
-    wide = graph.cast(values, graph.accumulator(values.dtype))
+    wide = graph.cast(values, computed_dtype(values.dtype))
     return graph.cast(graph.make(MicroOp.SCATTER, wide.dtype, source, (wide,), None, node.indices), values.dtype)
 
 

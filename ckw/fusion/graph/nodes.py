@@ -22,6 +22,7 @@ from ckw.fusion.graph.indices import Data, Index, LoopVar, address, as_index, ax
 from ckw.fusion.graph.shapes import Shape as Shape
 from ckw.ir.node import postorder as postorder
 from ckw.ir.sizes import Size, proven
+from ckw.ir.types import computed_dtype
 from ckw.writer.api import where
 from ckw.writer.arithmetic import accumulate
 
@@ -294,19 +295,15 @@ def reshape(node: GraphNode, shape: Shape) -> GraphNode:
     return node if node.shape == shape else reindex(node, shape, reshape_coordinates(node.shape, shape), "reshape")
 
 
-def accumulator(dtype: DType) -> DType:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
 def reduce(kind: str, node: GraphNode, over: Iterable[int]) -> GraphNode:
-    """float16 accumulates in float32."""
+    """A 16-bit float accumulates in float32."""
     over = tuple(sorted(over))
     shape = tuple(size for axis, size in enumerate(node.shape) if axis not in over)
     if 0 in node.shape:
         return broadcast(identity(kind, node.dtype), shape)
     if all(node.shape[axis] == 1 for axis in over):
         return reshape(node, shape)
-    wide = cast(node, accumulator(node.dtype))
+    wide = cast(node, computed_dtype(node.dtype))
     return cast(make(MicroOp.REDUCE, wide.dtype, shape, (wide,), (kind, over)), node.dtype)
 
 

@@ -16,6 +16,7 @@ from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, following, node_of
 from ckw.fusion.tracing.numbers import is_number, static
 from ckw.fusion.tracing.trace import active, current
+from ckw.ir.types import kind_of
 from ckw.runtime.api import Constant
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.keys import value_key
@@ -34,7 +35,7 @@ def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[A
     if others := [each for each in given if not trees.is_array(each) and not is_number(each)]:
         raise ArgumentError(f"a gradient is taken with respect to floats, but an argument holds {others[0]!r}")
     nodes = [node_of(each) for each in given]
-    if wrong := [each.dtype for each in nodes if each.dtype.kind != "f"]:
+    if wrong := [each.dtype for each in nodes if kind_of(each.dtype) != "f"]:
         raise ArgumentError(f"a gradient is taken with respect to floats, but an argument is {wrong[0]}")
     marks = [graph.copy(node, next(current().marks)) for node in nodes]
 
@@ -98,7 +99,11 @@ class Gradient(Fused):
         def of_chosen(*chosen: Any) -> Any:
             swapped = dict(zip(positions, chosen, strict=True))
             loss = seen.use(Fused._body(self, *(swapped.get(at, each) for at, each in enumerate(args)), **keywords))
-            if not (trees.is_array(loss) or is_number(loss)) or node_of(loss).shape or node_of(loss).dtype.kind != "f":
+            if (
+                not (trees.is_array(loss) or is_number(loss))
+                or node_of(loss).shape
+                or kind_of(node_of(loss).dtype) != "f"
+            ):
                 raise ArgumentError(f"ckw.grad needs a function that returns one float, but got {loss!r}; use ckw.vjp")
             return loss
 

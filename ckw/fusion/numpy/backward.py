@@ -13,6 +13,7 @@ from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import DERIVATIVES, length, times_the_others
 from ckw.fusion.numpy.views import broadcast_to
 from ckw.fusion.tracing.array import Traced, array
+from ckw.ir.types import computed_dtype, kind_of
 from ckw.runtime.guards import observed
 from ckw.writer import api as tiles
 
@@ -50,8 +51,8 @@ def _of_map(node: GraphNode, g: Traced, number: int) -> Any:
     known = isinstance(function, np.ufunc) or function in (graph.astype, length, getattr(tiles, name, None))
     if not known or name not in DERIVATIVES:
         unsupported(f"the gradient of {name}", "write it with functions that have one")
-    # float16 has no room for the steps of a rule.
-    g, y, base, *rest = (array(graph.cast(each, graph.accumulator(each.dtype))) for each in (g.node, node, *node.args))
+    # A 16-bit float has no room for the steps of a rule.
+    g, y, base, *rest = (array(graph.cast(each, computed_dtype(each.dtype))) for each in (g.node, node, *node.args))
     if name == "power" and not number and node.args[1].op is MicroOp.CONST:  # A small exponent must stay a constant.
         exponent = node.args[1].arg.astype(base.dtype)
         if abs(np.spacing(exponent)) <= 1:
@@ -87,7 +88,7 @@ def backward(seeds: Sequence[tuple[GraphNode, GraphNode]], leaves: Sequence[Grap
     order = graph.postorder([node for node, _ in seeds], set(leaves))
     wanted = set(leaves)
     for node in order:
-        if node.dtype.kind == "f" and not wanted.isdisjoint(node.args):
+        if kind_of(node.dtype) == "f" and not wanted.isdisjoint(node.args):
             wanted.add(node)
     parts: dict[GraphNode, list[GraphNode]] = {}
     for node, g in seeds:

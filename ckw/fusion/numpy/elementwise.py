@@ -28,6 +28,8 @@ from ckw.fusion.tracing.array import (
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_number, static
 from ckw.fusion.tracing.trace import current
+from ckw.ir.arguments import element_type
+from ckw.ir.types import BF16, kind_of
 from ckw.writer import api as tiles
 from ckw.writer.tile import UFUNCS
 
@@ -52,7 +54,7 @@ def _resolved(ufunc: np.ufunc, dtype: DType | None, casting: Any, *kinds: Any) -
 
 def _compared(value: Any, dtype: DType) -> GraphNode:
     """A Python int is compared by value, even if the other side's dtype cannot hold it."""
-    if not weak(value) or dtype.kind == "f":
+    if not weak(value) or kind_of(dtype) == "f":
         return node_of(value, dtype)
     if type(value) is not Number and dtype.kind != "b" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
         return node_of(value, dtype)
@@ -133,6 +135,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
         (kind, each if weak(each) else traced(each)) for kind, each in (("max", low), ("min", high)) if each is not None
     ]
     dtype = supported(common_dtype(x, *(each for _, each in limits)))
+    if len(limits) == 2 and element_type(dtype) is BF16:  # ml_dtypes has no clip of its own.
+        dtype = BF16.computed.dtype
     node = node_of(x, dtype)
     for kind, limit in limits:
         node = graph.combine(kind, [node, node_of(limit, dtype)])
@@ -153,7 +157,7 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = _copy(x) if copy or x.is_scalar else x
-    if x.dtype.kind == "f":
+    if np.issubdtype(x.dtype, np.floating):  # NumPy leaves bfloat16 as it is.
         node = x.node
         largest = float(np.finfo(x.dtype).max)
         for found, value, usual in (

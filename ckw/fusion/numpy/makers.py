@@ -18,7 +18,9 @@ from ckw.fusion.numpy.lengths import as_shape, size_operand
 from ckw.fusion.tracing.array import Traced, array, node_of, supported
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_size, is_number
+from ckw.ir.arguments import element_type
 from ckw.ir.sizes import Size, equal, holds
+from ckw.ir.types import kind_of
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -60,8 +62,8 @@ def _whole(value: Any) -> Size:
 
 def _check_exact(dtype: DType, *values: Size) -> None:
     """NumPy steps through a range in its own dtype, which must hold these for that to be plain counting."""
-    if dtype.kind == "f":
-        most = 2 ** (np.finfo(dtype).nmant + 1)
+    if kind_of(dtype) == "f":
+        most = 2 ** (element_type(dtype).finfo.nmant + 1)
         least = -most
     else:
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -80,7 +82,7 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
     sign = 1 if holds(stride) else -1
     length = (shapes.extent((end - first) * sign) - 1) // (stride * sign) + 1
     _check_exact(INT64 if all(isinstance(each, int | np.integer) for each in given) else _FLOAT64, first, end)
-    if final.kind != "f" or (first, stride) != (0, 1):
+    if kind_of(final) != "f" or (first, stride) != (0, 1):
         _check_exact(final, first, first + stride, stride, end - sign, (end - first) * sign - 1)
     values = _counting((length,))
     values = values if stride == 1 else values * size_operand(stride)
@@ -123,7 +125,7 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dty
 
 def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     shape, final = as_shape(tuple(dimensions)), supported(dtype)
-    if final.kind != "f":
+    if kind_of(final) != "f":
         _check_exact(final, 1, *(size - 1 for size in shape if size != 0))
     thin = [tuple(size if each == axis else 1 for each in range(len(shape))) for axis, size in enumerate(shape)]
     parts = tuple(_counting(own if sparse else shape, axis).astype(final) for axis, own in enumerate(thin))

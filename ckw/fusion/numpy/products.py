@@ -21,6 +21,7 @@ from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, example, magnitude, matches
+from ckw.ir.types import computed_dtype
 
 # With fewer terms than this, a product gains nothing from tiles.
 _LEAST_DEPTH = 16
@@ -66,7 +67,8 @@ def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Lab
         for x, names, order, matrix in zip(operands, labels, orders, ((m, k), (k, n)), strict=True)
     )
     order = batch + rows + columns
-    return node_of((a @ b).reshape([sizes[name] for name in order]).transpose([order.index(name) for name in output]))
+    product = (a @ b).reshape([sizes[name] for name in order])
+    return node_of(product.transpose([order.index(name) for name in output]), dtype)
 
 
 def _label_sizes(operands: Sequence[Traced], labels: Sequence[Labels]) -> dict[Any, Size]:
@@ -105,7 +107,7 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
         return product
     factors = [
         graph.reindex(
-            graph.cast(node_of(x, final), graph.accumulator(final)),
+            graph.cast(node_of(x, final), computed_dtype(final)),
             shape,
             [at[name] if size != 1 else Index() for name, size in zip(names, x.sizes, strict=True)],
         )
@@ -194,7 +196,8 @@ def _dot(a: Any, b: Any, out: Any = None) -> Traced:
     if not a.sizes or not b.sizes:
         product = a * b
     else:
-        product = result((_matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, ([-1], [-2]))).node)
+        product = _matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, ([-1], [-2]))
+        product = result(node_of(product, supported(np.result_type(a.dtype, b.dtype))))
     if out is not None and not (out.dtype == product.dtype and has_shape(out, product.sizes)):
         wanted, given = (f"{x.dtype}{list(shapes.examples(x.sizes))}" for x in (product, traced(out)))
         raise ValueError(f"out must be {wanted}, but is {given}")

@@ -22,6 +22,7 @@ from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, 
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_number, static
 from ckw.ir.sizes import prefer, tentatively
+from ckw.ir.types import computed_dtype, kind_of
 
 _BLOCK = 4096
 _KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
@@ -91,8 +92,8 @@ def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: A
 
 def _averaged(x: Traced, dtype: Any) -> tuple[GraphNode, graph.DType]:
     """The values in the dtype that they are summed in, and the dtype of their mean."""
-    final = supported(dtype if dtype is not None else x.dtype if x.dtype.kind == "f" else np.float64)
-    return graph.cast(node_of(x, final), graph.accumulator(final)), final
+    final = supported(dtype if dtype is not None else x.dtype if kind_of(x.dtype) == "f" else np.float64)
+    return graph.cast(node_of(x, final), computed_dtype(final)), final
 
 
 def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Traced:
@@ -100,7 +101,7 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims
     over = _axes(x, axis)
     count = as_number(shapes.count([x.sizes[axis] for axis in over]))
     total = graph.reduce("sum", values, over)
-    wide = total.dtype if total.dtype.kind == "f" else supported(np.float64)
+    wide = total.dtype if kind_of(total.dtype) == "f" else supported(np.float64)
     mean = graph.apply(MapFunction(np.divide), wide, graph.cast(total, wide), node_of(count, wide))
     return _finish(graph.cast(mean, final), x, over, keepdims, out)
 
@@ -134,7 +135,7 @@ def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> GraphNode
     dtype = np.dtype(np.int32 if prefer(2**31 - 1 - shapes.count(sizes)) else np.int64)
     position = address([axes(x.sizes)[axis] for axis in over], shapes.c_strides(sizes))
     numbered = graph.make(MicroOp.INDEX, dtype, x.sizes, indices=[position])
-    found = found | (x != x) if x.dtype.kind == "f" else found
+    found = found | (x != x) if kind_of(x.dtype) == "f" else found
     return graph.cast(
         graph.reduce("min", graph.select(found.node, numbered, graph.identity("min", dtype)), over), INT64
     )
@@ -170,7 +171,7 @@ def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, kee
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    x = x if np.issubdtype(x.dtype, np.inexact) else x.astype(np.float64)
     over = _axes(x, axis)
     if ord is None or ord == (2 if len(over) == 1 else "fro"):
         return apply(length, (x * x).sum(over, keepdims=keepdims))

@@ -21,7 +21,7 @@ from ckw.fusion.tracing.storage import Lens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
 from ckw.fusion.tracing.trace import active, current
 from ckw.ir.sizes import rely_on
-from ckw.ir.types import BY_DTYPE
+from ckw.ir.types import SUPPORTED, find_type
 
 
 def _attribute(name: str, getter: Callable[[Any], Any]) -> Any:
@@ -273,10 +273,9 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
 
 @functools.lru_cache(maxsize=256)
 def _supported(dtype: DType) -> DType:
-    native = dtype.newbyteorder("=")
-    if native not in BY_DTYPE:
-        unsupported(f"dtype {dtype}", "use bool, an integer, float16, float32 or float64")
-    return BY_DTYPE[native].dtype
+    if (type := find_type(dtype)) is None:
+        unsupported(f"dtype {dtype}", f"use {SUPPORTED}")
+    return type.dtype
 
 
 def supported(dtype: Any) -> DType:

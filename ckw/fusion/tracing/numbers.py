@@ -14,14 +14,14 @@ from ckw.fusion.tracing.trace import Trace, active, current
 from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbolic
-from ckw.ir.types import F64, INDEX
+from ckw.ir.types import F64, INDEX, find_type
 from ckw.writer.operands import as_tile
 
 _NUMBERS = (int, float, np.number, np.bool)
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, _NUMBERS)
+    return isinstance(value, _NUMBERS) or (isinstance(value, np.generic) and find_type(value.dtype) is not None)
 
 
 class Number:

@@ -14,7 +14,7 @@ from ckw.errors import ArgumentError
 from ckw.fusion.graph import DType
 from ckw.fusion.tracing.tape import Computed, Failed, Given, Literal, Measured, Tape
 from ckw.ir import sizes
-from ckw.ir.types import INDEX
+from ckw.ir.types import INDEX, kind_of
 from ckw.runtime.guards import Observer
 from ckw.writer.api import KernelWriter, Tile
 from ckw.writer.operands import as_tile
@@ -177,7 +177,7 @@ def _python_allows(function: Any, operands: list[Any], result: Any, example: Any
     if function in (operator.truediv, operator.floordiv, operator.mod):
         yield operands[1] != 0
     elif type(example) is int:
-        yield from (abs(each) < 2.0**63 for each in operands if isinstance(each, Tile) and each.dtype.kind == "f")
+        yield from (abs(each) < 2.0**63 for each in operands if isinstance(each, Tile) and kind_of(each.dtype) == "f")
     elif function in (pow, operator.pow) or getattr(function, "__module__", "") == "math":
         yield abs(result) <= sys.float_info.max
 
@@ -186,4 +186,4 @@ def _as_given(parameter: Tile, value: Any) -> Tile:
     """A parameter of an array's dtype, as the Python number that it stands for."""
     if type(value) not in (int, float):
         return parameter
-    return _ON_TILES[float if parameter.dtype.kind == "f" else int](parameter)  # type: ignore[no-any-return]
+    return _ON_TILES[float if kind_of(parameter.dtype) == "f" else int](parameter)  # type: ignore[no-any-return]

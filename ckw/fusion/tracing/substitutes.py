@@ -19,17 +19,17 @@ from ckw.fusion.tracing.numbers import Number, compute, is_number, static
 from ckw.fusion.tracing.sharing import Member
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Setting, Source, Trace
+from ckw.ir.types import kind_of
 from ckw.runtime.guards import Observer, purity
 from ckw.runtime.guards.objects import MISSING, class_member
 from ckw.runtime.guards.operators import NATIVE
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.values import forms
-from ckw.runtime.values.arguments import SCALAR_TYPES, is_array_type
+from ckw.runtime.values.arguments import is_array_type, is_scalar_type
 from ckw.runtime.values.forms import Form
 from ckw.writer.api import TensorInfo
 
 _CALL = object()  # The owner of a call's own arguments.
-_NUMBERS = (SCALAR_TYPES | {int}) - {bool, type(None)}
 _COMPUTING = frozenset({Traced, Number, int, float})
 _OF_MEMORY = frozenset({"flags", "strides", "base", "data", "ctypes", "__array_interface__"})
 _MAX_DEPTH = 4  # A list may hold itself.
@@ -73,7 +73,7 @@ class Substitutes(Observer):
 
     def _replaced(self, expression: str, value: Any, label: str, owner: Any) -> Any:
         is_argument = owner is _CALL or id(owner) in self._containers
-        if type(value) in _NUMBERS:
+        if type(value) is int or (is_scalar_type(type(value)) and type(value) not in (bool, type(None))):
             self._labels[label] += 1
             varies = self.trace.setting.has_varied((label, self._labels[label]), value)
             # The ints of a shape or among axes are constants until they vary.
@@ -196,7 +196,7 @@ class Substitutes(Observer):
 def is_numeric_array(value: Any) -> bool:
     if not trees.is_array(value) or type(value) is Traced or has_own_arithmetic(type(value)):
         return False
-    return not isinstance(value, np.ndarray) or value.dtype.kind in "biuf"
+    return not isinstance(value, np.ndarray) or kind_of(value.dtype) in "biuf"
 
 
 def flat(values: Any, depth: int = _MAX_DEPTH) -> list[Any]:

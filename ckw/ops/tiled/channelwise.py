@@ -12,10 +12,11 @@ import numpy as np
 
 from ckw.ir.powers import power_of_two_below
 from ckw.ir.sizes import example
+from ckw.ir.types import computed_dtype, kind_of
 from ckw.ops.tiled import registers
 from ckw.ops.tiled.convolution import Bias, filters, with_bias
 from ckw.ops.tiled.extents import capped
-from ckw.ops.tiled.product import Index, even_piece, multiply_add, working_dtype
+from ckw.ops.tiled.product import Index, even_piece, multiply_add
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -88,7 +89,7 @@ def _slide(
 
 def depthwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """It also serves groups of a few channels, for which a vector of results spans several groups."""
-    dtype, depth, each = working_dtype(out.dtype), int(weights.dim(3)), int(weights.dim(0) // groups)
+    dtype, depth, each = computed_dtype(out.dtype), int(weights.dim(3)), int(weights.dim(0) // groups)
     pixels, lanes = _tile(w, out, dtype)
     taps = registers.pack(w, filters(weights), lanes, dtype)
     with places(w, out, pixels, lanes) as (image, i, j, channel):
@@ -113,7 +114,7 @@ def depthwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any,
 
 def lowest(dtype: np.dtype[Any]) -> Any:
     """What never wins a maximum."""
-    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+    return -np.inf if kind_of(dtype) == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def taps_inside(window: Window, axis: int, position: Any, size: int) -> Any:
@@ -123,7 +124,7 @@ def taps_inside(window: Window, axis: int, position: Any, size: int) -> Any:
 
 
 def pool(w: KernelWriter, x: Tensor, *, out: Any, kind: str, window: Window, exclude_padding: bool) -> None:
-    dtype = working_dtype(out.dtype)
+    dtype = computed_dtype(out.dtype)
     pixels, lanes = _tile(w, out, dtype)
     pixels = min(pixels, max(1, 16 // window.stride[1]))  # Windows that lie far apart share nothing.
     fill = lowest(dtype) if kind == "max" else 0

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ckw.ir.sizes import example
+from ckw.ir.types import computed_dtype
 from ckw.ops.tiled import blocks, cores, registers
 from ckw.ops.tiled.extents import always
-from ckw.ops.tiled.product import Factors, Index, Product, Shape, distance, unravel, working_dtype
+from ckw.ops.tiled.product import Factors, Index, Product, Shape, distance, unravel
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -69,7 +70,7 @@ def _as_product(left: Factors, weights: Tensor, bias: Bias, out: Any) -> Product
         own = column + ckw.arange(tile.shape[1]) < right.columns if left.count > 1 else None
         pixels.store(with_bias(tile, bias, channel), (row, channel), where=own)
 
-    return Product(left, right, left.count, working_dtype(out.dtype), store)
+    return Product(left, right, left.count, computed_dtype(out.dtype), store)
 
 
 def _padded(w: KernelWriter, x: Tensor, window: Window, dtype: np.dtype[Any]) -> Tensor:

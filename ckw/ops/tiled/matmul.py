@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ckw.ir.types import computed_dtype
 from ckw.ops.tiled import blocks, cores, registers, skinny
 from ckw.ops.tiled.extents import always
-from ckw.ops.tiled.product import Factors, Index, Product, unravel, working_dtype
+from ckw.ops.tiled.product import Factors, Index, Product, unravel
 from ckw.writer import api as ckw
 
 
@@ -51,7 +52,7 @@ def as_product(a: ckw.Tensor, b: ckw.Tensor, out: Any) -> Product:
             out.store(tile[0, 0], (), where=(row == 0) & (column == 0))
 
     left_batch, right_batch = (_broadcast(each.shape[:-2], stack) for each in (a, b))
-    return Product(left, right, math.prod(stack), working_dtype(out.dtype), store, left_batch, right_batch)
+    return Product(left, right, math.prod(stack), computed_dtype(out.dtype), store, left_batch, right_batch)
 
 
 def _evenly_spaced(a: ckw.Tensor) -> bool:

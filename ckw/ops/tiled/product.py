@@ -23,10 +23,6 @@ Step = Callable[[ckw.Tile, ckw.Tile, ckw.Tile], ckw.Tile]
 _PART_MULTIPLE = 64
 
 
-def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
 def unravel(position: Index, sizes: Sequence[int]) -> list[Index]:
     """`np.unravel_index`, except that a position past the end gives a first coordinate past the end."""
     return [

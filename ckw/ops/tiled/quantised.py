@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ckw.ir.types import kind_of
 from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.extents import always, is_static
 from ckw.ops.tiled.matmul import as_product
@@ -32,7 +33,7 @@ def requantise(total: Any, bias: Any, scale: Any, zero: Any, dtype: np.dtype[Any
     """From the sums to the result. It works on traced arrays and on tiles."""
     exact = _WORD if wraps(scale, dtype) else np.dtype(np.int64)
     total = total if bias is None else total.astype(exact) + bias.astype(exact)
-    if dtype.kind == "f":
+    if kind_of(dtype) == "f":
         wide = np.promote_types(dtype, np.float32)
         return (total.astype(wide) * (1 if scale is None else scale.astype(wide)) + zero.astype(wide)).astype(dtype)
     if scale is None:

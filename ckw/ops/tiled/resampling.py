@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckw.ir.powers import power_of_two_above
+from ckw.ir.types import kind_of
 from ckw.ops.tiled.channelwise import places
 from ckw.ops.tiled.extents import capped
 from ckw.ops.tiled.product import Index
@@ -61,7 +62,7 @@ def blend(before: Any, after: Any, fraction: Any, where: Callable[..., Any]) -> 
 
 
 def rounded(blended: Any, dtype: np.dtype[Any]) -> Any:
-    return blended.astype(dtype) if dtype.kind == "f" else blended.astype(dtype, saturate=True, rounding="rint")
+    return blended.astype(dtype) if kind_of(dtype) == "f" else blended.astype(dtype, saturate=True, rounding="rint")
 
 
 def pixels(

@@ -32,13 +32,23 @@ VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _PLAIN = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range)
 _PLAIN_BASES = (np.number, np.bool, np.dtype, enum.Enum, TensorInfo, Target, fractions.Fraction, decimal.Decimal)
 # Their code is not rewritten. It is large, and would soon reach something that cannot be seen through.
-_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "torch", "jax", "pyopencl", "ckw", *sys.stdlib_module_names})
+_LIBRARIES = frozenset(
+    {"numpy", "ml_dtypes", "scipy", "pandas", "torch", "jax", "pyopencl", "ckw", *sys.stdlib_module_names}
+)
 # These are little, and run the user's code or read the user's objects.
 _FOLLOWED = frozenset({"__main__", "collections", "contextlib", "dataclasses", "functools", "typing"})
 _OWN_WITH_EFFECTS = ("ckw.runtime", "ckw.cli", "ckw.fusion.jit")
 
 _NUMPY_MODULES = frozenset(
-    {"numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils", "numpy.exceptions"}
+    {
+        "numpy",
+        "numpy.linalg",
+        "numpy.fft",
+        "numpy.lib.stride_tricks",
+        "numpy.lib.array_utils",
+        "numpy.exceptions",
+        "ml_dtypes",
+    }
 )
 # Files, clocks, settings and other people's memory.
 _NUMPY_WITH_EFFECTS = (
@@ -93,6 +103,7 @@ def is_plain(kind: type) -> bool:
         kind in _PLAIN
         or (issubclass(kind, enum.Enum) and not _own_operators(kind))
         or (issubclass(kind, _PLAIN_BASES) and is_library(kind.__module__))
+        or (issubclass(kind, np.generic) and kind.__module__ == "ml_dtypes")
     )
 
 
@@ -101,7 +112,7 @@ def is_inert(kind: type) -> bool:
     """Whether what Python does with a value of this type needs no watching."""
     if is_plain(kind):
         return True
-    numpy_value = kind.__module__.startswith("numpy") and kind.__name__ in (
+    numpy_value = kind.__module__.startswith(("numpy", "ml_dtypes")) and kind.__name__ in (
         "finfo", "iinfo", "errstate", "flagsobj", "IndexExpression", "RClass", "CClass", "MGridClass", "OGridClass",
     )  # fmt: skip
     own = any(_is_own(each.__module__) for each in kind.__mro__) and is_library(kind.__module__)

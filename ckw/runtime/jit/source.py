@@ -21,7 +21,6 @@ from ckw.cl.kernel import Entry, Handwritten, Kernel, Parameter
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, BuildError
 from ckw.ir.arguments import TensorArgument, TensorInfo, element_type
-from ckw.ir.types import BOOL, F16
 from ckw.runtime.guards import observed, observer
 from ckw.runtime.jit.definition import Declaration, Definition, Writer, positional_only
 from ckw.runtime.jit.kernel import KernelFunction
@@ -132,7 +131,7 @@ def _validate(described: _Description) -> None:
         if isinstance(each, TensorInfo):
             if each.dynamic_offset or None in (each.strides or ()):
                 raise ArgumentError(f"'{name}' is a bare pointer, so it cannot have dynamic strides or an offset")
-        elif element_type(each) in (BOOL, F16) or each in (int, float):
+        elif element_type(each).stored is not element_type(each) or each in (int, float):
             raise ArgumentError(f"'{name}' must have the dtype of its C parameter, such as int32 or float32")
     if empty := [name for name, values in described.choices.items() if not values]:
         raise ArgumentError(f"choice '{empty[0]}' has no values")

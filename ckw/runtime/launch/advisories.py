@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ckw.runtime.values.staging import Binding
 
 if TYPE_CHECKING:
@@ -27,9 +25,9 @@ def about_arguments(context: Context, bindings: Sequence[Binding]) -> Iterator[s
             yield (
                 f"'{name}' has a strided inner axis, so its elements are accessed one by one; pass a C-contiguous array"
             )
-        if binding.argument.info.dtype == np.float16:
+        if (type := binding.argument.buffer.type).is_narrow:
             yield (
-                f"'{name}' is float16, which is emulated: each operation converts to float32 and back; "
+                f"'{name}' is {type}, which is emulated: each operation converts to float32 and back; "
                 "cast tiles to float32 once, after loading"
             )
 

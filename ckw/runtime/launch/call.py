@@ -18,7 +18,7 @@ from ckw.ir.evaluate import evaluate
 from ckw.ir.node import Node, const, postorder
 from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
-from ckw.ir.types import F16, F32, F64, INDEX
+from ckw.ir.types import F32, F64, INDEX
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.geometry import Step
 from ckw.runtime.launch.recipe import Recipe, WorkGroup
@@ -198,7 +198,7 @@ def _direct(node: Node) -> Node | None:
     """The argument whose Python value can be passed for this parameter as it is, if there is one."""
     if node.op is Op.CAST and node.type is F32 and node.args[0].type is F64:
         node = node.args[0]
-    return node if node.op is Op.PARAM and node.type is not F16 else None
+    return node if node.op is Op.PARAM and not node.type.is_narrow else None
 
 
 def _scratch(kernel: Kernel) -> list[Buffer]:

@@ -12,9 +12,9 @@ from ckw.ir.arguments import Argument, ScalarArgument
 from ckw.ir.evaluate import evaluate
 from ckw.ir.node import Node, const, postorder
 from ckw.ir.ops import ALIASES, Op
-from ckw.ir.types import BOOL, F16, F32, F64, INDEX
+from ckw.ir.types import BOOL, F32, F64, INDEX
 from ckw.runtime.script import Script
-from ckw.runtime.values.arguments import View, as_passed, scalar_converter
+from ckw.runtime.values.arguments import View, scalar_converter
 
 _EXACT = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}", Op.NEG: "-{}"}
 _ON_INTEGERS = {
@@ -67,7 +67,7 @@ class Numbers:
         for node in postorder([root], self._variables, lambda node: node.args if _form(node) else ()):
             if node.op is Op.CONST:
                 self._variables[node] = script.name(node.arg)
-            elif node.op is Op.PARAM and node.type is not F32 and node.type is not F16:
+            elif node.op is Op.PARAM and node.type.computed is not F32:
                 self._variables[node] = self._parameter(node)
             elif form := _form(node):
                 self._variables[node] = script.let(form.format(*map(self._variables.get, node.args)))
@@ -90,8 +90,8 @@ class Numbers:
 
     def passed(self, node: Node) -> str:
         """As pyopencl packs it, which rounds a float32 itself."""
-        if node.type is F16:
-            return self._script.let(self._script.call(functools.partial(as_passed, F16), self.value(node)))
+        if node.type.is_narrow:
+            return self._script.let(self._script.call(node.type.bits, self.value(node)))
         if node.type is F32 and node.op is Op.PARAM:
             return self._parameter(node)
         return self.value(

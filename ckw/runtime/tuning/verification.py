@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ckw.ir.arguments import element_type
+from ckw.ir.types import BF16, F16, F32, F64, kind_of
+
 Check = Callable[[NDArray[Any], NDArray[Any]], object]
 UNWRITTEN = "unwritten"
 
-# By the size of the coarsest float among the arguments. They leave room for reordered sums of many thousand terms.
-_TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-11}
+# By the coarsest float among the arguments. They leave room for reordered sums of many thousand terms.
+_TOLERANCES = {BF16: 3e-2, F16: 4e-3, F32: 1e-4, F64: 1e-11}
 # NaNs that no arithmetic produces, so that an element left alone differs even from a NaN that was computed.
 _NANS = {2: 0x7FA5, 4: 0x7FE5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
 _CHUNK = 2**18
@@ -25,20 +28,20 @@ def bits(array: NDArray[Any]) -> NDArray[Any]:
 
 def poison(dtype: np.dtype[Any]) -> int:
     """The bits that fill an output before a candidate runs."""
-    return _NANS[dtype.itemsize] if dtype.kind == "f" else int.from_bytes(b"\xa5" * dtype.itemsize)
+    return _NANS[dtype.itemsize] if kind_of(dtype) == "f" else int.from_bytes(b"\xa5" * dtype.itemsize)
 
 
 def tolerance(dtypes: Iterable[np.dtype[Any]]) -> float:
-    return _TOLERANCES[min((dtype.itemsize for dtype in dtypes if dtype.kind == "f"), default=8)]
+    return max(_TOLERANCES.get(type, 0.0) for type in (F64, *map(element_type, dtypes)))
 
 
 def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: float) -> NDArray[np.bool_]:
     differs: NDArray[np.bool_] = bits(got) != bits(want)
-    if got.dtype.kind != "f" or not differs.any():
+    if kind_of(got.dtype) != "f" or not differs.any():
         return differs
     wide = np.promote_types(got.dtype, np.float32)
     with np.errstate(all="ignore"):
-        allowed = relative * np.abs(want, dtype=wide) + (relative * typical + np.finfo(got.dtype).smallest_normal)
+        allowed = relative * np.abs(want, dtype=wide) + (relative * typical + float(element_type(got.dtype).finfo.tiny))
         close = np.isfinite(want) & (np.abs(np.subtract(got, want, dtype=wide)) <= allowed)
     marked = (bits(got) == poison(got.dtype)) | (bits(want) == poison(got.dtype))
     differs &= marked | ~(close | (np.isnan(got) & np.isnan(want)))
@@ -48,7 +51,7 @@ def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: floa
 def difference(name: str, got: NDArray[Any], want: NDArray[Any], relative: float) -> str:
     """How two arrays differ, or "". A float may be off by `relative` times its own size plus a typical element's."""
     flat_got, flat_want, typical = got.reshape(-1), want.reshape(-1), 0.0
-    if want.dtype.kind == "f":
+    if kind_of(want.dtype) == "f":
         sample = np.abs(flat_want[:: want.size // 4096 | 1]).astype(np.float64)
         sample = sample[np.isfinite(sample) & (sample > 0)]
         typical = float(np.median(sample)) if sample.size else 0.0  # A mean would let one huge element excuse the rest.
@@ -66,7 +69,7 @@ def difference(name: str, got: NDArray[Any], want: NDArray[Any], relative: float
     if bits(flat_want)[first] == poison(got.dtype):
         return f"{place} was written, and should have been left alone {extent}"
     got_text, want_text = (
-        f"{each[first]:.5g}" if got.dtype.kind == "f" else each[first] for each in (flat_got, flat_want)
+        f"{each[first].item():.5g}" if kind_of(got.dtype) == "f" else each[first] for each in (flat_got, flat_want)
     )
     return f"{place} is {got_text} and should be {want_text} {extent}"
 

@@ -11,14 +11,19 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import Argument, ScalarArgument, TensorArgument
-from ckw.ir.types import BOOL, BY_DTYPE, F16
+from ckw.ir.types import BF16, BOOL, Type, find_type
 from ckw.runtime.device import driver
 from ckw.runtime.values import foreign
 from ckw.runtime.values.constants import Constant
 
-SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+_SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 # Offsets are told apart only by their size in these units, which is enough to choose an index width.
 OFFSET_BITS = 24
+
+
+def is_scalar_type(kind: type) -> bool:
+    """Whether it is that of None, or of a number that kernels take as it is. Python's int is treated apart."""
+    return kind in _SCALAR_TYPES or (kind.__name__ == BF16.name and kind is BF16.dtype.type)
 
 
 def signature(values: Sequence[Any]) -> tuple[object, ...] | None:
@@ -33,10 +38,10 @@ def signature(values: Sequence[Any]) -> tuple[object, ...] | None:
             key.append((value.dtype, value.shape, value.strides, value.flags.num))
         elif kind is int:
             key.append(value.bit_length())
-        elif kind in SCALAR_TYPES:
-            key.append(kind)
         elif kind is Constant:
             key.append((value.dtype, value.shape))
+        elif is_scalar_type(kind):
+            key.append(kind)
         else:
             return None
     return tuple(key)
@@ -45,7 +50,7 @@ def signature(values: Sequence[Any]) -> tuple[object, ...] | None:
 def normalise(value: Any, name: str) -> Any:
     """A plain NumPy array, device array, constant or number that shares the value's memory, if it has any."""
     kind = type(value)
-    if kind is np.ndarray or kind is int or kind is Constant or kind in SCALAR_TYPES:
+    if kind is np.ndarray or kind is int or kind is Constant or is_scalar_type(kind):
         return value
     if driver.is_device_array(value):
         if kind is driver.Array:
@@ -55,7 +60,7 @@ def normalise(value: Any, name: str) -> Any:
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) else float(value)
     array = foreign.host_view(value, name)
-    if array.dtype.newbyteorder("=") not in BY_DTYPE:
+    if find_type(array.dtype) is None:
         raise ArgumentError(
             f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number"
         )
@@ -185,9 +190,6 @@ def scalar_converter(argument: ScalarArgument) -> Callable[[Any], Any]:
     return convert
 
 
-def as_passed(type: Any, value: Any) -> Any:
-    """A host value in the form that pyopencl packs: a float16 goes as its bits."""
-    if type is F16:
-        with np.errstate(over="ignore"):
-            return int(np.float16(value).view(np.uint16))
-    return value
+def as_passed(type: Type, value: Any) -> Any:
+    """A host value in the form that pyopencl packs."""
+    return type.bits(value) if type.is_narrow else value

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.errors import ArgumentError
+from ckw.ir.types import BF16
 
 
 def host_view(value: Any, name: str) -> NDArray[Any]:
@@ -48,6 +49,8 @@ def _has_tangent(tensor: Any) -> bool:
 
 
 def _convert(value: Any) -> NDArray[Any]:
+    if _belongs(value, "torch", "Tensor") and value.dtype is sys.modules["torch"].bfloat16 and not value.requires_grad:
+        return np.asarray(value.view(sys.modules["torch"].int16)).view(BF16.dtype)  # PyTorch knows no such NumPy dtype.
     only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
     return np.from_dlpack(value) if only_dlpack else np.asarray(value)
 

@@ -13,10 +13,10 @@ from ckw.errors import ArgumentError
 from ckw.ir import sizes
 from ckw.ir.arguments import TensorInfo
 from ckw.ir.sizes import Assumptions, Size, Symbolic
-from ckw.ir.types import BY_DTYPE
+from ckw.ir.types import SUPPORTED, find_type
 from ckw.runtime.caches import Cache
 from ckw.runtime.script import Script
-from ckw.runtime.values.arguments import SCALAR_TYPES, View, c_strides
+from ckw.runtime.values.arguments import View, c_strides, is_scalar_type
 from ckw.runtime.values.constants import Constant
 
 # A sparse view of host memory is packed before it is sent to a device, not sent with its gaps.
@@ -124,7 +124,7 @@ def check(script: Script, variable: str, given: Any, form: Form | None, convert:
     kind = type(given)
     if form is None or kind is not form.kind:
         script.give_up(f"type({variable}) is not {script.name(kind)}")
-        if kind not in SCALAR_TYPES and kind is not int:
+        if not is_scalar_type(kind) and kind is not int:
             variable = script.let(script.call(convert, variable))
     if form is not None:
         form.check(script, variable)
@@ -143,8 +143,8 @@ _recent: Cache[object, Form] = Cache(256)
 
 
 def _folded(array: Any, name: str, shares_host_memory: bool) -> Form:
-    if array.dtype.newbyteorder("=") not in BY_DTYPE:
-        raise ArgumentError(f"'{name}' has dtype {array.dtype}; expected bool, an integer, float16, float32 or float64")
+    if find_type(array.dtype) is None:
+        raise ArgumentError(f"'{name}' has dtype {array.dtype}; expected {SUPPORTED}")
     kind = type(array)
     if kind is Constant:
         return Form(kind, array.dtype, array.shape, c_strides(array.shape), False)
