@@ -23,6 +23,11 @@ def vector_alignment(type: Type, lanes: int) -> int:
     return min(BOUNDARY, type.size * lanes)
 
 
+def moves_as_words(type: Type, lanes: int) -> bool:
+    """Whether an aligned vector has too many small lanes for a GPU to move it in one piece as it is."""
+    return type.size < 4 and lanes > 4
+
+
 class Alignments:
     """For one function. What it proves holds for each of the stages that have these `bindings`."""
 

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from ckw import templates
-from ckw.cl.alignment import vector_alignment
+from ckw.cl.alignment import moves_as_words, vector_alignment
 from ckw.cl.syntax import type_name
 from ckw.cl.target import Target
 from ckw.ir.types import BY_NAME, SIGNED, UNSIGNED, Type
@@ -42,7 +42,7 @@ def _render(template: str, type: Type, lanes: int, target: Target, space: str) -
         "name": name, "type": type, "lanes": lanes, "target": target, "space": space, "use": use, "convert": convert,
         "N": lanes if lanes > 1 else "", "S": type_name(type), "T": type_name(type, lanes),
         "I": type_name(SIGNED[type.size], lanes), "U": type_name(UNSIGNED[type.size], lanes),
-        "inline": _INLINE, "alignment": vector_alignment(type, lanes),
+        "inline": _INLINE, "alignment": vector_alignment(type, lanes), "as_words": moves_as_words(type, lanes),
     }  # fmt: skip
     text = templates.render(f"{template}.cl.j2", **values).strip()
     return name, {**definitions, name: text}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ckw.cl.alignment import Alignments
+from ckw.cl.alignment import Alignments, moves_as_words
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
 from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
 from ckw.cl.fences import global_fences
@@ -207,8 +207,13 @@ class Lowering:
     def _needs_alignment(self, access: Access) -> bool:
         return self._target.path == "gpu" and access.lanes > 1 and access.buffer.space != "private"
 
-    def _tests_alignment(self, access: Access) -> bool:
-        return self._needs_alignment(access) and not self._alignments.proves(access.buffer, access.offset, access.lanes)
+    def _mover(self, verb: str, access: Access) -> str | None:
+        """The helper that a GPU needs to move a whole vector in one piece, if any."""
+        if not self._needs_alignment(access):
+            return None
+        if not self._alignments.proves(access.buffer, access.offset, access.lanes):
+            return verb
+        return f"{verb}_words" if moves_as_words(access.buffer.type, access.lanes) else None
 
     def _by_lanes(self, verbs: tuple[str, str], access: Access, mask: Node, value: Node) -> Expr:
         """A call of the helper for a masked vector, or of the one that goes lane by lane."""
@@ -225,8 +230,8 @@ class Lowering:
             value = call("read_imagef", F32, 4, self._pointer(buffer), self._typed(access.offset, I32, 2))
         elif each is not TRUE:
             value = self._by_lanes(("load_masked", "gather"), access, each, fill)
-        elif self._tests_alignment(access):
-            function = self._helpers.use("load", buffer.type, lanes, buffer.space)
+        elif helper := self._mover("load", access):
+            function = self._helpers.use(helper, buffer.type, lanes, buffer.space)
             value = call(function, buffer.type, lanes, self._address(buffer, access.offset))
         else:
             value = self._place(access, "const ") or Expr(
@@ -245,9 +250,9 @@ class Lowering:
             )
         elif each is not TRUE:
             line = Line("call", {"value": self._by_lanes(("store_masked", "scatter"), access, each, node)})
-        elif streams or self._tests_alignment(access):
+        elif helper := "stream" if streams else self._mover("store", access):
             operands = (self._address(buffer, access.offset), self._typed(node, buffer.type, lanes))
-            function = self._helpers.use("stream" if streams else "store", buffer.type, lanes, buffer.space)
+            function = self._helpers.use(helper, buffer.type, lanes, buffer.space)
             line = Line("call", {"value": call(function, buffer.type, lanes, *operands)})
         elif (place := self._place(access, "")) is not None:
             line = Line("assign", {"place": place, "value": self._typed(node, buffer.type, lanes)})

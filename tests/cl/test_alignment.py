@@ -58,3 +58,25 @@ def test_any_start_is_right_on_cold_and_warm_calls(kind):
             function(given, out)
             np.testing.assert_array_equal(out, host[:, :4] + host[:, 4:])
         assert context.stats.builds <= 2
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_small_lanes_that_move_as_words_keep_their_places(dtype, rng):
+    @ckw.kernel
+    def reverse(w, x, shift, out):
+        item, shared = w.items(4), w.local(x.dtype, 96)
+        for start, width in ((16 * item, 16), (64 + 8 * item, 8)):
+            shared.store(x.load(start, width)[::-1], start)
+            out.store(shared.load(start, width), (0, start))
+            out.store(x.load(start + shift, width)[::-1], (1, start + shift))
+
+    x = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, 112, dtype)
+    for shift in (0, 1):
+        out = np.zeros((2, 112), dtype)
+        with ckw.Context(paths="gpu"):
+            assert "_words_" in reverse.source(x, shift, out)
+            reverse(x, shift, out)
+        for row, start in zip(out, (0, shift), strict=True):
+            parts = np.split(x[start:][:96], [16, 32, 48, 64, 72, 80, 88])
+            np.testing.assert_array_equal(row[start:][:96], np.concatenate([each[::-1] for each in parts]))
