@@ -8,7 +8,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 EMBEDDED := env -u PYOPENCL_CTX -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$(abspath $(VENV))/no-drivers"
 endif
 
-.PHONY: demo test thorough lint bench gpu gpu-path oclgrind subgroups system-pocl
+.PHONY: demo test thorough lint bench gpu gpu-compilers gpu-path oclgrind subgroups system-pocl
 
 demo: $(VENV)/.base
 	$(BIN)/ckw demo
@@ -39,6 +39,15 @@ gpu: $(VENV)/.with-test
 # The code shapes for GPUs, on the device that `make test` uses.
 gpu-path: $(VENV)/.with-test | $(VENV)/no-drivers
 	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -m "not slow"
+
+# Needs Debian's clang-15, libclc-15, rocm-device-libs, libigc1, libigdfcl1 and libigdgmm12. ONLY="matmul --on dg2" picks.
+gpu-compilers: $(VENV)/.with-test $(VENV)/ocloc
+	$(BIN)/python -m pytest -q tests/gpu_compilers/planted.py
+	$(BIN)/python -m tests.gpu_compilers $(ONLY)
+
+# Intel's compiler comes with its driver, which is only unpacked: installing it would add an OpenCL platform.
+$(VENV)/ocloc: | $(VENV)/.base
+	cd $(VENV) && apt-get download intel-opencl-icd && dpkg -x intel-opencl-icd_*.deb ocloc && rm intel-opencl-icd_*.deb
 
 # Needs micromamba. conda-forge's PoCL is the only CPU driver with sub-groups.
 POCL7 := $(abspath $(VENV))/pocl7

@@ -13,6 +13,7 @@ import numpy as np
 
 import ckw
 from benchmarks import _clblast, fusion
+from benchmarks._shapes import GPU_SIZES, SIZES
 from benchmarks.harness import Row, compare, pytorch, tinygrad_on_our_device
 from ckw import ops
 
@@ -90,16 +91,6 @@ def cases(square, tall, cube, image, deep):
     yield product(*cube)
     yield convolution("conv 3x3", image, image[3], 1, 0.7)
     yield convolution("depthwise 3x3", deep, deep[3], deep[3], 1)
-
-
-SIZES = {
-    "round": ((4096, 4096), (4096, 1024), (1024,) * 3, (1, 56, 56, 64), (1, 112, 112, 96)),
-    "odd": ((4093, 4099), (4099, 1021), (1021, 1031, 1019), (1, 53, 59, 67), (1, 109, 113, 97)),
-}
-GPU_SIZES = {
-    "round": ((8192, 8192), (32768, 1024), (4096,) * 3, (32, 56, 56, 64), (32, 112, 112, 96)),
-    "odd": ((8191, 8209), (32771, 1021), (4093, 4099, 4091), (31, 53, 59, 67), (31, 109, 113, 97)),
-}
 
 
 def our_call(case, resident):

@@ -3,24 +3,11 @@
 import dataclasses
 import os
 import re
-import shutil
-import subprocess
-import sysconfig
-from pathlib import Path
 
 import ckw
-from ckw.cl.ptx import retarget
+from tests.gpu_compilers import compilers
 
-CLANG = next(filter(None, map(shutil.which, ("clang", "clang-15"))), None)
-PTXAS = next(Path(sysconfig.get_path("purelib")).glob("nvidia/cuda_nvcc/bin/ptxas"), None) or shutil.which("ptxas")
-MISSING = not (CLANG and PTXAS) and not os.environ.get("CI")
-
-# What the kernels need of OpenCL's library, which Clang alone does not have.
-LIBRARY = """
-#define get_group_id(axis) (axis ? __nvvm_read_ptx_sreg_ctaid_y() : __nvvm_read_ptx_sreg_ctaid_x())
-#define get_local_id(axis) (axis ? __nvvm_read_ptx_sreg_tid_y() : __nvvm_read_ptx_sreg_tid_x())
-#define barrier(flags) __syncthreads()
-"""
+MISSING = bool(compilers.missing("nvidia")) and not os.environ.get("CI")
 
 
 def target(capability, wgmma=False):
@@ -30,17 +17,8 @@ def target(capability, wgmma=False):
 
 
 def assemble(kernel, folder):
-    """Returns the PTX that ptxas has accepted. Library functions stay external, so it is compiled but not linked."""
-    (folder / "kernel.cl").write_text(LIBRARY + kernel.source)
-    flags = "-cl-std=CL1.2 -target nvptx64-nvidia-cuda -march=sm_80 -O2 -S -Werror"
-    subprocess.run([CLANG, *flags.split(), "kernel.cl", "-o", "kernel.ptx"], cwd=folder, check=True)
-    architecture = f"sm_{kernel.target.nvidia}"
-    ptx = re.sub(r"\.version \S+", ".version 8.0", (folder / "kernel.ptx").read_text()).replace("sm_80", architecture)
-    if "wgmma" in kernel.features:
-        ptx, architecture = retarget(ptx.encode()).decode(), f"{architecture}a"
-    (folder / "kernel.ptx").write_text(ptx)
-    subprocess.run([PTXAS, "--compile-only", f"-arch={architecture}", "kernel.ptx"], cwd=folder, check=True)
-    return ptx
+    """Returns the PTX that ptxas has accepted."""
+    return "".join(each.assembly for each in compilers.nvidia(kernel, folder, f"sm_{kernel.target.nvidia}").values())
 
 
 # Each instruction as the PTX manual describes it, with registers passed between work-items through local memory.

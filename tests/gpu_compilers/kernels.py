@@ -1,0 +1,59 @@
+"""The kernels that every GPU compiler must take. A row is a name, a function, and its arguments and keywords."""
+
+from functools import partial
+
+import numpy as np
+
+import ckw
+from benchmarks import fusion
+from benchmarks._shapes import GPU_SIZES
+from ckw import ops
+from ckw.runtime.jit import configure
+
+
+def array(*shape, dtype=np.float32):
+    """Described as a call on a device array would."""
+    return ckw.TensorInfo(dtype, shape, dynamic_offset=True)
+
+
+def weights(*shape):
+    return ckw.constant(np.zeros(shape, np.float32))
+
+
+def fused(function):
+    return ckw.fuse(lambda *arrays: function(np, *arrays))
+
+
+def row(name, function, *arguments, **keywords):
+    """`function` is a kernel, a fused function or an operator."""
+    return name, partial(emit, function, arguments, keywords)
+
+
+def emit(function, arguments, keywords, target):
+    if not isinstance(function, ckw.KernelFunction):
+        bound = function.bind(*arguments, **keywords)
+        function, arguments, keywords = bound.function, bound.arguments, {}
+    return configure.emit(target, function._request(None, arguments, keywords), None)[0]
+
+
+def rows(square, tall, cube, image, deep):
+    (m, k, n), features, channels = cube, array(tall[1]), deep[3]
+    yield row("add exp", fused(fusion.add_exp), array(*square), array(*square))
+    yield row("bias gelu", fused(fusion.bias_gelu), array(*square), array(square[1]))
+    yield row("softmax", fused(fusion.softmax), array(*tall))
+    yield row("layer norm", fused(fusion.layer_norm), array(*tall), features, features)
+    yield row("column sum", fused(fusion.column_sum), array(*square))
+    yield row("squared error", fused(fusion.squared_error), array(*square), array(*square))
+    yield row("transposed copy", fused(fusion.transposed_copy), array(*square))
+    yield row("invert bytes", ckw.fuse(lambda x: ~x), array(*square, dtype=np.uint8))
+    yield row("add float16", ckw.fuse(lambda a, b: a + b), *[array(*square, dtype=np.float16)] * 2)
+    yield row("matmul", ops.matmul, array(m, k), array(k, n))
+    yield row("matmul float16", ops.matmul, array(m, k, dtype=np.float16), array(k, n, dtype=np.float16))
+    yield row("conv 3x3", ops.conv2d, array(*image), weights(image[3], 3, 3, image[3]), padding=1)
+    yield row("depthwise 3x3", ops.conv2d, array(*deep), weights(channels, 3, 3, 1), padding=1, groups=channels)
+
+
+# By name, a function from a target to the kernel.
+KERNELS = {f"{name}, {kind}": write for kind, shapes in GPU_SIZES.items() for name, write in rows(*shapes)}
+# These are known to spill. That is reported, and does not fail the check.
+SPILLING = {"matmul, round", "matmul, odd", "matmul float16, round", "matmul float16, odd", "conv 3x3, odd"}
