@@ -1,5 +1,7 @@
 """Runs tile code on the device, so that it can be compared with the same code run by NumPy."""
 
+import dataclasses
+
 import ml_dtypes
 import numpy as np
 
@@ -19,6 +21,17 @@ def info(array, **options):
 
 def writer(name="test"):
     return ckw.KernelWriter(name, ckw.context().target)
+
+
+def instruction_sets():
+    """Enters a context for the device's own instructions and, on x86, for each smaller set of them."""
+    own = ckw.context().target
+    smaller = [{"x86": own.x86 - {"avx512"}, "vector_bytes": 32}] if "avx512" in own.x86 else []
+    smaller += [{"x86": frozenset(), "vector_bytes": 16}] if own.x86 else []
+    for changes in [{}, *smaller]:
+        with ckw.Context(paths=own.paths) as context:
+            context.target = dataclasses.replace(own, **changes)
+            yield context.target
 
 
 def compute(function, *arrays):

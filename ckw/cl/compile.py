@@ -21,8 +21,8 @@ from ckw.cl.narrow import Widths, of_all
 from ckw.cl.origins import Origins
 from ckw.cl.schedule import Scheduler
 from ckw.cl.split import split_vectors
-from ckw.cl.syntax import type_name, widest_vector
-from ckw.cl.target import Target
+from ckw.cl.syntax import extended_vectors, type_name, widest_vector
+from ckw.cl.target import MAX_LANES, Target
 from ckw.ir.dead import remove_dead
 from ckw.ir.edges import split_edges
 from ckw.ir.node import Node, postorder
@@ -30,7 +30,7 @@ from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.simplify import simplify
 from ckw.ir.statements import Atomic, Buffer, Intrinsic, Loop, Raw, operands, reads, synchronises, walk, writes
-from ckw.ir.types import F64
+from ckw.ir.types import F64, U8
 
 _COMPONENT_ORDER = ("value", "dim", "stride", "offset")
 
@@ -111,7 +111,9 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     )
     wide_vectors = widest_vector(code) > (target.vector_bytes if target.path == "cpu" else 32)
     unrolls = any(isinstance(each, Loop) and each.unroll for each in statements)
-    source = templates.render("pragmas.cl.j2", **needs, unrolls=unrolls, wide_vectors=wide_vectors) + code
+    extended = extended_vectors(code) if target.most_lanes(U8) > MAX_LANES else []
+    source = templates.render("pragmas.cl.j2", **needs, unrolls=unrolls, wide_vectors=wide_vectors, extended=extended)
+    source += code
     features = frozenset(name for name, needed in needs.items() if needed)
     widen = functools.partial(generate, program, target, choices, wide=True)
     kernel = Kernel(

@@ -10,7 +10,7 @@ from ckw.cl.code import ATOM, BITWISE, COMPARISON, CONDITIONAL, PRODUCT, SUM, UN
 from ckw.cl.helpers import Helpers, conversion
 from ckw.cl.split import chunks
 from ckw.cl.syntax import NARROW_NAMES, literal, type_name
-from ckw.cl.target import Target
+from ckw.cl.target import MAX_LANES, Target
 from ckw.ir.node import Node
 from ckw.ir.ops import ARITHMETIC, COMPARISONS, PLAIN, Op
 from ckw.ir.types import BOOL, F32, F64, I32, I64, INDEX, SIGNED, U32, UNSIGNED, Type
@@ -273,9 +273,9 @@ class Speller:
         if len(runs) == 1:
             picked = _swizzle(*runs[0])
             return Expr(BOOL, 1, "{0:3} != 0", (picked,), COMPARISON) if node.type is BOOL and lanes == 1 else picked
-        if self._target.clang_vectors and len(runs) > 2 and len(args) == 2 and args[0].lanes == args[1].lanes > 1:
-            picks = ", ".join(str(source * args[0].lanes + lane) for source, lane in node.arg)
-            return Expr(type, lanes, f"__builtin_shufflevector({{0}}, {{1}}, {picks})", tuple(args))
+        is_pair = len(args) == 2 and args[0].lanes == args[1].lanes > 1
+        if self._target.clang_vectors and is_pair and (len(runs) > 2 or args[0].lanes > MAX_LANES):
+            return _shuffle_pair(args[0], args[1], [source * args[0].lanes + lane for source, lane in node.arg])
         if not node.args[node.arg[0][0]].flags:  # Clang crashes if a constant vector comes first and a swizzle follows.
             runs[:1] = [(runs[0][0], runs[0][1][:1]), (runs[0][0], runs[0][1][1:])]
         pieces = [_swizzle(source, run[chunk.start : chunk.stop]) for source, run in runs for chunk in chunks(len(run))]
@@ -290,6 +290,10 @@ def _vector(type: Type, lanes: int, pieces: Sequence[Expr]) -> Expr:
     return result
 
 
+def _shuffle_pair(a: Expr, b: Expr, lanes: list[int]) -> Expr:
+    return Expr(a.type, len(lanes), f"__builtin_shufflevector({{0}}, {{1}}, {', '.join(map(str, lanes))})", (a, b))
+
+
 def _swizzle(source: Expr, lanes: list[int]) -> Expr:
     if source.lanes == 1:
         return splat(source, len(lanes))
@@ -298,6 +302,10 @@ def _swizzle(source: Expr, lanes: list[int]) -> Expr:
         return source
     half = source.lanes // 2
     named = {"lo": whole[:half], "hi": whole[half:], "even": whole[::2], "odd": whole[1::2]} if half > 1 else {}
+    if source.lanes > MAX_LANES and len(lanes) == 1:
+        return Expr(source.type, 1, f"{{0:0}}[{lanes[0]}]", (source,), trivial=True)
+    if max(source.lanes, len(lanes)) > MAX_LANES and lanes not in named.values():
+        return _shuffle_pair(source, source, lanes)
     suffix = next(
         (name for name, picks in named.items() if picks == lanes), "s" + "".join(f"{lane:x}" for lane in lanes)
     )

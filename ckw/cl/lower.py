@@ -218,8 +218,10 @@ class Lowering:
     def _by_lanes(self, verbs: tuple[str, str], access: Access, mask: Node, value: Node) -> Expr:
         """A call of the helper for a masked vector, or of the one that goes lane by lane."""
         buffer, lanes = access.buffer, access.lanes
-        function = self._helpers.use(verbs[not access.contiguous], buffer.type, lanes, buffer.space)
-        offset = self.values(access.offset) if access.contiguous else self._typed(access.offset, I64, lanes)
+        verb, offset = verbs[not access.contiguous], self.values(access.offset)
+        if not access.contiguous:
+            verb, offset = f"{verb}_far" if offset.type is I64 else verb, splat(offset, lanes)
+        function = self._helpers.use(verb, buffer.type, lanes, buffer.space)
         operands = (self._typed(mask, buffer.type, lanes), self._typed(value, buffer.type, lanes))
         return call(function, buffer.type, lanes, self._pointer(buffer), offset, *operands)
 

@@ -1,6 +1,7 @@
 """Splits vectors of any width into those that OpenCL has, and picks the form of each memory access.
 
-Width 3 is never made: some drivers read four elements for it.
+Width 3 is never made: some drivers read four elements for it. Where the target has them, bytes and shorts stay in
+vectors of 32 or 64 lanes, from a plain load or a variable up to the first operation that needs OpenCL's own types.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ from ckw.ir.statements import (
     walk,
     writes,
 )  # fmt: skip
+from ckw.ir.types import BOOL
 
 # Up to this stride, loading the gaps too and shuffling beats loading lane by lane.
 _MAX_SHUFFLED_STRIDE = 4
@@ -44,9 +46,9 @@ _Lanes = list[tuple[Node, int]]
 
 
 @functools.cache
-def chunks(lanes: int) -> tuple[range, ...]:
-    """Consecutive runs of 16, 8, 4, 2 and 1 lanes, widest first."""
-    widths = [MAX_LANES] * (lanes // MAX_LANES) + [width for width in (8, 4, 2, 1) if lanes & width]
+def chunks(lanes: int, most: int = MAX_LANES) -> tuple[range, ...]:
+    """Consecutive runs of `most` lanes, and then of smaller powers of two, widest first."""
+    widths = [most] * (lanes // most) + [width for width in (32, 16, 8, 4, 2, 1) if lanes % most & width]
     return tuple(itertools.starmap(range, itertools.pairwise(itertools.accumulate(widths, initial=0))))
 
 
@@ -75,43 +77,91 @@ class _Splitter:
     def __init__(self, target: Target, written: set[Place]) -> None:
         self._target, self._written = target, written
         self._parts: dict[Node, tuple[Node, ...]] = {}
+        self._most: dict[Node, int] = {}  # For a node whose parts may have more than 16 lanes, how many.
+        self._narrower: dict[tuple[Node, int], tuple[Node, ...]] = {}  # A wide load, loaded in smaller parts.
         self._variables: dict[Variable, list[Variable]] = {}
 
-    def parts(self, root: Node, lanes: int) -> tuple[Node, ...]:
+    def parts(self, root: Node, lanes: int, most: int = MAX_LANES) -> tuple[Node, ...]:
         """One node for each chunk of `lanes`."""
+        self._visit(root)
+        return self._in_chunks(root, most) * (len(chunks(lanes, most)) if root.lanes == 1 else 1)
+
+    def _visit(self, root: Node) -> None:
         for node in postorder((root,), self._parts):
             self._parts[node] = parts = self._split(node)
             if node.hint is not None:
                 for number, part in enumerate(parts):
                     if part.hint is None and part.flags and part.args:
                         part.hint = f"{node.hint}_{number}" if len(parts) > 1 else node.hint
-        return self._parts[root] * (len(chunks(lanes)) if root.lanes == 1 else 1)
+
+    def _in_chunks(self, node: Node, most: int) -> tuple[Node, ...]:
+        if chunks(node.lanes, most) == chunks(node.lanes, self._most.get(node, MAX_LANES)):
+            return self._parts[node]
+        return self._narrower.get((node, most)) or _regather([self._lane(node, at) for at in range(node.lanes)], most)
 
     def scalar(self, node: Node) -> Node:
         return self.parts(node, 1)[0]
 
     def _split(self, node: Node) -> tuple[Node, ...]:
-        runs, parts = chunks(node.lanes), self._parts
-        if len(runs) == 1 and all(parts[operand] == (operand,) for operand in node.args):
+        if (most := self._widest(node)) > MAX_LANES:
+            self._most[node] = most
+        runs = chunks(node.lanes, most)
+        if node.op is Op.REGROUP:
+            return tuple(self._regroup(node, run) for run in runs)
+        if len(runs) == 1 and all(self._parts[x] == (x,) and x.lanes <= MAX_LANES for x in node.args):
             return (node,)
         if node.op is Op.IOTA:
             return tuple(build.add(iota(len(run)), index(run.start)) for run in runs)
         if node.op is Op.SHUFFLE:
-            return _regather([self._lane(node.args[operand], lane) for operand, lane in node.arg])
-        return tuple(
-            build.rebuild(node, tuple(parts[x][number if x.lanes > 1 else 0] for x in node.args))
-            for number in range(len(runs))
-        )
+            return _regather([self._lane(node.args[operand], lane, most) for operand, lane in node.arg], most)
+        operands = [self._in_chunks(x, most) * (len(runs) if x.lanes == 1 else 1) for x in node.args]
+        return tuple(build.rebuild(node, args) for args in zip(*operands, strict=True))
 
-    def _lane(self, node: Node, lane: int) -> tuple[Node, int]:
-        runs, number = chunks(node.lanes), lane // MAX_LANES
+    def _widest(self, node: Node) -> int:
+        """The most lanes that a part of it may have."""
+        if node.lanes < 2 * MAX_LANES or not _needs_only_operators(node):
+            return MAX_LANES
+        own = self._target.most_lanes(node.type)
+        if node.op is Op.REGROUP or not node.flags:
+            return own
+        most = min([own, *(self._most.get(x, MAX_LANES) for x in node.args if x.lanes > 1)])
+        if node.op is Op.SHUFFLE and most > MAX_LANES:  # A machine shuffles two vectors of one size at a time.
+            for run in chunks(node.lanes, most):
+                sources = {self._lane(node.args[at], lane, most)[0] for at, lane in node.arg[run.start : run.stop]}
+                if len(sources) > 2 or {source.lanes for source in sources} != {most}:
+                    return MAX_LANES
+        return most
+
+    def _lane(self, node: Node, lane: int, wanted: int = 0) -> tuple[Node, int]:
+        """The part that has a lane, and its place there. A load may have parts of the `wanted` width too."""
+        parts = self._narrower.get((node, wanted))
+        most = wanted if parts else self._most.get(node, MAX_LANES)
+        runs, number = chunks(node.lanes, most), lane // most
         while lane not in runs[number]:
             number += 1
-        return self._parts[node][number], lane - runs[number].start
+        return (parts or self._parts[node])[number], lane - runs[number].start
+
+    def _regroup(self, node: Node, run: range) -> Node:
+        """Each piece must be a legal vector both before and after."""
+        (source,) = node.args
+        first, end = (at * node.type.size // source.type.size for at in (run.start, run.stop))
+        picks = []
+        for part in chunks(end - first, self._target.most_lanes(source.type)):
+            lanes = [self._lane(source, first + at if source.lanes > 1 else 0, len(part)) for at in part]
+            piece = build.regroup(build.gather(lanes), len(part), node.type)
+            picks += [(piece, lane) for lane in range(len(part) * source.type.size // node.type.size)]
+        return build.gather(picks)
+
+    def _widest_variable(self, variable: Variable) -> int:
+        return MAX_LANES if variable.type is BOOL else self._target.most_lanes(variable.type)
+
+    def _widest_access(self, access: Access) -> int:
+        is_plain = access.lanes >= 2 * MAX_LANES and access.mask.lanes == 1 and lane_stride(access.offset) == 1
+        return self._target.most_lanes(access.buffer.type) if is_plain else MAX_LANES
 
     def _split_variable(self, variable: Variable) -> list[Variable]:
         if variable not in self._variables:
-            runs = chunks(variable.lanes)
+            runs = chunks(variable.lanes, self._widest_variable(variable))
             self._variables[variable] = [
                 Variable(variable.type, len(run), f"{variable.hint or 'var'}_{number}") if len(runs) > 1 else variable
                 for number, run in enumerate(runs)
@@ -125,14 +175,13 @@ class _Splitter:
         scalar = self.scalar
         match statement:
             case Load(symbol, access, fill):
-                values = []
-                for part, part_fill in zip(self._accesses(access), self.parts(fill, access.lanes), strict=True):
-                    loads: list[Statement] = []
-                    values.append(self._load(symbol, part, part_fill, loads))
-                    yield from loads
-                self._parts[symbol] = tuple(values)
+                yield from self._loads(symbol, access, fill)
             case Store(access, value, stream):
-                for part, part_value in zip(self._accesses(access), self.parts(value, access.lanes), strict=True):
+                self._visit(value)
+                most = self._widest_access(access)
+                most = most if value.lanes == 1 else min(most, self._most.get(value, MAX_LANES))
+                values = self.parts(value, access.lanes, most)
+                for part, part_value in zip(self._accesses(access, most), values, strict=True):
                     for piece, lanes in _pieces(part):
                         yield Store(piece, build.take(part_value, lanes), stream)
             case Atomic(symbol, kind, access, value):
@@ -140,11 +189,11 @@ class _Splitter:
             case Read(symbol, variable):
                 reads = [Read(twin(symbol, part.lanes), part) for part in self._split_variable(variable)]
                 self._parts[symbol] = tuple(read.symbol for read in reads)
+                self._most[symbol] = self._widest_variable(variable)
                 yield from reads
             case Assign(variable, value, declares):
-                for piece_of, part_value in zip(
-                    self._split_variable(variable), self.parts(value, variable.lanes), strict=True
-                ):
+                values = self.parts(value, variable.lanes, self._widest_variable(variable))
+                for piece_of, part_value in zip(self._split_variable(variable), values, strict=True):
                     yield Assign(piece_of, part_value, declares)
             case If(condition, then, otherwise):
                 yield If(scalar(condition), self.block(then), self.block(otherwise))
@@ -157,7 +206,23 @@ class _Splitter:
             case _:
                 yield statement
 
-    def _accesses(self, access: Access) -> list[Access]:
+    def _loads(self, symbol: Node, access: Access, fill: Node) -> list[Statement]:
+        """In each width that its users may want. Those that none does are dead code."""
+        out: list[Statement] = []
+        widest = self._widest_access(access)
+        for most in (each for each in (MAX_LANES, 2 * MAX_LANES, 4 * MAX_LANES) if each <= widest):
+            pairs = zip(self._accesses(access, most), self.parts(fill, access.lanes, most), strict=True)
+            self._narrower[symbol, most] = tuple([self._load(symbol, *pair, out) for pair in pairs])
+        self._parts[symbol], self._most[symbol] = self._narrower[symbol, widest], widest
+        return out
+
+    def _accesses(self, access: Access, most: int = MAX_LANES) -> list[Access]:
+        if most > MAX_LANES:  # A vector of so many offsets has no type.
+            first, mask = self.scalar(build.take(access.offset, [0])), self.scalar(access.mask)
+            return [
+                replace(access, offset=build.add(first, index(run.start)), lanes=len(run), mask=mask, contiguous=True)
+                for run in chunks(access.lanes, most)
+            ]
         offsets, masks = self.parts(access.offset, access.lanes), self.parts(access.mask, access.lanes)
         return [
             replace(access, offset=offset, lanes=len(run), mask=mask)
@@ -196,8 +261,15 @@ def _is_read_only(buffer: Buffer, written: set[Place]) -> bool:
     return buffer.space == "global" and buffer not in written
 
 
-def _regather(lanes: _Lanes) -> tuple[Node, ...]:
-    return tuple(build.gather(lanes[run.start : run.stop]) for run in chunks(len(lanes)))
+def _regather(lanes: _Lanes, most: int) -> tuple[Node, ...]:
+    return tuple(build.gather(lanes[run.start : run.stop]) for run in chunks(len(lanes), most))
+
+
+def _needs_only_operators(node: Node) -> bool:
+    """Whether it is spelled with no function, and so on vectors of any width."""
+    if node.op in (Op.FLOORDIV, Op.MOD):
+        return node.args[0].lo >= 0 and node.args[1].lo > 0
+    return node.op is not Op.CALL and not (node.op is Op.SHUFFLE and node.type is BOOL)
 
 
 def _pieces(access: Access) -> Iterator[tuple[Access, Sequence[int]]]:
@@ -205,7 +277,7 @@ def _pieces(access: Access) -> Iterator[tuple[Access, Sequence[int]]]:
     everything: Sequence[int] = range(access.lanes)
     if access.mask is FALSE:
         return
-    if access.lanes == 1 or access.buffer.space == "image":
+    if access.lanes == 1 or access.contiguous or access.buffer.space == "image":
         yield access, everything
         return
     stride = lane_stride(access.offset)

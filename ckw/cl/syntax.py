@@ -35,6 +35,12 @@ def widest_vector(code: str) -> int:
     return max((sizes[name] * int(lanes) for name, lanes in found), default=0)
 
 
+def extended_vectors(code: str) -> list[tuple[str, int]]:
+    """The element and lanes of each vector type that the code names, and OpenCL lacks."""
+    found = re.findall(r"(?:\b|as_)(u?char|u?short)(32|64)\b", code)
+    return sorted({(name, int(lanes)) for name, lanes in found})
+
+
 def literal(type: Type, value: Any) -> str:
     """A scalar of exactly this type and value."""
     if type is BOOL:

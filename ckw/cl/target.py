@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from ckw.ir.arguments import element_type
+from ckw.ir.types import Type
 
 PATHS = ("portable", "cpu", "gpu", "subgroups", "nvidia")
 MAX_LANES = 16
@@ -56,6 +57,15 @@ class Target:
         """The family of code shapes to write: "cpu", "gpu" or "portable"."""
         return next(("cpu" if path == "cpu" else "gpu" for path in self.paths if path != "portable"), "portable")
 
-    def vector_width(self, dtype: DTypeLike) -> int:
-        """How many elements one natural vector holds. A 16-bit float counts as the float32 it is computed in."""
-        return max(1, min(MAX_LANES, self.vector_bytes // element_type(dtype).computed.size))
+    def vector_width(self, dtype: DTypeLike, full: bool = False) -> int:
+        """How many elements one natural vector holds. A 16-bit float counts as the float32 it is computed in.
+
+        That is at most 16, as in OpenCL's own types, unless `full` asks for a whole register of bytes or shorts.
+        """
+        type = element_type(dtype)
+        return max(1, min(self.most_lanes(type) if full else MAX_LANES, self.vector_bytes // type.computed.size))
+
+    def most_lanes(self, type: Type) -> int:
+        """The widest vector type. Clang has them beyond OpenCL's, which bytes and shorts need to fill a register."""
+        extended = "avx2" in self.x86 and type.kind in "biu"
+        return max(MAX_LANES, self.vector_bytes // type.size) if extended else MAX_LANES

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from ckw.cl.split import chunks
-from ckw.cl.target import MAX_LANES
 from ckw.errors import TraceError
 from ckw.ir import build
 from ckw.ir.build import binary, cast, less, select
@@ -77,12 +75,4 @@ def reinterpret(node: Node, lanes: int, type: Type) -> Node:
     node = cast(node, {BOOL: U8, INDEX: I64}.get(node.type, node.type))
     if node.type.size == type.size:
         return build.make(Op.BITCAST, type, (node,))
-    # Each piece must be a legal vector both before and after.
-    most = min(MAX_LANES, MAX_LANES * type.size // node.type.size)
-    picks = []
-    for run in chunks(lanes):
-        for start in range(0, len(run), most):
-            part = run[start : start + most]
-            piece = build.regroup(build.take(node, part), len(part), type)
-            picks += [(piece, lane) for lane in range(len(part) * node.type.size // type.size)]
-    return build.gather(picks)
+    return build.regroup(node, lanes, type)

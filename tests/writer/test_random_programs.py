@@ -61,7 +61,10 @@ MARGIN = 4000
 @given(st.integers(0, 2**32))
 def test_elementwise_programs(seed):
     rng = np.random.default_rng(seed)
-    shape, tile = (rng.integers(1, 7), rng.integers(1, 45)), (rng.integers(1, 3), rng.choice([1, 2, 3, 4, 7, 16, 20]))
+    shape, tile = (
+        (rng.integers(1, 7), rng.integers(1, 90)),
+        (rng.integers(1, 3), rng.choice([1, 2, 3, 4, 7, 16, 20, 64])),
+    )
     inputs = [LAYOUTS[rng.choice(list(LAYOUTS))](awkward(rng.choice(DTYPES), shape, rng)) for _ in range(3)]
     values, program = list(inputs), []
     while len(program) < 30:
