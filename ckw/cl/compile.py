@@ -190,6 +190,7 @@ def _function(
         resources.array_bytes(arrays, "local"),
         resources.array_bytes(arrays, "private") + resources.bytes_across_barriers(stage.body),
         resources.work(stage.body),
+        lowering.offsets,
     )
     function = {
         "name": title,

@@ -13,13 +13,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ckw import templates
-from ckw.cl import includes
+from ckw.cl import includes, pieces
 from ckw.cl.alignment import BOUNDARY
 from ckw.cl.folder import Folder, marked
 from ckw.cl.host import HostCode, host_type
 from ckw.cl.kernel import Entry, Handwritten, Kernel
 from ckw.cl.names import Names
 from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude, fits
+from ckw.cl.options import build_options
 from ckw.cl.syntax import NARROW_NAMES, comment_lines, string_literal
 from ckw.errors import ArgumentError, LimitError
 from ckw.ir.arguments import Component, ScalarArgument
@@ -97,12 +98,15 @@ def export(
     if any(wide.overflow_check):
         checks.append((f"{_magnitude(wide.overflow_check, code)} < {WIDE_LIMIT}.0", "no index may overflow 64 bits"))
     sources = [each.source for each in dict.fromkeys((kernel, wide))]
+    options = [{"option": each.text, "if": each.needs} for each in build_options(kernel.source)]
     header = templates.render(
         "export.h.j2",
         name=name,
         inputs=inputs,
         sources=[[string_literal(line) for line in source.splitlines(keepends=True)] for source in sources],
         stages=stages,
+        options=options,
+        pieces=pieces,
         definitions=code.definitions,
         checks=[(test, " ".join(comment_lines(message))) for test, message in checks + code.checks],
         scratch=sizes,
@@ -118,6 +122,7 @@ def export(
         "source": f"{name}.cl",
         "paths": kernel.target.paths,
         "cpu_features": sorted(kernel.target.x86),
+        "build_options": options,
         "config": dict(config or {}),
         "arguments": [
             {key: value for key, value in each.items() if key not in ("buffer", "component")} for each in inputs
@@ -240,4 +245,5 @@ def _stage(
         "counts": [code(count) for count in entry.counts],
         "counts_are": "work-items" if entry.items is None else "groups",
         "work_group": list(entry.items if entry.items is not None else group or ()),
-    }
+        "offsets": entry.offsets,
+    } | ({"wide_offsets": wide.offsets} if wide.offsets != entry.offsets else {})

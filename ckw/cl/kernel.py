@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ckw.cl.narrow import Magnitude
+from ckw.cl.pieces import Offsets
 from ckw.cl.target import Target
 from ckw.errors import Location
 from ckw.ir.node import Node
@@ -42,6 +43,7 @@ class Entry:
     local_bytes: int
     private_bytes: int  # What one work-item keeps in arrays, or across a barrier.
     work: int  # A rough count of one work-item's statements.
+    offsets: Offsets = None  # How a piece of a launch that has been cut learns where it starts.
 
     def bound(self, bindings: Bindings) -> Entry:
         """With one stage's memory and numbers in place of the placeholders."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ckw.cl import pieces
 from ckw.cl.alignment import Alignments, moves_as_words
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
 from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
@@ -15,7 +16,7 @@ from ckw.cl.values import Values, storage
 from ckw.ir import build
 from ckw.ir.node import TRUE, ZERO, Node
 from ckw.ir.ops import Op
-from ckw.ir.program import Stage
+from ckw.ir.program import Axis, Stage
 from ckw.ir.statements import (
     Access,
     Assign,
@@ -57,34 +58,42 @@ class Lowering:
         self._global_fences: set[Barrier] = set()
         self.values = Values(self._speller, widths)
         self.buffers: dict[Buffer, Expr] = {}
+        self.offsets: pieces.Offsets = None
 
     def stage(self, stage: Stage, used: set[Node]) -> list[Line]:
         """`used` has the nodes of the body. A grid's ids are always needed, to turn away the padding."""
-        lines, outside = [], []
         self._global_fences = global_fences(stage.body)
-        for function, axes in (
-            ("get_global_id", stage.grid),
-            ("get_group_id", stage.groups),
-            ("get_local_id", stage.items),
-        ):
-            for number, axis in enumerate(axes):
-                if axes is stage.grid or axis.symbol in used:
-                    count = self.values(axis.count) if axes is stage.grid else None
-                    leaf = self.values.define(axis.symbol, self._widths.work_item(axis.symbol, axis.count))
-                    lines.append(
-                        Line(
-                            "define",
-                            {"value": Expr(leaf.type, 1, f"{function}({len(axes) - 1 - number})")},
-                            defines=leaf,
-                        )
-                    )
-                    outside += [infix(">=", COMPARISON, BOOL, leaf, count)] if count else []
-        if outside:
+        counts, leaves = {}, {}
+        for axis in stage.axes:
+            if axis in stage.grid:
+                counts[axis] = self.values(axis.count)
+            if axis in stage.grid or axis.symbol in used:
+                leaves[axis] = self.values.define(axis.symbol, self._widths.work_item(axis.symbol, axis.count))
+        has_long_ids = any(leaves[axis].type is I64 for axis in stage.grid)
+        self.offsets = pieces.offsets_of(stage, has_long_ids)
+        lines = [
+            Line("define", {"value": self._id(stage, axis, leaf.type, has_long_ids)}, defines=leaf)
+            for axis, leaf in leaves.items()
+        ]
+        if outside := [infix(">=", COMPARISON, BOOL, leaves[axis], count) for axis, count in counts.items()]:
             test = outside[0]
             for other in outside[1:]:
                 test = infix("||", BITWISE, BOOL, test, other)
             lines.append(Line("if", {"condition": test}, blocks=([Line("return")], [])))
         return lines + self._block(stage.body)
+
+    def _id(self, stage: Stage, axis: Axis, type: Type, has_long_ids: bool) -> Expr:
+        """The builtin serves along an axis that is too short ever to be cut."""
+        axes = next(each for each in (stage.grid, stage.groups, stage.items) if axis in each)
+        number = axes[::-1].index(axis)
+        if axes is stage.grid:
+            kind, in_runs = "global_id", has_long_ids and axis.count.hi > pieces.RUN
+        elif axes is stage.groups:
+            items = stage.items[-1].count.arg if stage.items else 1
+            kind, in_runs = "group_id", axis.count.hi > pieces.most_groups(number, items)
+        else:
+            kind, in_runs = "local_id", False
+        return Expr(type, 1, f"{self._helpers.use(kind, type, 1) if in_runs else f'get_{kind}'}({number})")
 
     def _block(self, block: Block) -> list[Line]:
         lines = [self._statement(statement) for statement in block]

@@ -40,6 +40,8 @@ class Target:
     # The driver takes a binary that has been retargeted to sm_90a, which wgmma needs.
     wgmma: bool = False
 
+    # A GPU numbers work-items in 32 bits and some groups in 16, so a large launch is cut into pieces.
+    short_ids: bool = False
     # PoCL gets some vector builtins wrong, and its tanh stops short of 1. Portable code may run there.
     faulty_builtins: bool = True
     # Clang's vector builtins exist. They compile to single instructions, where library functions may stay calls.

@@ -249,3 +249,111 @@ def test_bfloat16_numbers_are_rounded_by_the_header(tmp_path):
     np.testing.assert_array_equal(
         np.float64(got), [[0.10009765625, 1 + 2**-7], [1, -np.inf], [2**-133, 255 * 2.0**120]]
     )
+
+
+# Passes the device off as a GPU of some version with NVIDIA's limits, and notes what it is asked to do.
+AS_A_GPU = """
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <stdio.h>
+static int launches;
+static char built_with[256];
+static inline cl_int info(cl_device_id device, cl_device_info name, size_t size, void *value, size_t *used)
+{
+    const cl_int status = clGetDeviceInfo(device, name, size, value, used);
+    if (name == CL_DEVICE_TYPE) *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
+    if (name == CL_DEVICE_VERSION) ((char *)value)[7] = MAJOR;
+    return status;
+}
+static inline cl_int build(cl_program program, cl_device_id *device, const char *options)
+{
+    snprintf(built_with, sizeof built_with, "%s", options);
+    return clBuildProgram(program, 1, device, "", NULL, NULL);
+}
+static inline cl_int enqueue(
+    cl_command_queue queue, cl_kernel kernel, const size_t *at, const size_t *size, const size_t *group)
+{
+    for (int axis = 0; axis < 3; axis++) {
+        if (size[axis] > (axis ? 65535 * (group ? group[axis] : 1) : 2147483647)) return CL_INVALID_GLOBAL_WORK_SIZE;
+    }
+    launches++;
+    return clEnqueueNDRangeKernel(queue, kernel, 3, at, size, group, 0, NULL, NULL);
+}
+#define clGetDeviceInfo info
+#define clBuildProgram(program, count, device, options, ...) build(program, device, options)
+#define clEnqueueNDRangeKernel(queue, kernel, axes, at, size, group, ...) enqueue(queue, kernel, at, size, group)
+"""
+
+
+def as_a_gpu(folder, major):
+    (folder / "as_a_gpu.h").write_text(AS_A_GPU.replace("MAJOR", f"'{major}'"))
+    return "gcc", "-std=c99", "-include", "as_a_gpu.h"
+
+
+@pytest.mark.thorough
+def test_launches_too_large_for_a_gpu_are_cut(tmp_path):
+    w = ckw.KernelWriter("visit")
+    x, count = w.tensor("x", ckw.TensorInfo(np.int8, ("rows", 2, 3))), w.scalar("count", int)
+    for name in ("chosen", "pinned"):
+        with w.stage(name):
+            at = w.grid(x.shape)
+            x.store(x.load(at) + 1, at)
+    with w.stage("groups"):
+        at = (*w.groups(x.shape[:2]), w.items(3))
+        x.store(x.load(at) + 1, at)
+    with w.stage("long"):
+        at = w.grid(count)
+        x.store(7, (at - 2**31, 0, 0), where=at >= 2**31)
+    ckw.export(w.emit(), tmp_path, {"pinned": (1, 2, 4), "long": (256,)})
+    calls = """
+        OK(visit_launch(&k, queue, m[0], 70000, 0)); OK(launches != 1 + 2 + 2);
+        OK(visit_launch(&k, queue, m[0], 70000, 2147483648 + 2)); OK(launches != 5 + 5 + 2);
+    """
+    expected = np.full((70_000, 2, 3), 6, np.int8)
+    expected[:2, 0, 0] = 7
+    (found,) = run_from_c(tmp_path, "visit", calls, np.zeros_like(expected), compiler=as_a_gpu(tmp_path, 1))
+    np.testing.assert_array_equal(found, expected)
+    stages = json.loads((tmp_path / "visit.json").read_text())["stages"]
+    assert [each["offsets"] for each in stages] == ["items", "items", "runs", "items"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("major", "option"), [(1, None), (2, "-cl-std=CL2.0"), (3, "-cl-std=CL3.0")])
+def test_sub_groups_get_their_standard(tmp_path, major, option):
+    source = "// #pragma OPENCL EXTENSION cl_khr_subgroups : enable\nkernel void one(global int *x) { *x = 1; }"
+    info = ckw.TensorInfo(np.int32, 1)
+    ckw.SourceKernel(source, "one", arguments={"x": info}, outputs=["x"], grid=(1,)).export(tmp_path, info)
+    wrong = f'!strstr(built_with, "{option}")' if option else '!!strstr(built_with, "-cl-std")'
+    calls = f"OK({wrong}); OK(one_launch(&k, queue, m[0]));"
+    assert run_from_c(tmp_path, "one", calls, np.zeros(1, np.int32), compiler=as_a_gpu(tmp_path, major)) == [1]
+    options = json.loads((tmp_path / "one.json").read_text())["build_options"]
+    assert [each["option"] for each in options if each["if"] == f"opencl_{major}"] == [option] * bool(option)
+
+
+def test_the_sub_groups_of_the_device_itself(tmp_path):
+    with ckw.Context(paths="subgroups") as context:
+        w = ckw.KernelWriter("total", context.target)
+        x, item = w.tensor("x", ckw.TensorInfo(np.int32, 32)), w.items(32)
+        x.store(w.group_reduce("sum", x.load(item)), item)
+        ckw.export(w.emit(), tmp_path)
+    assert ("-cl-std" in (tmp_path / "total.h").read_text()) == context.target.subgroups
+    (found,) = run_from_c(tmp_path, "total", "OK(total_launch(&k, queue, m[0]));", np.arange(32, dtype=np.int32))
+    assert found.tolist() == [496] * 32
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("order", [("weighted.h", "twice.h"), ("twice.h", "weighted.h")])
+def test_a_released_header_and_a_new_one_in_one_program(tmp_path, order):
+    w = ckw.KernelWriter("twice")
+    x, i = w.tensor("x", ckw.TensorInfo(np.float32, 4)), w.grid(4)
+    x.store(x.load(i) * 2, i)
+    ckw.export(w.emit(), tmp_path)
+    released = Path(__file__).parents[1] / "runtime/tuning/release"
+    compiler = "gcc", "-std=c99", f"-I{released}", "-include", order[0], "-include", order[1]
+    calls = """
+        weighted_kernel old; OK(weighted_create(&old, context, device));
+        OK(weighted_launch(&old, queue, m[0], m[1], m[2], 0.5)); weighted_release(&old);
+        OK(twice_launch(&k, queue, m[2]));
+    """
+    arrays = np.zeros((4, 256), np.float32), np.ones(256, np.float32), np.zeros((4, 256), np.float32)
+    assert run_from_c(tmp_path, "twice", calls, *arrays, compiler=compiler)[2].flat[:5].tolist() == [1, 1, 1, 1, 0.5]

@@ -12,6 +12,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from ckw.cl.options import build_options
 from ckw.cl.ptx import retarget
 
 
@@ -76,7 +77,7 @@ def _number(pattern, text):
 
 
 def _standard(kernel):
-    return "-cl-std=CL2.0" if "subgroups" in kernel.features else "-cl-std=CL1.2"
+    return next((each.text for each in build_options(kernel.source) if each.needs == "opencl_2"), "-cl-std=CL1.2")
 
 
 def _clang(folder, kernel, source, *flags):

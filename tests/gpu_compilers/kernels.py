@@ -41,6 +41,7 @@ def rows(square, tall, cube, image, deep):
     yield row("add exp", fused(fusion.add_exp), array(*square), array(*square))
     yield row("bias gelu", fused(fusion.bias_gelu), array(*square), array(square[1]))
     yield row("softmax", fused(fusion.softmax), array(*tall))
+    yield row("softmax, any rows", fused(fusion.softmax), array("rows", tall[1]))
     yield row("layer norm", fused(fusion.layer_norm), array(*tall), features, features)
     yield row("column sum", fused(fusion.column_sum), array(*square))
     yield row("squared error", fused(fusion.squared_error), array(*square), array(*square))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ckw.cl import includes, ptx
+from ckw.cl.options import Fact, build_options
 from ckw.errors import ArgumentError, BuildError
 from ckw.runtime.device import driver
 
@@ -57,14 +58,15 @@ def _binary(program: cl.Program, device: cl.Device) -> bytes:
     return bytes(program.binaries[program.devices.index(device)])
 
 
+def _holds(fact: Fact, device: cl.Device) -> bool:
+    if fact == "rounds_correctly":
+        return bool(device.single_fp_config & driver.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+    return bool(min(int(device.version.split()[1].partition(".")[0]), 3) == int(fact.removeprefix("opencl_")))
+
+
 def compile_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str] = ()) -> cl.Program:
     cl = driver.cl
-    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-        options = ["-cl-fp32-correctly-rounded-divide-sqrt", *options]
-    # The extension belongs to OpenCL C 2.0 and later, while a compiler's default is 1.2.
-    version = device.version.split()[1]
-    if "cl_khr_subgroups : enable" in source and version >= "2" and not any("-cl-std" in each for each in options):
-        options = [f"-cl-std=CL{version[0]}.0", *options]
+    options = [*(each.text for each in build_options(source, options) if _holds(each.needs, device)), *options]
     program = _build(cl.Program(context, source), device, options)
     _pass_on_warnings(program.get_build_info(device, cl.program_build_info.LOG), source, options)
     if ptx.needs_retargeting(source):

@@ -198,6 +198,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         float64="cl_khr_fp64" in extensions,
         int64_atomics="cl_khr_int64_base_atomics" in extensions,
         images=bool(device.image_support),
+        short_ids=not is_cpu(device),
         faulty_builtins=is_pocl(device),
         clang_vectors="clang" in features,
         x86=x86,

@@ -169,6 +169,7 @@ class Call:
                 dynamic=tuple(bool(count.flags) for count in entry.counts),
                 cached=at in self._cached,
                 padded=not isinstance(kernel, Handwritten) or kernel.padded,
+                offsets=entry.offsets,
             )
             for at, (stage, entry) in enumerate(zip(kernel.program.stages, kernel.entries, strict=True))
         ]

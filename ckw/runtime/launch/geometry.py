@@ -6,12 +6,14 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ckw.cl import pieces
 from ckw.errors import LimitError
 from ckw.ir.powers import power_of_two_above, power_of_two_below
+from ckw.runtime.device import driver
 
 if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
@@ -41,6 +43,7 @@ class Step:
     dynamic: tuple[bool, ...]  # For each count, whether it may be another in the next call.
     cached: bool  # Its results follow from constants, so it need not run again.
     padded: bool
+    offsets: pieces.Offsets
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,18 @@ class Limits:
 
     def allow(self, sizes: Sequence[int]) -> bool:
         return math.prod(sizes) <= self.items and all(map(int.__le__, sizes[::-1], self.per_axis[::-1]))
+
+
+class NDRange(NamedTuple):
+    """OpenCL's sizes, which list the fastest axis first, and what to call in place of `enqueue_nd_range_kernel`."""
+
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    enqueue: Callable[..., Any]
+
+    @property
+    def is_cut(self) -> bool:
+        return isinstance(self.enqueue, functools.partial)
 
 
 def limits(context: Context, step: Step, max_items: int) -> Limits:
@@ -139,7 +154,7 @@ def group_for(context: Context, step: Step, allowed: Limits) -> tuple[int, ...]:
     return step.group
 
 
-def for_any_counts(context: Context, step: Step, allowed: Limits) -> Callable[..., tuple[tuple[int, ...], ...]]:
+def for_any_counts(context: Context, step: Step, allowed: Limits) -> Callable[..., NDRange]:
     """A function from a step's counts to its `nd_range`."""
 
     @functools.lru_cache(maxsize=256)
@@ -147,21 +162,34 @@ def for_any_counts(context: Context, step: Step, allowed: Limits) -> Callable[..
         return group_for(context, replace(step, counts=counts), allowed)
 
     @functools.lru_cache(maxsize=256)
-    def sizes(*counts: int) -> tuple[tuple[int, ...], ...]:
+    def sizes(*counts: int) -> NDRange:
         if math.prod(counts) > MAX_ITEMS:
             raise LimitError("the grid is too large")
-        return nd_range(step, group(_rough(step, counts)), counts)
+        return nd_range(context, step, group(_rough(step, counts)), counts)
 
     return sizes
 
 
-def nd_range(
-    step: Step, group: Sequence[int], counts: Sequence[int] | None = None
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """OpenCL's global and local sizes, which list the fastest axis first."""
+def nd_range(context: Context, step: Step, group: Sequence[int], counts: Sequence[int] | None = None) -> NDRange:
     counts = step.counts if counts is None else counts
     rank = max(len(counts), len(group), 1)
     counts, group = ((*sizes[::-1], 1, 1, 1)[:rank] for sizes in (counts, group))
-    if step.items is None:
-        return tuple(-(-count // size) * size for count, size in zip(counts, group, strict=True)), group
-    return tuple(count * size for count, size in zip(counts, group, strict=True)), group
+    pairs = zip(counts, group, strict=True)
+    whole = tuple((-(-count // size) if step.items is None else count) * size for count, size in pairs)
+    if context.target.short_ids and pieces.is_too_large(whole, group):
+        if step.offsets is not None:
+            return NDRange(whole, group, functools.partial(_in_pieces, step.offsets))
+        if max(whole) > pieces.MAX_ITEMS:  # Too many groups are for the driver to refuse, but ids would wrap unseen.
+            raise LimitError(
+                f"'{step.name}' has {max(whole)} work-items along one axis, and a GPU numbers {pieces.MAX_ITEMS}; "
+                "ckw cannot cut the launch of C that asks for its own ids, so have each work-item loop"
+            )
+    return NDRange(whole, group, driver.cl.enqueue_nd_range_kernel)
+
+
+def _in_pieces(
+    offsets: pieces.Offsets, queue: Any, kernel: Any, whole: Sequence[int], group: Sequence[int], _: None, waits: Any
+) -> Any:
+    for size, offset in pieces.pieces(whole, group, offsets):
+        event, waits = driver.cl.enqueue_nd_range_kernel(queue, kernel, size, group, offset, waits), None
+    return event

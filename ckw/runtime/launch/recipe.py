@@ -30,14 +30,13 @@ def first_of_each_function(steps: Iterable[Step]) -> dict[str, Step]:
 
 @dataclass(frozen=True)
 class Command:
-    """A step that has been built. `group` is in NumPy order, and the two sizes are in OpenCL's."""
+    """A step that has been built. `group` is in NumPy order."""
 
     step: Step
     function: BuiltFunction
     group: tuple[int, ...]
     limits: geometry.Limits
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
+    nd_range: geometry.NDRange
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Recipe:
             function = context.build(self.name, self.source, self.options).function(step.name, step.types)
             allowed = geometry.limits(context, step, function.max_items)
             group = geometry.group_for(context, step, allowed)
-            commands.append(Command(step, function, group, allowed, *geometry.nd_range(step, group)))
+            commands.append(Command(step, function, group, allowed, geometry.nd_range(context, step, group)))
         return commands
 
 
@@ -67,11 +66,10 @@ def enqueue(context: Context, commands: Iterable[Command], slots: Sequence[Any],
     event = None
     with context.launching:
         for command in commands:
-            parameters = [slots[slot] for slot in command.step.slots]
+            kernel, (global_size, local_size, start) = command.function.kernel, command.nd_range
             try:
-                event = command.function.kernel(
-                    context.queue, command.global_size, command.local_size, *parameters, wait_for=waits or None
-                )
+                kernel.set_args(*[slots[slot] for slot in command.step.slots])
+                event = start(context.queue, kernel, global_size, local_size, None, waits or None)
             except driver.cl.Error as error:
                 raise launch_error(context, command.step.name, error) from None
             context.stats.launches += 1

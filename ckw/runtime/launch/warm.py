@@ -162,8 +162,8 @@ class _Writer:
             size = f"{self.numbers.value(buffer.size) if buffer.size else 0} * {buffer.type.size} or 1"
             self.memory[buffer] = script.let(script.call(self.context.pool.allocate, size))
 
-    def _launch(self, entry: Entry, command: Command) -> tuple[Any, str, str]:
-        """The driver's kernel, its arguments, and its global and local sizes."""
+    def _launch(self, entry: Entry, command: Command) -> tuple[Any, str, Sequence[str]]:
+        """The driver's kernel, its arguments, and the parts of its `NDRange`."""
         script, sources = self.script, [each.source for each in entry.parameters]
         arguments = [self.numbers.passed(each) if isinstance(each, Node) else self.memory[each] for each in sources]
         if any(command.step.dynamic):
@@ -171,13 +171,15 @@ class _Writer:
             script.give_up(
                 *(f"{each} <= 0" for each, dynamic in zip(counts, command.step.dynamic, strict=True) if dynamic)
             )
-            both = script.let(script.call(geometry.for_any_counts(self.context, command.step, command.limits), *counts))
-            sizes = f"{both}[0], {both}[1]"
+            found = script.let(
+                script.call(geometry.for_any_counts(self.context, command.step, command.limits), *counts)
+            )
+            sizes = [f"{found}[{at}]" for at in range(len(command.nd_range))]
         else:
-            sizes = f"{script.name(command.global_size)}, {script.name(command.local_size)}"
+            sizes = [*map(script.name, command.nd_range)]
         return command.function.kernel, ", ".join(arguments), sizes
 
-    def _enqueue(self, launches: Sequence[tuple[Any, str, str]]) -> None:
+    def _enqueue(self, launches: Sequence[tuple[Any, str, Sequence[str]]]) -> None:
         script, lines, name = self.script, self.script.lines, self.script.name
         context, queue, lock = name(self.context), name(self.context.queue), name(self.context.launching)
         for at in (at for at in self.on_host if self.bindings[at].written and at not in self.new):
@@ -190,10 +192,8 @@ class _Writer:
         lines += [f"latest = {context}.latest", f"waits = None if {settled} else {' + '.join(waited) or None}"]
         lines += [f"start = {script.call(time.perf_counter)}"] if self.on_host else []
         lines += [f"{lock}.acquire()", "try:"]
-        for at, (kernel, arguments, sizes) in enumerate(launches):
-            enqueue = script.call(
-                driver.cl.enqueue_nd_range_kernel, queue, name(kernel), sizes, "None", "None" if at else "waits"
-            )
+        for at, (kernel, arguments, (whole, group, function)) in enumerate(launches):
+            enqueue = f"{function}({queue}, {name(kernel)}, {whole}, {group}, None, {'None' if at else 'waits'})"
             lines += [f"    {script.call(kernel.set_args, arguments)}", f"    event = {enqueue}"]
         lines += [f"    {context}.stats.launches += {len(launches)}"]
         lines += [f"except {name(driver.cl.Error)} as error:", f"    {queue}.finish()"]

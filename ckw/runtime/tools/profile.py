@@ -125,7 +125,8 @@ def _shares(rehearsal: Rehearsal, loaded: Loaded) -> list[float]:
         context.finish()
         waits.append(time.perf_counter() - start)
     ticks = [1e-9 * (each.profile.end - each.profile.start) for each in events]
-    return ticks if min(ticks) > 0 else waits
+    whole = not any(each.nd_range.is_cut for each in loaded.commands)  # An event covers only the last piece.
+    return ticks if whole and min(ticks) > 0 else waits
 
 
 def _time(rehearsal: Rehearsal) -> tuple[dict[str, float], list[str]]:
