@@ -34,7 +34,7 @@ def of_call(rehearsal: Rehearsal) -> str:
     loaded, _ = rehearsal.load()
     enqueue(context, loaded.commands, loaded.slots)
     context.finish()
-    return of_kernel(context, kernel, {each.step.name: each.local_size for each in loaded.commands})
+    return of_kernel(context, kernel, {each.step.name: each.nd_range.local_size for each in loaded.commands})
 
 
 def of_kernel(context: Context, kernel: Kernel, sizes: Sizes | None = None) -> str:
