@@ -1,4 +1,4 @@
-"""Finds the barriers that have to order global memory too, which is dear on a GPU."""
+"""Finds the barriers that have to order more than local memory, which is dear on a GPU."""
 
 from __future__ import annotations
 
@@ -42,6 +42,11 @@ def global_fences(body: Block) -> set[Barrier]:
                         written[place].append(at)
     spans = [span for x, at in written.items() for span in ((at[0], used[x][-1]), (used[x][0], at[-1]))]
     return {each for at, each in barriers if any(first <= at <= last for first, last in spans)}
+
+
+def needs_proxy_fences(body: Block) -> bool:
+    """`wgmma` reads local memory by a way of its own, which a barrier alone does not bring up to date."""
+    return any(isinstance(each, Intrinsic) and each.helper == "wgmma" for each in walk(body))
 
 
 def _steps(block: Block) -> Iterator[list[Statement]]:

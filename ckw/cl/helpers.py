@@ -25,7 +25,9 @@ def conversion(target: Target, type: Type, lanes: int) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _render(template: str, type: Type, lanes: int, target: Target, space: str) -> tuple[str, dict[str, str]]:
+def _render(
+    template: str, type: Type, lanes: int, target: Target, space: str, variant: str = ""
+) -> tuple[str, dict[str, str]]:
     """The helper's name, and the definitions it needs, its own last."""
     definitions: dict[str, str] = {}
 
@@ -37,12 +39,13 @@ def _render(template: str, type: Type, lanes: int, target: Target, space: str) -
     def convert(element: str, text: str) -> str:
         return conversion(target, _TYPES[element], lanes).replace("{0:1}", "({0})").format(text)
 
-    name = "_".join(filter(None, ("ckw", template.rpartition("/")[2], space, type_name(type, lanes))))
+    name = "_".join(filter(None, ("ckw", template.rpartition("/")[2], variant, space, type_name(type, lanes))))
     values: dict[str, Any] = {
         "name": name, "type": type, "lanes": lanes, "target": target, "space": space, "use": use, "convert": convert,
         "N": lanes if lanes > 1 else "", "S": type_name(type), "T": type_name(type, lanes),
         "I": type_name(SIGNED[type.size], lanes), "U": type_name(UNSIGNED[type.size], lanes),
-        "inline": _INLINE, "alignment": vector_alignment(type, lanes), "as_words": moves_as_words(type, lanes),
+        "variant": variant, "inline": _INLINE, "alignment": vector_alignment(type, lanes),
+        "as_words": moves_as_words(type, lanes),
     }  # fmt: skip
     text = templates.render(f"{template}.cl.j2", **values).strip()
     return name, {**definitions, name: text}
@@ -55,8 +58,10 @@ class Helpers:
         self._target = target
         self.definitions: dict[str, str] = {}
 
-    def use(self, name: str, type: Type, lanes: int, space: str = "", folder: str = "helpers") -> str:
-        function, needed = _render(f"{folder}/{name}", type, lanes, self._target, space)
+    def use(
+        self, name: str, type: Type, lanes: int, space: str = "", folder: str = "helpers", variant: str = ""
+    ) -> str:
+        function, needed = _render(f"{folder}/{name}", type, lanes, self._target, space, variant)
         self.definitions.update(needed)
         return function
 

@@ -6,7 +6,7 @@ from ckw.cl import pieces
 from ckw.cl.alignment import Alignments, moves_as_words
 from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
 from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
-from ckw.cl.fences import global_fences
+from ckw.cl.fences import global_fences, needs_proxy_fences
 from ckw.cl.helpers import Helpers
 from ckw.cl.narrow import Widths
 from ckw.cl.split import split_mask
@@ -56,6 +56,7 @@ class Lowering:
         self._variables: dict[Variable, Expr] = {}
         self._counters: list[Node] = []
         self._global_fences: set[Barrier] = set()
+        self._proxy_fences = False
         self.values = Values(self._speller, widths)
         self.buffers: dict[Buffer, Expr] = {}
         self.offsets: pieces.Offsets = None
@@ -63,6 +64,7 @@ class Lowering:
     def stage(self, stage: Stage, used: set[Node]) -> list[Line]:
         """`used` has the nodes of the body. A grid's ids are always needed, to turn away the padding."""
         self._global_fences = global_fences(stage.body)
+        self._proxy_fences = needs_proxy_fences(stage.body)
         counts, leaves = {}, {}
         for axis in stage.axes:
             if axis in stage.grid:
@@ -170,7 +172,9 @@ class Lowering:
             case Jump(kind):
                 return Line(kind)
             case Barrier():
-                return Line("barrier", details={"global": statement in self._global_fences})
+                return Line(
+                    "barrier", details={"global": statement in self._global_fences, "proxy": self._proxy_fences}
+                )
             case Comment(text):
                 return Line("comment", details={"lines": comment_lines(text)})
             case Print(parts):
@@ -180,7 +184,8 @@ class Lowering:
                 if helper == "copy_async" and all(self._alignments.proves(x.buffer, x.node, lanes) for x in pointers):
                     helper = "aligned_copy_async"
                 arguments = ", ".join(f"{'&' * isinstance(part, Variable)}{{{at}}}" for at, part in enumerate(parts))
-                return self._raw(statement, f"{self._helpers.use(helper, type, lanes, folder='gpu')}({arguments});")
+                function = self._helpers.use(helper, type, lanes, folder="gpu", variant=statement.variant)
+                return self._raw(statement, f"{function}({arguments});")
             case Raw():
                 return self._raw(statement)
         raise AssertionError(f"{statement} should have been simplified away")

@@ -193,6 +193,7 @@ class Intrinsic(Raw):
     type: Type
     lanes: int
     uniform: bool = False
+    variant: str = ""  # Which form of the instruction, as its template knows them.
 
 
 Statement = (

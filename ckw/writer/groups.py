@@ -48,7 +48,13 @@ class Groups(WorkItems):
         return Tile([item], ()), math.prod(axis.count.arg for axis in axes)
 
     def _intrinsic(
-        self, helper: str, type: Type, *arguments: Tile | Pointer, lanes: int = 1, uniform: bool = False
+        self,
+        helper: str,
+        type: Type,
+        *arguments: Tile | Pointer,
+        lanes: int = 1,
+        uniform: bool = False,
+        variant: str = "",
     ) -> None:
         parts = [
             each.storage[0]
@@ -58,7 +64,7 @@ class Groups(WorkItems):
             else each
             for each in arguments
         ]
-        self._recorder.emit(Intrinsic(tuple(parts), Location.here(), helper, type, lanes, uniform))
+        self._recorder.emit(Intrinsic(tuple(parts), Location.here(), helper, type, lanes, uniform, variant))
 
     def _exchange(self, value: Tile, count: int) -> Tensor:
         key = element_type(value.dtype), count, value.width

@@ -66,3 +66,30 @@ def test_large_defaults_assemble(tmp_path, capability, instruction):
         ptx = nvidia.assemble(kernel, tmp_path)
         assert instruction in ptx
         assert "cp.async" in ptx
+
+
+def ordered_product(w, a, b, *, out, order):
+    """`a @ b`, each of them given as its transpose if `order` says so."""
+    left, right = (
+        x.as_strided(x.shape[::-1], (1, x.dim(1))) if turned else x for x, turned in zip((a, b), order, strict=True)
+    )
+    matmul.on_cores(w, left, right, out=out)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("order", [(False, False), (False, True), (True, False), (True, True)], ids=str)
+@pytest.mark.parametrize("where", ["device", "mma", "wgmma"])
+def test_operands_are_read_in_the_order_that_they_have(rng, order, where):
+    m, k, n = (48, 328, 56) if order[0] == order[1] else (59, 331, 61)
+    a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in ((m, k), (k, n)))
+    given = [x.T.copy() if turned else x for x, turned in zip((a, b), order, strict=True)]
+    out = np.zeros((m, n), np.float16)
+    with ckw.Context(paths="gpu" if where != "device" else "nvidia") as context:
+        room = context.target.local_bytes - 8192  # The emulation takes the rest.
+        emulated = dataclasses.replace(nvidia.target(90, where == "wgmma"), local_bytes=room)
+        target = context.target if where == "device" else emulated
+        kernel = written(ordered_product, target, *(x.shape for x in given), (m, n), order=order)
+        ckw.launch(kernel if where == "device" else nvidia.emulated(kernel), *given, out)
+    np.testing.assert_array_equal(out, a @ b)
+    assert len(kernel.entries) == (1 if order[0] == order[1] else 3)
+    assert where == "device" or ("wgmma" in kernel.features) == (where == "wgmma")

@@ -71,26 +71,26 @@ class _Slabs:
     """One operand's way into local memory. It is seen as depth by width, and `first` is the block's first column."""
 
     def __init__(
-        self, source: Factors, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int
+        self, source: Factors, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int, run: int
     ) -> None:
         self._source, self._batch, self._first, self._shared = source, batch, first, shared
         self._depth, self._width = shared.dim(1), shared.dim(2) - _QUAD
-        self._shape = (_QUAD, 1) if source.column_major else (1, _QUAD)
-        count = self._depth * self._width // _QUAD
-        numbers = [item + start for start in range(0, count, items)]
-        # Neighbouring items fetch neighbouring quads of global memory.
-        across = (self._depth if source.column_major else self._width) // _QUAD
-        places = [(number // across, number % across * _QUAD) for number in numbers]
+        run = run if source.multiple % run == 0 else 1
+        self._shape = (run, 1) if source.column_major else (1, run)
+        # Neighbouring items fetch neighbouring runs of global memory. These are all powers of two.
+        length, lines = (self._depth, self._width) if source.column_major else (self._width, self._depth)
+        across = length // run
+        starts = range(0, lines * across, items)
+        places = [(item // across + start // across, (item % across + start % across) * run) for start in starts]
         self._places = [place[::-1] if source.column_major else place for place in places]
-        self._wanted = [number < count for number in numbers]
 
     def fetch(self, slab: Index) -> list[ckw.Tile]:
         top = slab * self._depth
         return [self._source.load(self._batch, top + k, self._first + j, self._shape) for k, j in self._places]
 
-    def keep(self, quads: list[ckw.Tile], buffer: Index) -> None:
-        for quad, place, wanted in zip(quads, self._places, self._wanted, strict=True):
-            self._shared.store(quad, (buffer, *place), where=wanted)
+    def keep(self, runs: list[ckw.Tile], buffer: Index) -> None:
+        for run, place in zip(runs, self._places, strict=True):
+            self._shared.store(run, (buffer, *place), where=place[1] < self._width)
 
     def starts(self, position: Index, size: int) -> list[Index]:
         """Where the quads of an item's `size` columns start in the block."""
@@ -104,11 +104,11 @@ def multiply(w: ckw.KernelWriter, product: Product) -> None:
     """Writes the stages of a product. If it has too few blocks to fill the device, its depth is split as well."""
     default = _default_block(w.target, product)
     block = _Block(
-        w.choice("BM", default.BM, 32, 64, 128),
-        w.choice("BN", default.BN, 32, 64, 128),
+        w.choice("BM", default.BM, 32, 64, 128, 256),
+        w.choice("BN", default.BN, 32, 64, 128, 256),
         w.choice("BK", default.BK, 8, 16, 32),
-        w.choice("TM", default.TM, 4, 8),
-        w.choice("TN", default.TN, 4, 8),
+        w.choice("TM", default.TM, 4, 8, 16),
+        w.choice("TN", default.TN, 4, 8, 16),
     )
     w.require(block.BM >= block.TM and block.BN >= block.TN, "a block must hold at least one item's tile")
     parts = min(2 * w.target.compute_units // block.groups(product), product.examples[2] // _LEAST_PART)
@@ -122,9 +122,13 @@ def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
         item = w.items(block.items)
         # The padding keeps a transposing store's quads in different banks.
         a, b = (w.local(product.dtype, (2, BK, side + _QUAD), name=name) for name, side in (("a", BM), ("b", BN)))
-        left = _Slabs(product.left.T, product.left_batch(batch), i * BM, a, item, block.items)
-        right = _Slabs(product.right, product.right_batch(batch), j * BN, b, item, block.items)
-        rows, columns = left.starts(item // (BN // TN), TM), right.starts(item % (BN // TN), TN)
+        run = w.choice("RUN", 4, 1)
+        left = _Slabs(product.left.T, product.left_batch(batch), i * BM, a, item, block.items, run)
+        right = _Slabs(product.right, product.right_batch(batch), j * BN, b, item, block.items, run)
+        # A GPU reads local memory twice as fast if each two neighbouring items want the same row or the same column.
+        pair, across = min(BM // TM, w.choice("PAIR", 2, 1, 4)), BN // TN
+        rows = left.starts(item // (pair * across) * pair + item % pair, TM)
+        columns = right.starts(item // pair % across, TN)
         acc = w.var(ckw.zeros((TM, TN), product.dtype))
 
         def accumulate(buffer: Index) -> None:

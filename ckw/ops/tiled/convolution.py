@@ -12,7 +12,7 @@ from ckw.ir.sizes import example
 from ckw.ir.types import computed_dtype
 from ckw.ops.tiled import blocks, cores, registers
 from ckw.ops.tiled.extents import always
-from ckw.ops.tiled.product import Factors, Index, Product, Shape, distance, unravel
+from ckw.ops.tiled.product import Factors, Index, Product, Shape, distance, run_multiple, unravel
 from ckw.ops.tiled.window import Window
 from ckw.writer import api as ckw
 from ckw.writer.api import KernelWriter, Tensor
@@ -32,11 +32,7 @@ def with_bias(tile: ckw.Tile, bias: Bias, channel: Index) -> ckw.Tile:
 def filters(weights: Tensor, groups: int = 1) -> Factors:
     """For each group, a matrix with a column for each filter. Past its last column come the next group's."""
     whole, each = Factors.of(weights.merge(1, 2, 3)).T, weights.dim(0) // groups
-
-    def read(group: Index, k: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
-        return whole.read(0, k, group * each + column, shape, flipped)
-
-    return replace(whole, read=read, count=groups, columns=each)
+    return whole.moved(lambda group, k, column: (0, k, group * each + column), count=groups, columns=each)
 
 
 def _tap(x: Tensor, window: Window, groups: int, group: Index, row: Index, k: Index) -> tuple[Any, Any]:
@@ -58,8 +54,11 @@ def _patches(x: Tensor, window: Window, groups: int) -> Factors:
         taps = [_tap(x, window, groups, group, row + offset, steps) for offset in range(shape[0])]
         return ckw.stack([x.load(at, shape[1], where=exists) for at, exists in taps], axis=int(flipped))
 
+    def locate(group: Index, row: Index, k: Index) -> tuple[Tensor, tuple[Index, ...], Any]:
+        return x, *_tap(x, window, groups, group, row, k)
+
     rows, depth = images * math.prod(window.positions(height, width)), math.prod(window.size) * channels // groups
-    return Factors(read, groups, rows, depth, x.dtype)
+    return Factors(read, groups, rows, depth, x.dtype, multiple=run_multiple(x, 3, channels // groups), locate=locate)
 
 
 def _as_product(left: Factors, weights: Tensor, bias: Bias, out: Any) -> Product:
@@ -125,12 +124,7 @@ def implicit(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, 
 
 def on_cores(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, out: Any, window: Window, groups: int) -> None:
     """float16 on tensor cores. If taps are not whole chunks of memory, the matrix of patches is built first."""
-
-    def chunk(group: Index, row: Index, k: Index) -> tuple[Tensor, tuple[Index, ...], Any]:
-        return x, *_tap(x, window, groups, group, row, k)
-
-    whole = always(weights.dim(3) % cores.CHUNK, 0) and distance(x, 3) == 1
-    cores.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out), chunk if whole else None)
+    cores.multiply(w, _as_product(_patches(x, window, groups), weights, bias, out))
 
 
 def pointwise(w: KernelWriter, x: Tensor, weights: Tensor, bias: Bias, *, out: Any, **_: Any) -> None:

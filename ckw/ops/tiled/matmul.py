@@ -77,15 +77,7 @@ def blocked(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> N
 
 
 def on_cores(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:
-    product = as_product(a, b, out)
-    rows = a.merge(*range(a.ndim - 1)) if a.ndim > 1 and _evenly_spaced(a) else None
-
-    def chunk(batch: Index, row: Index, k: Index) -> tuple[ckw.Tensor, tuple[Index, ...], Any]:
-        assert rows is not None
-        return rows, (batch * product.left.rows + row, k), None
-
-    aligned = rows is not None and always(rows.stride(1), 1) and always(rows.stride(0) % cores.CHUNK, 0)
-    cores.multiply(w, product, chunk if aligned else None)
+    cores.multiply(w, as_product(a, b, out))
 
 
 def thin(w: ckw.KernelWriter, a: ckw.Tensor, b: ckw.Tensor, *, out: Any) -> None:

@@ -18,6 +18,8 @@ from ckw.writer.arithmetic import accumulate
 Index = Any
 Shape = tuple[int, int]
 Step = Callable[[ckw.Tile, ckw.Tile, ckw.Tile], ckw.Tile]
+# Where an element of a stack of matrices is: a tensor, the coordinates in it, and whether the element exists.
+Locate = Callable[[Index, Index, Index], tuple[ckw.Tensor, tuple[Index, ...], Any]]
 
 # Every step that an inner loop takes along the depth divides this, so none crosses from one part into the next.
 _PART_MULTIPLE = 64
@@ -48,12 +50,22 @@ def distance(tensor: ckw.Tensor, axis: int) -> float:
     return abs(stride) if is_static(stride) else max(abs(example(stride)), 2)
 
 
+def run_multiple(tensor: ckw.Tensor, axis: int, length: int) -> int:
+    """`Factors.multiple`, for runs of this length along an axis."""
+    if distance(tensor, axis) != 1:
+        return 1
+    others = [each for each in range(tensor.ndim) if each != axis % tensor.ndim and not always(tensor.dim(each), 1)]
+    numbers = [length, *map(tensor.stride, others), *filter(is_static, [tensor.offset])]
+    return next((size for size in (8, 4, 2) if all(always(each % size, 0) for each in numbers)), 1)
+
+
 @dataclass(frozen=True)
 class Factors:
     """A stack of matrices with any layout. `read(batch, row, column, shape, flipped)` is zero outside a matrix.
 
     With `flipped`, the tile that it returns is the transpose, so that its vectors run down the columns.
-    `steps` has the distance in memory between neighbouring rows, and between neighbouring columns.
+    `steps` has the distance in memory between neighbouring rows, and between neighbouring columns. Along the nearer of
+    the two, memory is aligned pieces of `multiple` elements. Those run along the last axis of the tensor from `locate`.
     """
 
     read: Callable[[Index, Index, Index, Shape, bool], ckw.Tile]
@@ -62,6 +74,8 @@ class Factors:
     columns: int
     dtype: np.dtype[Any]
     steps: tuple[float, float] = (math.inf, 1)
+    multiple: int = 1
+    locate: Locate | None = None
 
     @staticmethod
     def of(tensor: ckw.Tensor) -> Factors:
@@ -72,8 +86,16 @@ class Factors:
             at = (*unravel(batch, stack), row, column)
             return tensor.load(at, shape[::-1], axes=(-1, -2)) if flipped else tensor.load(at, shape)
 
+        def locate(batch: Index, row: Index, column: Index) -> tuple[ckw.Tensor, tuple[Index, ...], Any]:
+            if near == -1:
+                return tensor, (*unravel(batch, stack), row, column), None
+            strides = [tensor.stride(axis) for axis in (*range(len(stack)), -1, -2)]
+            return tensor.as_strided((*stack, columns, rows), strides), (*unravel(batch, stack), column, row), None
+
         steps = distance(tensor, -2), distance(tensor, -1)
-        return Factors(read, math.prod(stack), rows, columns, tensor.dtype, steps)
+        near = -2 if steps[0] < steps[1] else -1
+        multiple = run_multiple(tensor, near, tensor.dim(near))
+        return Factors(read, math.prod(stack), rows, columns, tensor.dtype, steps, multiple, locate)
 
     @staticmethod
     def row(tensor: ckw.Tensor) -> Factors:
@@ -91,7 +113,18 @@ class Factors:
         def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
             return self.read(batch, column, row, (shape[1], shape[0]), not flipped)
 
-        return replace(self, read=read, rows=self.columns, columns=self.rows, steps=self.steps[::-1])
+        turned = self.moved(lambda batch, row, column: (batch, column, row))
+        return replace(turned, read=read, rows=self.columns, columns=self.rows, steps=self.steps[::-1])
+
+    def moved(self, origin: Callable[[Index, Index, Index], tuple[Index, Index, Index]], **sizes: int) -> Factors:
+        """Matrices with these other `sizes`, which have each element from the `origin` of its place."""
+        locate = self.locate
+
+        def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
+            return self.read(*origin(batch, row, column), shape, flipped)
+
+        changes: dict[str, Any] = {**sizes, "locate": locate and (lambda *at: locate(*origin(*at)))}
+        return replace(self, read=read, **changes)
 
     @property
     def column_major(self) -> bool:
@@ -175,10 +208,10 @@ def in_parts(w: ckw.KernelWriter, product: Product, parts: int, multiply: Callab
     partial = w.scratch(product.dtype, (product.count * parts, m, n), name="partial")
 
     def cut(matrices: Factors, which: Callable[[Index], Index]) -> Factors:
-        def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
-            return matrices.read(which(batch // parts), batch % parts * length + row, column, shape, flipped)
+        def origin(batch: Index, row: Index, column: Index) -> tuple[Index, Index, Index]:
+            return which(batch // parts), batch % parts * length + row, column
 
-        return replace(matrices, read=read, count=product.count * parts, rows=length)
+        return matrices.moved(origin, count=product.count * parts, rows=length)
 
     def keep(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
         partial.store(tile, (batch, row, column))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ckw.ir.powers import power_of_two_above
 from ckw.ir.types import kind_of
-from ckw.ops.tiled.channelwise import places
+from ckw.ops.tiled.channelwise import Patch, places
 from ckw.ops.tiled.extents import capped
 from ckw.ops.tiled.product import Index
 from ckw.writer import api as ckw
@@ -88,7 +88,7 @@ def pixels(
             )
         out.store(value, (image, i, j, channel))
 
-    with places(w, out, 1, lanes) as place:
+    with places(w, out, Patch(1, 1, lanes)) as place:
         write(*place)
 
 
