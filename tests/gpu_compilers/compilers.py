@@ -86,7 +86,7 @@ def _clang(folder, kernel, source, *flags):
     return (folder / "kernel.s").read_text()
 
 
-# libclc lacks this for NVIDIA, whose driver passes the offsets in these registers.
+# libclc lacks the offsets, which NVIDIA's driver passes in these registers, and converts halves without the instruction.
 _NVIDIA_PRELUDE = """
 static inline size_t global_offset(uint axis)
 {
@@ -95,6 +95,20 @@ static inline size_t global_offset(uint axis)
     return axis == 0 ? x : axis == 1 ? y : z;
 }
 #define get_global_offset global_offset
+static inline __attribute__((unused)) float from_half(ushort bits)
+{
+    float x;
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+static inline __attribute__((unused)) ushort to_half(float x)
+{
+    ushort bits;
+    __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+#define vload_half(at, place) from_half(((const ushort *)(place))[at])
+#define vstore_half_rte(x, at, place) (((ushort *)(place))[at] = to_half(x))
 """
 
 
@@ -171,8 +185,9 @@ def intel(kernel, folder, chip):
 
     def compiled(name):
         path, text = next(pair for pair in dumps.items() if pair[1].startswith(f"//.kernel {name}\n"))
+        summary = next(folder.glob(f"*_entry_{path.stem.rpartition('_')[2]}.cos"))  # Only the last try has one.
         spilled = re.findall(r"//\.spill size (\d+)", text) or re.findall(
-            r"PerThreadPrivateMemorySize= (\d+)", path.with_suffix(".cos").read_text()
+            r"PerThreadPrivateMemorySize= (\d+)", summary.read_text()
         )
         lanes = _number(r"_simd(\d+)_", path.name)
         return Compiled(f"SIMD{lanes}", sum(map(int, spilled)), list(accesses(text)), text)

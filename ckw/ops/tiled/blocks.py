@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, replace
 
 from ckw.ir.powers import power_of_two_above
-from ckw.ops.tiled.extents import at_least_one
 from ckw.ops.tiled.product import Factors, Index, Product, in_parts
 from ckw.writer import api as ckw
 
@@ -130,22 +129,18 @@ def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
         rows = left.starts(item // (pair * across) * pair + item % pair, TM)
         columns = right.starts(item // pair % across, TN)
         acc = w.var(ckw.zeros((TM, TN), product.dtype))
-
-        def accumulate(buffer: Index) -> None:
-            with w.loop(BK, unroll=True) as k:
-                acc.set(product.step(acc, left.line(buffer, k, rows).reshape(TM, 1), right.line(buffer, k, columns)))
-
         for side in (left, right):
             side.keep(side.fetch(0), 0)
         w.barrier()
-        last = at_least_one(ckw.cdiv(depth, BK)) - 1
-        with w.loop(last) as slab:
-            next_left, next_right = left.fetch(slab + 1), right.fetch(slab + 1)
-            accumulate(slab % 2)
-            left.keep(next_left, (slab + 1) % 2)
-            right.keep(next_right, (slab + 1) % 2)
+        # The last slab is fetched twice. Multiplied after the loop, it would be moved into the stores' tests, and spill.
+        slabs = ckw.cdiv(depth, BK)
+        with w.loop(slabs) as slab:
+            ahead = [side.fetch(ckw.minimum(slab + 1, slabs - 1)) for side in (left, right)]
+            with w.loop(BK, unroll=True) as k:
+                acc.set(product.step(acc, left.line(slab % 2, k, rows).reshape(TM, 1), right.line(slab % 2, k, columns)))
+            for side, runs in zip((left, right), ahead, strict=True):
+                side.keep(runs, (slab + 1) % 2)
             w.barrier()
-        accumulate(last % 2)
         for r, row in enumerate(rows):
             for c, column in enumerate(columns):
                 square = acc[r * _QUAD : (r + 1) * _QUAD, c * _QUAD : (c + 1) * _QUAD]
