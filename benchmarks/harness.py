@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from ckw.runtime.jit.ledger import BUILD_SECONDS
 
 # Other libraries' idle threads spin for a while after their last call.
 PAUSE = 0.15
+GPU_BATCH = 20
 # A function that has met other shapes folds this one in once its calls have cost about a build.
 SETTLE = 1.2 * BUILD_SECONDS
 
@@ -41,6 +43,22 @@ class Row:
         return min(times) / self.seconds if times else None
 
 
+@dataclass
+class Queued:
+    """A peer that leaves its work on a queue of its own."""
+
+    function: Callable
+    finish: Callable
+
+    def __call__(self):
+        return self.function()
+
+
+def on_its_device(function):
+    """A call of PyTorch, on the kind of device that ckw uses."""
+    return function if ckw.context().is_cpu else Queued(function, sys.modules["torch"].cuda.synchronize)
+
+
 def optional(module):
     """A peer's module, or None if it is not installed."""
     return importlib.import_module(module) if importlib.util.find_spec(module) else None
@@ -51,7 +69,7 @@ def pytorch():
     torch = optional("torch")
     if torch is None or ckw.context().is_cpu:
         return torch
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     return torch if torch.cuda.is_available() else None
 
 
@@ -81,17 +99,19 @@ def elsewhere(function, *arguments, folder=None):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(contenders, seconds=0.25, rounds=3, batch=1, pause=PAUSE):
+def compare(contenders, seconds=0.25, rounds=3, batch=None, pause=PAUSE):
     """The median wall time of each function, or None for one that is None.
 
     They take turns for several rounds, so that a slow spell of the machine hits all. Each sample is `batch` calls and
-    ends with ckw's queue finished.
+    ends with the queue finished. By default that is one call, or on a GPU enough to hide the wait.
     """
+    context = ckw.context()
+    batch, pause = (batch or 1, pause) if context.is_cpu else (batch or GPU_BATCH, 0)
     samples = {name: [] for name, function in contenders.items() if function}
-    finish = ckw.context().finish
     for _ in range(rounds):
         for name, times in samples.items():
             function = contenders[name]
+            finish = function.finish if isinstance(function, Queued) else context.finish
             time.sleep(pause)
             function()
             finish()

@@ -7,7 +7,7 @@ import numpy as np
 
 import ckw
 from benchmarks import _clblast, _resnet
-from benchmarks.harness import Row, pytorch, race, sample
+from benchmarks.harness import Row, on_its_device, pytorch, race, sample
 from ckw import ops
 
 rng = np.random.default_rng(0)
@@ -35,10 +35,6 @@ def theirs(array):
     return tensor.permute(0, 3, 1, 2) if array.ndim == 4 else tensor
 
 
-def finished(function):
-    return function if ON_CPU else lambda: (function(), torch.cuda.synchronize())
-
-
 def error(got, expected):
     """Relative to the largest result."""
     return np.abs(on_host(got) - expected).max() / np.abs(expected).max()
@@ -58,9 +54,9 @@ def product(work, a, b, target):
     check(call(), expected)
     peers = {"NumPy": partial(np.matmul, a, b, out=out)} if ON_CPU else {}
     if a.ndim > 1:
-        peers["PyTorch"] = torch and finished(partial(torch.matmul, theirs(a), theirs(b), out=theirs(out)))
+        peers["PyTorch"] = torch and on_its_device(partial(torch.matmul, theirs(a), theirs(b), out=theirs(out)))
     else:
-        peers["PyTorch"] = torch and finished(partial(torch.mv, theirs(b).T, theirs(a), out=theirs(out)))
+        peers["PyTorch"] = torch and on_its_device(partial(torch.mv, theirs(b).T, theirs(a), out=theirs(out)))
     row = race(work, call, peers, target, **BRIEFLY)
     row.note = f"{ops.matmul.last_implementation}, {2e-9 * out.size * a.shape[-1] / row.seconds:.0f} GFLOP/s"
     return row
@@ -91,7 +87,7 @@ def on_images(work, x, call, peer, target):
         expected, rival = (peer(torch.nn.functional, each) for each in (theirs(x).double(), theirs(x)))
         expected, rival = (each.permute(0, 2, 3, 1).cpu().numpy() for each in (expected, rival))
         note = f"error {check(call(), expected):.0e}, PyTorch's {error(rival, expected):.0e}"
-    peers = {"PyTorch": torch and finished(partial(peer, torch.nn.functional, theirs(x)))}
+    peers = {"PyTorch": torch and on_its_device(partial(peer, torch.nn.functional, theirs(x)))}
     row = race(work, call, peers, target, **BRIEFLY)
     row.note = note
     return row

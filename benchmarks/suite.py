@@ -14,7 +14,7 @@ import numpy as np
 import ckw
 from benchmarks import _clblast, fusion
 from benchmarks._shapes import GPU_SIZES, SIZES
-from benchmarks.harness import Row, compare, pytorch, tinygrad_on_our_device
+from benchmarks.harness import Queued, Row, compare, on_its_device, pytorch, tinygrad_on_our_device
 from ckw import ops
 
 CHART = Path(__file__).parent.parent / "docs" / "suite.svg"
@@ -107,7 +107,7 @@ def planar(array):
 
 def torch_call(case):
     tensors = [torch.from_numpy(planar(each)).to("cpu" if ON_CPU else "cuda") for each in case.arrays]
-    return partial(case.torch, *tensors) if ON_CPU else lambda: (case.torch(*tensors), torch.cuda.synchronize())
+    return on_its_device(partial(case.torch, *tensors))
 
 
 def tinygrad_call(case):
@@ -116,7 +116,7 @@ def tinygrad_call(case):
     for _ in range(3):
         result = step(*tensors)
     np.testing.assert_allclose(result.numpy(), planar(case.expected), rtol=5e-2, atol=1e-2)  # Its long sums drift.
-    return lambda: (step(*tensors), tinygrad.Device["CL"].synchronize())
+    return Queued(partial(step, *tensors), tinygrad.Device["CL"].synchronize)
 
 
 def measure(case, bandwidth):
@@ -126,9 +126,14 @@ def measure(case, bandwidth):
     opencl = {"tinygrad": tinygrad and tinygrad_call(case)}
     if case.ours is ops.matmul:
         opencl["CLBlast"] = _clblast.product(*map(ckw.to_device, (*case.arrays, case.expected)))
-    calls = {"ours": our_call(case, not ON_CPU), "resident": our_call(case, True), **native, **opencl}
+    calls = {"ours": ON_CPU and our_call(case, False), "resident": our_call(case, True), **native, **opencl}
     times = compare(calls, seconds=0.1)
-    first = Row(case.work, times["ours"], {name: times[name] for name in native}, None if ON_CPU else case.target)
+    first = Row(
+        case.work,
+        times["ours"] or times["resident"],
+        {name: times[name] for name in native},
+        None if ON_CPU else case.target,
+    )
     if case.moved:
         first.note = f"{case.moved / times['resident'] / bandwidth:.0%} of a copy's bandwidth"
     return first, Row(f"{case.work}, resident", times["resident"], {name: times[name] for name in opencl})

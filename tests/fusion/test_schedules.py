@@ -33,12 +33,15 @@ def smooth(u):
 # A function, its shapes, and how many kernels it takes.
 SMALL = {
     "elementwise": (lambda a, b: np.exp(a + b), [(5, 37), (37,)], 1),
+    "ragged rows": (lambda a, b: np.exp(a + b), [(3, 263), (263,)], 1),
+    "ragged rows in place": (lambda a, b: a.__iadd__(b), [(3, 131), (131,)], 1),
     "softmax": (softmax, [(17, 150)], 1),
     "softmax of three": (softmax, [(70, 3)], 1),
     "layer norm": (layer_norm, [(3, 67), (67,)], 1),
     "in place": (centre_in_place, [(5, 70), (5,)], 1),
     "transposed": (lambda a, b: a + b.T, [(35, 41), (41, 35)], 1),
     "stencil": (smooth, [(6, 70)], 1),
+    "wide stencil": (smooth, [(4, 140)], 1),
     "distances": (lambda a, b: np.sqrt(((a[:, None] - b) ** 2).sum(-1)), [(9, 45), (7, 45)], 1),
     "product": (lambda a, b: np.einsum("ij,jk", a, b), [(9, 11), (11, 37)], 1),
     "colours": (lambda x, w: (x[..., ::-1] * w).copy(), [(5, 13, 3), (3,)], 1),

@@ -15,7 +15,7 @@ from rich.table import Table
 from tests.gpu_compilers import compilers
 from tests.gpu_compilers.devices import DEVICES
 from tests.gpu_compilers.faults import faults
-from tests.gpu_compilers.kernels import KERNELS, SPILLING
+from tests.gpu_compilers.kernels import KERNELS
 
 
 def check(kernel, device, folder):
@@ -63,9 +63,7 @@ def main():
         sys.exit(f"missing: {'; '.join(sorted(missing))}")
     with tempfile.TemporaryDirectory() as folder:
         found = report(names, devices, options.keep or Path(folder))
-    known = [each for each in found if ": spills" in each and each.startswith(tuple(SPILLING))]
-    print(*(f"KNOWN FAULT: {each}" for each in known), sep="\n")
-    sys.exit("\n".join(each for each in found if each not in known) or None)
+    sys.exit("\n".join(found) or None)
 
 
 if __name__ == "__main__":

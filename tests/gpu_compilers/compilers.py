@@ -86,7 +86,7 @@ def _clang(folder, kernel, source, *flags):
     return (folder / "kernel.s").read_text()
 
 
-# libclc lacks the offsets, which NVIDIA's driver passes in these registers, and converts halves without the instruction.
+# As NVIDIA's driver has them. libclc lacks the offsets, and converts halves without the instruction.
 _NVIDIA_PRELUDE = """
 static inline size_t global_offset(uint axis)
 {

@@ -56,5 +56,3 @@ def rows(square, tall, cube, image, deep):
 
 # By name, a function from a target to the kernel.
 KERNELS = {f"{name}, {kind}": write for kind, shapes in GPU_SIZES.items() for name, write in rows(*shapes)}
-# These are known to spill. That is reported, and does not fail the check.
-SPILLING = {"matmul, round", "matmul, odd", "matmul float16, round", "matmul float16, odd", "conv 3x3, odd"}

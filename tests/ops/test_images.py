@@ -22,6 +22,19 @@ def test_pool(rng, path, by_definition, kind, exclude):
     close(got, reference.pool2d(x, kind, (3, 2), **options))
 
 
+@pytest.mark.thorough
+@pytest.mark.memory
+@pytest.mark.parametrize("channels", [8, 5])
+def test_a_work_item_takes_several_rows(rng, channels):
+    x, w = normal(rng, (2, 9, 7, channels)), normal(rng, (channels, 3, 2, 1))
+    options = {"stride": (2, 1), "padding": ((1, 2), (0, 1))}
+    with ckw.Context(paths="gpu"):
+        pooled = ops.pool2d.pin(windows_ROWS=4)(x, "avg", (3, 2), exclude_padding=True, **options)
+        filtered = ops.conv2d.pin(depthwise_ROWS=2)(x, w, groups=channels, dilation=(2, 1), **options)
+    close(pooled, reference.pool2d(x, "avg", (3, 2), exclude_padding=True, **options))
+    close(filtered, reference.conv2d(x, w, groups=channels, dilation=(2, 1), **options))
+
+
 def test_a_large_window_of_float16(rng):
     x = normal(rng, (1, 70, 61, 3), np.float16) + np.float16(60)  # The sums overflow float16.
     expected = reference.pool2d(x, "avg", (70, 30), (70, 30), ((0, 0), (0, 0)))

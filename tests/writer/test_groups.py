@@ -84,6 +84,28 @@ def test_the_ptx_of_a_product_assembles(target, dtype, instructions, tmp_path):
     assert ("mma" in ptx) == (dtype == "f2")  # float32 never drops to a lower precision.
 
 
+def stored_product(w, a, b, out):
+    item, blocks = w.items(128), [w.operand(np.float16, (1, 64, 64)) for _ in range(2)]
+    total = w.accumulator(*blocks)
+    for block, x in zip(blocks, (a, b), strict=True):
+        with w.loop(item % 2 * 8, 64, 16) as k:
+            block.store(x.load((item // 2, k), 8), (0, item // 2, k))
+    w.barrier()
+    total.add_product()
+    for tile, row, column in total.tiles():
+        out.store(tile, (row, column))
+
+
+def test_wgmma_sees_plain_stores(rng):
+    a, b = rng.integers(-4, 5, (2, 64, 64)).astype(np.float16)
+    out = np.zeros((64, 64), np.float32)
+    source = emit(stored_product, nvidia.target(90, wgmma=True), a, b, out).source
+    assert re.search(r"fence\.proxy\.async.*\n\s*barrier\(.*\n\s*ckw_wgmma", source)
+    assert "fence.proxy" not in emit(stored_product, nvidia.target(80), a, b, out).source
+    run(stored_product, "device", a, b, out)
+    np.testing.assert_array_equal(out, a @ b.T)
+
+
 @pytest.mark.skipif(nvidia.MISSING, reason="needs clang and ptxas")
 def test_the_ptx_of_shuffles_assembles(tmp_path):
     x = np.zeros((256, 2), np.float32)

@@ -49,7 +49,9 @@ def _default_block(target: ckw.Target, product: Product) -> _Block:
     def shaped(BM: int, BN: int) -> _Block:
         # 64 accumulators of 4 bytes fill an item's registers. A smaller block keeps its items and has smaller tiles.
         TM, TN = (8 if BM >= 128 else _QUAD), (8 if BN >= 128 and size <= 4 else _QUAD)
-        return _Block(BM, BN, min(16, max(_QUAD, power_of_two_above(depth))), TM, TN)
+        # Beside so many, there is no room for a deep slab of single elements and their addresses.
+        deepest = 8 if TM * TN == 64 and min(product.left.multiple, product.right.multiple) < _QUAD else 16
+        return _Block(BM, BN, min(deepest, max(_QUAD, power_of_two_above(depth))), TM, TN)
 
     def halved(block: _Block) -> _Block:
         return shaped(block.BM // 2, block.BN) if block.BM > block.BN else shaped(block.BM, block.BN // 2)
@@ -132,12 +134,14 @@ def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
         for side in (left, right):
             side.keep(side.fetch(0), 0)
         w.barrier()
-        # The last slab is fetched twice. Multiplied after the loop, it would be moved into the stores' tests, and spill.
+        # The last slab is fetched twice. Compilers move a product after the loop into the stores' tests, and spill.
         slabs = ckw.cdiv(depth, BK)
         with w.loop(slabs) as slab:
             ahead = [side.fetch(ckw.minimum(slab + 1, slabs - 1)) for side in (left, right)]
             with w.loop(BK, unroll=True) as k:
-                acc.set(product.step(acc, left.line(slab % 2, k, rows).reshape(TM, 1), right.line(slab % 2, k, columns)))
+                acc.set(
+                    product.step(acc, left.line(slab % 2, k, rows).reshape(TM, 1), right.line(slab % 2, k, columns))
+                )
             for side, runs in zip((left, right), ahead, strict=True):
                 side.keep(runs, (slab + 1) % 2)
             w.barrier()
