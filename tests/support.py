@@ -11,6 +11,7 @@ from ckw.ir.types import kind_of
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
 DTYPES = [np.bool_, *INTEGERS, *FLOATS]
+COMPLEXES = [np.complex64, np.complex128]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 PAD_MODES = {"fill": "constant", "clamp": "edge", "reflect": "reflect", "wrap": "wrap"}
 
@@ -68,7 +69,9 @@ def assert_same(ours, theirs, rtol=0, label=""):
     assert ours.dtype == theirs.dtype, label
     if theirs.dtype == BFLOAT16:  # NumPy's tests do not know its NaNs.
         ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
-    if rtol and theirs.dtype.kind == "f":
+    if theirs.dtype.kind == "c" and not rtol:  # NumPy's tests take all complex NaNs for one.
+        ours, theirs = (np.stack([each.real, each.imag]) for each in (ours, theirs))
+    if rtol and theirs.dtype.kind in "fc":
         np.testing.assert_allclose(ours, theirs, rtol, strict=True, err_msg=label)
     else:
         np.testing.assert_array_equal(ours, theirs, strict=True, err_msg=label)
@@ -79,6 +82,8 @@ def awkward(dtype, shape, rng):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return rng.random(shape) < 0.5
+    if dtype.kind == "c":
+        return np.stack([awkward(np.finfo(dtype).dtype, shape, rng) for _ in range(2)], -1).view(dtype)[..., 0]
     if kind_of(dtype) == "f":
         limits = ml_dtypes.finfo(dtype)
         corners = [0.0, -0.0, 1, -1, 0.5, 2.5, np.inf, -np.inf, np.nan, limits.max, limits.tiny]

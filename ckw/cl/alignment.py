@@ -64,7 +64,7 @@ class Alignments:
             return self._divisors[atom, buffer]
         if atom.op is Op.PARAM and atom.arg.kind == "offset":
             own = all(each.buffer(buffer).argument == atom.arg.argument for each in self._bindings)
-            return BOUNDARY // buffer.type.size if own else 1
+            return BOUNDARY // (buffer.type.size * buffer.parts) if own else 1
         # A remainder is the dividend less a multiple of the divisor.
         parts = atom.args if atom.op in (Op.MOD, Op.MIN, Op.MAX) and atom.depth < 64 else self._counters.get(atom)
         return math.gcd(*(self._divisor(each, buffer) for each in parts)) if parts else 1

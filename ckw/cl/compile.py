@@ -28,6 +28,7 @@ from ckw.ir.edges import split_edges
 from ckw.ir.node import Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
+from ckw.ir.separate import Separator
 from ckw.ir.simplify import simplify
 from ckw.ir.statements import Atomic, Buffer, Intrinsic, Loop, Raw, operands, reads, synchronises, walk, writes
 from ckw.ir.types import F64, U8
@@ -52,15 +53,15 @@ class _Lowered:
 
 
 def optimise(program: Program, target: Target) -> Program:
-    done = {}
+    done, separator = {}, Separator()
     for stage, *_ in _by_body(program):
         shared, requirements = stage.bindings.body, (*program.requirements, *stage.bindings.requirements)
         stage = simplify(stage, requirements)
         if (body := split_edges(stage.body)) is not stage.body:
             stage = simplify(replace(stage, body=body), requirements)
-        done[shared] = replace(stage, body=remove_dead(split_vectors(stage.body, target)))
+        done[shared] = replace(stage, body=remove_dead(split_vectors(separator.body(stage.body), target)))
     stages = (replace(done[each.bindings.body], name=each.name, bindings=each.bindings) for each in program.stages)
-    return replace(program, stages=tuple(stages))
+    return separator.program(replace(program, stages=tuple(stages)))
 
 
 def _by_body(program: Program) -> list[list[Stage]]:

@@ -77,7 +77,7 @@ def export(
     memory = {buffer: f"k->scratch[{number}]" for number, buffer in enumerate(scratch)}
     memory |= {each["buffer"]: each["name"] for each in inputs if "buffer" in each}
     offsets = [
-        f"{each['name']} % {BOUNDARY // buffer.type.size} == 0"
+        f"{each['name']} % {BOUNDARY // (buffer.type.size * buffer.parts)} == 0"
         for each in inputs
         for buffer in kernel.aligned
         if each.get("component") == (buffer.argument, "offset", 0)

@@ -13,7 +13,7 @@ from ckw.ir.types import BY_NAME, SIGNED, UNSIGNED, Type
 
 # If a static function is not inlined and always gets the same local array, PoCL shares that array between groups.
 _INLINE = "static inline __attribute__((always_inline))"
-_TYPES = {type_name(type): type for type in BY_NAME.values() if not type.is_narrow}
+_TYPES = {type_name(type): type for type in BY_NAME.values() if not type.is_narrow and type.kind != "c"}
 
 
 def conversion(target: Target, type: Type, lanes: int) -> str:

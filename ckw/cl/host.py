@@ -29,6 +29,8 @@ _INTEGER_FORMS = {Op.MIN: "{0} < {1} ? {0} : {1}", Op.MAX: "{0} > {1} ? {0} : {1
 
 def host_type(type: Type) -> str:
     """The type in which a caller gives a number. A narrow float is given as a float."""
+    if type.kind == "c":
+        return f"cl_{host_type(type.part)}2"
     if type.kind == "f":
         return "double" if type is F64 else "float"
     return "uint8_t" if type is BOOL else f"{type.dtype.name}_t"
@@ -77,6 +79,8 @@ class HostCode:
             )
         elif node.op is Op.CALL and type is INDEX:
             text = _PYTHON_FORMS[node.arg.name].format(*operands)
+        elif node.op is Op.PART:
+            text = f"{operands[0]}.s[{node.arg}]"
         elif node.op not in _FORMS or node.lanes > 1:
             raise LimitError(f"{node!r} is computed on the host and has no form in C; pass it as a scalar argument")
         elif node.op is Op.NOT and type is BOOL:

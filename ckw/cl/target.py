@@ -60,11 +60,11 @@ class Target:
         return next(("cpu" if path == "cpu" else "gpu" for path in self.paths if path != "portable"), "portable")
 
     def vector_width(self, dtype: DTypeLike, full: bool = False) -> int:
-        """How many elements one natural vector holds. A 16-bit float counts as the float32 it is computed in.
+        """How many elements one natural vector holds. Each counts as the real type that it is computed in.
 
         That is at most 16, as in OpenCL's own types, unless `full` asks for a whole register of bytes or shorts.
         """
-        type = element_type(dtype)
+        type = element_type(dtype).part
         return max(1, min(self.most_lanes(type) if full else MAX_LANES, self.vector_bytes // type.computed.size))
 
     def most_lanes(self, type: Type) -> int:

@@ -19,7 +19,7 @@ def is_parameter(node: Node) -> bool:
     """
     if not node.flags or node.flags & DEVICE or node.lanes > 1:
         return False
-    if node.op in (Op.PARAM, Op.HOISTED):
+    if node.op in (Op.PARAM, Op.HOISTED, Op.PART):
         return True
     return (node.op is Op.CAST and node.arg == CHECKED) or (node.type is not F64 and node.args[0].type is F64)
 

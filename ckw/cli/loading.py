@@ -120,7 +120,7 @@ def with_data(values: Sequence[Any]) -> list[Any]:
         shape = [size for size in value.shape if isinstance(size, int)]
         if len(shape) < len(value.shape):
             raise ArgumentError(f"running a kernel takes real sizes, but {value.shape} has a dynamic one")
-        scale = 1 if kind_of(value.dtype) == "f" else 2 if value.dtype.kind == "b" else 100
+        scale = 1 if kind_of(value.dtype) in "fc" else 2 if value.dtype.kind == "b" else 100
         numbers = rng.random(shape, np.float32) * scale
         return np.asarray(numbers if scale == 1 else np.floor(numbers), value.dtype)
 

@@ -1,5 +1,5 @@
 """The intermediate representation: expression nodes, statements, their analysis and the passes over them."""
 
-from ckw.ir import rules  # Importing it registers the rewrites.
+from ckw.ir import pairs, rules  # Importing them registers the rewrites.
 
-__all__ = ["rules"]
+__all__ = ["pairs", "rules"]

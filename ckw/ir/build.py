@@ -14,7 +14,7 @@ from ckw.ir.evaluate import apply, constant_lanes
 from ckw.ir.node import FALSE, TRUE, ZERO, Node, const, index, iota, table_for, unwrap
 from ckw.ir.ops import ARITHMETIC, COMPARISONS, Op
 from ckw.ir.poly import Poly
-from ckw.ir.types import BF16, BOOL, F32, F64, I32, I64, INDEX, U32, Type
+from ckw.ir.types import BF16, BOOL, C64, F32, F64, I32, I64, INDEX, U32, Type
 
 Rule = Callable[[Node], Node | None]
 RULES: dict[Op, list[Rule]] = defaultdict(list)
@@ -44,11 +44,12 @@ def make(op: Op, type: Type, args: tuple[Node, ...], arg: Any = None, lanes: int
 
 
 def _simplest(node: Node) -> Node:
-    if not node.flags and (folded := _fold(node)) is not None:
+    is_complex = node.type.kind == "c" or node.args[0].type.kind == "c"
+    if not node.flags and not is_complex and (folded := _fold(node)) is not None:
         return folded
     if node.lo == node.hi:
         return const(node.type, node.lo)
-    for rewrite in RULES[node.op]:
+    for rewrite in RULES[Op.COMPLEX if is_complex else node.op]:
         if (simpler := rewrite(node)) is not None:
             return simpler
     return node
@@ -165,11 +166,26 @@ def conjuncts(condition: Node) -> list[Node]:
     return [node for node in found if node.op is not Op.AND and node is not TRUE]
 
 
+def pair(real: Node, imag: Node) -> Node:
+    return make(Op.COMPLEX, C64.with_part(real.type), (real, imag))
+
+
+def parts(node: Node) -> tuple[Node, ...]:
+    """The real one and the imaginary one, which is 0 unless the node is complex."""
+    if node.type.kind != "c":
+        return node, const(node.type, 0)
+    return node.args if node.op is Op.COMPLEX else tuple(make(Op.PART, node.type.part, (node,), at) for at in (0, 1))
+
+
 def cast(node: Node, type: Type, arg: str | None = None) -> Node:
     """NumPy's `astype`."""
     source = node.type
     if source is type:
         return node
+    if type.kind == "c":
+        return pair(*(cast(each, type.part) for each in parts(node)))
+    if source.kind == "c" and type is not BOOL:
+        return cast(parts(node)[0], type)
     if (source.is_narrow or type.is_narrow) and F32 not in (source, type) and source is not F64:
         return cast(cast(_to_odd(node) if type is BF16 and source.is_integer else node, F32), type)
     if type is BOOL:

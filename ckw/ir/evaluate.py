@@ -37,6 +37,7 @@ _ROUNDED: dict[Op, Callable[..., Any]] = {
     **_EXACT,
     Op.MULADD: lambda a, b, c: a * b + c,
     Op.DIV: operator.truediv,
+    Op.COMPLEX: complex,
     Op.MIN: np.minimum,
     Op.MAX: np.maximum,
 }
@@ -49,6 +50,8 @@ def _wrap(value: int, type: Type) -> int:
 def apply(op: Op, type: Type, args: Sequence[Node], arg: Any, values: Sequence[Any]) -> Any:
     """One lane of an elementwise operation whose operands `args` have these Python values."""
     source = args[-1].type
+    if op is Op.PART:
+        return values[0].imag if arg else values[0].real
     if source.kind != "f":
         if op in _EXACT:
             return _wrap(_EXACT[op](*values), type)

@@ -45,7 +45,7 @@ class Node:
     def __init__(self, op: Op, type: Type, lanes: int, args: tuple[Node, ...] = (), arg: Any = None) -> None:
         self.op, self.type, self.lanes, self.args, self.arg = op, type, lanes, args, arg
         flags = depth = 0
-        exact = type.kind != "f"
+        exact = type.kind not in "fc"
         for operand in args:
             flags |= operand.flags
             depth = max(depth, operand.depth)
@@ -96,17 +96,17 @@ def table_for(args: tuple[Node, ...]) -> Any:
 
 def const(type: Type, value: Any) -> Node:
     """A scalar constant. Floats are rounded to the type; integers must fit already."""
-    if type.kind == "f":
+    if type.is_inexact:
         with np.errstate(over="ignore"):
-            value = float(type.dtype.type(value))
-        key: object = (type, np.float64(value).tobytes())  # Tells 0.0 from -0.0, and lets a NaN equal itself.
+            value = (complex if type.kind == "c" else float)(type.dtype.type(value))
+        key: object = (type, np.complex128(value).tobytes())  # Tells 0.0 from -0.0, and lets a NaN equal itself.
     else:
         value = int(value)
         key = (type, value)
     node = _constants.get(key)
     if node is None:
         node = Node(Op.CONST, type, 1, (), value)
-        if type.kind != "f":
+        if not type.is_inexact:
             node.lo = node.hi = value
         node = _constants.setdefault(key, node)
     return node

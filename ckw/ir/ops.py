@@ -50,6 +50,9 @@ class Op(IntEnum):
     CALL = auto()  # arg: a Function
     ACROSS = auto()  # arg: an Across
 
+    COMPLEX = auto()  # of its real and imaginary parts
+    PART = auto()  # of a complex leaf; arg: 0 for the real one, 1 for the imaginary
+
 
 # A division proven to have a dividend >= 0 and a divisor > 0, so that C's operator gives NumPy's result.
 PLAIN = "plain"

@@ -15,7 +15,10 @@ Space = Literal["global", "local", "private", "image"]
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Memory. `argument` is the position of the tensor argument; the others have a `size` in elements."""
+    """Memory. `argument` is the position of the tensor argument; the others have a `size` in elements.
+
+    Once a complex tensor has been separated, each of its own elements is two `parts`, which are elements of the buffer.
+    """
 
     name: str
     type: Type
@@ -23,6 +26,7 @@ class Buffer:
     argument: int | None = None
     size: Node | None = None
     alignment: int = 16
+    parts: int = 1
 
 
 @dataclass(eq=False)

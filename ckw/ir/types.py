@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-SUPPORTED = "bool, an 8- to 64-bit integer, float16, bfloat16, float32 or float64"
+SUPPORTED = "bool, an 8- to 64-bit integer, float16, bfloat16, float32, float64, complex64 or complex128"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +29,19 @@ class Type:
     @property
     def is_integer(self) -> bool:
         return self.kind in "iu"
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.kind in "fc"
+
+    @functools.cached_property
+    def part(self) -> Type:
+        """That of its real part."""
+        return (F32 if self is C64 else F64) if self.kind == "c" else self
+
+    def with_part(self, part: Type) -> Type:
+        """float32 or float64, or if this type is complex, a pair of them."""
+        return (C64 if part is F32 else C128) if self.kind == "c" else part
 
     @property
     def _library(self) -> Any:
@@ -55,8 +68,8 @@ class Type:
 
     @functools.cached_property
     def stored(self) -> Type:
-        """The type that holds it in memory and in parameters. A narrow float is its bits, which needs no extension."""
-        return UNSIGNED[self.size] if self.is_narrow or self is BOOL else self
+        """The type that holds it in memory and in parameters. A narrow float is its bits, and a complex two parts."""
+        return UNSIGNED[self.size] if self.is_narrow or self is BOOL else self.part
 
     def bits(self, value: float) -> int:
         """Those of the float of this type that is nearest to the value."""
@@ -74,10 +87,11 @@ F16, BF16, F32, F64 = (
     Type("float32", "f", 4),
     Type("float64", "f", 8),
 )
+C64, C128 = Type("complex64", "c", 8), Type("complex128", "c", 16)
 # An int64 that is taken never to overflow, so that ordinary algebra holds for it and it can be narrowed.
 INDEX = Type("index", "i", 8, I64.lo, I64.hi)
 
-BY_NAME = {each.name: each for each in (BOOL, *SIGNED.values(), *UNSIGNED.values(), F16, BF16, F32, F64)}
+BY_NAME = {each.name: each for each in (BOOL, *SIGNED.values(), *UNSIGNED.values(), F16, BF16, F32, F64, C64, C128)}
 
 
 @functools.lru_cache(maxsize=256)

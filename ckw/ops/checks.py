@@ -54,17 +54,24 @@ def flag(name: str, value: Any) -> bool:
 
 def given(**arrays: Array) -> None:
     for name, array in arrays.items():
-        if array is None or isinstance(array, int | float | np.generic):
+        if array is None or isinstance(array, int | float | complex | np.generic):
             raise ArgumentError(f"'{name}' is {array!r}; pass an array")
 
 
 def as_array(value: Array) -> Array:
     """A number as an array of no axes. It stays a run-time argument, so a new value needs no new kernel."""
-    return apply(ckw.array, value) if isinstance(value, int | float | np.generic) else value
+    return apply(ckw.array, value) if isinstance(value, int | float | complex | np.generic) else value
+
+
+def real(**arrays: Array) -> None:
+    given(**arrays)
+    for name, array in arrays.items():
+        if array.dtype.kind == "c":
+            raise ArgumentError(f"'{name}' is {described(array)}; expected real numbers")
 
 
 def optional(**arrays: Array) -> None:
-    given(**{name: array for name, array in arrays.items() if array is not None})
+    real(**{name: array for name, array in arrays.items() if array is not None})
 
 
 def floating(**arrays: Array) -> None:
@@ -75,7 +82,7 @@ def floating(**arrays: Array) -> None:
 
 
 def images(x: Array) -> None:
-    given(x=x)
+    real(x=x)
     if x.ndim != 4:
         raise ArgumentError(f"'x' is {described(x)}; expected images of shape (batch, height, width, channels)")
 

@@ -71,7 +71,7 @@ def leaky_relu(x: Array, slope: Array = 0.01) -> Array:
     array([-0.5,  2. ], dtype=float32)
     """
     wide, slope = _wide(x), checks.as_array(slope)
-    checks.given(slope=slope)
+    checks.real(slope=slope)
     if slope.ndim and not checks.same(checks.shape(slope), checks.shape(x)[-1:]):
         raise ArgumentError(f"'slope' is {described(slope)} and 'x' is {described(x)}; it must match x's last axis")
     return np.where(wide > 0, wide, wide * slope.astype(wide.dtype)).astype(x.dtype)

@@ -159,8 +159,8 @@ def qmatmul(
     for name, operand in (("a", a), ("b", b)):
         if operand.dtype not in (np.int8, np.uint8):
             raise ArgumentError(f"'{name}' is {described(operand)}; expected int8 or uint8")
-    if checks.dtype_of("dtype", dtype).kind == "b":
-        raise ArgumentError("dtype=bool is not supported; use an integer or a float")
+    if checks.dtype_of("dtype", dtype).kind in "bc":
+        raise ArgumentError(f"dtype={np.dtype(dtype)} is not supported; use an integer or a float")
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
     a_zero = _parameter("a_zero", a_zero, (checks.shape(left)[-2], 1), "rows of 'a'")
     b_zero, bias, scale, out_zero = (

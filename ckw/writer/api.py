@@ -67,6 +67,7 @@ from ckw.writer.arrays import (
     zeros,
     zeros_like,
 )  # fmt: skip
+from ckw.writer.complexes import angle, complex, imag, real
 from ckw.writer.math import (
     acos,
     acosh,
@@ -161,6 +162,7 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "angle",
     "arange",
     "arccos",
     "arccosh",
@@ -188,6 +190,7 @@ __all__ = [
     "cdiv",
     "ceil",
     "clip",
+    "complex",
     "concatenate",
     "conj",
     "conjugate",
@@ -223,6 +226,7 @@ __all__ = [
     "greater_equal",
     "heaviside",
     "hypot",
+    "imag",
     "invert",
     "isfinite",
     "isinf",
@@ -258,6 +262,7 @@ __all__ = [
     "power",
     "rad2deg",
     "radians",
+    "real",
     "reciprocal",
     "remainder",
     "right_shift",

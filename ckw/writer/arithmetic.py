@@ -51,7 +51,7 @@ def static_value(tile: Tile) -> Any:
 def where(condition: TileLike, a: TileLike, b: TileLike) -> Tile:
     """`numpy.where`. Both sides are computed, so guard a load with its own `where=`."""
     test, *values = as_tile(condition), as_tile(a), as_tile(b)
-    if not test.weak and all(value.weak for value in values) and any(value.type.kind == "f" for value in values):
+    if not test.weak and all(value.weak for value in values) and any(value.type.is_inexact for value in values):
         values = [guess(value) for value in values]
     choose = functools.partial(elementwise, build.select, cast(test, BOOL))
     return like_operands(in_both_widths(choose, promote(np.maximum, values)), (test, *values))
@@ -66,7 +66,7 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
         return like_operands(exact(*operands), operands)
 
     def exact(a: Tile, b: Tile) -> Tile:
-        if "f" in (a.type.kind, b.type.kind):
+        if a.type.is_inexact or b.type.is_inexact:
             floats = [widened(x) for x in promote(np.less, (a, b))]
             result: Tile = in_both_widths(compare, floats)
             return result
@@ -120,7 +120,7 @@ def _sum(op: Op) -> TileFunction:
 
 
 def _accumulate(total: Tile, term: Tile) -> Tile:
-    return elementwise(rows.accumulate, total, term) if total.type.kind == "f" else _sum(Op.ADD)(total, term)
+    return elementwise(rows.accumulate, total, term) if total.type.is_inexact else _sum(Op.ADD)(total, term)
 
 
 def _in_python(ufunc: np.ufunc, function: Callable[[int, int], int], a: Tile, b: Tile) -> Tile:

@@ -23,7 +23,7 @@ from ckw.writer.ufunc import cast, settle
 
 def own_type(tile: Tile) -> Type:
     """The type that a value takes when nothing else decides: float32 for a Python float."""
-    return F32 if tile.weak and tile.type is F64 else tile.type
+    return tile.type.with_part(F32) if tile.weak and tile.type.part is F64 else tile.type
 
 
 def lacks_dtype(tile: Tile) -> bool:
@@ -35,7 +35,7 @@ def full(shape: Shape | int, value: TileLike, dtype: DTypeLike | None = None) ->
     """A tile of `value`, broadcast to `shape`. A Python float gives float32."""
     tile, shape = as_tile(value), check_shape(shape)
     type = own_type(tile) if dtype is None else element_type(dtype)
-    wide = full(shape, tile, np.float64) if dtype is None and lacks_dtype(tile) else None
+    wide = full(shape, tile, type.with_part(F64).dtype) if dtype is None and lacks_dtype(tile) else None
     return Tile(rows_as(tile, type, shape), shape, wide=wide)
 
 
@@ -53,7 +53,7 @@ def full_like(tile: TileLike, value: TileLike, dtype: DTypeLike | None = None) -
     """A tile of `value` with the shape and dtype of another."""
     model = as_tile(tile)
     if dtype is None and lacks_dtype(model):
-        return full(model.shape, guess(as_tile(value)))
+        return full(model.shape, guess(as_tile(value), model.type))
     return full(model.shape, value, model.dtype if dtype is None else dtype)
 
 
@@ -97,11 +97,11 @@ def _common_type(ufunc: np.ufunc, tiles: list[Tile]) -> Type:
         return promotion.resolve(ufunc, (a, b))[0], a[1] and b[1]
 
     type, weak = functools.reduce(meet, [(tile.type, tile.weak) for tile in tiles])
-    return F32 if weak and type is F64 else type
+    return type.with_part(F32) if weak and type.part is F64 else type
 
 
 def _all_as(type: Type, tiles: list[Tile]) -> list[Tile]:
-    floats = [tile for tile in tiles if tile.type.kind == "f"]
+    floats = [tile for tile in tiles if tile.type.is_inexact]
     guessed = all(map(lacks_dtype, floats))
     return [settle(tile, type, guessed) for tile in tiles]
 

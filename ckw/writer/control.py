@@ -215,7 +215,9 @@ class Statements:
             parts.append(" " + "[" * tile.ndim)
             for number, row in enumerate(tile.rows):
                 for lane in range(tile.width):
-                    parts += [", " if lane else "], [" if number else "", build.take(row, [lane])]
+                    real, imag = build.parts(build.take(row, [lane]))
+                    parts += [", " if lane else "], [" if number else "", real]
+                    parts += [" + ", imag, "j"] if tile.type.kind == "c" else []
             parts.append("]" * tile.ndim)
         self._recorder.emit(Print(tuple(parts)))
 

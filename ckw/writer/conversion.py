@@ -9,6 +9,7 @@ from ckw.ir import build
 from ckw.ir.build import binary, cast, less, select
 from ckw.ir.node import Node, const
 from ckw.ir.ops import Function, Op
+from ckw.ir.pairs import interleaved, paired
 from ckw.ir.types import BOOL, I64, INDEX, SIGNED, U8, Type
 
 # OpenCL's suffixes, and NumPy's names for the same.
@@ -22,6 +23,10 @@ def convert(node: Node, type: Type, saturate: bool, rounding: str | None) -> Nod
     mode = _ROUNDINGS.get(rounding or "")
     if node.type is type or BOOL in (node.type, type):
         return cast(node, type)
+    if type.kind == "c":
+        return build.pair(*(convert(each, type.part, saturate, rounding) for each in build.parts(node)))
+    if node.type.kind == "c":
+        return convert(build.parts(node)[0], type, saturate, rounding)
     node = cast(node, node.type.computed)
     if type.kind == "f":
         result = cast(node, type) if mode in (None, "rint") else _directed(node, type, mode)
@@ -70,6 +75,10 @@ def _directed(node: Node, type: Type, mode: str | None) -> Node:
 
 def reinterpret(node: Node, lanes: int, type: Type) -> Node:
     """The bytes of a row, read as another type."""
+    if node.type.kind == "c":
+        return reinterpret(interleaved(node, lanes), 2 * lanes, type)
+    if type.kind == "c":
+        return paired(reinterpret(node, lanes, type.part), lanes * node.type.size // type.size)
     if type is BOOL:
         return cast(reinterpret(node, lanes, U8), BOOL)
     node = cast(node, {BOOL: U8, INDEX: I64}.get(node.type, node.type))

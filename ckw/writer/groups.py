@@ -89,8 +89,8 @@ class Groups(WorkItems):
         if not lacks_dtype(value):
             return operation(value)
         in_float64 = F64 in self._recorder.floats
-        result = operation(settle(value, F64 if in_float64 else F32, guessed=False))
-        if result.type.kind != "f":
+        result = operation(settle(value, value.type.with_part(F64 if in_float64 else F32), guessed=False))
+        if not result.type.is_inexact:
             return result
         if in_float64:
             return guess(result)
@@ -172,7 +172,7 @@ class Groups(WorkItems):
             shared.store(value, (item // WARP, 0), where=item % WARP == 0)
             return self._finish(kind, shared, item, team, team // WARP)
         shared = self._exchange(value, count)
-        if self.target.subgroups and team == count and kind != "prod":
+        if self.target.subgroups and team == count and kind != "prod" and value.type.kind != "c":
             place = self.var(zeros(4, np.int32))
             self._intrinsic("sub_groups", I32, place, lanes=4)
             shared.store(self._subgroup_reduce(kind, value), (place[0], 0), where=place[1] == 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import TraceError
+from ckw.ir import build
 from ckw.ir.types import BF16, F16, I32, SIGNED, U8, UNSIGNED
 from ckw.writer.arithmetic import absolute, clip, maximum, where
-from ckw.writer.operands import as_tile
+from ckw.writer.operands import as_tile, elementwise, in_both_widths
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
 from ckw.writer.ufunc import TileFunction, builtin, cast, define, native
 
@@ -91,6 +93,10 @@ def round(x: TileLike, decimals: int = 0) -> Tile:
     tile = as_tile(x)
     if not hasattr(decimals, "__index__") or abs(places := operator.index(decimals)) > _MAX_DECIMALS:
         raise TraceError(f"cannot round to {decimals!r} decimals; give an int from -{_MAX_DECIMALS} to {_MAX_DECIMALS}")
+    if tile.type.kind == "c":
+        parts = [round(tile.real, places), round(tile.imag, places)]
+        rounded: Tile = in_both_widths(functools.partial(elementwise, build.pair), parts)
+        return rounded
     if tile.type.kind != "f":
         if places < 0:
             raise TraceError(f"cannot round {tile.dtype} to {places} decimals; use // and *, or convert with .astype()")

@@ -12,9 +12,11 @@ from ckw.ir import build
 from ckw.ir.arguments import element_type
 from ckw.ir.node import DEVICE, Node, const
 from ckw.ir.ops import CHECKED
-from ckw.ir.types import BOOL, F32, F64, I64, INDEX, Type
+from ckw.ir.types import BOOL, C64, C128, F32, F64, I64, INDEX, Type
 from ckw.writer import widths
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
+
+PYTHON_TYPES: dict[Any, Type] = {bool: BOOL, int: INDEX, float: F64, complex: C128}
 
 
 def as_tile(value: TileLike) -> Tile:
@@ -25,8 +27,8 @@ def as_tile(value: TileLike) -> Tile:
     if isinstance(value, list | tuple) and _holds_tiles(value):
         joined: Tile = FUNCTIONS[np.stack](value)
         return joined
-    if isinstance(value, int | float) and not isinstance(value, np.generic):
-        type = BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else F64
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
+        type = next(type for kind, type in PYTHON_TYPES.items() if isinstance(value, kind))
         return Tile([const(type, value)], (), weak=True)
     if not isinstance(value, np.ndarray | np.generic | list | tuple | range):
         remedy = "load from it first" if hasattr(value, "load") else "use a tile, a number or a small array"
@@ -38,8 +40,8 @@ def as_tile(value: TileLike) -> Tile:
     shape, type = check_shape(array.shape), element_type(array.dtype)
     lines = array.reshape(-1, shape[-1] if shape else 1).tolist()
     # Python's numbers bring no float64, and its ints are indices.
-    own = type if isinstance(value, np.ndarray | np.generic) else {F64: F32, I64: INDEX}.get(type, type)
-    wide = Tile([build.constants(F64, line) for line in lines], shape) if type is F64 and own is F32 else None
+    own = type if isinstance(value, np.ndarray | np.generic) else {F64: F32, C128: C64, I64: INDEX}.get(type, type)
+    wide = Tile([build.constants(type, line) for line in lines], shape) if own.size < type.size else None
     return Tile([build.constants(own, line) for line in lines], shape, wide=wide)
 
 
@@ -68,6 +70,10 @@ def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
         raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
     rows = tile.rows_towards(type)
     if rows[0].type is not type:
+        if tile.type.kind == "c" and type.kind not in "cb":
+            raise TraceError(
+                f"{type.dtype} would lose the imaginary part of this {tile.dtype}; take its .real or abs()"
+            )
         checked = (
             tile.weak and tile.type is INDEX and type.is_integer and not type.lo <= rows[0].lo <= rows[0].hi <= type.hi
         )
@@ -78,9 +84,9 @@ def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
     return rows * shape[0] if len(shape) == 2 and len(rows) == 1 else rows
 
 
-def guess(tile: Tile) -> Tile:
-    """The tile as float32, and as float64 in case it meets that."""
-    narrow, wide = (rows_as(tile, type, tile.shape) for type in (F32, F64))
+def guess(tile: Tile, like: Type | None = None) -> Tile:
+    """The tile as float32, and as float64 in case it meets that. If it is `like` a complex type, as pairs of those."""
+    narrow, wide = (rows_as(tile, (like or tile.type).with_part(part), tile.shape) for part in (F32, F64))
     return Tile(narrow, tile.shape, wide=Tile(wide, tile.shape))
 
 
@@ -90,11 +96,11 @@ def in_both_widths(function: Callable[..., Any], tiles: Sequence[Tile]) -> Any:
         return function(*tiles)
     result = function(*(Tile(tile.rows, tile.shape, tile.weak) for tile in tiles))
     parts = result if isinstance(result, tuple) else (result,)
-    if not widths.in_float64.get() and any(part.type is not F32 for part in parts):
+    if not widths.in_float64.get() and any(part.type.part is not F32 for part in parts):
         return result
     wide = function(*(tile if tile.wide is None else tile.wide for tile in tiles))
     pairs = zip(parts, wide if isinstance(wide, tuple) else (wide,), strict=True)
-    both = tuple(Tile(part.rows, part.shape, wide=each) if part.type is F32 else each for part, each in pairs)
+    both = tuple(Tile(part.rows, part.shape, wide=each) if part.type.part is F32 else each for part, each in pairs)
     return both if isinstance(result, tuple) else both[0]
 
 

@@ -22,22 +22,24 @@ _ARITHMETIC = {np.add, np.subtract, np.multiply, np.negative}
 def resolve(ufunc: np.ufunc, kinds: tuple[Kind, ...], narrow: bool = True) -> tuple[Type, ...]:
     """The types that the inputs are cast to. Unless `narrow`, float64 comes in wherever NumPy brings it."""
     all_weak = all(weak for _, weak in kinds)
-    meets_float = any(type.kind == "f" and not weak for type, weak in kinds)
+    meets_float = any(type.is_inexact and not weak for type, weak in kinds)
     described: list[Any] = []
     for type, weak in kinds:
         if type is BOOL and all_weak and ufunc in _ARITHMETIC:  # Python's bools count.
             described.append(I64.dtype)
         elif type is INDEX and (weak or meets_float) and not all_weak:
             described.append(int)
+        elif type.part is F64 and weak and not all_weak:
+            described.append(float if type is F64 else complex)
         else:
-            described.append(float if type is F64 and weak and not all_weak else type.dtype)
+            described.append(type.dtype)
     try:
         loop = [BY_NAME[dtype.name] for dtype in ufunc.resolve_dtypes((*described, *[None] * ufunc.nout))[: ufunc.nin]]
     except (TypeError, KeyError):
         names = " and ".join(str(type.dtype) for type, _ in kinds)
         raise TraceError(f"{ufunc.__name__} is not defined for {names}; convert with .astype() first") from None
-    if narrow and not all_weak and (F64, False) not in kinds:
-        loop = [F32 if type is F64 else type for type in loop]
+    if narrow and not all_weak and not any(type.part is F64 and not weak for type, weak in kinds):
+        loop = [type.with_part(F32) if type.part is F64 else type for type in loop]
     others = [type for type, _ in kinds if type not in (INDEX, BOOL)]
     stays = (all_weak or any(type is INDEX for type, _ in kinds)) and (
         not others or (ufunc in _KEEP_INDEX and all(type.size < 8 for type in others))

@@ -32,6 +32,8 @@ def emit_raw(recorder: Recorder, template: str, values: Mapping[str, Any]) -> No
 
     def mark(value: Any) -> Any:
         need_static(value)  # The code may need a constant, and a literal has another type than a parameter.
+        if isinstance(value, Tile | Tensor) and value.dtype.kind == "c":
+            raise TraceError("OpenCL C has no complex type; pass a tile's .real and .imag", location)
         if isinstance(value, Tensor):
             value = pointer(value, writable=True)
         elif isinstance(value, Tile):

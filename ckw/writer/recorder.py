@@ -98,8 +98,8 @@ class Recorder:
         widths.in_float64.set(F64 in self.floats)
 
     def note_argument(self, type: Type) -> None:
-        if type.kind == "f":
-            self.floats.add(type)
+        if type.is_inexact:
+            self.floats.add(type.part)
         self._resume()
 
     def require(self, condition: Node, message: str) -> None:

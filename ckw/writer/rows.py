@@ -77,7 +77,7 @@ def transpose(rows: Sequence[Node], width: int) -> list[Node]:
 
 
 def multiply_add(a: Node, b: Node, total: Node | None) -> Node:
-    if total is not None and a.type.kind == "f":
+    if total is not None and a.type.is_inexact:
         return build.make(Op.MULADD, a.type, (a, b, total))
     product = combiner("prod")(a, b)
     return product if total is None else combiner("sum")(total, product)

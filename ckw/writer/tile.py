@@ -18,6 +18,7 @@ from ckw.ir.arguments import Component, element_type
 from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import DEVICE, SCALAR, Node, postorder
 from ckw.ir.ops import Op
+from ckw.ir.pairs import SUFFIXES
 from ckw.ir.sizes import fix_nodes
 from ckw.ir.types import F32, F64, Type
 from ckw.writer import conversion, promotion, scope, widths
@@ -125,6 +126,8 @@ class Tile:
         for number, node in enumerate(self._rows):
             if node.hint is None and node.flags and node.op is not Op.PARAM:
                 node.hint = f"{name}{number}" if len(self._rows) > 1 else name
+                for part, suffix in zip(node.args if node.op is Op.COMPLEX else (), SUFFIXES, strict=False):
+                    part.hint = part.hint or (f"{node.hint}_{suffix}" if part.flags and part.args else None)
         if self.wide is not None:
             self.wide.suggest_name(name)
 
@@ -286,9 +289,23 @@ class Tile:
         rows = row_algorithms.transpose(self.rows, self.width) if self.ndim == 2 else self.rows
         return Tile(rows, self.shape[::-1], wide=self._if_wide(lambda wide: wide.T))
 
+    def _part(self, number: int) -> Tile:
+        rows = [build.parts(row)[number] for row in self.rows]
+        return Tile(rows, self.shape, self.weak, self._if_wide(lambda wide: wide._part(number)))
+
+    @property
+    def real(self) -> Tile:
+        return self._part(0)
+
+    @property
+    def imag(self) -> Tile:
+        return self._part(1)
+
+    conj = conjugate = _unary(np.conjugate)
+
     def rows_towards(self, type: Type) -> tuple[Node, ...]:
         """The rows to convert to that type."""
-        if self.wide is not None and (type is F64 or (type.kind != "f" and widths.in_float64.get())):
+        if self.wide is not None and (type.part is F64 or (not type.is_inexact and widths.in_float64.get())):
             return self.wide.rows
         return self.rows
 
@@ -327,7 +344,7 @@ class Tile:
             rows = [row_algorithms.reduce_lanes(row, self.width, combine) for row in rows]
             rows = rows if keepdims else [build.pack(rows)]
         shape = tuple(1 if at in axes else size for at, size in enumerate(self.shape) if keepdims or at not in axes)
-        guessed = dtype is None and type is F32
+        guessed = dtype is None and type.part is F32
         wide = self._if_wide(lambda wide: wide.reduce(kind, axis, None, keepdims)) if guessed else None
         return Tile([build.cast(row, type) for row in rows], shape, wide=wide)
 

@@ -18,6 +18,8 @@ from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, row
 from ckw.writer.tile import UFUNCS, Tile, TileLike
 
 TileFunction = Callable[..., Tile]
+# The functions that take complex tiles, by name. `ckw.writer.complexes` has them.
+ON_COMPLEX: dict[str, TileFunction | None] = {}
 
 
 def cast(tile: Tile, type: Type) -> Tile:
@@ -32,16 +34,16 @@ def widened(tile: Tile) -> Tile:
 
 def is_guess(like: np.ufunc, tiles: Sequence[Tile]) -> bool:
     """Whether a float32 result stands for NumPy's float64. No operand then has a float dtype of its own."""
-    if any(tile.type.kind == "f" and not tile.weak and tile.wide is None for tile in tiles):
+    if any(tile.type.is_inexact and not tile.weak and tile.wide is None for tile in tiles):
         return False
-    kinds = tuple((tile.type if tile.wide is None else F64, tile.weak) for tile in tiles)
-    return F64 in promotion.resolve(like, kinds, narrow=False)
+    kinds = tuple(((tile if tile.wide is None else tile.wide).type, tile.weak) for tile in tiles)
+    return any(type.part is F64 for type in promotion.resolve(like, kinds, narrow=False))
 
 
 def settle(tile: Tile, type: Type, guessed: bool) -> Tile:
     """An operand in the type of its operation, with a `wide` only if that is a `guessed` float32."""
-    if type is F32 and guessed:
-        return guess(tile)
+    if type.part is F32 and guessed:
+        return guess(tile, type)
     return cast(tile, type) if tile.wide is None else Tile(rows_as(tile, type, tile.shape), tile.shape)
 
 
@@ -57,15 +59,25 @@ def promote(like: np.ufunc, tiles: Sequence[Tile]) -> list[Tile]:
             raise TraceError(
                 f"the integer {tile.row(0)} does not fit in int64; convert the index with .astype(np.uint64)"
             )
-    guessed = F32 in types and is_guess(like, tiles)
+    guessed = any(type.part is F32 for type in types) and is_guess(like, tiles)
     return [settle(tile, type, guessed) for tile, type in zip(tiles, types, strict=True)]
 
 
 def like_operands(result: Tile, operands: Sequence[Tile]) -> Tile:
     """Python scalars give a Python scalar."""
-    if all(tile.weak for tile in operands) and result.type in (BOOL, INDEX, F64) and not result.row(0).flags & DEVICE:
+    if (
+        all(tile.weak for tile in operands)
+        and result.type.part in (BOOL, INDEX, F64)
+        and not result.row(0).flags & DEVICE
+    ):
         return Tile(result.rows, (), weak=True)
     return result
+
+
+def _on_complex(name: str) -> TileFunction | None:
+    if name not in ON_COMPLEX:
+        raise TraceError(f"{name} is not defined for complex numbers; apply it to their .real and .imag")
+    return ON_COMPLEX[name]
 
 
 def define(
@@ -84,7 +96,8 @@ def define(
         operands = [as_tile(value) for value in values]
         tiles = promote(ufunc, operands)
         narrow = tiles[0].type if in_float32 and tiles[0].type.is_narrow else None
-        results = in_both_widths(implementation, [*map(widened, tiles)] if narrow else tiles)
+        chosen = _on_complex(function.__name__) if tiles[0].type.kind == "c" else None
+        results = in_both_widths(chosen or implementation, [*map(widened, tiles)] if narrow else tiles)
         finished = tuple(
             like_operands(cast(result, narrow) if narrow and result.type is F32 else result, operands)
             for result in (results if ufunc.nout > 1 else (results,))

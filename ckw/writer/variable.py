@@ -17,7 +17,8 @@ from ckw.writer.operands import as_tile, rows_as
 from ckw.writer.recorder import Recorder
 from ckw.writer.tile import UFUNCS, Tile, TileLike, check_shape
 
-_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_STARTS = {1: "an int, as in w.var(0)", 2: "a float, as in w.var(0.0)", 3: "a complex, as in w.var(0j)"}
 
 
 def _update(ufunc: np.ufunc) -> Callable[[Var, TileLike], Var]:
@@ -38,7 +39,7 @@ class Var(Tile):
 
     def __init__(self, recorder: Recorder, start: Tile, type: Type, guessed: bool = False) -> None:
         values = rows_as(start, type, start.shape)
-        super().__init__(values, start.shape, wide=Var(recorder, start, F64) if guessed else None)
+        super().__init__(values, start.shape, wide=Var(recorder, start, type.with_part(F64)) if guessed else None)
         self.recorder = recorder
         self.storage = [Variable(type, self.width) for _ in values]
         recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
@@ -66,7 +67,7 @@ class Var(Tile):
 
     def check_kind(self, value: Tile) -> None:
         if _KINDS[value.type.kind] > _KINDS[self.type.kind]:
-            remedy = "a float, as in w.var(0.0)" if value.type.kind == "f" else "an int, as in w.var(0)"
+            remedy = _STARTS[_KINDS[value.type.kind]]
             raise TraceError(f"this would put {value.dtype} into a variable of {self.dtype}; start it as {remedy}")
 
     def _accept(self, value: TileLike) -> Tile:
@@ -74,7 +75,7 @@ class Var(Tile):
         tile = as_tile(value)
         if self.type is INDEX:
             self.check_kind(tile)
-        if self.wide is not None and tile.type is F64 and not tile.weak:
+        if self.wide is not None and tile.type.part is F64 and not tile.weak:
             raise TraceError(
                 "this would round float64 into a float32 variable; "
                 "give its dtype, as in w.var(0.0, np.float64) or ckw.zeros(shape, x.dtype)"

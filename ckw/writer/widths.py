@@ -28,6 +28,8 @@ class Losses:
         self._marks: dict[str, Location] = {}
 
     def widen(self, row: Node) -> Node:
+        if row.type.kind == "c":
+            return build.pair(*map(self.widen, build.parts(row)))
         name = f"rounded_{len(self._marks)}"
         self._marks[name] = Location.here()
         return build.make(Op.CALL, F64, (build.cast(row, F64),), Function(name, np.float64))

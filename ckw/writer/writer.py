@@ -21,13 +21,13 @@ from ckw.ir.node import DEVICE, FALSE, ONE, SCALAR, ZERO, Node, index, leaf
 from ckw.ir.ops import Op
 from ckw.ir.program import Program, Stage
 from ckw.ir.statements import Buffer, Comment
-from ckw.ir.types import BOOL, F16, F32, F64, INDEX, Type
+from ckw.ir.types import BOOL, F16, F32, INDEX, Type
 from ckw.ir.validate import validate
 from ckw.writer import widths
 from ckw.writer.image import PIXEL, Image
 from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
-from ckw.writer.operands import as_tile, host_index, scalar_node
+from ckw.writer.operands import PYTHON_TYPES, as_tile, host_index, scalar_node
 from ckw.writer.recorder import Opening, StageDraft
 from ckw.writer.routines import Routine
 from ckw.writer.standins import number
@@ -36,8 +36,6 @@ from ckw.writer.tile import Tile, TileLike
 from ckw.writer.workitems import stored_as
 
 T = TypeVar("T")
-
-_PYTHON_TYPES: dict[object, Type] = {bool: BOOL, int: INDEX, float: F64}
 
 
 class KernelWriter(Matrices):
@@ -138,9 +136,9 @@ class KernelWriter(Matrices):
         return (Image if image else Tensor)(self._recorder, buffer, type, layout, self._hoist)
 
     def scalar(self, name: str, dtype: DTypeLike) -> Tile:
-        """The next argument, a number. Python's own `int`, `float` or `bool` as its dtype makes it weakly typed."""
-        weak = isinstance(dtype, type) and dtype in _PYTHON_TYPES
-        own = _PYTHON_TYPES[dtype] if weak else element_type(dtype)
+        """The next argument, a number. With Python's `int`, `float`, `complex` or `bool` as its dtype, it is weak."""
+        weak = isinstance(dtype, type) and dtype in PYTHON_TYPES
+        own = PYTHON_TYPES[dtype] if weak else element_type(dtype)
         component = Component(name, len(self._arguments), "value")
         self._declare(ScalarArgument(name, own))
         if not weak:

@@ -357,3 +357,15 @@ def test_a_released_header_and_a_new_one_in_one_program(tmp_path, order):
     """
     arrays = np.zeros((4, 256), np.float32), np.ones(256, np.float32), np.zeros((4, 256), np.float32)
     assert run_from_c(tmp_path, "twice", calls, *arrays, compiler=compiler)[2].flat[:5].tolist() == [1, 1, 1, 1, 0.5]
+
+
+@pytest.mark.thorough
+def test_complex_arrays_and_numbers(tmp_path):
+    w = ckw.KernelWriter("turn")
+    z = w.tensor("z", ckw.TensorInfo(np.complex64, "n", dynamic_offset=True))
+    own, weak, i = w.scalar("own", np.complex64), w.scalar("weak", complex), w.grid(ckw.cdiv(z.size, 2)) * 2
+    z.store(z.load(i, 2) * own + weak * weak, i)
+    ckw.export(w.emit(), tmp_path)
+    calls = "cl_float2 own = {{0, 2}}; cl_double2 weak = {{1, 3}}; OK(turn_launch(&k, queue, m[0], 3, 1, own, weak));"
+    (got,) = run_from_c(tmp_path, "turn", calls, np.complex64([1, 2, 3j, 4, 5]))
+    np.testing.assert_array_equal(got, [1, -8 + 10j, -14 + 6j, -8 + 14j, 5])

@@ -5,7 +5,14 @@ import pytest
 
 import ckw
 
-TOLERANCE = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+TOLERANCE = {
+    "bfloat16": 2e-2,
+    "float16": 4e-3,
+    "float32": 2e-5,
+    "float64": 1e-11,
+    "complex64": 2e-5,
+    "complex128": 1e-11,
+}
 
 
 def floats(*shape, dtype=np.float32, seed=0):

@@ -259,7 +259,7 @@ def fill_a_numpy_array(x):
         (lambda x: x[x > 0], ckw.TraceError, "traced mask"),
         (lambda x: np.pad(x, 1, "mean"), ckw.TraceError, "mode='mean'"),
         (lambda x: np.mean(x, where=x > 0), ckw.TraceError, "np.mean with these arguments"),
-        (lambda x: x * 1j, ckw.TraceError, "complex128"),
+        (lambda x: x.astype(np.longdouble), ckw.TraceError, "dtype"),
         (lambda x: ckw.reindex(x, (2, 2), lambda i, j: (i * j, j)), ckw.TraceError, "multiply of coordinates"),
         (fill_a_numpy_array, ckw.TraceError, "np.zeros_like"),
         (lambda x: x + x.T, ValueError, r"\(6, 19\)"),

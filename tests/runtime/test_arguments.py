@@ -76,7 +76,7 @@ def test_a_warm_call_still_checks_its_numbers(fill):
         (lambda x: add(x, x, x, VCE=4), "no constant or choice named 'VCE'; it has VEC, work_group"),
         (lambda x: add(x, x, x, VEC=bytearray()), "cannot be a compile-time constant"),
         (lambda x: add(x, x, ckw.TensorInfo(np.float32, 8)), "only for .source"),
-        (lambda x: add(x, x.astype(complex), x), "'b' has dtype complex128"),
+        (lambda x: add(x, x.astype(object), x), "'b' has dtype object"),
         (lambda x: add(x, x[:4], x), "'b' must have the shape of 'a'"),
         (lambda x: add(x, x, x, work_group=(1, 1, 1)), "give 2 positive ints"),
         (lambda x: add(x, x, x, work_group=0), "positive ints"),
@@ -88,8 +88,8 @@ def test_a_warm_call_still_checks_its_numbers(fill):
         (lambda x: ckw.kernel(lambda: None), "no parameter for the writer"),
         (lambda x: ckw.kernel(lambda w, n=ckw.choice(1, 2): None), r"put a \* before it"),
         (lambda x: ckw.kernel(images="y")(lambda w, x: None), "does not take"),
-        (lambda x: ckw.constant(x.astype(complex)), "real numbers"),
-        (lambda x: ckw.to_device(x.astype(object)), "real numbers"),
+        (lambda x: ckw.constant(x.astype(object)), "array of numbers"),
+        (lambda x: ckw.to_device(x.astype(object)), "array of numbers"),
     ],
 )
 def test_mistakes_in_calling_a_kernel_function(call, message):

@@ -111,7 +111,7 @@ CASES = {
     "300 does not fit in uint8": lambda k: k.t.astype(np.uint8) + 300,
     "negative power": lambda k: k.t.astype(np.int32) ** -1,
     "rounding='up' is not known": lambda k: k.t.astype(np.int32, rounding="up"),
-    "not a supported dtype": lambda k: k.t.astype(np.complex64),
+    "not a supported dtype": lambda k: k.t.astype("U3"),
     "start it as a float": lambda k: k.w.var(0).__iadd__(0.5),
     "is not a dimension": lambda k: ckw.TensorInfo(F32, (2.5,)),
     "give one each": lambda k: ckw.TensorInfo(F32, (2, 2), strides=(1,)),

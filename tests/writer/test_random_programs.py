@@ -8,23 +8,44 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckw
-from tests.support import DTYPES, PAD_MODES, awkward
+from ckw.ir.types import kind_of
+from tests.support import BFLOAT16, COMPLEXES, DTYPES, PAD_MODES, assert_same, awkward
 from tests.writer import lane_programs
+
+ALL_DTYPES = [*DTYPES, BFLOAT16, *COMPLEXES]
+
+
+def times(xp, a, b):
+    """NumPy fuses the steps of a complex product on some processors."""
+    product = a * b
+    if xp is np and product.dtype.kind == "c":
+        a, b = a.astype(product.dtype), b.astype(product.dtype)
+        product.real, product.imag = a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real
+    return product
+
+
+def converted(a, to):
+    """Unless that loses an imaginary part, or the result may not fit an integer."""
+    allowed = {"f": "bfc", "c": "bc"}.get(kind_of(a.dtype), "biufc")
+    return a.astype(to) if kind_of(np.dtype(to)) in allowed else a
+
 
 # Each gives NumPy's very bits.
 STEPS = [
     lambda xp, a, b: a + b,
     lambda xp, a, b: a - b,
     lambda xp, a, b: -a,
-    lambda xp, a, b: abs(a),
+    lambda xp, a, b: abs(a.real),
     lambda xp, a, b: a + 3,
-    lambda xp, a, b: a * b,
-    lambda xp, a, b: a * b + a,
-    lambda xp, a, b: a * a - b * b,
-    lambda xp, a, b: a * 0.3 - b if a.dtype.kind == "f" else a,
-    lambda xp, a, b: a / b if a.dtype.kind == "f" else a,
-    lambda xp, a, b: a / 3 + a**2 if a.dtype.kind == "f" else a,
-    lambda xp, a, b: xp.sqrt(a) if a.dtype.kind == "f" else a,
+    times,
+    lambda xp, a, b: times(xp, a, b) + a,
+    lambda xp, a, b: times(xp, a, a) - times(xp, b, b),
+    lambda xp, a, b: a.real - b.imag,
+    lambda xp, a, b: xp.conjugate(a) + 0.5j if kind_of(a.dtype) in "fc" else a,
+    lambda xp, a, b: a * 0.3 - b if kind_of(a.dtype) == "f" else a,
+    lambda xp, a, b: a / b if kind_of(a.dtype) in "fc" else a,
+    lambda xp, a, b: a / 3 + a**2 if kind_of(a.dtype) == "f" else a,
+    lambda xp, a, b: xp.sqrt(a) if kind_of(a.dtype) == "f" else a,
     lambda xp, a, b: a // b,
     lambda xp, a, b: a % b,
     lambda xp, a, b: a // 8,
@@ -44,7 +65,7 @@ STEPS = [
     lambda xp, a, b: xp.where(a, b, a),
     lambda xp, a, b: xp.where(a > b, 1, b),
     lambda xp, a, b: xp.logical_or(a, b),
-    *(lambda xp, a, b, to=to: a.astype(to) if a.dtype.kind != "f" or np.dtype(to).kind in "bf" else a for to in DTYPES),
+    *(lambda xp, a, b, to=to: converted(a, to) for to in ALL_DTYPES),
 ]
 LAYOUTS = {
     "C": lambda x: x,
@@ -65,12 +86,15 @@ def test_elementwise_programs(seed):
         (rng.integers(1, 7), rng.integers(1, 90)),
         (rng.integers(1, 3), rng.choice([1, 2, 3, 4, 7, 16, 20, 64])),
     )
-    inputs = [LAYOUTS[rng.choice(list(LAYOUTS))](awkward(rng.choice(DTYPES), shape, rng)) for _ in range(3)]
+    inputs = [
+        LAYOUTS[rng.choice(list(LAYOUTS))](awkward(ALL_DTYPES[rng.integers(len(ALL_DTYPES))], shape, rng))
+        for _ in range(3)
+    ]
     values, program = list(inputs), []
     while len(program) < 30:
         step, (a, b) = STEPS[rng.integers(len(STEPS))], rng.integers(len(values), size=2)
         promoted = np.result_type(values[a], values[b])
-        if promoted == np.float64 and np.float64 not in (values[a].dtype, values[b].dtype):
+        if promoted in (np.float64, np.complex128) and np.float64 not in (values[a].real.dtype, values[b].real.dtype):
             continue  # The writer gives float32 here.
         try:
             with np.errstate(all="ignore"):
@@ -95,7 +119,7 @@ def test_elementwise_programs(seed):
     with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))):
         random_program(*inputs, *outputs)
     for number, (ours, theirs) in enumerate(zip(outputs, values[3:], strict=True)):
-        np.testing.assert_array_equal(ours, theirs, err_msg=f"step {number}")
+        assert_same(ours, theirs, label=f"step {number}")
 
 
 @pytest.mark.thorough

@@ -84,7 +84,9 @@ def run_rows(
         row.hoist([each.args[0] for each in level], nest.sweep)
         neutral = [graph.identity(each.arg[0], each.dtype).arg for each in level]
         totals = [w.var(tiles.full(shape, start)) for start in neutral]
-        sums = [x for each, x in zip(level, totals, strict=True) if each.arg[0] == "sum" and kind_of(each.dtype) == "f"]
+        sums = [
+            x for each, x in zip(level, totals, strict=True) if each.arg[0] == "sum" and kind_of(each.dtype) in "fc"
+        ]
         carries = _Carries(w, sums) if plan.unbounded and sums else None
         for frame, valid in sweep():
             part: Any = (..., slice(frame.width)) if shape else ...

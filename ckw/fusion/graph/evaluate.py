@@ -18,6 +18,9 @@ from ckw.ir.sizes import Size, Symbol, example, symbols
 # The writer's functions that stand for one of NumPy's or SciPy's.
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "length": np.sqrt,
+    "real": np.real,
+    "imag": np.imag,
+    "complex": np.vectorize(complex, [complex]),
     "erf": np.vectorize(math.erf, [float]),
     "erfc": np.vectorize(math.erfc, [float]),
 }

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import math
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from ckw.fusion.graph.shapes import Shape as Shape
 from ckw.ir.node import postorder as postorder
 from ckw.ir.sizes import Size, proven
 from ckw.ir.types import computed_dtype
+from ckw.writer import complexes
 from ckw.writer.api import where
 from ckw.writer.arithmetic import accumulate
 
@@ -185,7 +187,8 @@ def identity(kind: str, dtype: DType) -> GraphNode:
         return const(kind == "prod", dtype)
     if dtype.kind in "iu":
         return const(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max, dtype)
-    return const(kind == "min" if dtype == BOOL else -math.inf if kind == "max" else math.inf, dtype)
+    far = -math.inf if kind == "max" else math.inf
+    return const(kind == "min" if dtype == BOOL else complex(far, far) if dtype.kind == "c" else far, dtype)
 
 
 def test(shape: Shape, indices: Iterable[Index]) -> GraphNode:
@@ -219,10 +222,25 @@ def combine(kind: str, nodes: Sequence[GraphNode], steps: Mapping[str, Any] = CO
 def cast(node: GraphNode, dtype: DType, **options: Any) -> GraphNode:
     if node.dtype == dtype:
         return node
+    if node.dtype.kind == "c" and dtype.kind not in "cb":
+        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 2)
+        return cast(part(node, 0), dtype, **options)
     if node.op is MicroOp.CONST and not options:
         with np.errstate(all="ignore"):
             return const(node.arg.astype(dtype), dtype)
     return apply(MapFunction(astype, (("dtype", dtype), *options.items())), dtype, node)
+
+
+def pair(real: GraphNode, imag: GraphNode) -> GraphNode:
+    """The complex array with these parts, which have one dtype."""
+    return apply(MapFunction(complexes.complex), np.result_type(real.dtype, 1j), real, imag)
+
+
+def part(node: GraphNode, number: int) -> GraphNode:
+    """The real part of a complex array, or with 1, the imaginary."""
+    if node.op is MicroOp.MAP and node.arg.on_tiles is complexes.complex:
+        return broadcast(node.args[number], node.shape)
+    return apply(MapFunction(complexes.imag if number else complexes.real), np.finfo(node.dtype).dtype, node)
 
 
 def select(condition: GraphNode, a: GraphNode, b: GraphNode, share: float | None = None) -> GraphNode:

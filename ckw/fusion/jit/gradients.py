@@ -36,7 +36,7 @@ def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[A
         raise ArgumentError(f"a gradient is taken with respect to floats, but an argument holds {others[0]!r}")
     nodes = [node_of(each) for each in given]
     if wrong := [each.dtype for each in nodes if kind_of(each.dtype) != "f"]:
-        raise ArgumentError(f"a gradient is taken with respect to floats, but an argument is {wrong[0]}")
+        raise ArgumentError(f"a gradient is taken with respect to real floats, but an argument is {wrong[0]}")
     marks = [graph.copy(node, next(current().marks)) for node in nodes]
 
     def like_primals(found: Sequence[GraphNode]) -> Any:

@@ -33,7 +33,8 @@ _LAUNCH_COST = 200_000
 _CHEAP = frozenset(
     "add subtract multiply negative positive absolute fabs maximum minimum fmax fmin square astype sign copysign equal "  # noqa: SIM905
     "not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and "
-    "bitwise_or bitwise_xor invert left_shift right_shift isnan isinf isfinite signbit floor ceil trunc rint".split()
+    "bitwise_or bitwise_xor invert left_shift right_shift isnan isinf isfinite signbit floor ceil trunc rint "
+    "real imag complex conjugate".split()
 )
 _COSTS = {
     "divide": 4,

@@ -88,13 +88,15 @@ def backward(seeds: Sequence[tuple[GraphNode, GraphNode]], leaves: Sequence[Grap
     order = graph.postorder([node for node, _ in seeds], set(leaves))
     wanted = set(leaves)
     for node in order:
-        if kind_of(node.dtype) == "f" and not wanted.isdisjoint(node.args):
+        if kind_of(node.dtype) in "fc" and not wanted.isdisjoint(node.args):
             wanted.add(node)
     parts: dict[GraphNode, list[GraphNode]] = {}
     for node, g in seeds:
         parts.setdefault(node, []).append(g)
     for node in reversed(order):
         if node in wanted and node in parts:
+            if any(each.dtype.kind == "c" and each in wanted for each in (node, *node.args)):
+                unsupported("a gradient through complex numbers", "keep the real and imaginary parts as two arrays")
             for operand, share in _pull(node, array(graph.combine("sum", parts.pop(node))), wanted):
                 if operand in wanted and share is not None:
                     parts.setdefault(operand, []).append(graph.cast(_sum_to(share, operand.shape), operand.dtype))

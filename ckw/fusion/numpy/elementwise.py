@@ -13,7 +13,6 @@ from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.numpy.lengths import as_shape
 from ckw.fusion.tracing.array import (
-    Storage,
     Traced,
     array,
     as_copy,
@@ -54,7 +53,7 @@ def _resolved(ufunc: np.ufunc, dtype: DType | None, casting: Any, *kinds: Any) -
 
 def _compared(value: Any, dtype: DType) -> GraphNode:
     """A Python int is compared by value, even if the other side's dtype cannot hold it."""
-    if not weak(value) or kind_of(dtype) == "f":
+    if not weak(value) or kind_of(dtype) in "fc":
         return node_of(value, dtype)
     if type(value) is not Number and dtype.kind != "b" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
         return node_of(value, dtype)
@@ -146,6 +145,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, decimals = traced(a), static(decimals)
     scale = 10.0 ** abs(decimals)
+    if x.dtype.kind == "c":
+        return result(graph.pair(*(_round(each, decimals).node for each in (x.real, x.imag))), out, as_copy(x))
     if x.dtype.kind in "iu" and decimals >= 0:
         return result(x.node, out, as_copy(x))
     rounded = (
@@ -157,7 +158,9 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = _copy(x) if copy or x.is_scalar else x
-    if np.issubdtype(x.dtype, np.floating):  # NumPy leaves bfloat16 as it is.
+    if x.dtype.kind == "c":
+        x.assign(graph.pair(*(_nan_to_num(each, True, nan, posinf, neginf).node for each in (x.real, x.imag))))
+    elif np.issubdtype(x.dtype, np.floating):  # NumPy leaves bfloat16 as it is.
         node = x.node
         largest = float(np.finfo(x.dtype).max)
         for found, value, usual in (
@@ -211,9 +214,10 @@ def _full_like(
     return array(filled.node, as_copy(a, "C" if order == "K" and len(size) != a.ndim else order, size))
 
 
-def _imag(val: Any) -> Any:
-    zeros = Storage(graph.const(0, val.dtype, val.sizes), as_copy(val, "A"))
-    return Traced(zeros, writeable=False, is_scalar=val.is_scalar)
+def _equals_infinity(infinity: float, x: Any) -> Any:
+    if x.dtype.kind == "c":
+        raise TypeError(f"the sign of an infinite {x.dtype} is ambiguous")
+    return x == infinity
 
 
 def _filled_with(value: int, a: Any, *args: Any, **options: Any) -> Any:
@@ -234,7 +238,6 @@ TABLE: Table = {
     np.astype: _astype,
     np.copy: _copy,
     np.copyto: _copyto,
-    np.imag: _imag,
     np.full_like: _full_like,
     np.zeros_like: functools.partial(_filled_with, 0),
     np.empty_like: functools.partial(_filled_with, 0),
@@ -242,10 +245,7 @@ TABLE: Table = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else as_number(a.sizes[axis]),
-    np.real: lambda val: val,
-    np.iscomplexobj: lambda x: False,
-    np.isrealobj: lambda x: True,
     np.fix: np.trunc,
-    np.isposinf: lambda x: x == np.inf,
-    np.isneginf: lambda x: x == -np.inf,
+    np.isposinf: functools.partial(_equals_infinity, np.inf),
+    np.isneginf: functools.partial(_equals_infinity, -np.inf),
 }

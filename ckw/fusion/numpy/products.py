@@ -214,7 +214,7 @@ def _inner(a: Any, b: Any) -> Traced:
 
 
 def _vdot(a: Any, b: Any) -> Traced:
-    return _dot(traced(a).ravel(), traced(b).ravel())
+    return _dot(traced(a).ravel().conj(), traced(b).ravel())
 
 
 def _vecdot(
@@ -233,7 +233,7 @@ def _vecdot(
         )
     final = loop_dtypes(np.vecdot, [a, b], out, dtype, casting)[-1]
     labels, batch = [range(-x.ndim, 0) for x in (a, b)], range(-max(a.ndim, b.ndim), -1)
-    node = contract([a, b], labels, batch, final)
+    node = contract([a.conj(), b], labels, batch, final)
     product: Any = array(node, lambda: _steps([a, b], labels, batch, node.shape))
     product = np.expand_dims(product, axis) if keepdims else product
     return result(product.node, out, product.steps)

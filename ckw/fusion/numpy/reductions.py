@@ -92,7 +92,7 @@ def _untyped(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: A
 
 def _averaged(x: Traced, dtype: Any) -> tuple[GraphNode, graph.DType]:
     """The values in the dtype that they are summed in, and the dtype of their mean."""
-    final = supported(dtype if dtype is not None else x.dtype if kind_of(x.dtype) == "f" else np.float64)
+    final = supported(dtype if dtype is not None else x.dtype if kind_of(x.dtype) in "fc" else np.float64)
     return graph.cast(node_of(x, final), computed_dtype(final)), final
 
 
@@ -101,9 +101,13 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims
     over = _axes(x, axis)
     count = as_number(shapes.count([x.sizes[axis] for axis in over]))
     total = graph.reduce("sum", values, over)
-    wide = total.dtype if kind_of(total.dtype) == "f" else supported(np.float64)
+    wide = total.dtype if kind_of(total.dtype) in "fc" else supported(np.float64)
     mean = graph.apply(MapFunction(np.divide), wide, graph.cast(total, wide), node_of(count, wide))
     return _finish(graph.cast(mean, final), x, over, keepdims, out)
+
+
+def _squared_size(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def _spread(
@@ -117,14 +121,18 @@ def _spread(
     *,
     correction: Any = None,
 ) -> Traced:
+    if traced(a).dtype.kind == "c" and dtype is not None and np.dtype(dtype).kind != "c":
+        unsupported("the spread of complex numbers in a real dtype", "leave dtype= out")
     values, final = _averaged(traced(a), dtype)
     over = _axes(x := array(values), axis)
     gap = x - _mean(x, over, keepdims=True)
     count = as_number(shapes.count([x.sizes[axis] for axis in over])) - static(
         ddof if correction is None else correction
     )
-    divisor = np.maximum(array(node_of(count, gap.dtype)), 0) if type(count) is Number else float(max(count, 0))
-    variance = (gap * gap).sum(over) / divisor
+    squares = _squared_size(gap)
+    divisor = np.maximum(array(node_of(count, squares.dtype)), 0) if type(count) is Number else float(max(count, 0))
+    variance = squares.sum(over) / divisor
+    final = squares.dtype if final.kind == "c" and dtype is None else final
     return _finish(node_of(apply(length, variance) if root else variance, final), traced(a), over, keepdims, out)
 
 
@@ -135,7 +143,7 @@ def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> GraphNode
     dtype = np.dtype(np.int32 if prefer(2**31 - 1 - shapes.count(sizes)) else np.int64)
     position = address([axes(x.sizes)[axis] for axis in over], shapes.c_strides(sizes))
     numbered = graph.make(MicroOp.INDEX, dtype, x.sizes, indices=[position])
-    found = found | (x != x) if kind_of(x.dtype) == "f" else found
+    found = found | (x != x) if kind_of(x.dtype) in "fc" else found
     return graph.cast(
         graph.reduce("min", graph.select(found.node, numbered, graph.identity("min", dtype)), over), INT64
     )
@@ -174,7 +182,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     x = x if np.issubdtype(x.dtype, np.inexact) else x.astype(np.float64)
     over = _axes(x, axis)
     if ord is None or ord == (2 if len(over) == 1 else "fro"):
-        return apply(length, (x * x).sum(over, keepdims=keepdims))
+        return apply(length, _squared_size(x).sum(over, keepdims=keepdims))
     if len(over) != 1 or ord not in (1, math.inf):
         unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
     return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)

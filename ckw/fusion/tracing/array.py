@@ -17,7 +17,7 @@ from ckw.fusion.mistakes import BadAttributeError, UnsupportedError, blame, unsu
 from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.known import call_numpy
 from ckw.fusion.tracing.numbers import Number, as_number, is_number
-from ckw.fusion.tracing.storage import Lens, Steps
+from ckw.fusion.tracing.storage import Lens, PartLens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
 from ckw.fusion.tracing.trace import active, current
 from ckw.ir.sizes import rely_on
@@ -29,6 +29,15 @@ def _attribute(name: str, getter: Callable[[Any], Any]) -> Any:
         unsupported(f"setting an array's .{name}", "make a new array instead")
 
     return property(getter, refuse, doc=name)
+
+
+def _dtype(array: Traced) -> DType:
+    dtype = array.storage.node.dtype
+    return dtype if array.part is None else np.finfo(dtype).dtype
+
+
+def _part(getter: Callable[[Any], Any]) -> Any:
+    return property(getter, lambda self, value: getter(self).__setitem__(..., value))
 
 
 def _missing(name: str) -> BadAttributeError:
@@ -68,17 +77,17 @@ class Traced(NDArrayOperatorsMixin):
     ) -> None:
         self.storage, self.views, self.writeable, self.is_scalar = storage, views, writeable, is_scalar
         self.sizes: Shape = views[-1].shape if views else storage.node.shape
+        self.part = next((each.number for each in views if type(each) is PartLens), None) if views else None
 
     shape: tuple[Any, ...] = _attribute("shape", lambda self: tuple(map(as_number, self.sizes)))
     size: Any = _attribute("size", lambda self: as_number(shapes.count(self.sizes)))
     nbytes: Any = _attribute("nbytes", lambda self: as_number(shapes.count(self.sizes) * self.itemsize))
-    dtype: DType = _attribute("dtype", operator.attrgetter("storage.node.dtype"))
+    dtype: DType = _attribute("dtype", _dtype)
     itemsize: int = _attribute("itemsize", operator.attrgetter("dtype.itemsize"))
     ndim: int = _attribute("ndim", lambda self: len(self.sizes))
     T: Any = _attribute("T", np.transpose)
     mT: Any = _attribute("mT", np.matrix_transpose)
-    real: Any = _attribute("real", np.real)
-    imag: Any = _attribute("imag", np.imag)
+    real, imag = _part(np.real), _part(np.imag)
     flat = _attribute("flat", lambda self: call_numpy(np.ravel, [self], {}, _missing("flat")).flat)
     strides = _attribute("strides", lambda self: self.__getattr__("strides"))
 
@@ -257,7 +266,7 @@ class Traced(NDArrayOperatorsMixin):
         return np.clip(self, min, max, out)
 
     def conjugate(self) -> Any:
-        return self
+        return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conj, __copy__, __round__ = conjugate, __deepcopy__, _method(np.round)
 
@@ -330,8 +339,8 @@ def has_shape(value: Any, shape: Shape) -> bool:
 
 
 def weak(value: Any) -> bool:
-    """Whether it is a Python int or float, which takes its dtype from the other operand."""
-    return value.__class__ in (int, float)
+    """Whether it is a Python int, float or complex, which takes its dtype from the other operand."""
+    return value.__class__ in (int, float, complex)
 
 
 def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
@@ -343,7 +352,7 @@ def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
     elif is_number(value):
         own = (
             dtype
-            if dtype is not None and weak(value)
+            if dtype is not None and weak(value) and (dtype.kind == "c" or value.__class__ is not complex)
             else supported(np.asarray(value.value if type(value) is Number else value).dtype)
         )
         register = value.register if type(value) is Number else current().changed_constant(value)

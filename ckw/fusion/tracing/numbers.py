@@ -17,7 +17,8 @@ from ckw.ir.sizes import Size, Symbolic
 from ckw.ir.types import F64, INDEX, find_type
 from ckw.writer.operands import as_tile
 
-_NUMBERS = (int, float, np.number, np.bool)
+_NUMBERS = (int, float, complex, np.number, np.bool)
+_PARTS = {"real": np.real, "imag": np.imag}
 
 
 def is_number(value: object) -> bool:
@@ -54,6 +55,8 @@ class Number:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        if name in _PARTS:
+            return compute(_PARTS[name], [self])
         return getattr(
             self.value if name in ("dtype", "shape", "ndim") or not hasattr(self.value, name) else self.fix(), name
         )
@@ -74,6 +77,12 @@ class Number:
 
     def __float__(self) -> float:
         return float(self.fix())
+
+    def __complex__(self) -> complex:
+        return complex(self.fix())
+
+    def conjugate(self) -> Any:
+        return compute(_conjugate, [self])
 
     def __index__(self) -> int:
         return operator.index(self.fix())
@@ -98,6 +107,10 @@ class Number:
 
     def __round__(self, digits: int | None = None) -> Any:
         return compute(round, (self,) if digits is None else (self, digits))
+
+
+def _conjugate(number: Any) -> Any:
+    return number.conjugate()
 
 
 def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Any:

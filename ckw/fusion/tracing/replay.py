@@ -86,6 +86,8 @@ _ON_TILES: dict[Any, Callable[..., Any]] = {
     operator.index: _weakly(lambda value: value, whole=True),
     bool: lambda value: value != 0,
     abs: abs,
+    np.real: np.real,
+    np.imag: np.imag,
     pow: operator.pow,
     min: _weakly(np.minimum),
     max: _weakly(np.maximum),
@@ -184,6 +186,8 @@ def _python_allows(function: Any, operands: list[Any], result: Any, example: Any
 
 def _as_given(parameter: Tile, value: Any) -> Tile:
     """A parameter of an array's dtype, as the Python number that it stands for."""
-    if type(value) not in (int, float):
+    if type(value) not in (int, float, complex):
         return parameter
-    return _ON_TILES[float if kind_of(parameter.dtype) == "f" else int](parameter)  # type: ignore[no-any-return]
+    if type(value) is complex:
+        return Tile(parameter.astype(np.complex128).rows, (), weak=True)
+    return _ON_TILES[float if parameter.type.is_inexact else int](parameter.real)  # type: ignore[no-any-return]

@@ -65,6 +65,25 @@ class Lens:
 
 
 @dataclass(frozen=True)
+class PartLens(Lens):
+    """From a complex array to its real parts, or if `number` is 1, its imaginary ones."""
+
+    number: int = 0
+
+    def of(self, node: GraphNode) -> GraphNode:
+        return graph.part(node, self.number)
+
+    def within(self, parent: Shape) -> tuple[Index, ...]:
+        return axes(parent)
+
+    def steps(self, parent: Shape, steps: Shape) -> Shape:
+        return tuple(2 * step for step in steps)
+
+    def put(self, parent: GraphNode, value: GraphNode) -> GraphNode:
+        return graph.pair(*(value if each == self.number else graph.part(parent, each) for each in (0, 1)))
+
+
+@dataclass(frozen=True)
 class Side:
     """`count` positions along one axis."""
 

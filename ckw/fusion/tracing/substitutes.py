@@ -30,7 +30,7 @@ from ckw.runtime.values.forms import Form
 from ckw.writer.api import TensorInfo
 
 _CALL = object()  # The owner of a call's own arguments.
-_COMPUTING = frozenset({Traced, Number, int, float})
+_COMPUTING = frozenset({Traced, Number, int, float, complex})
 _OF_MEMORY = frozenset({"flags", "strides", "base", "data", "ctypes", "__array_interface__"})
 _MAX_DEPTH = 4  # A list may hold itself.
 _CONVERTERS = (np.asarray, np.asanyarray, np.array, np.ascontiguousarray)
@@ -196,7 +196,7 @@ class Substitutes(Observer):
 def is_numeric_array(value: Any) -> bool:
     if not trees.is_array(value) or type(value) is Traced or has_own_arithmetic(type(value)):
         return False
-    return not isinstance(value, np.ndarray) or kind_of(value.dtype) in "biuf"
+    return not isinstance(value, np.ndarray) or kind_of(value.dtype) in "biufc"
 
 
 def flat(values: Any, depth: int = _MAX_DEPTH) -> list[Any]:

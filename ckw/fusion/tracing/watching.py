@@ -149,6 +149,7 @@ def _view(whole: Any, array: Traced) -> Any:
         first = [each.substitute(values) for each in lens.within(parent)]
     if any(each.terms for each in first):
         return None
+    whole = whole if array.part is None else whole.imag if array.part else whole.real
     start = whole[(*(slice(int(each.constant), None) for each in first), ...)]
     strides = [int(each) * whole.itemsize for each in array.steps()]
     return np.lib.stride_tricks.as_strided(start, shape, strides, writeable=array.writeable)

@@ -41,10 +41,10 @@ def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> Non
     advisories.note_builds(current, builds, kernel.name)
 
 
-def _real(value: Any) -> Any:
+def _numeric(value: Any) -> Any:
     array = value if is_tensor(value) else np.asarray(value)
     if find_type(array.dtype) is None:
-        raise ArgumentError(f"expected an array of real numbers, but got one of {array.dtype}")
+        raise ArgumentError(f"expected an array of numbers, but got one of {array.dtype}")
     return array
 
 
@@ -60,7 +60,7 @@ def to_device(array: Any) -> Any:
     value = normalise(array, "array")
     if driver.is_device_array(value):
         return value
-    host = np.asarray(_real(value))
+    host = np.asarray(_numeric(value))
     result = current.pool.empty_device(host.shape, host.dtype.newbyteorder("="))
     if host.size:
         driver.cl.enqueue_copy(current.queue, result.base_data, np.asarray(host, result.dtype, order="C"))
@@ -92,7 +92,7 @@ def constant(array: Any) -> Constant:
     value = normalise(array, "array")
     if isinstance(value, Constant):
         return value
-    value = _real(value)
+    value = _numeric(value)
     if (current := existing_context()) is not None:
         current.pool.check(value.nbytes, "a constant")
     return Constant(to_host(value), not driver.is_device_array(value))

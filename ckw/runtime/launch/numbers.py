@@ -37,6 +37,8 @@ def _form(node: Node) -> str | None:
     """Python's own spelling of an operation, if that means the same."""
     if node.lanes > 1 or not node.args or any(each.lanes > 1 for each in node.args):
         return None
+    if node.op is Op.PART:
+        return "{}.imag" if node.arg else "{}.real"
     return "{}" if node.op in ALIASES else _FORMS.get(node.args[-1].type, {}).get(node.op)
 
 

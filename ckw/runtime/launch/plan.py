@@ -35,7 +35,7 @@ class Prepared:
         self.uncached = [command for command in self.commands if not command.step.cached]
         self.program = call.context, self.recipe.source
         self._constants, nodes = call.cached_from(self.kernel)
-        self._facts = tuple([repr(values[each]) if each.type.kind == "f" else values[each] for each in nodes])
+        self._facts = tuple([repr(values[each]) if each.type.is_inexact else values[each] for each in nodes])
 
     def cache_key(self, values: Sequence[Any]) -> tuple[object, ...] | None:
         """What the results of the cached stages follow from, if there are any."""

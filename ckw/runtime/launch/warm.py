@@ -153,7 +153,7 @@ class _Writer:
         buffers = call.scratch(self.kernel)
         if cached:
             positions, nodes = call.cached_from(self.kernel)
-            facts = (f"repr({self.numbers.value(x)})" if x.type.kind == "f" else self.numbers.value(x) for x in nodes)
+            facts = (f"repr({self.numbers.value(x)})" if x.type.is_inexact else self.numbers.value(x) for x in nodes)
             key = listed(f"a{at}.serial" for at in positions), listed(facts), script.name(self.plan.prepared.program)
             found, kept = script.let(script.call(constant_cache.get, listed(key))), self.plan.prepared.recipe.kept
             script.give_up(f"{found} is None")

@@ -21,7 +21,7 @@ from ckw.ir.node import DEVICE, LOADED, Node, const, index, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.program import Stage
 from ckw.ir.statements import Block, Buffer, Statement
-from ckw.ir.types import BOOL, F32, INDEX, U32
+from ckw.ir.types import BOOL, INDEX, U32
 from ckw.runtime.device import driver
 from ckw.runtime.launch.recipe import enqueue
 from ckw.runtime.tools.rehearsal import Rehearsal
@@ -102,7 +102,7 @@ class _Counter:
             self._place(node, depth if node.args and node.flags & DEVICE else 0)
             if node.op in _OPERATIONS and node.flags & DEVICE and node.type not in (INDEX, BOOL):
                 each = _CALLS.get(node.arg.name, 1) if node.op is Op.CALL else _OPERATIONS[node.op]
-                type = F32 if node.type.kind == "f" and node.type.size < 4 else node.type
+                type = node.type.computed
                 self._scopes[depth].cost.operations[type.name] += each * node.lanes
         cost = self._scopes[-1].cost
         if isinstance(statement, ir.Intrinsic) and statement.helper in _MATRIX_OPERATIONS:

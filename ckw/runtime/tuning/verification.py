@@ -22,26 +22,35 @@ _NANS = {2: 0x7FA5, 4: 0x7FE5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
 _CHUNK = 2**18
 
 
+def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """No integer is as wide as a complex128, so a complex number is a record of two."""
+    return np.dtype(f"u{dtype.itemsize // 2}," * 2 if dtype.kind == "c" else f"u{dtype.itemsize}")
+
+
 def bits(array: NDArray[Any]) -> NDArray[Any]:
-    return array.view(f"u{array.itemsize}")
+    return array.view(_unsigned(array.dtype))
 
 
-def poison(dtype: np.dtype[Any]) -> int:
+def poison(dtype: np.dtype[Any]) -> Any:
     """The bits that fill an output before a candidate runs."""
+    if dtype.kind == "c":
+        return np.array((_NANS[dtype.itemsize // 2],) * 2, _unsigned(dtype))
     return _NANS[dtype.itemsize] if kind_of(dtype) == "f" else int.from_bytes(b"\xa5" * dtype.itemsize)
 
 
 def tolerance(dtypes: Iterable[np.dtype[Any]]) -> float:
-    return max(_TOLERANCES.get(type, 0.0) for type in (F64, *map(element_type, dtypes)))
+    return max(_TOLERANCES.get(type.part, 0.0) for type in (F64, *map(element_type, dtypes)))
 
 
 def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: float) -> NDArray[np.bool_]:
     differs: NDArray[np.bool_] = bits(got) != bits(want)
-    if kind_of(got.dtype) != "f" or not differs.any():
+    if kind_of(got.dtype) not in "fc" or not differs.any():
         return differs
     wide = np.promote_types(got.dtype, np.float32)
     with np.errstate(all="ignore"):
-        allowed = relative * np.abs(want, dtype=wide) + (relative * typical + float(element_type(got.dtype).finfo.tiny))
+        allowed = relative * np.abs(want.astype(wide, copy=False)) + (
+            relative * typical + float(element_type(got.dtype).finfo.tiny)
+        )
         close = np.isfinite(want) & (np.abs(np.subtract(got, want, dtype=wide)) <= allowed)
     marked = (bits(got) == poison(got.dtype)) | (bits(want) == poison(got.dtype))
     differs &= marked | ~(close | (np.isnan(got) & np.isnan(want)))
@@ -51,7 +60,7 @@ def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: floa
 def difference(name: str, got: NDArray[Any], want: NDArray[Any], relative: float) -> str:
     """How two arrays differ, or "". A float may be off by `relative` times its own size plus a typical element's."""
     flat_got, flat_want, typical = got.reshape(-1), want.reshape(-1), 0.0
-    if kind_of(want.dtype) == "f":
+    if kind_of(want.dtype) in "fc":
         sample = np.abs(flat_want[:: want.size // 4096 | 1]).astype(np.float64)
         sample = sample[np.isfinite(sample) & (sample > 0)]
         typical = float(np.median(sample)) if sample.size else 0.0  # A mean would let one huge element excuse the rest.
@@ -69,7 +78,7 @@ def difference(name: str, got: NDArray[Any], want: NDArray[Any], relative: float
     if bits(flat_want)[first] == poison(got.dtype):
         return f"{place} was written, and should have been left alone {extent}"
     got_text, want_text = (
-        f"{each[first].item():.5g}" if kind_of(got.dtype) == "f" else each[first] for each in (flat_got, flat_want)
+        f"{each[first].item():.5g}" if kind_of(got.dtype) in "fc" else each[first] for each in (flat_got, flat_want)
     )
     return f"{place} is {got_text} and should be {want_text} {extent}"
 

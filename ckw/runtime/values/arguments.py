@@ -16,7 +16,7 @@ from ckw.runtime.device import driver
 from ckw.runtime.values import foreign
 from ckw.runtime.values.constants import Constant
 
-_SCALAR_TYPES = frozenset({bool, float, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+_SCALAR_TYPES = frozenset({bool, float, complex, type(None), *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
 # Offsets are told apart only by their size in these units, which is enough to choose an index width.
 OFFSET_BITS = 24
 
@@ -57,12 +57,12 @@ def normalise(value: Any, name: str) -> Any:
             return value
         place = {"data": value.base_data, "offset": value.offset, "strides": value.strides, "events": value.events}
         return driver.Array(value.queue or value.context, value.shape, value.dtype, **place)
-    if isinstance(value, int | float) and not isinstance(value, np.generic):
-        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
+        return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else complex(value)
     array = foreign.host_view(value, name)
     if find_type(array.dtype) is None:
         raise ArgumentError(
-            f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of real numbers, or a number"
+            f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of numbers, or a number"
         )
     return array
 
@@ -175,11 +175,11 @@ def scalar_converter(argument: ScalarArgument) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic) and not value.shape:
             value = value.item()
-        if not isinstance(value, int | float):
+        if not isinstance(value, (int | float | complex) if type.kind == "c" else (int | float)):
             raise ArgumentError(f"'{name}' must be a number ({type.dtype}), but got {value.__class__.__name__}")
-        if type.kind == "f":
+        if type.is_inexact:
             try:
-                return float(value)
+                return complex(value) if type.kind == "c" else float(value)
             except OverflowError:
                 raise ArgumentError(f"'{name}' must fit in {type.dtype}, but got {value}") from None
         if not type.lo <= value <= type.hi or value != int(value):
