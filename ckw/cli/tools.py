@@ -1,4 +1,4 @@
-"""`ckw profile` and `ckw assembly`: the subcommands that look inside one call."""
+"""`ckw debug`, `ckw profile` and `ckw assembly`: the subcommands that look inside one call."""
 
 from __future__ import annotations
 
@@ -13,6 +13,20 @@ from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime.device.context import context
 from ckw.runtime.tools.assembly import of_kernel
+
+
+def debug(options: argparse.Namespace) -> None:
+    """Print one work-item's values beside a kernel's lines, and the accesses that went astray."""
+    subject, data, keywords = loading.runnable(options)
+    with loading.users_code():
+        print(subject.debug(*data, **keywords | {"item": options.item}))
+
+
+def _item(text: str) -> int | tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(","))) if "," in text else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or coordinates such as 2,5") from None
 
 
 def profile(options: argparse.Namespace) -> None:
@@ -44,6 +58,8 @@ def assembly(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
+    loading.add_call(parser := command(commands, "debug", debug))
+    parser.add_argument("--item", type=_item, default=0, help="the work-item's number, or its coordinates as in 2,5")
     loading.add_call(parser := command(commands, "profile", profile, json=True))
     parser.add_argument("--plot", metavar="FILE", help="also draw the roofline, into a .png, .svg or .pdf file")
     loading.add_call(command(commands, "assembly", assembly))

@@ -38,7 +38,7 @@ class Batches:
 
     def repeat(self, stages: Sequence[Stage]) -> tuple[Stage, ...]:
         """Those that touch a batch get one more axis, and each batch gets its own part of the scratch they write."""
-        stages = [_unshared(stage) for stage in stages]
+        stages = [unshared(stage) for stage in stages]
         count, windows = build.ceildiv(self.rows, index(self.size)), dict(self.windows)
         written = [{place for each in walk(stage.body) for place in writes(each)} for stage in stages]
         read = [{place for each in walk(stage.body) for place in reads(each)} for stage in stages]
@@ -88,27 +88,27 @@ class Batches:
                 part = replace(part, mask=mask, interior=interior)
             return replace(part, buffer=window.buffer, offset=moved(window, part.offset))
 
-        body, axes = _mapped(stage.body, change, place), (Axis(outer, total), *axes[shares:])
+        body, axes = mapped(stage.body, change, place), (Axis(outer, total), *axes[shares:])
         return replace(stage, body=body, groups=axes) if in_groups else replace(stage, body=body, grid=axes)
 
 
-def _unshared(stage: Stage) -> Stage:
+def unshared(stage: Stage) -> Stage:
     """With a body of its own, since stages that share one may lie in different windows."""
     bindings = stage.bindings
     if not bindings:
         return stage
-    body = _mapped(stage.body, bindings.value, lambda part: replace(part, buffer=bindings.buffer(part.buffer)))
+    body = mapped(stage.body, bindings.value, lambda part: replace(part, buffer=bindings.buffer(part.buffer)))
     grid, groups = (tuple(Axis(x.symbol, bindings.value(x.count)) for x in axes) for axes in (stage.grid, stage.groups))
     return Stage(stage.name, body, grid, groups, stage.items)
 
 
-def _mapped(part: Any, change: Callable[[Node], Node], place: Callable[[Any], Any]) -> Any:
+def mapped(part: Any, change: Callable[[Node], Node], place: Callable[[Any], Any]) -> Any:
     """A block with each expression changed, and then each use of memory placed."""
     if isinstance(part, Node):
         return change(part)
     if isinstance(part, tuple):
-        return tuple(_mapped(each, change, place) for each in part)
+        return tuple(mapped(each, change, place) for each in part)
     if not isinstance(part, Statement | Access | Pointer | Value):
         return part
-    part = replace(part, **{each.name: _mapped(getattr(part, each.name), change, place) for each in fields(part)})
+    part = replace(part, **{each.name: mapped(getattr(part, each.name), change, place) for each in fields(part)})
     return place(part) if isinstance(part, Access | Pointer | Prefetch) else part

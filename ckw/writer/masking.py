@@ -38,6 +38,7 @@ from ckw.ir.statements import (
     writes,
 )  # fmt: skip
 from ckw.ir.types import BOOL
+from ckw.writer.probes import Probe
 from ckw.writer.tile import Shape
 
 # Up to this many operations for each statement cost less than a branch that skips them and is mispredicted.
@@ -266,6 +267,9 @@ class _Masker:
     def _masked(self, statement: Statement, context: _Context, out: list[Statement]) -> Statement:
         own = context.own
         match statement:
+            case Probe():
+                active = context.active(out)
+                return replace(statement, on=active.rows, among=active.shape)
             case Assign(variable, _, True) if own is not None:
                 own.add(variable)
             case Assign(variable, value) if own is not None and variable not in own:

@@ -19,6 +19,7 @@ from ckw.writer import scope, widths
 from ckw.writer.aliasing import Footprints
 from ckw.writer.jumps import check_for_python_jumps
 from ckw.writer.masking import Spot, mask_lanes
+from ckw.writer.probes import Listener
 from ckw.writer.tile import Shape, Tile
 
 # Compilers stop at 256 levels of brackets, and splitting edges adds some.
@@ -44,6 +45,7 @@ class StageDraft:
     frame: Frame = field(default_factory=lambda: Frame("stage"))
     axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)
     ids: dict[str, tuple[Node, ...]] = field(default_factory=dict)
+    counts: dict[str, tuple[Node, ...]] = field(default_factory=dict)  # As the author gave them, one for each id.
     bindings: Bindings = field(default_factory=Bindings)
     spots: dict[Statement, Spot] = field(default_factory=dict)
 
@@ -91,6 +93,7 @@ class Recorder:
         self.required = Facts()
         self.floats: set[Type] = set()  # The float dtypes of the arguments.
         self.losses = widths.Losses()
+        self.listener: Listener | None = None
         self._resume()
 
     def _resume(self) -> None:

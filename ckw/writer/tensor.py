@@ -262,6 +262,8 @@ class Tensor:
 
     def _masked(self, area: Region, where: TileLike) -> Iterator[tuple[Row, Node]]:
         wanted = [TRUE] * len(area.rows) if where is None else rows_as(as_tile(where), BOOL, area.shape)
+        if (listener := self._recorder.listener) is not None:
+            listener.accessed(self, area, wanted)
         return zip(area.rows, wanted, strict=True)
 
     def _access(self, row: Row, width: int, wanted: Node) -> Access:

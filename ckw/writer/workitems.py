@@ -67,7 +67,7 @@ class WorkItems(Statements):
             self._recorder.emit(
                 Assume(build.all_of(test for pair in zip(ids, merged, strict=False) for test in within(*pair)))
             )
-        stage.axes[kind], stage.ids[kind] = axes, tuple(ids)
+        stage.axes[kind], stage.ids[kind], stage.counts[kind] = axes, tuple(ids), tuple(counts)
         tiles = tuple(Tile([each], ()) for each in ids)
         return tiles[0] if len(tiles) == 1 else tiles
 

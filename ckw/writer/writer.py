@@ -23,7 +23,7 @@ from ckw.ir.program import Program, Stage
 from ckw.ir.statements import Buffer, Comment
 from ckw.ir.types import BOOL, F16, F32, INDEX, Type
 from ckw.ir.validate import validate
-from ckw.writer import widths
+from ckw.writer import probes, widths
 from ckw.writer.image import PIXEL, Image
 from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
@@ -68,6 +68,8 @@ class KernelWriter(Matrices):
         self._parameters: set[Node] = set()
         self._shared: dict[object, Node] = {}  # Named axes and products, so that asking twice gives the same.
         self._batches: Batches | None = None
+        if (listener := probes.listener.get()) is not None and listener.began(self):
+            self._recorder.listener = listener
 
     def _declare(self, argument: Argument) -> None:
         if argument.name in self._arguments:
@@ -268,6 +270,8 @@ class KernelWriter(Matrices):
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         widths.in_float64.set(False)  # What is computed from now on belongs to no kernel.
+        if recorder.listener is not None:
+            recorder.listener.ended(program, recorder.stages or [loose])
         return self.compile(program)
 
     def compile(self, program: Program) -> Kernel:

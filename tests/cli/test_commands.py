@@ -203,3 +203,11 @@ def test_profile_prints_json_and_draws(capsys, tmp_path):
 def test_assembly_prints_instructions(call, capsys):
     assert main(["assembly", *call]) == 0
     assert "mul" in capsys.readouterr().out
+
+
+@pytest.mark.thorough
+def test_debug_prints_a_work_item(capsys):
+    assert main(["debug", "kernels.py:scale", "f32[3,6]", "2.0", "--item", "2,1"]) == 0
+    printed = capsys.readouterr().out
+    assert "| i = 2; j = 1" in printed
+    assert "the first is x[0, 6] in work-item (0, 1)" in printed

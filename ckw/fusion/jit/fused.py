@@ -34,6 +34,8 @@ from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace
 from ckw.writer.api import Kernel, TensorInfo
 
 if TYPE_CHECKING:
+    from ckw.runtime.tools.debug import Item
+    from ckw.runtime.tools.findings import Debug
     from ckw.runtime.tools.profile import Profile
 
 
@@ -168,6 +170,20 @@ class Fused(Jit):
         """The kernels as text: their loops, what was fused into each, and the bytes that they move."""
         whole = self.emit(*args, **keywords)
         return describe(self.__name__, whole.plan, len(whole.entries) if whole.plan.steps else 0)
+
+    def debug(self, *args: Any, item: Item = 0, **keywords: Any) -> Debug:
+        """Does what a kernel's `debug` does, for the launches of this call.
+
+        Beside each line of the function it shows the arrays that the line makes, at the first elements that the
+        work-item writes.
+        """
+        from ckw.fusion.jit.glimpses import with_arrays
+
+        given = self._converted(args, keywords) or (args, keywords)
+        bound, setting = self._bind(args, keywords), Folding(context())
+        found = bound.function.debug(*bound.arguments, item=item)
+        with unobserved():
+            return with_arrays(found, self.wrapped, setting, lambda: self._record(setting, *given))
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Times each launch of this call, and counts its bytes and operations, as a kernel's `profile` does."""

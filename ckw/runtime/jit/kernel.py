@@ -34,6 +34,8 @@ from ckw.runtime.values.keys import value_key
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from ckw.runtime.tools.debug import Item
+    from ckw.runtime.tools.findings import Debug
     from ckw.runtime.tools.profile import Profile
     from ckw.runtime.tools.rehearsal import Rehearsal
     from ckw.runtime.tuning.report import Report
@@ -255,7 +257,32 @@ class KernelFunction(Jit):
 
         with unobserved():
             kernel, config = configure.emit(context().target, request, context())
-        return Rehearsal(context(), kernel, request.present, config.get("work_group"))
+        return Rehearsal(context(), kernel, request.present, config)
+
+    def debug(self, *args: Any, item: Item = 0, **keywords: Any) -> Debug:
+        """Runs this call on copies, and shows the values of one work-item beside the lines of the kernel.
+
+        It also lists, for the whole launch, accesses that fell outside a tensor, reads of memory that nothing had
+        written, and output elements that were never written. `item` is the work-item's coordinates: those that
+        `w.grid` gives it, or those of `w.groups` and then of `w.items`. An int counts work-items in C order, and a
+        dict has one for each stage by name.
+
+        >>> import numpy as np
+        >>> @kernel
+        ... def shift(w, x, out):
+        ...     i = w.grid(out.dim(0))
+        ...     value = x.load(i + 1)
+        ...     out.store(value, i)
+        >>> seen = shift.debug(np.arange(4), np.zeros(4, int), item=2)
+        >>> seen.values("value"), seen.outside[0].at
+        ([np.int64(3)], (4,))
+        """
+        from ckw.runtime.tools.debug import debug
+
+        request = self._concrete(context(), args, keywords)
+        rehearsal = self._rehearsal(request)
+        with unobserved():
+            return debug(rehearsal, lambda: request.trace(context().target, rehearsal.config, {}), item)
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Times each stage of this call, and counts its bytes and operations. The arguments are only read.

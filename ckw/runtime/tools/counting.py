@@ -24,6 +24,7 @@ from ckw.ir.statements import Block, Buffer, Statement
 from ckw.ir.types import BOOL, INDEX, U32
 from ckw.runtime.device import driver
 from ckw.runtime.launch.recipe import enqueue
+from ckw.runtime.tools import tally
 from ckw.runtime.tools.rehearsal import Rehearsal
 
 MATRIX = "matrix"
@@ -126,15 +127,8 @@ class _Counter:
         return tuple(new)
 
     def _report(self) -> list[Statement]:
-        """Not every device has 64-bit atomics, so a sum that wraps carries into a second word."""
-        new: list[Statement] = []
-        for at, count in enumerate(self._counts):
-            runs, low, high = (symbol(U32, name, flags=LOADED) for name in ("runs", "low", "high"))
-            carry = ir.Atomic(high, "add", ir.Access(self._totals, index(2 * at + 1), 1), const(U32, 1))
-            add = ir.Atomic(low, "add", ir.Access(self._totals, index(2 * at), 1), runs)
-            wraps = ir.If(build.less(build.add(low, runs), runs), (carry,))
-            new += [ir.Read(runs, count), ir.If(build.less(const(U32, 0), runs), (add, wraps))]
-        return new
+        reads = [ir.Read(symbol(U32, "runs", flags=LOADED), count) for count in self._counts]
+        return [*reads, *(tally.add(self._totals, 2 * at, each.symbol) for at, each in enumerate(reads))]
 
 
 def count(rehearsal: Rehearsal) -> dict[str, tuple[collections.Counter[str] | None, int]]:
@@ -158,14 +152,9 @@ def _bytes(rehearsal: Rehearsal, traffic: Mapping[tuple[Buffer, bool], float], s
     moved = collections.defaultdict[tuple[Buffer, bool], float](float)
     for (buffer, written), size in traffic.items():
         moved[stage.bindings.buffer(buffer) if stage else buffer, written] += size
-    views = {each.argument.buffer: each.view for each in rehearsal.call.bindings}
     total = 0
     for (buffer, _), size in moved.items():
-        if buffer.size is None:
-            elements = min(views[buffer].size, views[buffer].span)
-        else:
-            (elements,) = rehearsal.numbers([buffer.size])
-        total += int(min(size, elements * buffer.type.size))
+        total += int(min(size, rehearsal.elements(buffer) * buffer.type.size))
     return total
 
 
@@ -180,13 +169,13 @@ def _run_counting(rehearsal: Rehearsal) -> dict[str, Cost]:
     loaded, scratch = rehearsal.load(generate(replace(kernel.program, stages=stages), kernel.target, kernel.choices))
     found = {}
     for command in loaded.commands:
-        runs, total = np.zeros((words // 2, 2), np.uint32), Cost()
+        runs, total = np.zeros(words, np.uint32), Cost()
         if costs := counters[command.step.stage].costs:
             driver.cl.enqueue_copy(queue, scratch[totals], runs)
             enqueue(rehearsal.context, [command], loaded.slots)
             driver.cl.enqueue_copy(queue, runs, scratch[totals])
-        for cost, (low, high) in zip(costs, runs.tolist(), strict=False):
-            times = (high << 32) + low
+        for at, cost in enumerate(costs):
+            times = tally.total(runs, 2 * at)
             total.operations += collections.Counter({kind: times * each for kind, each in cost.operations.items()})
             total.traffic += collections.Counter({kind: times * each for kind, each in cost.traffic.items()})
         found[command.step.stage] = total

@@ -1,0 +1,55 @@
+"""For `debug`: a few elements of each array that a fused function names, whether or not its kernels ever store it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+from ckw.fusion.graph import GraphNode
+from ckw.fusion.jit.recording import Recording
+from ckw.fusion.jit.setting import Folding
+from ckw.fusion.tracing.array import Traced, array
+from ckw.fusion.tracing.trace import active
+from ckw.runtime.tools.findings import Debug, Value
+from ckw.runtime.tools.lines import Follower, SourceLine, is_users
+
+_ELEMENTS = 8
+
+
+class _Glimpser(Follower):
+    def __init__(self, file: str | None, start: Sequence[int]) -> None:
+        super().__init__()
+        self._file, self._start = file, start
+        self.found: list[tuple[Value, GraphNode]] = []
+
+    def follows(self, frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        return active.get() is not None and (file == self._file or is_users(file))
+
+    def state(self, value: Any) -> object:
+        return (id(value), value.storage.node) if type(value) is Traced else None
+
+    def assigned(self, line: SourceLine, name: str, value: Traced) -> None:
+        """Axes are matched from the last, as in broadcasting."""
+        if 0 in value.sizes or value.storage.trace is not active.get():
+            return
+        wishes = (*[0] * value.ndim, *self._start)[len(self._start) :]
+        at: list[Any] = [min(wish, int(size) - 1) for wish, size in zip(wishes, value.sizes, strict=True)]
+        if at:
+            at[-1] = slice(at[-1], min(at[-1] + _ELEMENTS, int(value.sizes[-1])))
+        texts = tuple(f"{each.start}:{each.stop}" if isinstance(each, slice) else str(each) for each in at)
+        self.found.append((Value(line, None, (name,), None, ("array", name), texts), array(value.node)[tuple(at)].node))
+
+
+def with_arrays(found: Debug, function: Any, setting: Folding, record: Callable[[], Recording]) -> Debug:
+    """`record` traces the function in that setting."""
+    start: list[int] = next((indices[0].tolist() for indices in found.wrote.values()), [])
+    glimpser = _Glimpser(getattr(getattr(function, "__code__", None), "co_filename", None), start)
+    with glimpser.following():
+        trace = record().seen.trace
+    with setting.assumptions:
+        arrays = setting.run(trace, [node for _, node in glimpser.found]) if glimpser.found else []
+    values = (replace(value, value=each[()]) for (value, _), each in zip(glimpser.found, arrays, strict=True))
+    return replace(found, seen=(*values, *found.seen), traced=(*glimpser.visited, *found.traced))

@@ -1,0 +1,258 @@
+"""Turns a program's probes into code that writes what they see to memory, and says where in it to look."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ckw.ir import build
+from ckw.ir import statements as ir
+from ckw.ir.batches import mapped, unshared
+from ckw.ir.node import FALSE, LOADED, ZERO, Node, const, index, iota, symbol
+from ckw.ir.program import Axis, Program, Stage
+from ckw.ir.statements import Access, Block, Buffer, Statement
+from ckw.ir.types import I64, INDEX, U8, U32, Type
+from ckw.runtime.tools import tally
+from ckw.runtime.tools.probing import AccessProbe, AccessSite, Sight, ValueProbe
+from ckw.runtime.tools.rehearsal import Rehearsal
+from ckw.writer.layout import flatten
+from ckw.writer.masking import Mask
+from ckw.writer.probes import Probe
+from ckw.writer.rows import reduce_lanes
+
+# What a shadow holds for an element, once some work-item or the chosen one has written it.
+WRITTEN, WRITTEN_BY_CHOSEN = 1, 2
+LAST_ITEM = 2**32 - 1
+_MOST_SHADOW_BYTES = 2**28  # For a local or private tensor, which needs a shadow for each group or work-item.
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Part:
+    """Elements of an arena: one buffer that holds many things, since a kernel may have only so many parameters."""
+
+    arena: Buffer
+    start: int
+    size: int
+
+    def at(self, offset: Node, lanes: int = 1, *masks: Node) -> Access:
+        return Access(self.arena, build.add(index(self.start), offset), lanes, build.all_of(masks))
+
+
+@dataclass(frozen=True)
+class Log:
+    """What a `ValueProbe` leaves. `steps` has the number of its visits, and then when each that is kept took place."""
+
+    stage: str
+    sight: Sight
+    tiles: Sequence[Part]
+    steps: Part
+    on: Part
+    among: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Trap:
+    """What some `AccessProbe`s leave. `words` has a tally of the elements, and then whether `details` is written.
+
+    `first` has LAST_ITEM less the lowest number of a work-item that met one. If it has that from the start of a run,
+    `details` is that work-item's first such access: its faulty lanes, and then each axis's coordinates.
+    """
+
+    stage: str
+    site: AccessSite
+    outside: bool
+    sizes: tuple[Node, ...]
+    words: Part
+    first: Part
+    details: Part
+
+
+@dataclass
+class Instruments:
+    """Every arena starts as zeros. `shadows` have a byte for each element of a global buffer."""
+
+    arenas: dict[tuple[str, Type], Buffer] = field(default_factory=dict)
+    sizes: dict[Buffer, int] = field(default_factory=dict)
+    logs: list[Log] = field(default_factory=list)
+    traps: dict[object, Trap] = field(default_factory=dict)
+    shadows: dict[Buffer, Part] = field(default_factory=dict)
+    unchecked: dict[str, str] = field(default_factory=dict)  # Tensors' names, each with the reason.
+
+    def allocate(self, purpose: str, type: Type, size: int) -> Part:
+        arena = self.arenas.setdefault((purpose, type), Buffer(purpose, type, "global"))
+        start = self.sizes.get(arena, 0)
+        self.sizes[arena] = start + (size // _ALIGNMENT + 1) * _ALIGNMENT
+        return Part(arena, start, size)
+
+
+def instrument(
+    program: Program, rehearsal: Rehearsal, chosen: Sequence[int | None]
+) -> tuple[Program, Instruments, dict[Buffer, Buffer]]:
+    """`chosen` has a work-item's number for each stage. Also returns the buffer that the program has for each arena."""
+    instruments, stages = Instruments(), [unshared(stage) for stage in program.stages]
+    statements = [each for stage in stages for each in ir.walk(stage.body)]
+    opaque = {x for each in statements if isinstance(each, ir.Raw) for x in ir.writes(each) if isinstance(x, Buffer)}
+    instruments.unchecked |= {each.name: "raw code or an asynchronous copy writes it" for each in opaque}
+    outputs = {x.access.buffer for x in statements if isinstance(x, ir.Store) and x.access.buffer.argument is not None}
+    read = {x.access.buffer for x in statements if isinstance(x, AccessProbe) and x.site.method in ("load", "atomic")}
+    watched = (outputs | {each for each in read if each.argument is None}) - opaque
+    stages = [
+        replace(stage, body=_Stage(instruments, rehearsal, stage, item, watched.__contains__).body)
+        for stage, item in zip(stages, chosen, strict=True)
+    ]
+    sized = {arena: replace(arena, size=index(size)) for arena, size in instruments.sizes.items()}
+
+    def place(part: Any) -> Any:
+        return replace(part, buffer=sized.get(part.buffer, part.buffer))
+
+    stages = [replace(stage, body=mapped(stage.body, lambda node: node, place)) for stage in stages]
+    return replace(program, stages=tuple(stages)), instruments, sized
+
+
+def _number(axes: Sequence[Axis]) -> Node:
+    return flatten([axis.symbol for axis in axes], [axis.count for axis in axes]) if axes else ZERO
+
+
+def _read(variable: ir.Variable) -> ir.Read:
+    return ir.Read(symbol(variable.type, "value", flags=LOADED), variable)
+
+
+def _lanes_on(probe: AccessProbe) -> Node:
+    on, sizes = Mask(probe.on, probe.among), zip((1, 1, *probe.among)[-2:], (1, 1, *probe.shape)[-2:], strict=True)
+    return on.row(probe.row) if all(size in (1, own) for size, own in sizes) else on.any()
+
+
+class _Stage:
+    def __init__(
+        self,
+        instruments: Instruments,
+        rehearsal: Rehearsal,
+        stage: Stage,
+        item: int | None,
+        is_watched: Callable[[Buffer], bool],
+    ) -> None:
+        self._instruments, self._rehearsal, self._stage, self._is_watched = instruments, rehearsal, stage, is_watched
+        self._number = _number(stage.axes)
+        self._chosen = FALSE if item is None else build.equal(self._number, index(item))
+        self._variables: list[ir.Variable] = []
+        self._step = self._counter()
+        self._own_shadows: dict[Buffer, Part | None] = {}
+        body = self._block(stage.body)
+        self.body = (*(ir.Assign(each, ZERO, declares=True) for each in self._variables), *body)
+
+    def _counter(self) -> ir.Variable:
+        self._variables.append(ir.Variable(INDEX, 1))
+        return self._variables[-1]
+
+    def _block(self, block: Block) -> Block:
+        return tuple(new for statement in block for new in self._statement(statement))
+
+    def _statement(self, statement: Statement) -> Sequence[Statement]:
+        match statement:
+            case ValueProbe():
+                return () if self._chosen is FALSE else self._log(statement)
+            case AccessProbe():
+                return self._check(statement)
+            case Probe() | ir.Print():
+                return ()
+            case ir.Store(access) | ir.Atomic(_, _, access) if (shadow := self._shadow(access)) is not None:
+                mark = build.select(self._chosen, const(U8, WRITTEN_BY_CHOSEN), const(U8, WRITTEN))
+                return statement, ir.Store(shadow, mark)
+        return (ir.with_blocks(statement, [*map(self._block, ir.blocks(statement))]),)
+
+    def _log(self, probe: ValueProbe) -> Sequence[Statement]:
+        sight, allocate, on = probe.sight, self._instruments.allocate, Mask(probe.on, probe.among)
+        parts = {each: allocate("log", each.type, self._rehearsal.elements(each)) for each in sight.logs}
+        width, lanes = (1, *on.shape)[-1], math.prod(on.shape)
+        steps, masks = allocate("log", I64, 1 + sight.kept), allocate("log", U8, sight.kept * lanes)
+        self._instruments.logs.append(Log(self._stage.name, sight, [*parts.values()], steps, masks, on.shape))
+
+        def place(part: Any) -> Any:
+            if (log := parts.get(part.buffer)) is None:
+                return part
+            return replace(part, buffer=log.arena, offset=build.add(index(log.start), part.offset))
+
+        visits, step, slot = _read(self._counter()), _read(self._step), self._counter()
+        more, later = (build.add(each.symbol, index(1)) for each in (visits, step))
+        row = build.minimum(visits.symbol, index(sight.kept - 1))
+        starts = (build.add(build.mul(row, index(lanes)), index(at)) for at in range(0, lanes, width))
+        record: Block = (
+            visits,
+            step,
+            ir.Assign(slot, row),
+            ir.Assign(visits.variable, more),
+            ir.Assign(step.variable, later),
+            ir.Store(steps.at(ZERO), build.cast(more, I64)),
+            ir.Store(steps.at(build.add(row, index(1))), build.cast(later, I64)),
+            *(
+                ir.Store(masks.at(build.add(start, iota(width)), width), build.cast(on.row(number), U8))
+                for number, start in enumerate(starts)
+            ),
+        )
+        return (
+            ir.Assign(slot, index(sight.kept)),
+            ir.If(build.all_of([self._chosen, on.any()]), record),
+            ir.Read(probe.slot, slot),
+            *mapped(probe.stores, lambda node: node, place),
+        )
+
+    def _shadow(self, access: Access) -> Access | None:
+        """The same elements of the buffer's shadow, if it has one."""
+        buffer, offset, instruments = access.buffer, access.offset, self._instruments
+        if not self._is_watched(buffer):
+            return None
+        size = self._rehearsal.elements(buffer)
+        if buffer.space in ("global", "image"):
+            if buffer not in instruments.shadows:
+                instruments.shadows[buffer] = instruments.allocate("shadow", U8, size)
+            if buffer.space == "image" and buffer.argument is not None:
+                x, line = (build.take(offset, [lane]) for lane in (0, 1))
+                width = self._rehearsal.view(buffer.argument).shape[-1]
+                offset = build.add(build.add(build.mul(line, index(width)), build.mul(x, index(4))), iota(4))
+            return instruments.shadows[buffer].at(offset, access.lanes, access.mask)
+        owners = self._stage.groups if buffer.space == "local" else self._stage.axes
+        if buffer not in self._own_shadows:
+            total = size * math.prod(max(each, 0) for each in self._rehearsal.numbers([x.count for x in owners]))
+            self._own_shadows[buffer] = (
+                instruments.allocate("shadow", U8, total) if total <= _MOST_SHADOW_BYTES else None
+            )
+        if (part := self._own_shadows[buffer]) is None:
+            instruments.unchecked[buffer.name] = "the launch is too large"
+            return None
+        return part.at(build.add(build.mul(_number(owners), index(size)), offset), access.lanes, access.mask)
+
+    def _check(self, probe: AccessProbe) -> Sequence[Statement]:
+        on, access = _lanes_on(probe), probe.access
+        checks = self._trap(probe, True, build.all_of([probe.outside, on]))
+        is_read = probe.site.method in ("load", "atomic") and access.buffer.argument is None
+        if is_read and (shadow := self._shadow(access)) is not None:
+            lanes = max(shadow.offset.lanes, shadow.mask.lanes)
+            marks = ir.Load(symbol(U8, "marks", lanes, flags=LOADED), replace(shadow, lanes=lanes), const(U8, WRITTEN))
+            checks += [marks, *self._trap(probe, False, build.all_of([build.equal(marks.symbol, const(U8, 0)), on]))]
+        return checks
+
+    def _trap(self, probe: AccessProbe, outside: bool, faulty: Node) -> list[Statement]:
+        if faulty is FALSE:
+            return []
+        traps, allocate, width = self._instruments.traps, self._instruments.allocate, probe.access.lanes
+        if (key := (self._stage.name, probe.site, outside, probe.sizes, width)) not in traps:
+            parts = (
+                allocate("words", U32, 3),
+                allocate("first", U32, 1),
+                allocate("log", I64, width * (1 + len(probe.sizes))),
+            )
+            traps[key] = Trap(self._stage.name, probe.site, outside, probe.sizes, *parts)
+        trap, me = traps[key], build.cast(build.sub(index(LAST_ITEM), self._number), U32)
+        first = tally.atomic("max", trap.first.arena, trap.first.start, me)
+        taken = tally.atomic("max", trap.words.arena, trap.words.start + 2, const(U32, 1))
+        details = tuple(
+            ir.Store(trap.details.at(build.add(index(at * width), iota(width)), width), build.cast(each, I64))
+            for at, each in enumerate((faulty, *probe.coordinates))
+        )
+        once = ir.If(build.equal(taken.symbol, const(U32, 0)), details)
+        rest = first, ir.If(build.equal(first.symbol, me), (taken, once))
+        count = reduce_lanes(build.cast(faulty, U32), width, build.add)
+        return [tally.add(trap.words.arena, trap.words.start, count, rest)]
