@@ -8,7 +8,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 EMBEDDED := env -u PYOPENCL_CTX -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$(abspath $(VENV))/no-drivers"
 endif
 
-.PHONY: demo test thorough lint bench gpu gpu-compilers gpu-path oclgrind subgroups system-pocl
+.PHONY: demo test thorough lint bench gpu gpu-compilers gpu-path intel oclgrind subgroups system-pocl
 
 demo: $(VENV)/.base
 	$(BIN)/ckw demo
@@ -49,7 +49,16 @@ gpu-compilers: $(VENV)/.with-test $(VENV)/ocloc
 $(VENV)/ocloc: | $(VENV)/.base
 	cd $(VENV) && apt-get download intel-opencl-icd && dpkg -x intel-opencl-icd_*.deb ocloc && rm intel-opencl-icd_*.deb
 
-# Needs micromamba. conda-forge's PoCL is the only CPU driver with sub-groups.
+# Installs the `intel` extra, 830 MB under Intel's licence. That makes it the default CPU device of this environment.
+INTEL := env -u PYOPENCL_CTX OCL_ICD_VENDORS="$(abspath $(VENV))/intel"
+intel: $(VENV)/.with-test $(VENV)/.with-intel
+	mkdir -p $(VENV)/intel
+	echo $(abspath $(VENV))/lib/libintelocl.so > $(VENV)/intel/intel.icd
+	$(INTEL) $(BIN)/python -c "import ckw; assert ckw.Context(paths='subgroups').target.subgroups"
+	$(INTEL) $(PYTEST) -m "not slow and not thorough"
+	$(INTEL) CKW_PATHS=subgroups $(PYTEST) -m "not slow and not thorough" tests/writer tests/fusion tests/ops
+
+# Needs micromamba. conda-forge's PoCL is the only one with sub-groups.
 POCL7 := $(abspath $(VENV))/pocl7
 subgroups: $(VENV)/.with-test $(POCL7)
 	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors $(BIN)/python -c "import ckw; assert ckw.Context(paths='subgroups').target.subgroups"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw import templates
-from ckw.cl import resources
+from ckw.cl import resources, x86
 from ckw.cl.alignment import Alignments
 from ckw.cl.code import Line
 from ckw.cl.expressions import Speller
@@ -45,6 +45,7 @@ class _Lowered:
     lines: list[Line]
     widths: Widths
     alignments: Alignments
+    has_own_vectors: bool  # And the compiler must be told so.
 
     @property
     def inputs(self) -> list[Buffer | Node]:
@@ -81,7 +82,8 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     for stages, used in zip(groups, nodes, strict=True):
         widths, alignments = Widths(wide), Alignments(wide, [stage.bindings for stage in stages])
         lowering = Lowering(target, Speller(target, helpers, contracts), helpers, widths, alignments)
-        lowered.append(_Lowered(stages, lowering, lowering.stage(stages[0], used), widths, alignments))
+        hinted = target.vectorises_items and not target.subgroups and any(node.lanes > 1 for node in used)
+        lowered.append(_Lowered(stages, lowering, lowering.stage(stages[0], used), widths, alignments, hinted))
     titles = [names.take("_".join(filter(None, (program.name, stage.name)))) for stage in distinct]
     inputs = sorted({source: None for each in lowered for source in each.inputs}, key=_position)
     named = {source: names.take(_parameter_name(source)) for source in inputs}
@@ -106,6 +108,7 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     code = templates.render(
         "source.cl.j2",
         alignment=target.vector_bytes,
+        builtins=x86.declarations("".join(helpers.definitions.values())) if target.lacks_x86_builtins else (),
         helpers=helpers.definitions.values(),
         contracts=contracts,
         functions=functions,
@@ -195,6 +198,7 @@ def _function(
     )
     function = {
         "name": title,
+        "has_own_vectors": lowered.has_own_vectors,
         "items": items if items is None else (*items[::-1], 1, 1, 1)[:3],
         "parameters": [
             {

@@ -31,9 +31,9 @@ class Target:
     int64_atomics: bool = True
     images: bool = True
 
-    # cl_khr_subgroups is there, and the "subgroups" path is on.
+    # The device has sub-groups, and the "subgroups" path is on.
     subgroups: bool = False
-    # So is cl_khr_subgroup_shuffle.
+    # It also has cl_khr_subgroup_shuffle.
     subgroup_shuffle: bool = False
     # On the "nvidia" path, the compute capability as in sm_90; else 0. Inline PTX is then accepted.
     nvidia: int = 0
@@ -48,6 +48,10 @@ class Target:
     clang_vectors: bool = False
     # The x86 extensions that the compiler has turned on, among "avx2", "avx512", "f16c" and "fma".
     x86: frozenset[str] = frozenset()
+    # Intel's Clang writes SPIR, so it has no builtins for them. The source defines those, from LLVM's intrinsics.
+    lacks_x86_builtins: bool = False
+    # Intel's compiler makes vectors of work-items unless told that they have their own, and takes seconds over it.
+    vectorises_items: bool = False
 
     @property
     def long_counters(self) -> bool:

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ckw.cli.output import command, print_json, print_table
-from ckw.runtime.device.devices import all_devices, cure, install_command, is_cpu
+from ckw.runtime.device.devices import all_devices, compute_units, cure, install_command, is_cpu
 
 _TIMEOUT = 120
 _TRIAL = """
@@ -34,7 +34,7 @@ def _describe(device: Any) -> dict[str, Any]:
         "name": device.name,
         "kind": "CPU" if is_cpu(device) else "GPU or other",
         "driver": f"{device.platform.name} {device.driver_version}",
-        "compute_units": device.max_compute_units,
+        "compute_units": compute_units(device),
         "memory_mib": device.global_mem_size >> 20,
         "local_kib": device.local_mem_size >> 10,
         "max_items": device.max_work_group_size,

@@ -20,6 +20,7 @@ def memory(request, _memory_contexts):
 @pytest.fixture(scope="session")
 def _memory_contexts():
     contexts = {name: ckw.Context() for name in ("in place", "mapped", "copied")}
-    contexts["mapped"].uses_host_memory = contexts["copied"].uses_host_memory = False
+    for name in ("mapped", "copied"):
+        contexts[name].uses_host_memory = contexts[name].takes_addresses = False
     contexts["copied"].shares_host_memory = False
     return contexts

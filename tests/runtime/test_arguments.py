@@ -115,7 +115,8 @@ def test_arguments_by_name_by_default_and_none():
 
 def test_an_array_of_another_opencl_context_is_refused():
     cl = driver.cl
-    queue = cl.CommandQueue(cl.Context([ckw.context().device]))
+    other = cl.Context([ckw.context().device])  # On Intel's runtime, a queue does not keep it alive.
+    queue = cl.CommandQueue(other)
     x = cl.array.to_device(queue, ones(8))
     with pytest.raises(ckw.ArgumentError, match="another OpenCL context"):
         add(x, x, x)

@@ -10,11 +10,13 @@ import ckw
 CHATTER = [
     "Compilation started\nCompilation done\nKernel <quiet> was successfully vectorized (16)\nDone.",
     "(): Warning: Function quiet is a kernel, so overriding noinline attribute.",
+    "warning: <unknown>:0:0: loop not unrolled: the optimizer was unable to perform the requested transformation",
 ]
 
 
 def build_with_log(monkeypatch, log, source):
     real = cl.Program.build
+    monkeypatch.setenv("PYOPENCL_NO_CACHE", "1")
 
     def build(program, *args, **keywords):
         cl.compiler_output(log)
@@ -27,7 +29,7 @@ def build_with_log(monkeypatch, log, source):
     return [str(each.message) for each in caught if each.category is cl.CompilerWarning]
 
 
-@pytest.mark.parametrize("log", CHATTER, ids=["intel", "nvidia"])
+@pytest.mark.parametrize("log", CHATTER, ids=["intel", "nvidia", "no place"])
 def test_a_drivers_chatter_is_no_warning(monkeypatch, log):
     assert build_with_log(monkeypatch, log, "kernel void quiet() {}") == []
 

@@ -202,6 +202,8 @@ def test_nvidias_library_is_listed_for_the_loader_if_nothing_lists_it(tmp_path, 
     monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
     monkeypatch.setattr(environment, "_VENDORS", tmp_path)
     monkeypatch.setattr(environment, "_NVIDIA_LIBRARY", library)
+    monkeypatch.setattr(environment.intel, "installed_library", lambda: None)
+    monkeypatch.setattr("sys.prefix", str(tmp_path))
     with environment.loading_drivers():
         folder = os.environ.get("OCL_ICD_VENDORS")
         found = folder and {path.read_text().strip() for path in Path(folder).iterdir()}
@@ -214,9 +216,9 @@ def test_nvidias_library_is_listed_for_the_loader_if_nothing_lists_it(tmp_path, 
 def test_special_paths_imply_gpu_and_apply_only_where_the_device_has_them(name):
     with ckw.Context(paths=name) as made:
         ckw.kernel(helpers.scale)(np.ones(3, np.float32), 2.0)
-    extension = {"subgroups": "cl_khr_subgroups", "nvidia": "cl_nv_device_attribute_query"}[name]
+    offered = {"subgroups": devices.has_subgroups(made.device), "nvidia": "cl_nv_device_attr" in made.device.extensions}
     assert made.target.paths == (name, "gpu", "portable")
-    assert made.last_path == (name if extension in made.device.extensions.split() else "gpu")
+    assert made.last_path == (name if offered[name] else "gpu")
 
 
 @pytest.mark.parametrize(("flags", "message"), [({"nvidia": 80}, "sm_80"), ({"subgroups": True}, "subgroups path")])

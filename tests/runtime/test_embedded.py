@@ -32,7 +32,7 @@ def machine(tmp_path, monkeypatch):
         (tmp_path / "self").mkdir()
         (tmp_path / "self/maps").write_bytes(b"1000-2000 rw-p 0 0:0 7  %s\n2000-3000 r--p 0 0:0 8  /\xff\n" % library)
         (tmp_path / "cpuinfo").write_bytes(b"model name\t: \xae\nflags\t\t: %s\nvmx flags\t: ept\n" % flags.encode())
-        monkeypatch.setattr(embedded, "_PROC", tmp_path)
+        monkeypatch.setattr(embedded.host, "PROC", tmp_path)
         memory = (ctypes.c_char_p * 100)(table)
         memory[80] = (stored or name).encode()
         return SimpleNamespace(

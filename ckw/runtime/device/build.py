@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ckw.cl import includes, ptx
 from ckw.cl.options import Fact, build_options
 from ckw.errors import ArgumentError, BuildError
-from ckw.runtime.device import driver
+from ckw.runtime.device import binaries, driver
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -45,13 +46,15 @@ class BuiltFunction:
 def _build(program: cl.Program, device: cl.Device, options: Sequence[str]) -> cl.Program:
     """pyopencl warns of any build log, and Intel's and NVIDIA's drivers write one for every build."""
     with _filtering, warnings.catch_warnings(action="ignore", category=driver.cl.CompilerWarning):
-        return program.build(list(options), [device])
+        return program.build(list(options), [device], False)  # And not through its cache.
 
 
-def _pass_on_warnings(log: str, source: str, options: Sequence[str]) -> None:
-    """Only those about a line of the source are the author's business."""
-    if found := [line for line in log.splitlines() if "warning" in line and _LOG_POSITION.search(line)]:
+def _pass_on_warnings(log: str, source: str, options: Sequence[str]) -> bool:
+    """Only those about a line of the source are the author's business. Returns whether there were any."""
+    lines = (line for line in log.splitlines() if "<unknown>:0:0" not in line)
+    if found := [line for line in lines if "warning" in line and _LOG_POSITION.search(line)]:
         warnings.warn(_annotate("\n".join(found), source, options), driver.cl.CompilerWarning, stacklevel=2)
+    return bool(found)
 
 
 def _binary(program: cl.Program, device: cl.Device) -> bytes:
@@ -67,11 +70,16 @@ def _holds(fact: Fact, device: cl.Device) -> bool:
 def compile_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str] = ()) -> cl.Program:
     cl = driver.cl
     options = [*(each.text for each in build_options(source, options) if _holds(each.needs, device)), *options]
+    place = binaries.place_for(device, source, options)
+    if place and (binary := binaries.read(place)):
+        with contextlib.suppress(cl.Error):  # The driver has changed, and kept its version.
+            return _build(cl.Program(context, [device], [binary]), device, options)
     program = _build(cl.Program(context, source), device, options)
-    _pass_on_warnings(program.get_build_info(device, cl.program_build_info.LOG), source, options)
+    warned = _pass_on_warnings(program.get_build_info(device, cl.program_build_info.LOG), source, options)
     if ptx.needs_retargeting(source):
-        binary = _binary(program, device)
-        program = _build(cl.Program(context, [device], [ptx.retarget(binary)]), device, options)
+        program = _build(cl.Program(context, [device], [ptx.retarget(_binary(program, device))]), device, options)
+    if place and not warned:  # A binary has no log, so the next process would not be told.
+        binaries.write(place, _binary(program, device))
     return program
 
 

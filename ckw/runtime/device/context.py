@@ -9,16 +9,14 @@ import time
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import platformdirs
 
 from ckw.cl import includes
 from ckw.errors import ArgumentError, DeviceError
 from ckw.runtime.caches import Cache
 from ckw.runtime.device import devices, driver
 from ckw.runtime.device.build import Built
+from ckw.runtime.device.environment import cache_folder
 from ckw.runtime.device.memory import Pool
 from ckw.runtime.device.waiting import Waiter
 
@@ -33,11 +31,6 @@ _MAX_PROGRAMS = 512
 class Stats:
     builds: int = 0
     launches: int = 0
-
-
-def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
-    folder = given or os.environ.get("CKW_CACHE_DIR") or platformdirs.user_cache_dir("ckw")
-    return Path(folder).expanduser().absolute()
 
 
 def _tuning_mode(given: str | None) -> str:
@@ -92,8 +85,12 @@ class Context:
         self.advisories: Sequence[str] = ()
         self.is_cpu = devices.is_cpu(self.device)
         self.shares_host_memory = self.is_cpu or bool(self.device.host_unified_memory)
-        # PoCL's CPU devices work on the host's memory itself: buffers may overlap, and results need no mapping.
-        self.uses_host_memory = self.is_cpu and devices.is_pocl(self.device)
+        # A kernel takes the address of any host memory, with no buffer round it.
+        self.takes_addresses = devices.takes_addresses(self.device)
+        # The device works on the host's memory itself: arrays may overlap, and results need no mapping.
+        self.uses_host_memory = self.takes_addresses or devices.is_pocl_on_cpu(self.device)
+        # The caller has nothing to do while PoCL's threads work. Intel's runtime gives it a share.
+        self.waits_idle = devices.is_pocl_on_cpu(self.device)
         self.latest: list[Any] = []  # The events of an array that only the latest launch has touched.
         self.waiter: Waiter | None = None  # For that launch, until something has waited.
         self.launching = threading.Lock()

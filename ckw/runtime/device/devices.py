@@ -18,7 +18,7 @@ import numpy as np
 from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime.device import driver, embedded, environment, nvidia
+from ckw.runtime.device import driver, embedded, environment, intel, nvidia
 from ckw.runtime.device.build import compile_source
 
 if TYPE_CHECKING:
@@ -52,12 +52,41 @@ def is_pocl(device: cl.Device) -> bool:
     return bool(device.platform.name == "Portable Computing Language")
 
 
+def is_pocl_on_cpu(device: cl.Device) -> bool:
+    return is_pocl(device) and is_cpu(device)
+
+
+def _is_at_least(device: cl.Device, major: int) -> bool:
+    return int(device.version.split()[1].partition(".")[0]) >= major
+
+
+def takes_addresses(device: cl.Device) -> bool:
+    """Intel's runtime copies a buffer's host memory unless it is aligned to 128 bytes. PoCL never does."""
+    if not is_cpu(device) or is_pocl(device) or not _is_at_least(device, 2):
+        return False
+    return bool(device.svm_capabilities & driver.cl.device_svm_capabilities.FINE_GRAIN_SYSTEM)
+
+
+def has_subgroups(device: cl.Device) -> bool:
+    """They are an extension before OpenCL 2.1, and since then a device need not name it."""
+    if "cl_khr_subgroups" in device.extensions.split():
+        return True
+    return _is_at_least(device, 3) and device.max_num_sub_groups > 0
+
+
+def compute_units(device: cl.Device) -> int:
+    units: int = device.max_compute_units
+    return min(units, environment.intel_threads() or units) if intel.is_runtime(device) else units
+
+
 def cure(device: cl.Device, cause: str) -> str:
     """What to install, for a device that has failed with this message."""
     if not is_cpu(device):
         return "Update or reinstall this device's driver."
     if "link" in cause.lower():
         return "PoCL runs the system's linker. Install binutils."
+    if intel.is_runtime(device):
+        return "Reinstall Intel's runtime, or uninstall it to use PoCL."
     return f"Install the system's PoCL: {install_command()}"
 
 
@@ -75,7 +104,7 @@ def identify(device: cl.Device) -> dict[str, Any]:
         "name": device.name.strip(),
         "platform": device.platform.name,
         "driver": device.driver_version,
-        "compute_units": device.max_compute_units,
+        "compute_units": compute_units(device),
     }
 
 
@@ -91,7 +120,7 @@ class Opened:
 def open_device(device: cl.Device) -> Opened:
     """All of a device's `ckw.Context`s share the OpenCL context, so that arrays pass between them."""
     cl = driver.cl
-    if is_pocl(device) and is_cpu(device):
+    if is_pocl_on_cpu(device):
         if sys.platform == "linux" and not os.path.exists("/usr/bin/ld") and not shutil.which("ld"):
             raise _unusable(device, "cannot find the linker, `ld`")  # PoCL would abort.
         if not embedded.name_the_processor(device):
@@ -101,7 +130,8 @@ def open_device(device: cl.Device) -> Opened:
     macros = [macro for group in _FEATURES.values() for macro in group]
     found = np.zeros(len(macros) + 1, np.int32)
     try:
-        context = cl.Context([device])
+        with environment.starting_intel() if intel.is_runtime(device) else contextlib.nullcontext():
+            context = cl.Context([device])
         queue = cl.CommandQueue(context)
         buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=found)
         program = compile_source(context, device, templates.render("probe.cl.j2", macros=macros))
@@ -113,7 +143,8 @@ def open_device(device: cl.Device) -> Opened:
     if not found[0]:
         raise _unusable(device, "ran a kernel without effect")
     defined = {macro for macro, flag in zip(macros, found[1:], strict=True) if flag}
-    return Opened(context, frozenset(name for name, group in _FEATURES.items() if defined.issuperset(group)))
+    features = frozenset(name for name, group in _FEATURES.items() if defined.issuperset(group))
+    return Opened(context, features | intel.x86_features(_version(device)) if intel.is_runtime(device) else features)
 
 
 _loading = threading.Lock()
@@ -135,12 +166,13 @@ def drivers_are_loaded() -> bool:
 
 
 def all_devices() -> list[cl.Device]:
-    """Best first: GPUs, discrete before integrated, then the CPU under its newest driver, then simulators."""
+    """Best first: GPUs, discrete before integrated, then Intel's CPU runtime, the newest PoCL, and simulators."""
     cl = driver.cl
 
     def rank(device: Any) -> tuple[object, ...]:
         gpu, cpu = (bool(device.type & kind) for kind in (cl.device_type.GPU, cl.device_type.CPU))
-        return gpu != cpu, gpu, not device.host_unified_memory, device.max_compute_units, _version(device)
+        size = not device.host_unified_memory, device.max_compute_units
+        return gpu != cpu, gpu, intel.is_runtime(device), *size, _version(device)
 
     return sorted(_load_devices(), key=rank, reverse=True)
 
@@ -188,10 +220,10 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
     x86 = features - {"clang"} if "clang" in features else frozenset()
     native_bytes = 64 if "avx512" in x86 else 32 if "avx2" in x86 else max(16, 4 * device.native_vector_width_float)
     extensions = device.extensions.split()
-    subgroups = "subgroups" in chosen and "cl_khr_subgroups" in extensions
+    subgroups = "subgroups" in chosen and has_subgroups(device)
     target = Target(
         paths=chosen,
-        compute_units=device.max_compute_units,
+        compute_units=compute_units(device),
         max_items=device.max_work_group_size,
         local_bytes=device.local_mem_size,
         vector_bytes=native_bytes if on_cpu_path else 16,
@@ -202,6 +234,8 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         faulty_builtins=is_pocl(device),
         clang_vectors="clang" in features,
         x86=x86,
+        lacks_x86_builtins=bool(x86) and intel.is_runtime(device),
+        vectorises_items=intel.is_runtime(device),
         subgroups=subgroups,
         subgroup_shuffle=subgroups and "cl_khr_subgroup_shuffle" in extensions,
     )

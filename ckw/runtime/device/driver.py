@@ -23,6 +23,7 @@ def __getattr__(name: str) -> Any:
     with _importing, environment.writable_caches():
         import pyopencl
         import pyopencl.array
+        import pyopencl.characterize
         import pyopencl.invoker  # It opens a cache on disk as it is imported.
         import pyopencl.tools
 

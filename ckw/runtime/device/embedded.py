@@ -12,8 +12,9 @@ from __future__ import annotations
 
 import ctypes
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from ckw.runtime.device import host
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 _PLATFORM = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
 _LIBRARY = b"/libpocl-21062cec.so"
 _NAME_OFFSET = 640  # Of `llvm_cpu`, in a `cl_device_id`.
-_PROC = Path("/proc")
 
 _V2 = {"cx16", "popcnt", "ssse3", "sse4_1", "sse4_2"}
 _V3 = _V2 | {"avx", "avx2", "abm", "bmi1", "bmi2", "f16c", "fma", "movbe"}
@@ -49,13 +49,8 @@ def cpu_name(lanes: int, features: set[str]) -> str | None:
     return next((name for name, needs in _NAMES.get(lanes, {}).items() if needs <= features), None)
 
 
-def _host_features() -> set[str]:
-    flags = re.search(r"^flags\s*:(.*)", (_PROC / "cpuinfo").read_text("latin-1"), re.MULTILINE)
-    return set(flags[1].split()) if flags else set()
-
-
 def _is_in_library(address: int) -> bool:
-    lines = (line for line in (_PROC / "self/maps").read_bytes().split(b"\n") if _LIBRARY in line)
+    lines = (line for line in (host.PROC / "self/maps").read_bytes().split(b"\n") if _LIBRARY in line)
     ranges = (line.split()[0].split(b"-") for line in lines)
     return any(int(start, 16) <= address < int(stop, 16) for start, stop in ranges)
 
@@ -70,7 +65,7 @@ def name_the_processor(device: cl.Device) -> bool:
         return suits(given, lanes)
     dispatch_table, field = (ctypes.c_void_p.from_address(device.int_ptr + offset) for offset in (0, _NAME_OFFSET))
     try:
-        name = cpu_name(lanes, _host_features())
+        name = cpu_name(lanes, host.features())
         if name is None or not _is_in_library(dispatch_table.value or 0) or not field.value:
             return False
     except OSError:  # There is no /proc.

@@ -19,6 +19,7 @@ from ckw.ir.node import Node, const, postorder
 from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
 from ckw.ir.types import F32, F64, INDEX
+from ckw.runtime.device.devices import is_pocl_on_cpu
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.geometry import Step
 from ckw.runtime.launch.recipe import Recipe, WorkGroup
@@ -256,7 +257,7 @@ def _check_step(context: Context, step: Step) -> None:
     if math.prod(max(count, 0) for count in step.counts) > geometry.MAX_ITEMS:
         raise LimitError(f"'{step.name}' would have a grid of {step.counts}, more than {geometry.MAX_ITEMS} work-items")
     size = sum(8 if dtype is None else dtype.itemsize for dtype in step.types)
-    if size > context.device.max_parameter_size and not context.uses_host_memory:
+    if size > context.device.max_parameter_size and not is_pocl_on_cpu(context.device):  # It has no real limit.
         raise LimitError(
             f"'{step.name}' has {size} bytes of parameters; the device allows {context.device.max_parameter_size}"
         )

@@ -26,7 +26,7 @@ from ckw.runtime.launch.recipe import Command, launch_error
 from ckw.runtime.script import Script, listed
 from ckw.runtime.values import foreign, overlap
 from ckw.runtime.values.constants import Constant, constant_cache
-from ckw.runtime.values.staging import Binding, span_of
+from ckw.runtime.values.staging import Binding, address_of, span_of
 
 Warm = Callable[[Sequence[Any]], bool | None]
 
@@ -109,6 +109,8 @@ class _Writer:
             span = f"a{at}"
         else:
             span = script.call(span_of, f"a{at}", script.name(binding.view) if fixed else self.numbers.view(at))
+        if self.context.takes_addresses:
+            return script.let(script.call(cl.SVM if self.values[at].flags.writeable else address_of, span))
         flags = cl.mem_flags.USE_HOST_PTR | (cl.mem_flags.READ_WRITE if binding.written else cl.mem_flags.READ_ONLY)
         return script.let(
             script.call(cl.Buffer, script.name(self.context.cl_context), script.name(int(flags)), "0", span)
@@ -190,7 +192,7 @@ class _Writer:
         waited = [each for each, at in zip(events, self.on_device, strict=True) if at not in self.new]
         settled = " and ".join(f"{each} == latest" for each in waited) or "True"
         lines += [f"latest = {context}.latest", f"waits = None if {settled} else {' + '.join(waited) or None}"]
-        lines += [f"start = {script.call(time.perf_counter)}"] if self.on_host else []
+        lines += [f"start = {script.call(time.perf_counter)}"] if self.on_host and self.context.waits_idle else []
         lines += [f"{lock}.acquire()", "try:"]
         for at, (kernel, arguments, (whole, group, function)) in enumerate(launches):
             enqueue = f"{function}({queue}, {name(kernel)}, {whole}, {group}, None, {'None' if at else 'waits'})"
@@ -205,7 +207,7 @@ class _Writer:
             f"{context}.advisories, {context}.last_path = {name(self.plan.advisories)}, {name(self.plan.path)}"
         )
         if self.on_host:  # Even on an interrupt, the caller must not get its memory back while a kernel is using it.
-            lines.append(script.call(Waiter().wait, "event", "start"))
+            lines.append(script.call(Waiter().wait, "event", "start") if self.context.waits_idle else "event.wait()")
             script.enclose(start, "except BaseException:", f"    {queue}.finish()", "    raise")
-        elif self.context.uses_host_memory:
+        elif self.context.waits_idle:
             lines.append(f"{context}.waiter = {name(Waiter())}")

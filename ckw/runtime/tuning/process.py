@@ -56,7 +56,8 @@ class Process:
         self.kill()
         code = self._child.wait()
         self._log.seek(max(0, self._log.seek(0, 2) - 2000))
-        said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        said = [line for line in lines if "submit a bug report" not in line][-1:]  # Intel's says so of any crash.
         ending = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return ": ".join([f"the worker process died ({ending})", *said])
 

@@ -16,7 +16,8 @@ from typing import Any, get_args
 from ckw.errors import ArgumentError
 from ckw.runtime.caches import Cache, forget_plans
 from ckw.runtime.device.build import file_name
-from ckw.runtime.device.context import cache_folder, existing_context
+from ckw.runtime.device.context import existing_context
+from ckw.runtime.device.environment import cache_folder
 from ckw.runtime.tuning.identity import digest
 from ckw.runtime.tuning.trial import Point, Result, Status, TuningWarning
 from ckw.runtime.tuning.verdicts import Rejection, StoredResult, chosen, for_other_arguments, merged, point_data

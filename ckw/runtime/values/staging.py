@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable
@@ -94,6 +95,15 @@ def span_of(array: NDArray[Any], view: View) -> NDArray[Any]:
     return as_strided(lowest, (view.span,), (array.itemsize,))
 
 
+def address_of(span: NDArray[Any]) -> Any:
+    """Contiguous memory, as the argument for a device that takes addresses."""
+    if span.flags.writeable:
+        return driver.cl.SVM(span)
+    first = ctypes.c_char.from_address(span.ctypes.data)  # pyopencl refuses memory that is read-only.
+    vars(first)["owner"] = span
+    return driver.cl.SVM(first)
+
+
 def laid_out(flat: NDArray[Any], view: View) -> NDArray[Any]:
     return as_strided(flat.reshape(-1)[view.lead :], view.shape, [stride * flat.itemsize for stride in view.strides])
 
@@ -152,7 +162,12 @@ class Staging:
             if binding.written:
                 self._afterwards.append(functools.partial(np.copyto, original, array))
         span = span_of(array, view)
-        if context.shares_host_memory and not snapshot:
+        in_place = context.shares_host_memory and not snapshot
+        if binding.written and view.span > view.size and not context.uses_host_memory:
+            in_place = False  # The driver may keep a copy and write all of it back, over whatever lies in the gaps.
+        if in_place and context.takes_addresses and not binding.is_image:
+            buffer = address_of(span)
+        elif in_place and not context.takes_addresses:
             access = cl.mem_flags.READ_WRITE if binding.written else cl.mem_flags.READ_ONLY
             buffer = cl.Buffer(context.cl_context, access | cl.mem_flags.USE_HOST_PTR, 0, span)
             if binding.written and not context.uses_host_memory:

@@ -8,15 +8,15 @@ FAULTY = """
 kernel void twice(global int *x, global int *out, int one)
 {
     int i = get_global_id(0);
-    volatile int spin = 0;
+    uint spin = i;
     {{ {
-        "slow": "for (int k = 0; k < 20000; k++) spin += one;",
+        "slow": "for (int k = 0; k < 20000; k++) spin = spin * spin + one; if (spin == 12345) return;",
         "fast": "",
         "skips": "if (i == 5) return;",
         "differs": "if (i == 5) { out[i] = -1; return; }",
         "broken": "no such thing;",
         "crashes": "*(volatile global int *)(size_t)(8 * one) = 1;",
-        "hangs": "while (one) spin += one;",
+        "hangs": "while (*(volatile global int *)x >= 0);",
         "scribbles": "x[i] += one; out[i] = 2 * x[i] - 2; return;",
         "overruns": "if (i == 15) out[16] = 0;",
     }[WAY] }}

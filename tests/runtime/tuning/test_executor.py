@@ -8,13 +8,14 @@ import pytest
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
 import ckw
+from ckw.runtime.device import devices
 from ckw.runtime.tuning import remote
 from ckw.runtime.tuning.turns import turn
 from tests.runtime.tuning.kernels import arguments, faulty, statuses
 
 pytestmark = pytest.mark.slow
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-# A variable that makes PoCL's device another one. Other drivers ignore it.
+# Variables that make PoCL's device another one. Other drivers ignore them.
 OTHER_DEVICE = {"POCL_MAX_PTHREAD_COUNT": str(os.cpu_count() + 1), "POCL_CPU_MAX_CU_COUNT": str(os.cpu_count() + 1)}
 
 
@@ -51,6 +52,9 @@ def test_a_cluster_survives_a_crashing_candidate_and_a_lost_worker(client, tmp_p
 
 
 def test_workers_with_another_device_are_refused(client, monkeypatch):
+    if not devices.is_pocl_on_cpu(ckw.context().device):
+        pytest.skip("only PoCL can pose as another device")
+
     class OtherFirst(concurrent.futures.Executor):
         names = iter(["other"])
 
