@@ -245,7 +245,8 @@ def test_what_nvidias_driver_is_taken_to_offer(monkeypatch, major, takes_wgmma, 
             binaries.extend(given[1])
             if not takes_wgmma:
                 raise driver.cl.RuntimeError("refused")
-        return mock.Mock(build=lambda *options: mock.Mock(devices=[device], binaries=[b".target sm_90\n"]))
+        built = mock.Mock(devices=[device], binaries=[b".target sm_90\n"], get_build_info=lambda *_: "")
+        return mock.Mock(build=lambda *options: built)
 
     monkeypatch.setattr(driver.cl, "Program", program)
     target = nvidia.extend(ckw.Target(("nvidia", "gpu"), max_items=1024, local_bytes=48 * 1024), device, None)
