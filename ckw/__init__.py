@@ -1,6 +1,7 @@
 """ckw: write a kernel once in Python, and get OpenCL C that is readable, checked, tuned and run on any device."""
 
 from ckw import ops as ops  # Importing it also registers the built-in operators, before anything is fused.
+from ckw import random as random
 from ckw.fusion.api import *
 from ckw.runtime.api import *
 from ckw.writer.api import *

@@ -138,7 +138,8 @@ class Lowering:
             case Atomic(symbol, kind, access, value):
                 type, space = access.buffer.type, access.buffer.space
                 function = self._helpers.use(f"atomic_{kind}", type, 1, space)
-                old = call(function, type, 1, self._address(access.buffer, access.offset), values(value))
+                operand = splat(values(value), 2 if kind == "compare_exchange" else 1)
+                old = call(function, type, 1, self._address(access.buffer, access.offset), operand)
                 if access.mask is not TRUE:
                     old = _guarded(values(access.mask), old, constant(type, type.dtype.type(0).item()))
                 return Line("effect", {"value": old}, defines=values.define(symbol))

@@ -78,6 +78,8 @@ class Prefetch:
 
 @dataclass(frozen=True, eq=False)
 class Atomic:
+    """The `value` of a "compare_exchange" has two lanes: what it expects, and what it puts in."""
+
     symbol: Node
     kind: str
     access: Access

@@ -67,6 +67,7 @@ from ckw.writer.arrays import (
     zeros,
     zeros_like,
 )  # fmt: skip
+from ckw.writer.axes import roll
 from ckw.writer.complexes import angle, complex, imag, real
 from ckw.writer.math import (
     acos,
@@ -137,6 +138,7 @@ from ckw.writer.math import (
     trunc,
 )  # fmt: skip
 from ckw.writer.packed import dot_pairs
+from ckw.writer.sorting import argsort, sort
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile
 from ckw.writer.variable import Var
@@ -171,6 +173,7 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "argsort",
     "array",
     "asin",
     "asinh",
@@ -267,6 +270,7 @@ __all__ = [
     "remainder",
     "right_shift",
     "rint",
+    "roll",
     "round",
     "round_up",
     "rsqrt",
@@ -274,6 +278,7 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "spacing",
     "sqrt",
     "square",

@@ -106,7 +106,7 @@ class Groups(WorkItems):
 
     def _shuffle(self, value: Tile, source: TileLike, team: int | None) -> Tile:
         item, count = self._group("w.shuffle")
-        team = _team(team, count)
+        team = team_size(team, count)
         value = cast(value, value.type)
         other = item // team * team + as_index(source, "a shuffle's source").reshape(()) % team
         if self._has_warps(count, team) and team <= WARP:
@@ -154,7 +154,7 @@ class Groups(WorkItems):
 
     def _group_reduce(self, kind: str, value: Tile, team: int | None) -> Tile:
         item, count = self._group("w.group_reduce")
-        team = _team(team, count)
+        team = team_size(team, count)
         type = promotion.accumulator(kind, value.type)
         value = cast(value, type.computed)
         if team > 1:
@@ -207,7 +207,7 @@ class Groups(WorkItems):
         return result
 
 
-def _team(team: int | None, count: int) -> int:
+def team_size(team: int | None, count: int) -> int:
     if team is not None and (not isinstance(team, int) or team < 1 or count % team):
         raise TraceError(
             f"team={team!r} does not divide the group; give a Python int that is a factor of its {count} items"

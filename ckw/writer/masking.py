@@ -20,6 +20,7 @@ from ckw.ir.node import LOADED, TRUE, Node, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.statements import (
     Assign,
+    Assume,
     Atomic,
     Barrier,
     Block,
@@ -74,6 +75,10 @@ class LaneIf(If):
 
     mask: Mask
     location: Location
+
+
+class AllLanes(Assume):
+    """Marks what no mask can serve. Its complaint is the error if lanes may be off there."""
 
 
 def branch(test: Mask, location: Location, then: Block, otherwise: Block = ()) -> If:
@@ -285,6 +290,8 @@ class _Masker:
                         access.location,
                     )
                 return replace(statement, access=replace(access, mask=build.all_of([access.mask, mask])))
+            case AllLanes(_, (message, location)):
+                raise TraceError(message, location)
             case Barrier():
                 raise TraceError(
                     f"a barrier or group operation cannot be {_WHERE}; "

@@ -12,18 +12,20 @@ import numpy as np
 
 from ckw.errors import Location, TraceError
 from ckw.ir import build
-from ckw.ir.node import LOADED, TRUE, Node, symbol
+from ckw.ir.node import LOADED, TRUE, ZERO, Node, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
 from ckw.writer.layout import Layout, product
-from ckw.writer.operands import as_tile, host_index, rows_as
+from ckw.writer.masking import AllLanes
+from ckw.writer.operands import as_index, as_tile, broadcast_shapes, host_index, rows_as
+from ckw.writer.packing import packed_runs
 from ckw.writer.reach import keep_inside
 from ckw.writer.recorder import Recorder
 from ckw.writer.region import Region, Row, region
 from ckw.writer.standins import need_static, number
 from ckw.writer.tile import Shape, Tile, TileLike, check_shape
 
-ATOMICS = ("add", "min", "max", "exchange")
+ATOMICS = ("add", "min", "max", "exchange", "and", "or", "xor", "compare_exchange")
 
 # Turns a product of dimensions into one parameter: (kind, name, product) -> node.
 Hoist = Callable[[str, str, Node], Node]
@@ -218,6 +220,26 @@ class Tensor:
         ]
         self._recorder.emit_writes(area.shape, statements)
 
+    def store_packed(self, tile: TileLike, at: TileLike, *, where: TileLike, axis: int = -1) -> Tile:
+        """Writes `tile[where]` along an axis, side by side from `at`. Returns their count, even of any outside."""
+        value, mask, axis = self._to_write(tile), as_tile(where), self._axis(axis)
+        shape = broadcast_shapes(value.shape, mask.shape)
+        value, mask = (
+            Tile(rows_as(x, type, shape), shape).reshape(-1) for x, type in ((value, self._type), (mask, BOOL))
+        )
+        starts = [as_index(each, "a coordinate") for each in (at if isinstance(at, tuple | list) else (at,))]
+        if len(starts) != self.ndim or any(start.shape for start in starts):
+            raise TraceError(f"store_packed needs one place to start; give {self.ndim} coordinates that are not tiles")
+        reason = (
+            "store_packed cannot be where lanes go their own ways; call it after the block, with a `where` to match"
+        )
+        self._recorder.emit(AllLanes(TRUE, (reason, Location.here())))
+        total = Tile([ZERO], ())
+        for piece, wanted, count in packed_runs(value, mask, self._recorder.target):
+            self.store(piece, (*starts[:axis], starts[axis] + total, *starts[axis + 1 :]), axes=axis, where=wanted)
+            total = total + count
+        return total
+
     def prefetch(self, at: TileLike) -> None:
         """Advice to bring the cache line of this element close, ahead of its use. It may lie outside the tensor."""
         (row, *_) = region(self.name, self.layout.sizes, at, (), None, 1).rows
@@ -225,9 +247,20 @@ class Tensor:
             self._recorder.emit(Prefetch(self.buffer, build.take(self.layout.address(row.coordinates), [0])))
 
     def atomic(
-        self, kind: str, tile: TileLike, at: TileLike, *, axes: Any = None, step: Any = 1, where: TileLike = None
+        self,
+        kind: str,
+        tile: TileLike,
+        at: TileLike,
+        *,
+        axes: Any = None,
+        step: Any = 1,
+        where: TileLike = None,
+        expected: TileLike = None,
     ) -> Tile:
-        """Applies "add", "min", "max" or "exchange" to each element. Returns the old values, 0 where dropped."""
+        """Applies "add", "min", "max", "and", "or", "xor", "exchange" or "compare_exchange" to each element.
+
+        Returns the old values, 0 where dropped. "compare_exchange" writes only over the bits of `expected`.
+        """
         if kind not in ATOMICS:
             raise TraceError(f"{kind!r} is not an atomic operation; use one of {', '.join(map(repr, ATOMICS))}")
         if self._type.size < 4 or self.buffer.space not in ("global", "local"):
@@ -235,14 +268,20 @@ class Tensor:
                 f"'{self.name}' is {self.buffer.space} {self.dtype}; "
                 "atomics need a global or local tensor of a 32- or 64-bit dtype"
             )
-        value = self._to_write(tile)
-        area = self._region(at, value.shape, axes, step, "fill", writes=True)
+        if kind in ("and", "or", "xor") and not self._type.is_integer:
+            raise TraceError(f"'{self.name}' is {self.dtype}; an atomic {kind!r} needs a tensor of integers")
+        if (kind == "compare_exchange") != (expected is not None):
+            raise TraceError("give expected= to an atomic 'compare_exchange', and to no other kind")
+        values = [self._to_write(each) for each in ([tile] if expected is None else [expected, tile])]
+        area = self._region(at, broadcast_shapes(*(value.shape for value in values)), axes, step, "fill", writes=True)
         rows: list[Node] = []
-        for (row, wanted), node in zip(self._masked(area, where), rows_as(value, self._type, area.shape), strict=True):
+        columns = [rows_as(value, self._type, area.shape) for value in values]
+        for (row, wanted), *nodes in zip(self._masked(area, where), *columns, strict=True):
             whole = self._access(row, area.width, wanted)
             olds = [symbol(self._type, "old", flags=LOADED) for _ in range(area.width)]
             for lane, old in enumerate(olds):
-                offset, mask, operand = (build.take(each, [lane]) for each in (whole.offset, whole.mask, node))
+                offset, mask = (build.take(each, [lane]) for each in (whole.offset, whole.mask))
+                operand = build.gather([(node, lane) for node in nodes])
                 atomic = Atomic(old, kind, replace(whole, offset=offset, lanes=1, mask=mask), operand)
                 self._recorder.emit_writes(area.shape, [(len(rows), atomic)], lane)
             rows.append(build.pack(olds))

@@ -71,6 +71,15 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tile], Tile]:
     return lambda self: UFUNCS[ufunc](self)
 
 
+def _function(function: Callable[..., Any]) -> Callable[..., Tile]:
+    def method(self: Tile, *args: Any, **options: Any) -> Tile:
+        result: Tile = FUNCTIONS[function](self, *args, **options)
+        return result
+
+    method.__doc__ = f"`numpy.{function.__name__}` of this tile."
+    return method
+
+
 class Tile:
     """A value of shape `()`, `(w,)` or `(h, w)` that behaves like a NumPy array of that shape.
 
@@ -365,6 +374,9 @@ class Tile:
 
     def all(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
         return self.reduce("all", axis, None, keepdims).astype(dtype or bool)
+
+    mean, cumsum, cumprod = _function(np.mean), _function(np.cumsum), _function(np.cumprod)
+    argmax, argmin, argsort = _function(np.argmax), _function(np.argmin), _function(np.argsort)
 
 
 def check_shape(shape: Any) -> Shape:

@@ -30,6 +30,7 @@ from ckw.writer.matrices import Matrices
 from ckw.writer.operands import PYTHON_TYPES, as_tile, host_index, scalar_node
 from ckw.writer.recorder import Opening, StageDraft
 from ckw.writer.routines import Routine
+from ckw.writer.scans import Scans
 from ckw.writer.standins import number
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike
@@ -38,7 +39,7 @@ from ckw.writer.workitems import stored_as
 T = TypeVar("T")
 
 
-class KernelWriter(Matrices):
+class KernelWriter(Matrices, Scans):
     """Writes one kernel. It needs no device: the default target is portable OpenCL C 1.2.
 
     `choices` sets the values that `choice` returns. With `contract`, any `a * b + c` may round once, not twice.

@@ -55,6 +55,42 @@ def test_shuffles_and_team_reductions(where, items, team, dtype, rng):
     np.testing.assert_array_equal(peaks, teams.max(1).repeat(size, 0))
 
 
+SCANS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum, "any": np.logical_or}
+
+
+def scan(w, x, out, *, kind, team):
+    item = w.items(x.dim(0))
+    for exclusive in (False, True):
+        total = w.group_scan(kind, x.load((item, 0), 3), exclusive, team)
+        assert total.dtype == out.dtype
+        out.store(total, (int(exclusive), item, 0))
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize(
+    "where", ["cpu", "gpu", *(pytest.param(each, marks=pytest.mark.thorough) for each in ("device", "mma"))]
+)
+@pytest.mark.parametrize(
+    ("items", "team", "kind", "dtype"),
+    [
+        (64, None, "sum", "i1"),
+        *(
+            pytest.param(*each, marks=pytest.mark.thorough)
+            for each in [(128, 64, "max", "f2"), (12, 3, "prod", "u4"), (16, 4, "any", "f4"), (5, 1, "min", "i8")]
+        ),
+    ],
+)
+def test_scans(where, items, team, kind, dtype, rng):
+    x = awkward(dtype, (items, 3), rng)
+    inclusive = SCANS[kind].accumulate(x.reshape(-1, team or items, 3), 1)
+    exclusive = np.roll(inclusive, 1, 1)
+    exclusive[:, 0] = {"max": -np.inf, "min": 2**63 - 1}.get(kind, SCANS[kind].identity)
+    out = np.zeros((2, *x.shape), inclusive.dtype)
+    with ckw.Context(paths=where if where in ("cpu", "gpu") else None):
+        run(scan, "mma" if where == "mma" else "device", x, out, kind=kind, team=team)
+    np.testing.assert_array_equal(out, np.reshape([inclusive, exclusive], out.shape))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "side", "dtype"),

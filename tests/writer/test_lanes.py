@@ -182,6 +182,11 @@ def raw_code(w, x, tile):
         w.raw("{{ x }}[0] = 1;", x=x)  # here
 
 
+def packed(w, x, tile):
+    with w.if_(tile > 0):
+        x.store_packed(tile, 0, where=tile > 1)  # here
+
+
 def image(w, x, tile):
     picture = w.tensor("picture", ckw.TensorInfo(np.float32, (2, 4)), storage="image2d")
     with w.if_(tile > 0):
@@ -198,6 +203,7 @@ MISTAKES = {
     barrier: "a barrier or group operation cannot be where lanes go their own ways",
     reduction_after_a_return: "a barrier or group operation",
     raw_code: "raw code cannot be masked",
+    packed: "store_packed cannot be where lanes",
     image: "whole pixels",
 }
 
