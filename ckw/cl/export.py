@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ckw.cl import includes, pieces
 from ckw.cl.alignment import BOUNDARY
 from ckw.cl.folder import Folder, marked
 from ckw.cl.host import HostCode, host_type
-from ckw.cl.kernel import Entry, Handwritten, Kernel
+from ckw.cl.kernel import Entry, Handwritten, Kernel, local_sizes, merged, supplied
 from ckw.cl.names import Names
 from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude, fits
 from ckw.cl.options import build_options
@@ -84,10 +84,12 @@ def export(
     ]
     wide = kernel.wide if any(kernel.size_check) or offsets or not fits(kernel.size_check, {}) else kernel
     wide = wide if wide.source != kernel.source else kernel
-    stages = [
+    stages: list[dict[str, Any]] = [
         _stage(stage.name, entry, wide_entry, (work_groups or {}).get(stage.name), code, memory) | {"padded": padded}
         for stage, entry, wide_entry in zip(kernel.program.stages, kernel.entries, wide.entries, strict=True)
     ]
+    for stage in stages:
+        stage["parameters"] = merged(stage["parameters"], _supplied(kernel, inputs, code))
     checks = [(code(each.condition), each.message) for each in kernel.program.requirements]
     sizes = [
         {"name": each.name, "dtype": each.type.dtype.name, "bytes": f"{code(each.size)} * {each.type.size}"}
@@ -185,7 +187,11 @@ def _inputs(kernel: Kernel, files: Mapping[str, str]) -> list[dict[str, Any]]:
     for position, argument in enumerate(kernel.program.arguments):
         name = argument.name
         if isinstance(argument, ScalarArgument):
-            add(name, host_type(argument.type), component=(position, "value", 0))
+            add(
+                name,
+                "const void *" if argument.type.kind == "V" else host_type(argument.type),
+                component=(position, "value", 0),
+            )
             continue
         info, buffer = argument.info, argument.buffer
         layout = {
@@ -205,14 +211,32 @@ def _inputs(kernel: Kernel, files: Mapping[str, str]) -> list[dict[str, Any]]:
                 add(f"{name}_stride{axis}", "int64_t", component=(position, "stride", axis))
         if info.dynamic_offset:
             add(f"{name}_offset", "int64_t", component=(position, "offset", 0))
+    for each in supplied(kernel).values():
+        if not isinstance(each.value, Node):
+            add(each.name, "cl_sampler", sampler=asdict(each.value))
     return found
+
+
+def _supplied(kernel: Kernel, inputs: list[dict[str, Any]], code: HostCode) -> dict[int, dict[str, Any]]:
+    samplers = (each["name"] for each in inputs if "sampler" in each)
+    return {
+        position: {
+            "name": each.name,
+            "type": "local",
+            "bytes": f"{code(each.value)} ? {code(each.value)} : 1",
+            "value": "NULL",
+        }
+        if isinstance(each.value, Node)
+        else {"name": each.name, "type": "cl_sampler", "value": next(samplers)}
+        for position, each in supplied(kernel).items()
+    }
 
 
 def _leaves(kernel: Kernel, inputs: list[dict[str, Any]]) -> dict[Node, str]:
     given = {each["component"]: each["name"] for each in inputs if "component" in each}
     roots = [each.source if isinstance(each.source, Node) else each.source.size for each in kernel.parameters]
     roots += [count for entry in kernel.entries for count in entry.counts]
-    roots += [each.condition for each in kernel.program.requirements]
+    roots += [each.condition for each in kernel.program.requirements] + local_sizes(kernel)
 
     def spell(node: Node) -> str:
         component: Component = node.arg
@@ -228,12 +252,16 @@ def _leaves(kernel: Kernel, inputs: list[dict[str, Any]]) -> dict[Node, str]:
 def _stage(
     name: str, entry: Entry, wide: Entry, group: Sequence[int] | None, code: HostCode, memory: Mapping[Buffer, str]
 ) -> dict[str, Any]:
-    parameters = []
+    parameters: list[dict[str, Any]] = []
     for each, widened in zip(entry.parameters, wide.parameters, strict=True):
         if isinstance(each.source, Buffer):
             parameters.append({"name": each.name, "type": "cl_mem", "value": memory[each.source]})
             continue
         type, value = each.source.type, code(each.source)
+        if type.kind in "cV":  # C cannot cast to these, so they go by address.
+            address = f"&{value}" if type.kind == "c" else value
+            parameters.append({"name": each.name, "type": "bytes", "bytes": type.size, "value": address})
+            continue
         value = f"ckw_{NARROW_NAMES[type]}_bits({value})" if type.is_narrow else value
         parameters.append({"name": each.name, "type": host_type(BY_NAME[each.dtype.name]), "value": value})
         if widened.dtype != each.dtype:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from ckw.cl.narrow import Magnitude
 from ckw.cl.pieces import Offsets
 from ckw.cl.target import Target
 from ckw.errors import Location
+from ckw.ir.handles import Sampler
 from ckw.ir.node import Node
 from ckw.ir.program import Bindings, Program
 from ckw.ir.statements import Buffer
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,38 @@ class Kernel:
         return f"<Kernel {self.name}({', '.join(parameter.name for parameter in self.parameters)})>"
 
 
+@dataclass(frozen=True)
+class Supplied:
+    """A sampler, or so many bytes of local memory."""
+
+    name: str
+    value: Sampler | Node
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Handwritten(Kernel):
-    """A kernel whose source is the user's own. Unless `padded`, it does not expect work-items beyond its grid."""
+    """A kernel whose source is the user's own. Unless `padded`, it does not expect work-items beyond its grid.
+
+    `supplied` has its local memory and samplers, which calls leave out, by their positions in the C function.
+    """
 
     options: tuple[str, ...] = ()
     padded: bool = False
+    supplied: Mapping[int, Supplied] = field(default_factory=dict)
+
+
+def supplied(kernel: Kernel) -> Mapping[int, Supplied]:
+    return kernel.supplied if isinstance(kernel, Handwritten) else {}
+
+
+def local_sizes(kernel: Kernel) -> list[Node]:
+    """Those of its `local` parameters, in bytes."""
+    return [each.value for each in supplied(kernel).values() if isinstance(each.value, Node)]
+
+
+def merged(own: Iterable[T], others: Mapping[int, T]) -> tuple[T, ...]:
+    """Something for each parameter of the C function, given those of an entry's own and the supplied ones."""
+    found = list(own)
+    for position in sorted(others):
+        found.insert(position, others[position])
+    return tuple(found)

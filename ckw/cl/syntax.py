@@ -29,10 +29,10 @@ def type_name(type: Type, lanes: int = 1) -> str:
 
 
 def widest_vector(code: str) -> int:
-    """The size in bytes of the widest vector type that the code names."""
-    sizes = {name: type.size for type, name in _NAMES.items()}
-    found = set(re.findall(r"(char|short|int|long|float|double)(4|8|16)\b", code))
-    return max((sizes[name] * int(lanes) for name, lanes in found), default=0)
+    """The size in bytes of the widest of OpenCL's vector types that the code names, or 1. Three lanes take four."""
+    sizes = {name: type.size for type, name in _NAMES.items()} | {"half": 2}
+    found = set(re.findall(r"(char|short|int|long|half|float|double)(2|3|4|8|16)\b", code))
+    return max((sizes[name] * (4 if lanes == "3" else int(lanes)) for name, lanes in found), default=1)
 
 
 def extended_vectors(code: str) -> list[tuple[str, int]]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.errors import TraceError
+from ckw.ir.handles import FlatPixels, Pixels
+from ckw.ir.records import find_stored_type
 from ckw.ir.statements import Buffer
 from ckw.ir.types import BF16, SUPPORTED, Type, find_type
 
@@ -26,6 +28,12 @@ def element_type(dtype: DTypeLike) -> Type:
     if type is None:
         raise TraceError(f"{dtype!r} is not a supported dtype; use {SUPPORTED}")
     return type
+
+
+def stored_type(dtype: DTypeLike) -> Type:
+    """As `element_type`, but it may be a record."""
+    is_record = isinstance(dtype, np.dtype) and dtype.names
+    return (find_stored_type(np.dtype(dtype)) if is_record else None) or element_type(dtype)
 
 
 def _axis(size: Any) -> int | str | None:
@@ -70,7 +78,7 @@ class TensorInfo:
                 f"shape {axes} has {len(axes)} axes but strides {strides} has {len(strides)}; give one each"
             )
         self.__dict__.update(
-            dtype=element_type(dtype).dtype,
+            dtype=stored_type(dtype).dtype,
             shape=axes,
             strides=None if strides is None else tuple(strides),
             dynamic_offset=dynamic_offset,
@@ -86,6 +94,8 @@ class TensorArgument:
     name: str
     info: TensorInfo
     buffer: Buffer
+    pixels: Pixels = field(default_factory=FlatPixels)  # If it is an image.
+    alignment: int = 1  # In bytes. A host array that lacks it is copied.
 
 
 @dataclass(frozen=True)

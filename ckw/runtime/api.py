@@ -1,8 +1,10 @@
 """The runtime's part of the `ckw` namespace."""
 
+from ckw.ir.handles import Sampler
 from ckw.runtime.caches import clear_caches
 from ckw.runtime.device.context import Context, context
 from ckw.runtime.jit.kernel import KernelFunction, kernel
+from ckw.runtime.jit.parameters import ImageInfo, Local
 from ckw.runtime.jit.source import SourceKernel
 from ckw.runtime.launch.entry import constant, launch, to_device
 from ckw.runtime.tuning.choices import choice
@@ -11,7 +13,7 @@ from ckw.runtime.tuning.trial import TuningWarning
 from ckw.runtime.values.constants import Constant, constant_cache
 
 __all__ = [
-    "Constant", "Context", "KernelFunction", "SourceKernel", "TuningWarning", "choice", "clear_caches", "clear_tuning",
-    "constant", "constant_cache", "context", "export_tuning", "import_tuning", "kernel", "launch",
-    "to_device", "tuning_results",
+    "Constant", "Context", "ImageInfo", "KernelFunction", "Local", "Sampler", "SourceKernel", "TuningWarning", "choice",
+    "clear_caches", "clear_tuning", "constant", "constant_cache", "context", "export_tuning", "import_tuning",
+    "kernel", "launch", "to_device", "tuning_results",
 ]  # fmt: skip

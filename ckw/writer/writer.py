@@ -72,6 +72,9 @@ class KernelWriter(Matrices, Scans):
         if (listener := probes.listener.get()) is not None and listener.began(self):
             self._recorder.listener = listener
 
+    def _argument_type(self, dtype: DTypeLike) -> Type:
+        return element_type(dtype)
+
     def _declare(self, argument: Argument) -> None:
         if argument.name in self._arguments:
             raise TraceError(f"there is already an argument named {argument.name!r}; give each its own name")
@@ -98,7 +101,7 @@ class KernelWriter(Matrices, Scans):
             )
         if storage not in ("buffer", "image2d"):
             raise TraceError(f"storage={storage!r} is not known; use 'buffer' or 'image2d'")
-        type, position, image = element_type(info.dtype), len(self._arguments), storage == "image2d"
+        type, position, image = self._argument_type(info.dtype), len(self._arguments), storage == "image2d"
         if image and (type not in (F16, F32) or not info.shape):
             raise TraceError(
                 f"image '{name}' cannot be {type}{list(info.shape)}; use float32 or float16, and at least one axis"
@@ -141,7 +144,7 @@ class KernelWriter(Matrices, Scans):
     def scalar(self, name: str, dtype: DTypeLike) -> Tile:
         """The next argument, a number. With Python's `int`, `float`, `complex` or `bool` as its dtype, it is weak."""
         weak = isinstance(dtype, type) and dtype in PYTHON_TYPES
-        own = PYTHON_TYPES[dtype] if weak else element_type(dtype)
+        own = PYTHON_TYPES[dtype] if weak else self._argument_type(dtype)
         component = Component(name, len(self._arguments), "value")
         self._declare(ScalarArgument(name, own))
         if not weak:

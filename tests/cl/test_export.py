@@ -369,3 +369,28 @@ def test_complex_arrays_and_numbers(tmp_path):
     calls = "cl_float2 own = {{0, 2}}; cl_double2 weak = {{1, 3}}; OK(turn_launch(&k, queue, m[0], 3, 1, own, weak));"
     (got,) = run_from_c(tmp_path, "turn", calls, np.complex64([1, 2, 3j, 4, 5]))
     np.testing.assert_array_equal(got, [1, -8 + 10j, -14 + 6j, -8 + 14j, 5])
+
+
+@pytest.mark.thorough
+def test_source_with_local_memory_records_and_a_sampler(tmp_path):
+    source = """
+    kernel void turn(local float2 *block, global float2 *z, sampler_t unused, float2 shift, int2 by)
+    {
+        block[get_local_id(0)] = z[get_global_id(0)];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        z[get_global_id(0)] = block[1 - get_local_id(0)] * (float)by.y + shift;
+    }
+    """
+    z, pair = ckw.TensorInfo(np.complex64, "n"), np.dtype("i4, i4")
+    arguments = {"block": ckw.Local(np.complex64, lambda z: z.size), "z": z, "unused": ckw.Sampler()}
+    arguments |= {"shift": np.complex64, "by": pair}
+    turn = ckw.SourceKernel(source, "turn", arguments=arguments, updates=["z"], grid=lambda z: z.shape, items=2)
+    turn.export(tmp_path, z, np.complex64, (0, 0))
+    calls = """
+        cl_sampler sampler = clCreateSampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST, NULL);
+        cl_float2 shift = {{0, 1}};
+        cl_int2 by = {{0, 3}};
+        OK(turn_launch(&k, queue, m[0], 4, shift, &by, sampler));
+    """
+    (got,) = run_from_c(tmp_path, "turn", calls, np.complex64([1, 2, 3, 4]))
+    np.testing.assert_array_equal(got, [6 + 1j, 3 + 1j, 12 + 1j, 9 + 1j])

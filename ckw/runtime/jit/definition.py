@@ -18,6 +18,7 @@ from ckw.runtime.guards import observed, observer, observes
 from ckw.runtime.jit.dispatch import portable
 from ckw.runtime.tuning.choices import Choice, Config, Space, Wishes, granted
 from ckw.runtime.tuning.identity import digest, spell, text
+from ckw.runtime.values.arguments import normalise
 from ckw.writer.writer import KernelWriter
 
 T = TypeVar("T")
@@ -104,6 +105,10 @@ class Definition:
             starred = declared[name].kind is _Parameter.VAR_POSITIONAL
             names += [f"{name}{number}" for number in range(len(value))] if starred else [name]
         return names, list(bound.args), rest
+
+    def convert(self, name: str, value: Any) -> Any:
+        """An argument as kernels take it."""
+        return normalise(value, name)
 
     def check_keywords(self, given: Config, space: Space) -> None:
         known = [*dict.fromkeys([*(self._keywords or ()), *space]), "work_group"]

@@ -28,7 +28,7 @@ from ckw.runtime.script import Script, listed
 from ckw.runtime.tuning.choices import Config
 from ckw.runtime.tuning.identity import text
 from ckw.runtime.values import forms, overlap
-from ckw.runtime.values.arguments import is_tensor, normalise
+from ckw.runtime.values.arguments import is_tensor
 from ckw.runtime.values.keys import value_key
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ class KernelFunction(Jit):
     def _request(self, current: Context | None, args: Sequence[Any], keywords: Keywords) -> Request:
         names, given, options = self.definition.bind(args, keywords)
         values = [
-            each if _is_described(each) else normalise(each, name) for name, each in zip(names, given, strict=True)
+            each if _is_described(each) else self.definition.convert(name, each)
+            for name, each in zip(names, given, strict=True)
         ]
         shares = current is None or current.shares_host_memory
         declarations = [_declare(each, name, shares) for name, each in zip(names, values, strict=True)]
@@ -170,7 +171,9 @@ class KernelFunction(Jit):
                 script.give_up(f"{variable} is not None")
             else:
                 present.append(
-                    forms.check(script, variable, value, next(remaining), functools.partial(normalise, name=name))
+                    forms.check(
+                        script, variable, value, next(remaining), functools.partial(self.definition.convert, name)
+                    )
                 )
         return present
 

@@ -17,15 +17,22 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.cl import includes
-from ckw.cl.kernel import Entry, Handwritten, Kernel, Parameter
+from ckw.cl.kernel import Entry, Handwritten, Kernel, Parameter, Supplied
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, BuildError
-from ckw.ir.arguments import TensorArgument, TensorInfo, element_type
+from ckw.ir import records
+from ckw.ir.arguments import Argument, TensorArgument, TensorInfo, stored_type
+from ckw.ir.handles import Sampler
+from ckw.ir.node import Node, index
+from ckw.ir.types import Type
 from ckw.runtime.guards import observed, observer
+from ckw.runtime.jit import parameters
 from ckw.runtime.jit.definition import Declaration, Definition, Writer, positional_only
 from ckw.runtime.jit.kernel import KernelFunction
+from ckw.runtime.jit.parameters import ImageInfo, Local
 from ckw.runtime.tuning.choices import Config, Space, Wishes
 from ckw.runtime.tuning.identity import digest, spell
+from ckw.writer.layout import product
 from ckw.writer.operands import as_tile, host_index
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -49,14 +56,22 @@ class _Description:
     padded: bool
     options: tuple[str, ...]
 
+    @property
+    def passed(self) -> dict[str, Any]:
+        """The arguments that a call brings."""
+        return {name: each for name, each in self.arguments.items() if parameters.is_passed(each)}
+
 
 class SourceKernel(KernelFunction):
     """One `kernel` function of some OpenCL C, given as text or as a `pathlib.Path`.
 
-    `arguments` has its parameters in order: a `TensorInfo` for a pointer, and a dtype for a number. `outputs` names the
-    arrays that it only writes, and `updates` those that it reads and writes. `choices` has the values of each tunable,
-    the default first, and `constants` those that a call's keywords may override. Both reach the source as defines or,
-    with `template=True`, as Jinja values.
+    `arguments` has its parameters in order: a `TensorInfo` for a pointer, a dtype for a number, or an `ImageInfo`, a
+    `Local` or a `Sampler`. Dtypes may be complex, or records for vectors and structs. A call brings all but the last
+    two kinds, and may bring a `pyopencl.Buffer` or `Image` for an array.
+
+    `outputs` names the arrays that it only writes, and `updates` those that it reads and writes. `choices` has the
+    values of each tunable, the default first, and `constants` those that a call's keywords may override. Both reach the
+    source as defines or, with `template=True`, as Jinja values.
 
     `grid` counts the work-items, in NumPy order: the last axis is `get_global_id(0)`. `items` fixes the work-group
     size, and then the grid is rounded up to whole groups. Otherwise ckw picks and tunes a size that divides the grid,
@@ -82,7 +97,7 @@ class SourceKernel(KernelFunction):
         source: str | os.PathLike[str],
         name: str,
         *,
-        arguments: Mapping[str, TensorInfo | DTypeLike],
+        arguments: Mapping[str, TensorInfo | Local | Sampler | DTypeLike],
         grid: Any,
         outputs: Collection[str] = (),
         updates: Collection[str] = (),
@@ -128,14 +143,12 @@ def _validate(described: _Description) -> None:
             f"outputs= and updates= must name the arrays that '{described.name}' writes, among {arrays}"
         )
     for name, each in described.arguments.items():
-        if isinstance(each, TensorInfo):
-            if each.dynamic_offset or None in (each.strides or ()):
-                raise ArgumentError(f"'{name}' is a bare pointer, so it cannot have dynamic strides or an offset")
-        elif element_type(each).stored is not element_type(each) or each in (int, float):
-            raise ArgumentError(f"'{name}' must have the dtype of its C parameter, such as int32 or float32")
+        parameters.check(name, each)
     if empty := [name for name, values in described.choices.items() if not values]:
         raise ArgumentError(f"choice '{empty[0]}' has no values")
-    for function in filter(callable, (described.grid, described.items, described.require)):
+    names = [*described.passed, *described.choices, *described.constants]
+    sizes = [each.size for each in described.arguments.values() if isinstance(each, Local)]
+    for function in filter(callable, (described.grid, described.items, described.require, *sizes)):
         if unknown := [name for name in _parameters(function) if name not in names]:
             raise ArgumentError(f"a function takes '{unknown[0]}', which is none of {', '.join(names)}")
 
@@ -167,9 +180,31 @@ def _geometry(described: _Description) -> Callable[..., Any]:
     return function
 
 
+def _local_bytes(w: Writer, name: str, local: Local, shape: Sequence[Any]) -> Node:
+    for size in shape:
+        w.require(as_tile(size) >= 0, f"the sizes of '{name}' must not be negative")
+    nodes = [host_index(size, f"the size of '{name}'") for size in shape]
+    return product([*nodes, index(stored_type(local.dtype).size)])
+
+
+class _Writer(Writer):
+    def _argument_type(self, dtype: DTypeLike) -> Type:
+        return stored_type(dtype)
+
+
+def _as_declared(argument: Argument, declared: Any, least_alignment: int) -> Argument:
+    """With what the writer knows nothing of."""
+    if not isinstance(argument, TensorArgument):
+        return argument
+    if isinstance(declared, ImageInfo):
+        buffer = dataclasses.replace(argument.buffer, space="image")
+        return dataclasses.replace(argument, buffer=buffer, pixels=declared.pixels)
+    return dataclasses.replace(argument, alignment=max(least_alignment, records.alignment(declared.dtype)))
+
+
 class _SourceDefinition(Definition):
     def __init__(self, described: _Description) -> None:
-        super().__init__(described.name, positional_only(described.arguments), described.constants)
+        super().__init__(described.name, positional_only(described.passed), described.constants)
         self._described = described
         try:
             environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
@@ -182,14 +217,21 @@ class _SourceDefinition(Definition):
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
         rest = dict(keywords)
-        named = [rest.pop(name) for name in list(self._described.arguments)[len(args) :] if name in rest]
+        named = [rest.pop(name) for name in list(self._described.passed)[len(args) :] if name in rest]
         return super().bind([*args, *named], rest)
+
+    def convert(self, name: str, value: Any) -> Any:
+        return parameters.convert(name, self._described.arguments[name], value)
 
     def fingerprint(self) -> str:
         source, options = self._described.source, self._described.options
         parts = [digest(spell([_geometry(self._described), ()])), spell([source, options]), self._declared()]
         included = includes.stamp("\n".join(self._renderings), options)
-        return digest([*parts, included] if included else parts)
+        # The values of a call do not show these.
+        handles = {
+            name: x for name, x in self._described.arguments.items() if isinstance(x, Local | Sampler | ImageInfo)
+        }
+        return digest([*parts, *filter(None, (included, handles and spell(handles)))])
 
     @functools.cached_property
     def _renderings(self) -> list[str]:
@@ -226,7 +268,7 @@ class _SourceDefinition(Definition):
         wishes: Wishes,
     ) -> Kernel:
         """A writer declares the arguments and requirements, and the user's source then stands in for its own."""
-        described, w = self._described, Writer(self.name, target, config, space, wishes)
+        described, w = self._described, _Writer(self.name, target, config, space, wishes)
         settings = {name: config.get(name, value) for name, value in described.constants.items()}
         settings |= {name: w.choice(name, *values) for name, values in described.choices.items()}
         seen = observer()
@@ -234,7 +276,7 @@ class _SourceDefinition(Definition):
         settings = {name: seen.use(seen.adopt(value, name)) for name, value in settings.items()}
         handles: dict[str, Any] = {
             name: w.tensor(name, each) if isinstance(each, TensorInfo) else w.scalar(name, each)
-            for name, each in described.arguments.items()
+            for name, each in described.passed.items()
         }
 
         def value(given: Any) -> Any:
@@ -256,9 +298,18 @@ class _SourceDefinition(Definition):
                 raise ArgumentError(f"items= must give a positive int for each of the {len(grid)} axes, not {items}")
             grid = tuple((count + (size - 1)) // size for count, size in zip(grid, items, strict=True))
         counts = tuple(host_index(count, "the size of a grid") for count in grid)
-        shell = w.emit()
-        buffers = {each.name: each.buffer for each in shell.program.arguments if isinstance(each, TensorArgument)}
-        parameters = tuple(
+        supplied = {
+            position: Supplied(name, _local_bytes(w, name, each, sizes(each.size)) if isinstance(each, Local) else each)
+            for position, (name, each) in enumerate(described.arguments.items())
+            if not parameters.is_passed(each)
+        }
+        shell, source = w.emit(), self._render(settings)
+        alignment = parameters.pointer_alignment(
+            " ".join([source, *includes.included(source, described.options).values()])
+        )
+        arguments = tuple(_as_declared(x, described.arguments[x.name], alignment) for x in shell.program.arguments)
+        buffers = {each.name: each.buffer for each in arguments if isinstance(each, TensorArgument)}
+        own = tuple(
             Parameter(name, handle.dtype, buffers.get(name) or as_tile(handle).rows[0])
             for name, handle in handles.items()
         )
@@ -266,7 +317,10 @@ class _SourceDefinition(Definition):
             buffer for name, buffer in buffers.items() if name not in set(described.outputs) - set(described.updates)
         )
         written = frozenset(buffers[name] for name in (*described.outputs, *described.updates))
-        entry = Entry(self.name, parameters, counts, items or None, read, written, 0, 0, _ASSUMED_WORK)
+        entry = Entry(self.name, own, counts, items or None, read, written, 0, 0, _ASSUMED_WORK)
         fields = {field.name: getattr(shell, field.name) for field in dataclasses.fields(shell)}
-        fields |= {"source": self._render(settings), "entries": (entry,), "size_check": {}}
-        return Handwritten(**fields, options=described.options, padded=described.padded)
+        fields |= {"source": source, "entries": (entry,), "size_check": {}}
+        fields["program"] = dataclasses.replace(shell.program, arguments=arguments)
+        if any(each.space == "image" for each in buffers.values()):
+            fields["features"] = frozenset({"images"})
+        return Handwritten(**fields, options=described.options, padded=described.padded, supplied=supplied)

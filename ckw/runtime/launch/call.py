@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.cl.kernel import Handwritten, Kernel
+from ckw.cl.kernel import Handwritten, Kernel, local_sizes, merged, supplied
 from ckw.cl.narrow import WIDE_LIMIT, fits
 from ckw.errors import ArgumentError, LimitError, RequirementError
 from ckw.ir.arguments import ScalarArgument
@@ -22,7 +22,7 @@ from ckw.ir.types import F32, F64, INDEX
 from ckw.runtime.device.devices import is_pocl_on_cpu
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.geometry import Step
-from ckw.runtime.launch.recipe import Recipe, WorkGroup
+from ckw.runtime.launch.recipe import LocalBytes, Recipe, WorkGroup
 from ckw.runtime.values.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
 from ckw.runtime.values.constants import Constant, cached_stages
 from ckw.runtime.values.staging import Binding, bind
@@ -122,7 +122,8 @@ class Call:
     def settle(self, numbers: Sequence[Any]) -> tuple[Kernel, dict[Node, Any]]:
         """Checks the numbers. Returns the kernel or its wide twin, and the values of the host's expressions."""
         values = self._known | {
-            node: const(node.type, number).arg for node, number in zip(self.live, numbers, strict=True)
+            node: number if node.type.kind == "V" else const(node.type, number).arg
+            for node, number in zip(self.live, numbers, strict=True)
         }
         _check(self.context, self.kernel, values)
         _compute([atom for term in self.kernel.size_check for atom in term], values)
@@ -152,6 +153,10 @@ class Call:
                 _compute([node], values)
                 slots[node] = first_fixed + len(fixed)
                 fixed.append(as_passed(node.type, values[node]))
+        others = {}
+        for position, each in supplied(kernel).items():
+            others[position] = first_fixed + len(fixed)
+            fixed.append(LocalBytes(values[each.value]) if isinstance(each.value, Node) else each.value)
         kept, scratch = self._kept(kernel), self.scratch(kernel)
         slots |= {buffer: at for at, buffer in enumerate(scratch, first_fixed + len(fixed))}
         wishes = pinned_groups(kernel, work_group)
@@ -159,14 +164,16 @@ class Call:
             Step(
                 stage.name,
                 entry.name,
-                tuple(None if isinstance(each.source, Buffer) else each.dtype for each in entry.parameters),
-                tuple(slots[each.source] for each in entry.parameters),
+                merged(
+                    (None if isinstance(x.source, Buffer) else x.dtype for x in entry.parameters), dict.fromkeys(others)
+                ),
+                merged((slots[each.source] for each in entry.parameters), others),
                 tuple(values[count] for count in entry.counts),
                 entry.items,
                 wishes.get(stage.name),
                 entry.work,
                 entry.private_bytes,
-                entry.local_bytes,
+                entry.local_bytes + sum(values[size] for size in local_sizes(kernel)),
                 dynamic=tuple(bool(count.flags) for count in entry.counts),
                 cached=at in self._cached,
                 padded=not isinstance(kernel, Handwritten) or kernel.padded,
@@ -216,7 +223,7 @@ def _steering(kernel: Kernel) -> list[Node]:
     """The host's expressions that decide whether and how the kernel is launched."""
     sizes = [buffer.size for buffer in _scratch(kernel) if buffer.size is not None]
     counts = [count for entry in kernel.entries for count in entry.counts]
-    return [*(each.condition for each in kernel.program.requirements), *counts, *sizes]
+    return [*(each.condition for each in kernel.program.requirements), *counts, *sizes, *local_sizes(kernel)]
 
 
 def _spell(root: Node, values: Mapping[Node, Any]) -> str:

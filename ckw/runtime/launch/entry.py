@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
-from ckw.ir.types import find_type
+from ckw.ir.records import find_stored_type
 from ckw.runtime.device import driver
 from ckw.runtime.device.context import context, existing_context
 from ckw.runtime.launch import advisories
@@ -43,7 +43,7 @@ def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> Non
 
 def _numeric(value: Any) -> Any:
     array = value if is_tensor(value) else np.asarray(value)
-    if find_type(array.dtype) is None:
+    if find_stored_type(array.dtype) is None:
         raise ArgumentError(f"expected an array of numbers, but got one of {array.dtype}")
     return array
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
+from ckw.runtime.device import driver
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.recipe import WorkGroup, enqueue
@@ -32,6 +33,7 @@ class Prepared:
         self.kernel, values = call.settle(numbers)
         self.recipe = call.recipe_for(self.kernel, values, work_group)
         self.commands = self.recipe.build(call.context)
+        self.fixed = self.recipe.fixed_on(call.context)
         self.uncached = [command for command in self.commands if not command.step.cached]
         self.program = call.context, self.recipe.source
         self._constants, nodes = call.cached_from(self.kernel)
@@ -122,7 +124,7 @@ class Plan:
         kept = constant_cache.get(key) if (key := prepared.cache_key(values)) else None
         scratch = list(kept or ())
         scratch += map(context.pool.allocate, recipe.scratch_bytes[len(scratch) :])
-        slots = [*(array.base_data for array in arrays), *numbers, *recipe.fixed, *scratch]
+        slots = [*(array.base_data for array in arrays), *numbers, *prepared.fixed, *scratch]
         waits = [event for array in arrays for event in array.events]
         event = enqueue(context, prepared.commands if kept is None else prepared.uncached, slots, waits)
         size = sum(recipe.scratch_bytes[: recipe.kept])
@@ -145,6 +147,13 @@ def _copy_kernel(dtype: Any, rank: int) -> Kernel:
     return w.emit()
 
 
+def _as_bytes(array: Any) -> Any:
+    place = {"data": array.base_data, "offset": array.offset, "strides": (*array.strides, 1), "events": array.events}
+    return driver.Array(array.queue or array.context, (*array.shape, array.dtype.itemsize), "uint8", **place)
+
+
 def copy_on_device(context: Context, source: Any, target: Any) -> None:
     """Copies between device arrays of any strides, which pyopencl does not."""
+    if source.dtype.names:
+        source, target = map(_as_bytes, (source, target))
     Plan(context, _copy_kernel(source.dtype, len(source.shape)), (source, target)).run((source, target))

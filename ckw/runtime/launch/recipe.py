@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ckw.errors import DeviceError
+from ckw.ir.handles import Sampler
 from ckw.runtime.device import driver
 from ckw.runtime.device.build import BuiltFunction
 from ckw.runtime.launch import geometry
@@ -17,6 +18,20 @@ if TYPE_CHECKING:
 
 # One size for every stage with a grid, or a size (or None, for the default) for each stage by name.
 WorkGroup = int | Sequence[int] | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class LocalBytes:
+    count: int
+
+
+def handle(context: Context, described: LocalBytes | Sampler) -> Any:
+    cl = driver.cl
+    if isinstance(described, LocalBytes):
+        return cl.LocalMemory(max(described.count, 1))
+    addressing = getattr(cl.addressing_mode, described.addressing.upper())
+    filter = getattr(cl.filter_mode, described.filter.upper())
+    return cl.Sampler(context.cl_context, bool(described.normalized), addressing, filter)
 
 
 def first_of_each_function(steps: Iterable[Step]) -> dict[str, Step]:
@@ -50,6 +65,10 @@ class Recipe:
     fixed: tuple[Any, ...]
     scratch_bytes: tuple[int, ...]
     kept: int  # The first so many scratch buffers hold the results of cached steps.
+
+    def fixed_on(self, context: Context) -> list[Any]:
+        """`fixed`, with the driver's own objects for those that stand for one."""
+        return [handle(context, each) if isinstance(each, LocalBytes | Sampler) else each for each in self.fixed]
 
     def build(self, context: Context) -> list[Command]:
         commands = []

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.cl.kernel import Entry
+from ckw.cl.kernel import Entry, local_sizes, merged, supplied
 from ckw.cl.narrow import NARROW_LIMIT, WIDE_LIMIT, Magnitude
 from ckw.ir.node import Node
 from ckw.ir.statements import Buffer
@@ -22,7 +22,7 @@ from ckw.runtime.device.waiting import Waiter
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.numbers import Numbers
 from ckw.runtime.launch.plan import Plan
-from ckw.runtime.launch.recipe import Command, launch_error
+from ckw.runtime.launch.recipe import Command, handle, launch_error
 from ckw.runtime.script import Script, listed
 from ckw.runtime.values import foreign, overlap
 from ckw.runtime.values.constants import Constant, constant_cache
@@ -105,6 +105,8 @@ class _Writer:
                 f"a{at}.offset{f' % {unit}' * info.dynamic_offset}",
             )
             return script.let(f"a{at}.base_data")
+        if binding.argument.alignment > info.dtype.alignment:
+            script.give_up(f"a{at}.ctypes.data % {binding.argument.alignment}")
         if info.strides is None or (fixed and self.values[at].flags.forc):
             span = f"a{at}"
         else:
@@ -179,7 +181,18 @@ class _Writer:
             sizes = [f"{found}[{at}]" for at in range(len(command.nd_range))]
         else:
             sizes = [*map(script.name, command.nd_range)]
-        return command.function.kernel, ", ".join(arguments), sizes
+        return command.function.kernel, ", ".join(merged(arguments, self._supplied())), sizes
+
+    def _supplied(self) -> dict[int, str]:
+        script, cl, sizes = self.script, driver.cl, [self.numbers.value(each) for each in local_sizes(self.kernel)]
+        if any(each.flags for each in local_sizes(self.kernel)):
+            script.give_up(f"{' + '.join(sizes)} > {self.context.target.local_bytes}")
+        return {
+            position: script.let(script.call(cl.LocalMemory, f"{self.numbers.value(each.value)} or 1"))
+            if isinstance(each.value, Node)
+            else script.name(handle(self.context, each.value))
+            for position, each in supplied(self.kernel).items()
+        }
 
     def _enqueue(self, launches: Sequence[tuple[Any, str, Sequence[str]]]) -> None:
         script, lines, name = self.script, self.script.lines, self.script.name

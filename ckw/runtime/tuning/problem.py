@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from ckw.cl.kernel import Handwritten
 from ckw.errors import ArgumentError
+from ckw.ir.handles import Pixels
 from ckw.runtime.device import driver
 from ckw.runtime.device.devices import identify
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.launch.recipe import Recipe, WorkGroup
 from ckw.runtime.tuning.verification import Expected, bits, poison, tolerance
-from ckw.runtime.values import overlap
+from ckw.runtime.values import images, overlap
 from ckw.runtime.values.arguments import View, is_tensor
 from ckw.runtime.values.constants import Constant
 from ckw.runtime.values.staging import laid_out
@@ -54,8 +55,10 @@ def _on_host(call: Call, value: Any, view: View) -> NDArray[Any]:
     flat = np.empty(view.span, value.dtype)
     if flat.size:
         value.finish()
-        start = value.offset - view.lead * flat.itemsize
-        driver.cl.enqueue_copy(call.context.queue, flat, value.base_data, src_offset=start)
+        area: dict[str, Any] = {"src_offset": value.offset - view.lead * flat.itemsize}
+        if images.is_image(value):
+            area = {"origin": (0, 0), "region": images.size_of(value.base_data)}
+        driver.cl.enqueue_copy(call.context.queue, flat, value.base_data, **area)
     return laid_out(flat, view)
 
 
@@ -131,7 +134,7 @@ class Use:
 
     position: int
     view: View
-    is_image: bool
+    pixels: Pixels | None  # If it is an image.
     written: bool
     read: bool
 
@@ -157,7 +160,10 @@ class TrialJob:
         read = {buffer.argument for entry in call.kernel.entries for buffer in entry.reads}
         read |= set(shared.values())
         uses = [
-            Use(shared.get(at, at), each.view, each.is_image, each.written, at in read) for at, each in bindings.items()
+            Use(
+                shared.get(at, at), each.view, each.argument.pixels if each.is_image else None, each.written, at in read
+            )
+            for at, each in bindings.items()
         ]
         numbers = [
             bindings[node.arg.argument].view.lead if node.arg.kind == "offset" else number

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.ir.arguments import element_type
+from ckw.ir.records import members
 from ckw.ir.types import BF16, F16, F32, F64, kind_of
 
 Check = Callable[[NDArray[Any], NDArray[Any]], object]
@@ -22,24 +23,26 @@ _NANS = {2: 0x7FA5, 4: 0x7FE5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
 _CHUNK = 2**18
 
 
-def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """No integer is as wide as a complex128, so a complex number is a record of two."""
-    return np.dtype(f"u{dtype.itemsize // 2}," * 2 if dtype.kind == "c" else f"u{dtype.itemsize}")
-
-
 def bits(array: NDArray[Any]) -> NDArray[Any]:
-    return array.view(_unsigned(array.dtype))
+    """As unsigned integers, or as plain bytes if the elements have parts."""
+    return array.view(f"{'V' if kind_of(array.dtype) in 'cV' else 'u'}{array.itemsize}")
 
 
 def poison(dtype: np.dtype[Any]) -> Any:
     """The bits that fill an output before a candidate runs."""
     if dtype.kind == "c":
-        return np.array((_NANS[dtype.itemsize // 2],) * 2, _unsigned(dtype))
+        dtype = np.dtype([(name, np.finfo(dtype).dtype) for name in ("real", "imag")])
+    if dtype.names:
+        record = np.full(dtype.itemsize, 0xA5, np.uint8).view(dtype)
+        for name, member in members(dtype).items():
+            bits(record[name])[...] = poison(member)
+        return bits(record)[0]
     return _NANS[dtype.itemsize] if kind_of(dtype) == "f" else int.from_bytes(b"\xa5" * dtype.itemsize)
 
 
 def tolerance(dtypes: Iterable[np.dtype[Any]]) -> float:
-    return max(_TOLERANCES.get(type.part, 0.0) for type in (F64, *map(element_type, dtypes)))
+    each = (tolerance(members(x).values()) if x.names else _TOLERANCES.get(element_type(x).part, 0.0) for x in dtypes)
+    return max((_TOLERANCES[F64], *each))
 
 
 def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: float) -> NDArray[np.bool_]:
@@ -59,6 +62,9 @@ def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: floa
 
 def difference(name: str, got: NDArray[Any], want: NDArray[Any], relative: float) -> str:
     """How two arrays differ, or "". A float may be off by `relative` times its own size plus a typical element's."""
+    if want.dtype.names:
+        by_field = (difference(f"{name}['{each}']", got[each], want[each], relative) for each in members(want.dtype))
+        return next(filter(None, by_field), "")
     flat_got, flat_want, typical = got.reshape(-1), want.reshape(-1), 0.0
     if kind_of(want.dtype) in "fc":
         sample = np.abs(flat_want[:: want.size // 4096 | 1]).astype(np.float64)
@@ -115,7 +121,7 @@ def _checked(check: Check, name: str, got: NDArray[Any], want: NDArray[Any]) -> 
     """The function gets copies, since it may well sort them in place. What both runs left alone is 0 in them."""
     untouched = (bits(got) == poison(got.dtype)) & (bits(want) == poison(got.dtype))
     try:
-        verdict = check(*(np.where(untouched, got.dtype.type(0), each) for each in (got, want)))
+        verdict = check(*(np.where(untouched, np.zeros((), got.dtype), each) for each in (got, want)))
     except AssertionError as error:
         return f"check= refused '{name}': {' '.join(str(error).split())[:200]}"
     return "" if verdict is None or np.all(verdict) else f"check= refused '{name}'"  # type: ignore[call-overload]

@@ -24,7 +24,8 @@ from ckw.runtime.tuning.problem import Copy, Problem, TrialJob, Use
 from ckw.runtime.tuning.trial import Result
 from ckw.runtime.tuning.verification import Expected, bits
 from ckw.runtime.values.arguments import View
-from ckw.runtime.values.staging import Resident, as_image
+from ckw.runtime.values.images import as_image
+from ckw.runtime.values.staging import Resident
 
 # A sample runs for about this long, so that the clock's grain and the cost of waking threads vanish in it.
 _SAMPLE_SECONDS = 1e-3
@@ -116,13 +117,13 @@ class Bench:
         memory, write_backs = [], []
         for use in job.uses:
             copy, buffer = self._place(use, fresh=use.written or use.position in self._written)
-            if use.is_image:
-                buffer, write_back = as_image(context, "", copy.flat.dtype, use.view, Resident(buffer))
+            if use.pixels:
+                buffer, write_back = as_image(context, "", use.pixels, copy.flat.dtype, use.view, Resident(buffer))
                 write_backs += [write_back] if use.written else []
             memory.append(buffer)
         self._written |= {use.position for use in job.uses if use.written}
-        slots = [*memory, *job.numbers, *job.recipe.fixed, *self._scratch_for(job)]
-        restore = [use for use in job.uses if use.written and use.read and not use.is_image]
+        slots = [*memory, *job.numbers, *job.recipe.fixed_on(context), *self._scratch_for(job)]
+        restore = [use for use in job.uses if use.written and use.read and not use.pixels]
         return Loaded(commands, slots, restore, write_backs)
 
     def _prepare(self, ticket: int, job: TrialJob) -> Outcome:

@@ -11,7 +11,8 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import Argument, ScalarArgument, TensorArgument
-from ckw.ir.types import BF16, BOOL, Type, find_type
+from ckw.ir.records import find_stored_type
+from ckw.ir.types import BF16, BOOL, Type
 from ckw.runtime.device import driver
 from ckw.runtime.values import foreign
 from ckw.runtime.values.constants import Constant
@@ -60,7 +61,7 @@ def normalise(value: Any, name: str) -> Any:
     if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else complex(value)
     array = foreign.host_view(value, name)
-    if find_type(array.dtype) is None:
+    if find_stored_type(array.dtype) is None:
         raise ArgumentError(
             f"'{name}' is a {kind.__name__} of {array.dtype}; expected an array of numbers, or a number"
         )
@@ -173,6 +174,10 @@ def scalar_converter(argument: ScalarArgument) -> Callable[[Any], Any]:
     name, type = argument.name, argument.type
 
     def convert(value: Any) -> Any:
+        if type.kind == "V":
+            if not isinstance(value, np.ndarray) or value.shape or value.dtype != type.dtype:
+                raise ArgumentError(f"'{name}' must be one record of {type.dtype}, or a tuple of its fields")
+            return value.copy()
         if isinstance(value, np.ndarray | np.generic) and not value.shape:
             value = value.item()
         if not isinstance(value, (int | float | complex) if type.kind == "c" else (int | float)):

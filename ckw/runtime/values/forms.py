@@ -12,8 +12,9 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.ir import sizes
 from ckw.ir.arguments import TensorInfo
+from ckw.ir.records import find_stored_type
 from ckw.ir.sizes import Assumptions, Size, Symbolic
-from ckw.ir.types import SUPPORTED, find_type
+from ckw.ir.types import SUPPORTED
 from ckw.runtime.caches import Cache
 from ckw.runtime.script import Script
 from ckw.runtime.values.arguments import View, c_strides, is_scalar_type
@@ -143,7 +144,7 @@ _recent: Cache[object, Form] = Cache(256)
 
 
 def _folded(array: Any, name: str, shares_host_memory: bool) -> Form:
-    if find_type(array.dtype) is None:
+    if find_stored_type(array.dtype) is None:
         raise ArgumentError(f"'{name}' has dtype {array.dtype}; expected {SUPPORTED}")
     kind = type(array)
     if kind is Constant:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -13,10 +12,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ckw.errors import ArgumentError, LimitError
+from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorArgument
 from ckw.runtime.device import driver
-from ckw.runtime.values import foreign
+from ckw.runtime.values import foreign, images
 from ckw.runtime.values.arguments import View, c_strides
 from ckw.runtime.values.constants import Constant
 
@@ -108,27 +107,6 @@ def laid_out(flat: NDArray[Any], view: View) -> NDArray[Any]:
     return as_strided(flat.reshape(-1)[view.lead :], view.shape, [stride * flat.itemsize for stride in view.strides])
 
 
-def as_image(context: Context, name: str, dtype: Any, view: View, placed: Any) -> tuple[Any, Callable[[], None]]:
-    """A copy of device memory as an image, and the function that copies it back."""
-    cl, shape = driver.cl, view.shape
-    size = (max(shape[-1] // 4, 1), max(math.prod(shape[:-1]), 1))
-    largest = (context.device.image2d_max_width, context.device.image2d_max_height)
-    if any(map(int.__gt__, size, largest)):
-        raise LimitError(f"image '{name}' is {size} pixels, and the device allows {largest}")
-    channel = cl.channel_type.FLOAT if dtype == np.float32 else cl.channel_type.HALF_FLOAT
-    image = cl.create_image(
-        context.cl_context, cl.mem_flags.READ_WRITE, cl.ImageFormat(cl.channel_order.RGBA, channel), size
-    )
-
-    def copy(target: Any, source: Any) -> None:
-        if view.size:
-            area = {"offset": placed.offset, "origin": (0, 0), "region": size}
-            placed.events[:] = [cl.enqueue_copy(context.queue, target, source, wait_for=placed.events, **area)]
-
-    copy(image, placed.base_data)
-    return image, lambda: copy(placed.base_data, image)
-
-
 class Staging:
     """The transfers of one call. `finish` completes them once the kernel has been enqueued."""
 
@@ -139,6 +117,10 @@ class Staging:
 
     def stage(self, binding: Binding, value: Any, snapshot: bool) -> Any:
         """With `snapshot`, the kernel reads a copy, because an output overlaps this input."""
+        if binding.is_image and images.is_image(value):
+            if snapshot:
+                raise ArgumentError(f"image '{binding.name}' is also written as another argument; pass two images")
+            return value
         if not binding.view.size:
             placed = Resident(None)
         elif binding.on_host:
@@ -162,7 +144,7 @@ class Staging:
             if binding.written:
                 self._afterwards.append(functools.partial(np.copyto, original, array))
         span = span_of(array, view)
-        in_place = context.shares_host_memory and not snapshot
+        in_place = context.shares_host_memory and not snapshot and not span.ctypes.data % binding.argument.alignment
         if binding.written and view.span > view.size and not context.uses_host_memory:
             in_place = False  # The driver may keep a copy and write all of it back, over whatever lies in the gaps.
         if in_place and context.takes_addresses and not binding.is_image:
@@ -207,7 +189,8 @@ class Staging:
         return Resident(buffer, lead, [event])
 
     def _as_image(self, binding: Binding, placed: Any) -> Resident:
-        image, write_back = as_image(self._context, binding.name, binding.argument.info.dtype, binding.view, placed)
+        pixels, dtype = binding.argument.pixels, binding.argument.info.dtype
+        image, write_back = images.as_image(self._context, binding.name, pixels, dtype, binding.view, placed)
         if binding.written:
             self._afterwards += [self.wait, write_back]  # They run last to first.
         return Resident(image)
