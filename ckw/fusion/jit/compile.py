@@ -19,6 +19,7 @@ from ckw.runtime.guards import Observer
 from ckw.runtime.jit import configure
 from ckw.runtime.jit.configure import Request
 from ckw.runtime.launch import advisories
+from ckw.runtime.launch.refusals import RefusalError
 from ckw.runtime.script import Script, listed
 from ckw.runtime.values import overlap
 
@@ -61,13 +62,22 @@ class Compiled:
         self.plan: Pipeline | None = None
 
     def run(self, current: Context, values: Sequence[Any]) -> list[Any]:
-        for variant in self._variants.get(current, ()):
-            try:
-                if (results := variant.call(values)) is not None:
-                    self.plan = variant.plan
-                    return results
-            except RequirementError:  # Nothing has run.
-                continue
+        try:
+            for variant in self._variants.get(current, ()):
+                try:
+                    if (results := variant.call(values)) is not None:
+                        self.plan = variant.plan
+                        return results
+                except RequirementError:  # Nothing has run.
+                    continue
+            return self._first_run(current, values)
+        except RefusalError as refusal:  # The next lowering passes over this configuration.
+            self._variants.pop(current, None)
+            if not refusal.may_repeat:
+                raise
+        return self.run(current, values)
+
+    def _first_run(self, current: Context, values: Sequence[Any]) -> list[Any]:
         variant = self._lower(current, values)
         if variant.doubt is None:
             self._variants.put(current, [*self._variants.get(current, [])[1 - _MAX_VARIANTS :], variant])

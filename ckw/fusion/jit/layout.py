@@ -12,6 +12,7 @@ import numpy as np
 
 from ckw.cl.kernel import Kernel
 from ckw.fusion.graph import DType, GraphNode, Shape, layouts, shapes
+from ckw.fusion.graph.calls import DEFINITION
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.indices import as_index
 from ckw.fusion.jit import program
@@ -127,6 +128,9 @@ class JobDefinition(Definition):
     def fingerprint(self) -> str:
         job = self._layout.job
         return digest([hashlib.sha256(job.digest.encode()).hexdigest(), (), *["contract"] * job.contract])
+
+    def plainest(self, space: Space) -> Config:
+        return {name: DEFINITION for name, values in space.items() if DEFINITION in values}
 
     def trace(
         self,

@@ -16,6 +16,8 @@ from ckw.writer import api as ckw
 DTYPE = np.dtype(np.float16)
 _CHUNK = 8
 _DEPTH = 64
+# What one work-item can keep in registers.
+_MOST_SUMS = 128
 # Groups that run together take this many rows of blocks, so that they share both operands in the cache.
 _BAND = 8
 
@@ -42,7 +44,7 @@ def _default_block(target: ckw.Target, product: Product) -> tuple[int, int, int]
     def underfills() -> bool:
         return BM * BN > 64 * 64 and count * ckw.cdiv(m, BM) * ckw.cdiv(n, BN) < target.compute_units
 
-    while BM * BN > 16 * 16 and (buffers() < 2 or underfills()):
+    while BM * BN > 16 * 16 and (buffers() < 2 or underfills() or _MOST_SUMS * target.max_items < BM * BN):
         BM, BN = (BM // 2, BN) if BM > BN else (BM, BN // 2)
     return BM, BN, max(buffers(), 2)
 

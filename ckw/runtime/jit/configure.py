@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
-from ckw.errors import ArgumentError, Error, LimitError, RequirementError
+from ckw.errors import ArgumentError, BuildError, DeviceError, Error, LimitError, RequirementError
 from ckw.runtime.device.context import Context
 from ckw.runtime.guards import Observer, observer
 from ckw.runtime.jit.definition import Declaration, Definition
+from ckw.runtime.jit.fallback import Found, Search
+from ckw.runtime.launch import advisories
 from ckw.runtime.launch.call import Call, gridded_stages, pinned_groups
 from ckw.runtime.launch.executable import Executable, executable
+from ckw.runtime.launch.recipe import Command, Recipe
 from ckw.runtime.tuning.choices import Config, Space, Wishes, first_valid, granted
 from ckw.runtime.tuning.identity import text
 from ckw.runtime.tuning.key import tuning_key
@@ -24,6 +27,10 @@ from ckw.runtime.tuning.trial import Point, fitted, work_group
 
 if TYPE_CHECKING:
     from ckw.runtime.tuning.report import Report
+
+T = TypeVar("T")
+# Checks or builds a kernel that has been written with a configuration.
+Use = Callable[[Kernel, Config], T]
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Request:
         with contextlib.nullcontext() if observer() else Observer():
             return self.definition.trace(target, self.names, self.declarations, _without_group(config), space, wishes)
 
+    def checked_trace(self, target: Target, config: Config, space: Space) -> Kernel:
+        kernel = self.trace(target, config, space)
+        self.definition.check_keywords(self.pinned, space)
+        return kernel
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -61,107 +73,124 @@ def _without_group(config: Config) -> Config:
     return {name: value for name, value in config.items() if name != "work_group"}
 
 
-def _giving_way() -> contextlib.suppress:
-    """A stored configuration that these scalars, or a new version of the kernel, do not allow yields to the default."""
-    return contextlib.suppress(Error)
-
-
 def stored(current: Context, request: Request, may_tune: bool = False) -> Stored:
     store, found = ResultStore(current.cache_dir), Stored()
     if store.knows(request.definition.name):
         key = request.key(current)
         found = Stored(store.best(key), store.has_aliased(key))
     if found.best is None and may_tune and current.tuning != "off":
-        tune(current, request, mode=current.tuning)
+        tune(current, request, patient=True, mode=current.tuning)
         return stored(current, request)
     return found
 
 
-def _tuned(current: Context, request: Request, best: Point | None) -> tuple[Kernel, Any] | None:
-    """The kernel and its work-group sizes. None if it needs the whole stored configuration and no longer offers it."""
-    space = Space()
+def _stored_choices(current: Context, request: Request, best: Point, use: Use[T]) -> Found[T]:
+    def write(target: Target, config: Config, _: Space) -> Kernel:
+        kernel = request.trace(target, config, space := Space(), best.choices)
+        offered = all(wish in map(text, space.get(name, ())) for name, wish in best.choices)
+        if not offered and not request.definition.mixes_choices:
+            raise LimitError("the kernel needs the whole stored configuration, and no longer offers it")
+        return kernel
+
+    def with_groups(kernel: Kernel) -> Config:
+        point = fitted(best, kernel) if request.definition.mixes_choices else best
+        chosen = {name: granted(values, dict(best.choices).get(name)) for name, values in kernel.choices.items()}
+        return {**chosen, **request.pinned, "work_group": work_group(kernel, request.pinned.get("work_group"), point)}
+
+    found = Search(current, write, lambda kernel, _: use(kernel, with_groups(kernel))).run(request.pinned)
+    return replace(found, config=with_groups(found.kernel))
+
+
+def _default_choices(current: Context, request: Request, use: Use[T], patient: bool = True) -> Found[T]:
+    return Search(current, request.checked_trace, use, patient).run(request.pinned, request.definition.plainest)
+
+
+def _settle(current: Context, request: Request, best: Point | None, use: Use[T]) -> Found[T]:
+    """A stored configuration that these scalars, or a new version of the kernel, do not allow yields to the default."""
     if best is not None:
-        with _giving_way():
-            kernel = request.trace(current.target, request.pinned, space, best.choices)
-            if request.definition.mixes_choices:
-                return kernel, work_group(kernel, request.pinned.get("work_group"), fitted(best, kernel))
-            if all(wish in map(text, space.get(name, ())) for name, wish in best.choices):
-                return kernel, work_group(kernel, request.pinned.get("work_group"), best)
-    return None
+        with contextlib.suppress(Error):
+            return _stored_choices(current, request, best, use)
+    return _default_choices(current, request, use)
 
 
 def prepare(current: Context, request: Request, best: Point | None, new: Sequence[int] = ()) -> Executable:
     """Builds the kernel that serves the call, and writes nothing. The arrays at the `new` positions overlap nothing."""
-    if (tuned := _tuned(current, request, best)) is not None:
-        with _giving_way():
-            return executable(current, tuned[0], request.present, tuned[1], new)
 
-    def attempt(config: Config, space: Space) -> Executable:
-        kernel = request.trace(current.target, config, space)
-        request.definition.check_keywords(request.pinned, space)
+    def use(kernel: Kernel, config: Config) -> Executable:
         return executable(current, kernel, request.present, config.get("work_group"), new)
 
-    return first_valid(attempt, request.pinned)
+    found = _settle(current, request, best, use)
+    if found.refusal is not None:
+        found.result.advisories = (advisories.about_refusal(found.kernel.name, found.refusal),)
+    return found.result
 
 
-def _check(current: Context, request: Request, kernel: Kernel, config: Config) -> Any:
-    """Raises whatever a call would before it builds. Returns the recipe."""
+def _check(current: Context, request: Request, kernel: Kernel, config: Config) -> Recipe:
+    """Raises whatever a call would before it builds."""
     call = Call(current, kernel, request.present)
     return call.recipe(call.numbers(request.present), config.get("work_group"))
 
 
-def tune(current: Context, request: Request, **options: Any) -> Report:
+def _build(current: Context, request: Request, kernel: Kernel, config: Config) -> list[Command]:
+    return _check(current, request, kernel, config).build(current)
+
+
+def _start_of_tuning(current: Context, request: Request, patient: bool) -> Found[Any]:
+    """What a call would use, so that the others can be held to it. If nothing builds, the tuner is left to say so."""
+    try:
+        return _default_choices(current, request, functools.partial(_build, current, request), patient)
+    except BuildError:
+        return _default_choices(current, request, functools.partial(_check, current, request))
+
+
+def tune(current: Context, request: Request, patient: bool = False, **options: Any) -> Report:
+    """An author who tunes a kernel is told of a mistake in its default. For others, who are `patient`, it gives way."""
     from ckw.runtime.tuning import lab, search  # Most processes never tune, and need not import all that.
 
     checked, key = search.Options(**options), request.key(current)
-    kernels: dict[Wishes, Kernel] = {}
+    start = _start_of_tuning(current, request, patient or request.definition.mixes_choices)
+    first = tuple((name, text(value)) for name, value in start.config.items() if name not in request.pinned)
+    kernels = {first: start.kernel}
 
     def trace(wishes: Wishes, space: Space) -> Kernel:
         if wishes not in kernels:
             if len(kernels) >= lab.KEPT_KERNELS:
                 del kernels[next(iter(kernels))]
-            kernels[wishes] = request.trace(current.target, request.pinned, space, wishes)
+            kernels[wishes] = request.trace(start.kernel.target, request.pinned, space, wishes)
         space.update(kernels[wishes].choices)
         return kernels[wishes]
 
-    def attempt(config: Config, space: Space) -> Wishes:
-        wishes = tuple((name, text(value)) for name, value in config.items() if name not in request.pinned)
-        kernel = trace(wishes, space)
-        request.definition.check_keywords(request.pinned, space)
-        _check(current, request, kernel, config)
-        return wishes
-
     candidates = lab.Candidates(current, trace, request.present, request.pinned)
-    default = Point(candidates.survey(first_valid(attempt, request.pinned)).choices)
+    default = Point(candidates.survey(first).choices)
     candidates.job(default)  # Raises whatever is wrong with the arguments themselves.
     return search.tune(current, key, candidates, default, request.values, checked)
 
 
-def emit(target: Target, request: Request, device: Context | None) -> tuple[Kernel, Config]:
-    """The kernel, and the keywords that would pin a call to it. With a `device`, it is the one that a call uses."""
+def _whole(kernel: Kernel, config: Config) -> tuple[Kernel, Config]:
+    return kernel, {name: values[0] for name, values in kernel.choices.items()} | dict(config)
 
-    def attempt(config: Config, space: Space, checked: Context | None = None) -> tuple[Kernel, Config]:
-        kernel = request.trace(target, config, space)
-        request.definition.check_keywords(request.pinned, space)
-        if checked is not None:
-            _check(checked, request, kernel, config)
-        return kernel, {name: values[0] for name, values in space.items()} | dict(config)
 
+def emit(target: Target, request: Request, device: Context | None, builds: bool = False) -> tuple[Kernel, Config]:
+    """The kernel, and the keywords that would pin a call to it.
+
+    With a `device`, it is the one that a call uses. Unless it `builds`, it knows only of the refusals met so far.
+    """
     if device is not None:
-        best = stored(device, request).best
-        if best is not None and (tuned := _tuned(device, request, best)) is not None:
-            chosen = {name: granted(values, dict(best.choices).get(name)) for name, values in tuned[0].choices.items()}
-            return tuned[0], {**chosen, **request.pinned, "work_group": tuned[1]}
-        with contextlib.suppress(LimitError, RequirementError, ArgumentError):  # Source is of use even then.
-            return first_valid(functools.partial(attempt, checked=device), request.pinned)
-    return first_valid(attempt, request.pinned)
+        use = functools.partial(_build if builds else _check, device, request)
+        # Source is of use even then.
+        with contextlib.suppress(LimitError, RequirementError, ArgumentError, BuildError, DeviceError):
+            found = _settle(device, request, stored(device, request).best, use)
+            return _whole(found.kernel, found.config)
+    return first_valid(
+        lambda config, space: _whole(request.checked_trace(target, config, space), config), request.pinned
+    )
 
 
 def for_export(target: Target, request: Request, device: Context | None) -> tuple[Kernel, Config, Config]:
     """The kernel, its work-group sizes by stage, and its configuration."""
-    kernel, config = emit(target, request, device)
+    kernel, config = emit(target, request, device, builds=True)
     sizes = pinned_groups(kernel, config.get("work_group"))
     if device is not None:
-        commands = _check(device, request, kernel, config).build(device)
+        commands = _build(device, request, kernel, config)
         sizes |= {each.step.stage: each.group for each in commands if each.step.stage in gridded_stages(kernel)}
     return kernel, sizes, _without_group(config)

@@ -89,6 +89,10 @@ class Definition:
         """`config` has constants and the values of choices. `space` gets the choices met, even if tracing fails."""
         raise NotImplementedError
 
+    def plainest(self, space: Space) -> Config:
+        """The values of these choices that ask the least of a driver, if it knows them."""
+        return {}
+
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[str], list[Any], dict[str, Any]]:
         """The names and values of the run-time arguments, and the remaining keywords."""
         declared = self._positional.parameters

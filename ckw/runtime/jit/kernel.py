@@ -24,6 +24,7 @@ from ckw.runtime.jit.configure import Request
 from ckw.runtime.jit.definition import Declaration, Definition, FunctionDefinition
 from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace, close_call, open_call
 from ckw.runtime.jit.folding import Family, Forms, check_arithmetic
+from ckw.runtime.launch.refusals import RefusalError
 from ckw.runtime.script import Script, listed
 from ckw.runtime.tuning.choices import Config
 from ckw.runtime.tuning.identity import text
@@ -87,7 +88,13 @@ class KernelFunction(Jit):
         return made
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
-        self._call(args, keywords)
+        try:
+            return self._call(args, keywords)  # type: ignore[no-any-return]
+        except RefusalError as refusal:  # The next trace passes over this configuration.
+            self._entries.clear()
+            if not refusal.may_repeat:
+                raise
+        return self(*args, **keywords)
 
     def _request(self, current: Context | None, args: Sequence[Any], keywords: Keywords) -> Request:
         names, given, options = self.definition.bind(args, keywords)
@@ -259,7 +266,7 @@ class KernelFunction(Jit):
         from ckw.runtime.tools.rehearsal import Rehearsal  # Most processes use no tool, and need not import them.
 
         with unobserved():
-            kernel, config = configure.emit(context().target, request, context())
+            kernel, config = configure.emit(context().target, request, context(), builds=True)
         return Rehearsal(context(), kernel, request.present, config)
 
     def debug(self, *args: Any, item: Item = 0, **keywords: Any) -> Debug:
@@ -285,7 +292,7 @@ class KernelFunction(Jit):
         request = self._concrete(context(), args, keywords)
         rehearsal = self._rehearsal(request)
         with unobserved():
-            return debug(rehearsal, lambda: request.trace(context().target, rehearsal.config, {}), item)
+            return debug(rehearsal, lambda: request.trace(rehearsal.kernel.target, rehearsal.config, {}), item)
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Times each stage of this call, and counts its bytes and operations. The arguments are only read.

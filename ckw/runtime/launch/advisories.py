@@ -43,6 +43,12 @@ def about_constants(size: int) -> str:
     )
 
 
+def about_refusal(name: str, refusal: str) -> str:
+    lines = [line.strip() for line in refusal.splitlines()]
+    cause = next((line for line in lines if "error" in line), lines[0])
+    return f"the driver refused the default configuration of '{name}' ({cause}), so another runs; tune to find the best"
+
+
 def note_builds(context: Context, before: int, name: str) -> None:
     """Adds an advisory if the call that has just ended built anything."""
     if context.stats.builds != before:

@@ -178,6 +178,7 @@ class Call:
                 cached=at in self._cached,
                 padded=not isinstance(kernel, Handwritten) or kernel.padded,
                 offsets=entry.offsets,
+                max_items=kernel.target.max_items,
             )
             for at, (stage, entry) in enumerate(zip(kernel.program.stages, kernel.entries, strict=True))
         ]

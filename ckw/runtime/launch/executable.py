@@ -8,7 +8,7 @@ from typing import Any
 from ckw.cl.kernel import Kernel
 from ckw.runtime.caches import Cache
 from ckw.runtime.device.context import Context
-from ckw.runtime.launch import warm
+from ckw.runtime.launch import refusals, warm
 from ckw.runtime.launch.plan import Plan
 from ckw.runtime.launch.recipe import WorkGroup
 from ckw.runtime.values.arguments import signature
@@ -31,18 +31,24 @@ class Executable:
         self._plan(values)
         self._warm: warm.Warm = warm.never
         self._has_run = False
+        self.advisories: tuple[str, ...] = ()
 
     def _plan(self, values: Sequence[Any]) -> Plan:
         key = signature(values)
         return self._plans.get(key) or self._plans.put(key, Plan(self.context, self.kernel, values, self._work_group))
 
     def run(self, values: Sequence[Any]) -> None:
-        if self._warm(values):
-            return
-        (plan := self._plan(values)).run(values)
+        try:
+            if self._warm(values):
+                return
+            (plan := self._plan(values)).run(values)
+        except refusals.RefusalError as refusal:
+            refusals.remember(self.context, self.kernel, refusal)
+            raise
+        self.context.advisories = (*self.context.advisories, *self.advisories)
         # Most that are run once are never run again.
         if self._has_run and self._warm is warm.never and plan.prepared.kernel is self.kernel:
-            self._warm = warm.generate(plan, values, self._new) or warm.never
+            self._warm = warm.generate(plan, values, self._new, self.advisories) or warm.never
         self._has_run = True
 
 

@@ -44,6 +44,7 @@ class Step:
     cached: bool  # Its results follow from constants, so it need not run again.
     padded: bool
     offsets: pieces.Offsets
+    max_items: int  # Of the target that it was written for, which bounds the group that ckw chooses.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _rough(step: Step, counts: Sequence[int]) -> tuple[int, ...]:
 
 
 def default_group(context: Context, step: Step, allowed: Limits) -> tuple[int, ...]:
-    counts = _rough(step, step.counts)
+    counts, allowed = _rough(step, step.counts), replace(allowed, items=min(allowed.items, step.max_items))
     total, cores = math.prod(counts), context.target.compute_units
     if context.is_cpu:
         wanted = _CPU_GROUP_WORK / max(step.work, 1)

@@ -9,13 +9,14 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ckw.cl.kernel import Kernel
+from ckw.cl.kernel import Entry, Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime.device import driver
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.recipe import WorkGroup, enqueue
+from ckw.runtime.launch.refusals import LaunchRefusedError, RefusalError, can_run_twice
 from ckw.runtime.values import overlap
 from ckw.runtime.values.constants import Constant, constant_cache
 from ckw.runtime.values.staging import Staging
@@ -38,6 +39,12 @@ class Prepared:
         self.program = call.context, self.recipe.source
         self._constants, nodes = call.cached_from(self.kernel)
         self._facts = tuple([repr(values[each]) if each.type.is_inexact else values[each] for each in nodes])
+
+    def entries_before(self, started: int) -> list[Entry]:
+        """Those that may have run, if so many commands have started. Cached ones write no argument."""
+        names = {each.step.stage for each in self.uncached[:started]}
+        pairs = zip(self.kernel.program.stages, self.kernel.entries, strict=True)
+        return [entry for stage, entry in pairs if stage.name in names]
 
     def cache_key(self, values: Sequence[Any]) -> tuple[object, ...] | None:
         """What the results of the cached stages follow from, if there are any."""
@@ -96,8 +103,10 @@ class Plan:
                 if exactly(numbers, self.call.steering) != prepared.steered_by:
                     prepared = Prepared(self.call, numbers, self._work_group)
             notes = self._enqueue(prepared, values, [placed[binding.position] for binding in bindings], numbers)
-        except BaseException:
+        except BaseException as error:
             staging.wait()
+            if isinstance(error, LaunchRefusedError):
+                error.may_repeat = can_run_twice(prepared.entries_before(error.started), bool(snapshots or same))
             raise
         staging.finish()
         if foreign:
@@ -156,4 +165,7 @@ def copy_on_device(context: Context, source: Any, target: Any) -> None:
     """Copies between device arrays of any strides, which pyopencl does not."""
     if source.dtype.names:
         source, target = map(_as_bytes, (source, target))
-    Plan(context, _copy_kernel(source.dtype, len(source.shape)), (source, target)).run((source, target))
+    try:
+        Plan(context, _copy_kernel(source.dtype, len(source.shape)), (source, target)).run((source, target))
+    except RefusalError as refusal:  # It is no fault of the kernel that the copy is for.
+        raise refusal.final(*refusal.args) from None

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ckw.errors import DeviceError
+from ckw.errors import BuildError
 from ckw.ir.handles import Sampler
 from ckw.runtime.device import driver
 from ckw.runtime.device.build import BuiltFunction
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.geometry import Step
+from ckw.runtime.launch.refusals import GroupRefusedError, SourceRefusedError, launch_error
 
 if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
@@ -71,29 +73,41 @@ class Recipe:
         return [handle(context, each) if isinstance(each, LocalBytes | Sampler) else each for each in self.fixed]
 
     def build(self, context: Context) -> list[Command]:
-        commands = []
-        for step in self.steps:
-            function = context.build(self.name, self.source, self.options).function(step.name, step.types)
+        try:
+            functions = [
+                context.build(self.name, self.source, self.options).function(x.name, x.types) for x in self.steps
+            ]
+        except BuildError as error:
+            raise SourceRefusedError(*error.args) from None
+        pairs, commands = list(zip(self.steps, functions, strict=True)), []
+        _check_built(pairs)
+        for step, function in pairs:
             allowed = geometry.limits(context, step, function.max_items)
             group = geometry.group_for(context, step, allowed)
             commands.append(Command(step, function, group, allowed, geometry.nd_range(context, step, group)))
         return commands
 
 
+def _check_built(pairs: Iterable[tuple[Step, BuiltFunction]]) -> None:
+    """A function that takes many registers may allow fewer work-items than the device does."""
+    if beyond := [(built.max_items, step) for step, built in pairs if math.prod(step.items or ()) > built.max_items]:
+        most, step = min(beyond, key=lambda pair: pair[0])
+        refusal = GroupRefusedError(f"'{step.name}' has work-groups of {step.items}; as built, it allows {most} items")
+        refusal.max_items = most
+        raise refusal
+
+
 def enqueue(context: Context, commands: Iterable[Command], slots: Sequence[Any], waits: Sequence[Any] = ()) -> Any:
     """Returns the last command's event, if there is one."""
     event = None
     with context.launching:
-        for command in commands:
+        for at, command in enumerate(commands):
             kernel, (global_size, local_size, start) = command.function.kernel, command.nd_range
             try:
                 kernel.set_args(*[slots[slot] for slot in command.step.slots])
                 event = start(context.queue, kernel, global_size, local_size, None, waits or None)
             except driver.cl.Error as error:
-                raise launch_error(context, command.step.name, error) from None
+                started = at + command.nd_range.is_cut
+                raise launch_error(context, command.step.name, error, [local_size], started, not started) from None
             context.stats.launches += 1
     return event
-
-
-def launch_error(context: Context, name: str, error: Exception) -> DeviceError:
-    return DeviceError(f"{context.device.name} could not launch '{name}': {error}")

@@ -22,7 +22,8 @@ from ckw.runtime.device.waiting import Waiter
 from ckw.runtime.launch import geometry
 from ckw.runtime.launch.numbers import Numbers
 from ckw.runtime.launch.plan import Plan
-from ckw.runtime.launch.recipe import Command, handle, launch_error
+from ckw.runtime.launch.recipe import Command, handle
+from ckw.runtime.launch.refusals import can_run_twice, launch_error
 from ckw.runtime.script import Script, listed
 from ckw.runtime.values import foreign, overlap
 from ckw.runtime.values.constants import Constant, constant_cache
@@ -35,8 +36,11 @@ def never(values: Sequence[Any]) -> None:
     return None
 
 
-def generate(plan: Plan, values: Sequence[Any], new: Collection[int] = ()) -> Warm | None:
-    """For calls like one that the plan has just run. The arrays at the `new` positions overlap nothing."""
+def generate(plan: Plan, values: Sequence[Any], new: Collection[int] = (), notes: Sequence[str] = ()) -> Warm | None:
+    """For calls like one that the plan has just run. The arrays at the `new` positions overlap nothing.
+
+    `notes` are advisories besides the plan's own.
+    """
     context, bindings, prepared = plan.context, plan.call.bindings, plan.prepared
     if not prepared.uncached or len(prepared.commands) < len(plan.kernel.entries):
         return None
@@ -44,7 +48,7 @@ def generate(plan: Plan, values: Sequence[Any], new: Collection[int] = ()) -> Wa
         x.repacked or x.is_image or not x.view.size or (x.on_host and not context.uses_host_memory) for x in bindings
     ):
         return None
-    return _Writer(plan, values, new).function()
+    return _Writer(plan, values, new).function((*plan.advisories, *notes))
 
 
 class _Writer:
@@ -65,7 +69,7 @@ class _Writer:
         self.numbers = Numbers(self.script, self.kernel.program.arguments, values)
         self.memory: dict[Buffer, str] = {}
 
-    def function(self) -> Warm:
+    def function(self, advisories: Sequence[str]) -> Warm:
         script, kernel = self.script, self.kernel
         script.lines.append(f"[{', '.join(f'a{at}' for at in range(len(self.values)))}] = values")
         script.give_up(*(f"not {self.numbers.value(each.condition)}" for each in kernel.program.requirements))
@@ -78,7 +82,7 @@ class _Writer:
         self._scratch([entry for entry, command in stages if command.step.cached])
         launches = [self._launch(*each) for each in stages if not each[1].step.cached]
         script.attempt()
-        self._enqueue(launches)
+        self._enqueue(launches, advisories)
         script.lines.append("return True")
         return script.function("values")
 
@@ -194,7 +198,7 @@ class _Writer:
             for position, each in supplied(self.kernel).items()
         }
 
-    def _enqueue(self, launches: Sequence[tuple[Any, str, Sequence[str]]]) -> None:
+    def _enqueue(self, launches: Sequence[tuple[Any, str, Sequence[str]]], advisories: Sequence[str]) -> None:
         script, lines, name = self.script, self.script.lines, self.script.name
         context, queue, lock = name(self.context), name(self.context.queue), name(self.context.launching)
         for at in (at for at in self.on_host if self.bindings[at].written and at not in self.new):
@@ -212,13 +216,15 @@ class _Writer:
             lines += [f"    {script.call(kernel.set_args, arguments)}", f"    event = {enqueue}"]
         lines += [f"    {context}.stats.launches += {len(launches)}"]
         lines += [f"except {name(driver.cl.Error)} as error:", f"    {queue}.finish()"]
-        lines += [f"    raise {script.call(launch_error, context, name(self.kernel.name), 'error')} from None"]
+        repeats = can_run_twice(self.kernel.entries, bool(self.kernel.program.in_place))
+        progress = listed(sizes[1] for _, _, sizes in launches), name(len(launches)), name(repeats)
+        lines += [
+            f"    raise {script.call(launch_error, context, name(self.kernel.name), 'error', *progress)} from None"
+        ]
         lines += ["finally:", f"    {lock}.release()"]
         if events:
             lines.append(f"{context}.latest = {''.join(f'{each}[:] = ' for each in events)}[event]")
-        lines.append(
-            f"{context}.advisories, {context}.last_path = {name(self.plan.advisories)}, {name(self.plan.path)}"
-        )
+        lines.append(f"{context}.advisories, {context}.last_path = {name(advisories)}, {name(self.plan.path)}")
         if self.on_host:  # Even on an interrupt, the caller must not get its memory back while a kernel is using it.
             lines.append(script.call(Waiter().wait, "event", "start") if self.context.waits_idle else "event.wait()")
             script.enclose(start, "except BaseException:", f"    {queue}.finish()", "    raise")
