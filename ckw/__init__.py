@@ -2,6 +2,7 @@
 
 from ckw import ops as ops  # Importing it also registers the built-in operators, before anything is fused.
 from ckw import random as random
+from ckw import testing as testing
 from ckw.fusion.api import *
 from ckw.runtime.api import *
 from ckw.writer.api import *

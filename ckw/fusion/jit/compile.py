@@ -53,6 +53,19 @@ def allocate(current: Context, output: NewArray, on_device: bool, shape: Sequenc
     return array if output.axes is None else array.transpose(output.axes)
 
 
+def request_for(
+    current: Context, work: Computation, layout: Arrangement, values: Sequence[Any], pinned: Mapping[str, Any]
+) -> Request:
+    """The kernel call, with new outputs, that does the work on these values. Its symbols are the current ones."""
+    first, last, count = len(work.inputs), len(work.inputs) + len(work.scalars), len(layout.forms)
+    examples, unbound = sizes.current().examples, layout.unbound(work.symbols)
+    outputs = [allocate(current, x, work.on_device, [*map(sizes.example, x.shape)]) for x in layout.outputs]
+    arguments = [*values[:first], *outputs, *values[first:last], *map(examples.get, unbound)]
+    definition = JobDefinition(layout, work.names[count:], unbound, Assumptions(examples))
+    declarations: list[Any] = [*(each.info for each in layout.forms), *map(type, arguments[count:])]
+    return Request(definition, definition.names, arguments, declarations, pinned)
+
+
 class Compiled:
     """A computation's kernels: one for each context, and more if the guards on its sizes call for them."""
 
@@ -98,9 +111,7 @@ class Compiled:
             script.symbols = dict(zip(work.symbols, variables[last:], strict=True))
             ready, aliasing = None, None
             if not layout.is_idle:
-                outputs = [allocate(current, x, work.on_device, [*map(sizes.example, x.shape)]) for x in layout.outputs]
-                arguments = [*values[:first], *outputs, *values[first:last], *map(assumptions.examples.get, unbound)]
-                request = self._request(layout, unbound, Assumptions(assumptions.examples), arguments)
+                request = request_for(current, work, layout, values, self._pinned)
                 stored = configure.stored(current, request, may_tune=True)
                 ready = configure.prepare(current, request, stored.best, tuple(range(first, len(layout.forms))))
                 assumptions.guards |= request.definition.assumptions.guards  # type: ignore[attr-defined]
@@ -119,14 +130,6 @@ class Compiled:
         script.lines.append(f"return [{', '.join(made)}]")
         plan = ready.kernel.plan if ready and isinstance(ready.kernel, FusedKernel) else None
         return _Variant(script.function("values"), plan, seen.doubt)
-
-    def _request(
-        self, layout: Arrangement, unbound: Sequence[Any], assumptions: Assumptions, arguments: list[Any]
-    ) -> Request:
-        work = self._work
-        definition = JobDefinition(layout, work.names[len(layout.forms) :], unbound, assumptions)
-        declarations: list[Any] = [*(each.info for each in layout.forms), *map(type, arguments[len(layout.forms) :])]
-        return Request(definition, definition.names, arguments, declarations, self._pinned)
 
     def _check_growth(self, script: Script) -> None:
         work = self._work

@@ -16,7 +16,7 @@ from ckw.fusion.numpy import HANDLERS, MAKERS
 from ckw.fusion.tracing.outcome import work
 from ckw.fusion.tracing.trace import Trace
 from ckw.ir.sizes import Assumptions
-from ckw.runtime.api import Context
+from ckw.runtime.api import Constant, Context
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.forms import Form, History, Symbols, folded
 from ckw.writer.api import TensorInfo
@@ -73,6 +73,17 @@ class Pinned(Folding):
         if type(array) is TensorInfo:
             raise ArgumentError(f"'{name}' is a TensorInfo, which is only for .source() and the like; pass an array")
         return super().form(name, array)
+
+
+class Loosening(Pinned):
+    """For a call as it would be traced once the arrays' sizes had all differed. Equal ones are one symbol."""
+
+    def form(self, name: str, array: Any) -> Form:
+        form = super().form(name, array)
+        if 0 in form.shape or form.kind is Constant:
+            return form
+        axes: dict[int, object] = {at: size for at, size in enumerate(form.shape) if size != 1}
+        return self._symbols.loosen(form, name, axes, {*axes})
 
 
 class Learning(Pinned):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ckw.cl import includes
 from ckw.errors import ArgumentError, DeviceError
 from ckw.runtime.caches import Cache
-from ckw.runtime.device import devices, driver
+from ckw.runtime.device import devices, driver, interrupts
 from ckw.runtime.device.build import Built
 from ckw.runtime.device.environment import cache_folder
 from ckw.runtime.device.memory import Pool
@@ -99,6 +99,7 @@ class Context:
         self._building = threading.Lock()
 
     def build(self, name: str, source: str, options: Sequence[str] = ()) -> Built:
+        interrupts.watch(self)
         if included := includes.stamp(source, options):  # So that no cache, here or below, gives an earlier build.
             source += f"\n// Included files: {included}\n"
         key = (source, os.environ.get("PYOPENCL_BUILD_OPTIONS", ""), *options)

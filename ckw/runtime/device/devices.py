@@ -44,8 +44,12 @@ def install_command() -> str:
 
 
 def is_cpu(device: cl.Device) -> bool:
-    # Oclgrind claims to be every type at once.
-    return bool(device.type & driver.cl.device_type.CPU and not device.type & driver.cl.device_type.GPU)
+    return bool(device.type & driver.cl.device_type.CPU) and not is_simulator(device)
+
+
+def is_simulator(device: cl.Device) -> bool:
+    """Oclgrind claims to be every type at once."""
+    return bool(device.type & driver.cl.device_type.CPU and device.type & driver.cl.device_type.GPU)
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -177,7 +181,8 @@ def all_devices() -> list[cl.Device]:
     return sorted(_load_devices(), key=rank, reverse=True)
 
 
-def _problem(device: cl.Device) -> str:
+def problem(device: cl.Device) -> str:
+    """Why it cannot run kernels, or ""."""
     try:
         open_device(device)
     except DeviceError as error:
@@ -195,9 +200,9 @@ def default_device() -> cl.Device:
             raise DeviceError(f"PYOPENCL_CTX={wish} names no device ({error}); the devices are: {names}") from None
     failures = []
     for device in devices:
-        if not (problem := _problem(device)):
+        if not (cause := problem(device)):
             return device
-        failures.append(f"\n  {problem}")
+        failures.append(f"\n  {cause}")
     if not any(map(is_cpu, devices)):
         failures.append(f"\nInstall your GPU's OpenCL driver, or one for the CPU with: {install_command()}")
     raise DeviceError(f"no OpenCL device can run a kernel.{''.join(failures)}")

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ckw.errors import LimitError, RequirementError
 from ckw.ir import sizes
 from ckw.ir.sizes import Assumptions
 from ckw.runtime.caches import Cache
 from ckw.runtime.jit.configure import Request
-from ckw.runtime.launch.executable import Executable
 from ckw.runtime.script import Script
 from ckw.runtime.values.arguments import View
 from ckw.runtime.values.forms import Form, History, Symbols
 from ckw.writer.standins import SizeStep, agrees_with_python, trial
 from ckw.writer.tile import NotStaticError
+
+T = TypeVar("T")
 
 FOLDED_SHAPES = 8
 
@@ -48,8 +49,8 @@ class Family:
         return {} if layouts in self._folded or all(folds(arrays[at].shape) for at in loose) else loose
 
     def prepare(
-        self, request: Request, folded: Forms, loose: Loose, prepare: Callable[[Request], Executable]
-    ) -> tuple[Executable, Forms, list[SizeStep]]:
+        self, request: Request, folded: Forms, loose: Loose, prepare: Callable[[Request], T]
+    ) -> tuple[T, Forms, list[SizeStep]]:
         """The kernel with as much of that dynamic as it allows, its forms, and its arithmetic on dimensions."""
         names = [name for name, value in zip(request.names, request.values, strict=True) if value is not None]
         while (forms := self._loosened(names, folded, loose)) != list(folded):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import os
-from collections.abc import KeysView
+from collections.abc import KeysView, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,7 +45,11 @@ class Trial:
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{name}={_show(value)}" for name, value in self.config.items()) or "(nothing to choose)"
+        return label(self.config) or "(nothing to choose)"
+
+
+def label(config: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_show(value)}" for name, value in config.items())
 
 
 def _show(value: Any) -> str:

@@ -13,6 +13,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from ckw.errors import DeviceError
+from ckw.runtime.device import devices
+from ckw.runtime.device.context import Context
 from ckw.runtime.tuning.problem import Problem, TrialJob
 from ckw.runtime.tuning.process import Process
 from ckw.runtime.tuning.trial import Result
@@ -40,6 +42,7 @@ class Heat:
     seconds: float = math.inf  # What is left of the budget.
     final: bool = False
     first_is_needed: bool = False  # The first job is not cut short by the budget.
+    timed: bool = True  # Or else each job runs just once.
 
 
 class Runner(Protocol):
@@ -107,8 +110,9 @@ class LocalRunner:
         waiting = collections.deque(range(len(jobs)))
         with turn(self._device["name"], alone=False, patience=heat.seconds):
             self._watch([functools.partial(self._prepare_some, seat, waiting) for seat in self._seats])
-        with turn(self._device["name"], alone=True, patience=self._deadline - time.monotonic()):
-            self._watch([self._race])
+        if heat.timed:
+            with turn(self._device["name"], alone=True, patience=self._deadline - time.monotonic()):
+                self._watch([self._race])
         return [self._outcomes.get(ticket) for ticket in range(len(jobs))]
 
     def _late(self, ticket: int | None) -> bool:
@@ -204,6 +208,12 @@ class LocalRunner:
                     result = replace(outcome.result, seconds=_typical(times))
                     self._outcomes[ticket] = Outcome(result, outcome.outputs, tuple(times))
         self._racing = False
+
+
+def runner_on(context: Context, problem: Problem) -> LocalRunner:
+    """Its workers use the context's device, even among several of one kind."""
+    alike = [each for each in devices.all_devices() if devices.identify(each) == problem.device]
+    return LocalRunner(problem, alike.index(context.device) if context.device in alike else 0)
 
 
 def _typical(samples: Sequence[float]) -> float:

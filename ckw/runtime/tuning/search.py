@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from ckw.errors import ArgumentError
 from ckw.runtime.caches import forget_plans
-from ckw.runtime.device import devices
 from ckw.runtime.tuning.identity import digest, spell
 from ckw.runtime.tuning.lab import Candidates, Laboratory, OutOfTimeError
 from ckw.runtime.tuning.problem import Problem
 from ckw.runtime.tuning.remote import RemoteRunner
 from ckw.runtime.tuning.report import Report, Trial
-from ckw.runtime.tuning.runner import LocalRunner, Runner
+from ckw.runtime.tuning.runner import runner_on
 from ckw.runtime.tuning.store import ResultStore
 from ckw.runtime.tuning.strategy import STRATEGIES, ranking
 from ckw.runtime.tuning.trial import Point, Result, TuningWarning
@@ -146,12 +145,7 @@ def tune(
         if options.progress:
             options.progress(len(lab.results), max(lab.total, len(lab.results)) + 1)
 
-    runner: Runner
-    if options.executor is None:
-        alike = [each for each in devices.all_devices() if devices.identify(each) == problem.device]
-        runner = LocalRunner(problem, alike.index(context.device) if context.device in alike else 0)
-    else:
-        runner = RemoteRunner(problem, options.executor)
+    runner = runner_on(context, problem) if options.executor is None else RemoteRunner(problem, options.executor)
     with contextlib.closing(runner):
         lab = Laboratory(
             candidates, default, problem, runner,
