@@ -63,7 +63,7 @@ POCL7 := $(abspath $(VENV))/pocl7
 subgroups: $(VENV)/.with-test $(POCL7)
 	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors $(BIN)/python -c "import ckw; assert ckw.Context(paths='subgroups').target.subgroups"
 	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors CKW_PATHS=subgroups $(PYTEST) -m memory tests/writer tests/fusion
-	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors $(PYTEST) tests/cl/test_export.py -k "barrier or sub_groups_of"
+	OCL_ICD_VENDORS=$(POCL7)/etc/OpenCL/vendors $(PYTEST) tests/cl/test_export.py -k "barrier or sub_groups_of or runs_once"
 
 $(POCL7):
 	micromamba create --quiet --yes --prefix $@ --channel conda-forge "pocl-cpu>=7"

@@ -105,3 +105,19 @@ def awkward(dtype, shape, rng):
             0, limits.bits, shape, dtype
         )
     return np.where(rng.random(shape) < 1 / 3, rng.choice(np.array(corners, dtype), shape), plain)
+
+
+def counted(items, waits):
+    """Counts its work-items, before a loop that PoCL 7 takes for one with a conditional barrier."""
+    w = ckw.KernelWriter("counted", ckw.Target(("cpu", "portable"), clang_vectors=True))
+    count, x = w.tensor("count", ckw.TensorInfo(np.int32, 1)), w.tensor("x", ckw.TensorInfo(np.float32, (4, 2, 20)))
+    group, (item, last) = w.groups(4), w.items(items, 1)
+    count.atomic("add", 1, last)
+    with w.loop(ckw.minimum(11 - group * 3, 3)) as turn, w.if_(group + turn < 5):
+        total = w.var(np.float32(0))
+        with w.loop(200) as j:
+            total.set(total * total + x.load((group, item, j % 20)))
+            if waits:
+                w.barrier()
+        x.store(total, (group, item, turn))
+    return w.emit()

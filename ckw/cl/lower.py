@@ -56,7 +56,7 @@ class Lowering:
         self._variables: dict[Variable, Expr] = {}
         self._counters: list[Node] = []
         self._global_fences: set[Barrier] = set()
-        self._proxy_fences = False
+        self._proxy_fences = self._is_alone = False
         self.values = Values(self._speller, widths)
         self.buffers: dict[Buffer, Expr] = {}
         self.offsets: pieces.Offsets = None
@@ -65,6 +65,7 @@ class Lowering:
         """`used` has the nodes of the body. A grid's ids are always needed, to turn away the padding."""
         self._global_fences = global_fences(stage.body)
         self._proxy_fences = needs_proxy_fences(stage.body)
+        self._is_alone = all(axis.count.arg == 1 for axis in stage.items)
         counts, leaves = {}, {}
         for axis in stage.axes:
             if axis in stage.grid:
@@ -98,6 +99,8 @@ class Lowering:
         return Expr(type, 1, f"{self._helpers.use(kind, type, 1) if in_runs else f'get_{kind}'}({number})")
 
     def _block(self, block: Block) -> list[Line]:
+        if self._is_alone:  # It has none to wait for, and PoCL 7 may run what comes before a barrier twice.
+            block = tuple(each for each in block if not isinstance(each, Barrier))
         lines = [self._statement(statement) for statement in block]
         for line, statement in zip(lines, block, strict=True):
             if isinstance(statement, Load | Store | Atomic):  # A store may be inside its guard.

@@ -40,7 +40,12 @@ class WorkItems(Statements):
 
     def items(self, *sizes: int) -> Any:
         """The work-items of each group; returns this one's coordinates."""
-        return self._ids("items", _static_sizes(_unpacked(sizes), 1, "a work-group"))
+        counts = _static_sizes(_unpacked(sizes), 1, "a work-group")
+        # Last axes of one item are left out. With one, and barriers, PoCL 7 may run an item more than the group has.
+        rank = max((at + 1 for at, count in enumerate(counts) if count.arg > 1), default=len(counts))
+        ids = self._ids("items", counts[:rank])
+        zeros = [Tile([ZERO], ())] * (len(counts) - rank)
+        return (*(ids if rank > 1 else [ids]), *zeros) if zeros else ids
 
     def _ids(self, kind: str, counts: list[Node]) -> Any:
         stage = self._recorder.stage

@@ -11,7 +11,7 @@ import pytest
 import ckw
 from ckw.runtime.device import devices
 from tests.runtime.helpers import run_python
-from tests.support import BFLOAT16
+from tests.support import BFLOAT16, counted
 
 NO_HEADERS = not os.path.exists("/usr/include/CL/cl.h") and not os.environ.get("CI")
 pytestmark = [
@@ -170,6 +170,14 @@ def test_an_offset_that_is_not_aligned(tmp_path):
     ckw.export(w.emit(), tmp_path)
     calls = "OK(twice_launch(&k, queue, m[0], 4)); OK(twice_launch(&k, queue, m[0], 1));"
     assert run_from_c(tmp_path, "twice", calls, np.ones(12, np.float32))[0].tolist() == [1, 2, 2, 2, *[4] * 5, 2, 2, 2]
+
+
+def test_a_group_of_one_item_runs_once(tmp_path, monkeypatch):
+    ckw.export(counted(1, False), tmp_path)
+    monkeypatch.delenv("POCL_FORCE_PARALLEL_OUTER_LOOP", raising=False)
+    monkeypatch.setenv("POCL_KERNEL_CACHE", "0")
+    arrays = np.zeros(1, np.int32), np.zeros((4, 2, 20), np.float32)
+    assert run_from_c(tmp_path, "counted", "OK(counted_launch(&k, queue, m[0], m[1]));", *arrays)[0] == 4
 
 
 def test_what_was_loaded_before_a_barrier_keeps_its_value(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from tests.support import info, writer
+from tests.support import counted, info, writer
 
 pytestmark = pytest.mark.memory
 
@@ -151,3 +151,11 @@ def test_private_tensors_of_odd_sizes_survive_a_barrier(dtype, size, path, rng):
     out = np.zeros_like(x)
     rotate(x, out)
     np.testing.assert_array_equal(out, np.stack([np.roll(x[:, item], -item, axis=1) for item in range(6)], axis=1))
+
+
+@pytest.mark.parametrize(("items", "waits"), [(1, False), (1, True), (2, True)])
+def test_each_item_of_a_narrow_group_runs_once(items, waits):
+    count, kernel = np.zeros(1, np.int32), counted(items, waits)
+    ckw.launch(kernel, count, np.zeros((4, 2, 20), np.float32))
+    assert count == 4 * items
+    assert ("barrier" in kernel.source) == (items > 1)

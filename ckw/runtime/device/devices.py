@@ -130,7 +130,7 @@ def open_device(device: cl.Device) -> Opened:
         if not embedded.name_the_processor(device):
             raise _unusable(device, "has a compiler that does not know this processor")
         if _version(device) >= [7]:
-            environment.keep_loads_before_barriers()
+            environment.mend_pocl_7()
     macros = [macro for group in _FEATURES.values() for macro in group]
     found = np.zeros(len(macros) + 1, np.int32)
     try:

@@ -93,9 +93,12 @@ def starting_intel() -> contextlib.AbstractContextManager[None]:
     return _variables(dict.fromkeys(_INTEL_THREADS, str(limit)) if (limit := intel_threads()) else {})
 
 
-def keep_loads_before_barriers() -> None:
-    """PoCL 7 may repeat a load after a barrier, when the memory has changed. It reads this whenever it compiles."""
+def mend_pocl_7() -> None:
+    """Turns off two of its optimisations. It reads these whenever it compiles."""
+    # It may repeat a load after a barrier, when the memory has changed.
     os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
+    # It adds barriers to loops, and in a group of one item may then run what comes before them twice.
+    os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
 
 
 def _nvidia_library() -> str | None:
