@@ -30,11 +30,9 @@ lint: $(VENV)/.with-lint
 bench: $(VENV)/.with-plots | $(VENV)/no-drivers
 	$(EMBEDDED) env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
-# On a machine with a GPU: the tests on each of its paths, and then the table on the most specific.
+# On a machine with a GPU: the tests on each of its paths, and then the tables on the most specific, into one report.
 gpu: $(VENV)/.with-test
-	$(BIN)/python -c "import ckw, sys; sys.exit('no GPU was found' if ckw.context().is_cpu else 0)"
-	for paths in gpu subgroups nvidia; do CKW_PATHS=$$paths $(BIN)/python -m pytest -q -n 4 || exit; done
-	CKW_PATHS=nvidia,subgroups $(BIN)/python -m benchmarks suite ops writer
+	$(BIN)/python scripts/gpu_report.py gpu-report.txt
 
 # The code shapes for GPUs, on the device that `make test` uses.
 gpu-path: $(VENV)/.with-test | $(VENV)/no-drivers

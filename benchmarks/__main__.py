@@ -12,6 +12,13 @@ import ckw
 from ckw.runtime.tuning.display import duration
 
 
+def cells(row):
+    peers = ", ".join(f"{peer} {duration(seconds) if seconds else 'missing'}" for peer, seconds in row.peers.items())
+    ratio = f"{row.ratio:.2f}x" if row.ratio else ""
+    verdict = f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
+    return row.work, duration(row.seconds) if row.seconds else "", peers, ratio, verdict, row.note
+
+
 def main(names):
     modules = (each.name for each in pkgutil.iter_modules(benchmarks.__path__))
     known = [name for name in modules if not name.startswith("_") and name != "harness"]
@@ -22,16 +29,11 @@ def main(names):
     console.print(f"{context.device.name}, {context.device.platform.version}, path {context.target.path}", markup=False)
     for name in names or known:
         table = Table("work", "ckw", "peers", "ratio", "target", "note", title=name)
-        for row in importlib.import_module(f"benchmarks.{name}").run():
-            peers = ", ".join(
-                f"{peer} {duration(seconds) if seconds else 'missing'}" for peer, seconds in row.peers.items()
-            )
-            ratio = f"{row.ratio:.2f}x" if row.ratio else ""
-            verdict = (
-                f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
-            )
-            table.add_row(row.work, duration(row.seconds) if row.seconds else "", peers, ratio, verdict, row.note)
-        console.print(table)
+        try:
+            for row in importlib.import_module(f"benchmarks.{name}").run():
+                table.add_row(*cells(row))
+        finally:  # A failure does not cost the rows before it.
+            console.print(table)
 
 
 main(sys.argv[1:])
