@@ -1,9 +1,11 @@
 """Runs tile code on the device, so that it can be compared with the same code run by NumPy."""
 
+import contextlib
 import dataclasses
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import ckw
 from ckw.ir.types import kind_of
@@ -121,3 +123,22 @@ def counted(items, waits):
                 w.barrier()
         x.store(total, (group, item, turn))
     return w.emit()
+
+
+@contextlib.contextmanager
+def all_tiles_large(wanted=True):
+    """Makes arrays and loops of all but the very smallest tiles, and has them share memory."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in _LOWERED.items() if wanted else ():
+            patch.setattr(name, value)
+        yield
+
+
+_LOWERED = {
+    "ckw.ir.formulas.MOST_VECTORS": 0,
+    "ckw.ir.formulas.MOST_ELEMENTS": 1,
+    "ckw.ir.formulas.FEW_VECTORS": 0,
+    "ckw.writer.large.tile.MOST_STEPS": 0,
+    "ckw.writer.large.sharing.MOST_UNSHARED_BYTES": 0,
+    "ckw.writer.large.sharing.LEAST_SHARED_BYTES": 0,
+}

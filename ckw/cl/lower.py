@@ -8,13 +8,15 @@ from ckw.cl.code import ATOM, BITWISE, COMPARISON, SUM, UNARY, Expr, Line
 from ckw.cl.expressions import Speller, call, conditional, constant, infix, splat
 from ckw.cl.fences import global_fences, needs_proxy_fences
 from ckw.cl.helpers import Helpers
+from ckw.cl.inlining import plain_reads
 from ckw.cl.narrow import Widths
 from ckw.cl.split import split_mask
 from ckw.cl.syntax import comment_lines, format_text
 from ckw.cl.target import Target
 from ckw.cl.values import Values, storage
 from ckw.ir import build
-from ckw.ir.node import TRUE, ZERO, Node
+from ckw.ir.formulas import TileArray
+from ckw.ir.node import IN_TILE, TRUE, ZERO, Node
 from ckw.ir.ops import Op
 from ckw.ir.program import Axis, Stage
 from ckw.ir.statements import (
@@ -55,6 +57,7 @@ class Lowering:
         self._speller = speller
         self._variables: dict[Variable, Expr] = {}
         self._counters: list[Node] = []
+        self._plain_reads: set[Statement] = set()
         self._global_fences: set[Barrier] = set()
         self._proxy_fences = self._is_alone = False
         self.values = Values(self._speller, widths)
@@ -101,8 +104,12 @@ class Lowering:
     def _block(self, block: Block) -> list[Line]:
         if self._is_alone:  # It has none to wait for, and PoCL 7 may run what comes before a barrier twice.
             block = tuple(each for each in block if not isinstance(each, Barrier))
-        lines = [self._statement(statement) for statement in block]
-        for line, statement in zip(lines, block, strict=True):
+        lines = []
+        for statement in block:
+            if isinstance(statement, Load) and statement in self._plain_reads:
+                self.values.stand_for(statement.symbol, self._load(statement.access, statement.fill))
+                continue
+            lines.append(line := self._statement(statement))
             if isinstance(statement, Load | Store | Atomic):  # A store may be inside its guard.
                 (line.blocks[0][0] if line.blocks else line).origin = statement.access.location
             elif isinstance(statement, Raw):
@@ -163,13 +170,15 @@ class Lowering:
             case Loop(symbol, start, stop, step, body, unroll):
                 operands = {"start": values(start), "stop": values(stop), "step": values(step)}
                 needed = self._widths.counter(symbol, start, stop, step)
-                counter = values.define(symbol, I64 if self._target.long_counters else needed)
+                in_tile = bool(symbol.flags & IN_TILE)
+                self._plain_reads |= plain_reads(body) if in_tile else set()
+                counter = values.define(symbol, I64 if self._target.long_counters and not in_tile else needed)
                 counter.small = needed is I32
                 self._counters.append(symbol)
                 self._alignments.counter(symbol, start, step)
                 line = _compound("for", operands, self._block(body))
                 self._counters.pop()
-                line.defines, line.details = counter, {"unroll": unroll}
+                line.defines, line.details = counter, {"unroll": unroll, "in_tile": in_tile}
                 return line
             case Forever(body):
                 return _compound("forever", {}, self._while(body))
@@ -215,6 +224,11 @@ class Lowering:
                 return Expr(buffer.type, 1, "{0:0}[{1}]", parts, trivial=True)
         if lanes == 1:
             return Expr(buffer.type, 1, "{0}[{1}]", (self._pointer(buffer), self.values(access.offset)), trivial=True)
+        if isinstance(buffer, TileArray) and (
+            self._target.clang_vectors or self._alignments.proves(buffer, access.offset, lanes)
+        ):
+            form = f"{self._helpers.use('at', buffer.type, lanes)}({{0}}[{{1}}])"
+            return Expr(buffer.type, lanes, form, (self._pointer(buffer), self.values(access.offset)), trivial=True)
         aligned = self._needs_alignment(access) and self._alignments.proves(access.buffer, access.offset, access.lanes)
         if not aligned and not self._target.clang_vectors:
             return None

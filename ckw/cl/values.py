@@ -6,9 +6,12 @@ from ckw.cl.code import UNARY, Expr
 from ckw.cl.expressions import Speller, constant
 from ckw.cl.narrow import Widths
 from ckw.cl.syntax import type_name
-from ckw.ir.node import DEVICE, Node
+from ckw.ir.node import DEVICE, IN_TILE, Node
 from ckw.ir.ops import CHECKED, Op
 from ckw.ir.types import BOOL, F64, I32, I64, INDEX, U8, Type
+
+# Up to this depth, a place in a large tile reads better than a name for it would.
+_SHORT_INDEX = 6
 
 
 def is_parameter(node: Node) -> bool:
@@ -43,6 +46,11 @@ class Values:
         leaf = self._exprs[symbol] = Expr(type, symbol.lanes, hint=symbol.hint, stem=symbol.arg, trivial=True)
         return leaf
 
+    def stand_for(self, symbol: Node, read: Expr) -> None:
+        """In place of a definition: the read is made where the symbol is used."""
+        read.trivial, read.stem, read.traps = False, symbol.arg, True
+        self._exprs[symbol] = read
+
     def __call__(self, root: Node) -> Expr:
         exprs, stack = self._exprs, [root]
         while stack:
@@ -76,6 +84,8 @@ class Values:
         if expr.args and expr not in args:
             expr.hint = expr.hint or (None if expr.trivial else node.hint)
             expr.stem = "index" if node.type is INDEX else "test" if node.type is BOOL else "t"
+            if node.type is INDEX and node.flags & IN_TILE and node.lanes == 1 and node.depth <= _SHORT_INDEX:
+                expr.trivial = not expr.traps
             expr.traps = expr.traps or any(arg.traps for arg in args)
         self.types.add(expr.type)
         return expr

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.errors import LimitError
@@ -11,7 +11,7 @@ from ckw.ir import build
 from ckw.ir.node import ONE, VARYING, ZERO, Node, index, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.program import Axis, Stage
-from ckw.ir.statements import Access, Buffer, Pointer, Prefetch, Statement, Value, reads, walk, writes
+from ckw.ir.statements import Access, Buffer, Pointer, mapped, reads, walk, writes
 from ckw.ir.types import INDEX
 
 
@@ -100,15 +100,3 @@ def unshared(stage: Stage) -> Stage:
     body = mapped(stage.body, bindings.value, lambda part: replace(part, buffer=bindings.buffer(part.buffer)))
     grid, groups = (tuple(Axis(x.symbol, bindings.value(x.count)) for x in axes) for axes in (stage.grid, stage.groups))
     return Stage(stage.name, body, grid, groups, stage.items)
-
-
-def mapped(part: Any, change: Callable[[Node], Node], place: Callable[[Any], Any]) -> Any:
-    """A block with each expression changed, and then each use of memory placed."""
-    if isinstance(part, Node):
-        return change(part)
-    if isinstance(part, tuple):
-        return tuple(mapped(each, change, place) for each in part)
-    if not isinstance(part, Statement | Access | Pointer | Value):
-        return part
-    part = replace(part, **{each.name: mapped(getattr(part, each.name), change, place) for each in fields(part)})
-    return place(part) if isinstance(part, Access | Pointer | Prefetch) else part

@@ -12,7 +12,7 @@ from typing import Any
 
 from ckw.ir.evaluate import apply, constant_lanes
 from ckw.ir.node import FALSE, TRUE, ZERO, Node, const, index, iota, table_for, unwrap
-from ckw.ir.ops import ARITHMETIC, COMPARISONS, Op
+from ckw.ir.ops import ARITHMETIC, ARRAYS, COMPARISONS, Op
 from ckw.ir.poly import Poly
 from ckw.ir.types import BF16, BOOL, C64, F32, F64, I32, I64, INDEX, U32, Type
 
@@ -44,7 +44,7 @@ def make(op: Op, type: Type, args: tuple[Node, ...], arg: Any = None, lanes: int
 
 
 def _simplest(node: Node) -> Node:
-    is_complex = node.type.kind == "c" or node.args[0].type.kind == "c"
+    is_complex = (node.type.kind == "c" or node.args[0].type.kind == "c") and node.op not in (Op.ELEMENT, *ARRAYS)
     if not node.flags and not is_complex and (folded := _fold(node)) is not None:
         return folded
     if node.lo == node.hi:

@@ -9,6 +9,7 @@ from ckw.ir import build
 from ckw.ir.node import Node, postorder
 from ckw.ir.statements import (
     Assign,
+    Assume,
     Atomic,
     Barrier,
     Block,
@@ -22,6 +23,7 @@ from ckw.ir.statements import (
     Raw,
     Statement,
     Store,
+    advice,
     blocks,
     defined,
     operands,
@@ -29,7 +31,8 @@ from ckw.ir.statements import (
 )  # fmt: skip
 
 
-def remove_dead(body: Block) -> Block:
+def remove_dead(body: Block, keeps_facts: bool = False) -> Block:
+    """With `keeps_facts`, what only the simplifier needs is alive too."""
     # For a symbol, a variable, a group's or item's own memory, or a loop: the statements it needs.
     suppliers: dict[object, list[Statement]] = defaultdict(list)
     parents: dict[Statement, Statement] = {}
@@ -46,7 +49,9 @@ def remove_dead(body: Block) -> Block:
                     suppliers[variable].append(statement)
                 case Store(access) if access.buffer.space in ("local", "private"):
                     suppliers[access.buffer].append(statement)
-                case Barrier(_, False):
+                case Assume() if keeps_facts:
+                    pending.append(statement)
+                case Barrier(_, False) if not keeps_facts:
                     pass
                 case Jump("break" | "continue"):
                     suppliers[loop].append(statement)
@@ -62,7 +67,7 @@ def remove_dead(body: Block) -> Block:
         statement = pending.pop()
         if statement not in live:
             live.add(statement)
-            nodes = postorder(operands(statement), seen)
+            nodes = postorder(operands(statement) + (advice(statement) if keeps_facts else ()), seen)
             seen.update(nodes)
             for needed in (statement, *nodes, *reads(statement)):
                 pending += suppliers.pop(needed, ())

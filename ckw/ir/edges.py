@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ckw.ir import build, poly
 from ckw.ir.facts import slack
-from ckw.ir.node import ZERO, Node, index, postorder
+from ckw.ir.node import IN_TILE, ZERO, Node, index, postorder
 from ckw.ir.ops import Op
 from ckw.ir.poly import Poly
 from ckw.ir.statements import (
@@ -100,7 +100,11 @@ def _test(conditions: Iterable[Poly]) -> Node:
 
 
 def _may_copy(block: Block) -> bool:
-    return not any(isinstance(statement, Barrier | Raw) for statement in walk(block))
+    """Next to a loop over a large tile, a few checks cost nothing."""
+    return not any(
+        isinstance(each, Barrier | Raw) or (isinstance(each, Loop) and each.symbol.flags & IN_TILE)
+        for each in walk(block)
+    )
 
 
 def _worth_copying(block: Block) -> bool:

@@ -43,9 +43,9 @@ def _unwrapped(op: Op, type: Type, operands: Sequence[Interval]) -> Interval | N
             return a_lo - b_hi, a_hi - b_lo
         case Op.NEG:
             return -a_hi, -a_lo
-        case Op.NAMED | Op.HOISTED | Op.CAST | Op.BITCAST:
+        case Op.NAMED | Op.HOISTED | Op.CAST | Op.BITCAST | Op.ELEMENT:
             return a_lo, a_hi
-        case Op.SHUFFLE | Op.SELECT:
+        case Op.SHUFFLE | Op.SELECT | Op.ARRAY:
             values = operands[op is Op.SELECT :]
             return min(lo for lo, _ in values), max(hi for _, hi in values)
         case Op.MIN:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ckw.ir import poly
 from ckw.ir.intervals import interval
-from ckw.ir.ops import DECIDABLE, Op
+from ckw.ir.ops import ARRAYS, DECIDABLE, Op
 from ckw.ir.poly import Poly
 from ckw.ir.types import BOOL, INDEX, Type
 
@@ -22,11 +22,15 @@ VARYING = 4  # the work-item's own id
 UNDECIDED = 8  # an index operation that local facts might settle
 LOADED = 16  # memory or a variable, so nothing but its own range bounds it
 SCALAR = 32  # a scalar argument
+DOWN, ALONG = 64, 128  # the row or the column in a large tile
+FREE = DOWN | ALONG
+ARRAYED = 256  # the array of a large tile
+IN_TILE = 512  # the counter of a loop over a large tile
 
 _MAX_TERMS = 24
 _MAX_DEGREE = 8
 _NO_POLY: Poly = {}
-_serials = itertools.count(1)
+_serials = itertools.count(3)  # A large tile's coordinates come first.
 _constants: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
 
 
@@ -52,9 +56,9 @@ class Node:
             exact = exact and operand.type.kind != "f"
         if flags and op in DECIDABLE and args[0].type is INDEX:
             flags |= UNDECIDED
-        self.flags: int = flags
+        self.flags: int = flags & ~FREE | ARRAYED if op in ARRAYS else flags
         self.depth: int = depth + 1
-        self.serial: int = next(_serials) if flags else 0
+        self.serial: int = next(_serials) if self.flags else 0
         self.hint: str | None = None
         self.users: dict[object, Node] = {}
         self.lo: int

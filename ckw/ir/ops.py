@@ -53,6 +53,12 @@ class Op(IntEnum):
     COMPLEX = auto()  # of its real and imaginary parts
     PART = auto()  # of a complex leaf; arg: 0 for the real one, 1 for the imaginary
 
+    # Only in the formulas of large tiles. See `ckw.ir.formulas`.
+    COORDINATE = auto()
+    ELEMENT = auto()  # of an array, at a row and a column
+    ARRAY = auto()  # holds the values of its operands; arg: a Recipe
+    RESULT = auto()  # an array that is computed from its operands; arg: a Recipe
+
 
 # A division proven to have a dividend >= 0 and a divisor > 0, so that C's operator gives NumPy's result.
 PLAIN = "plain"
@@ -61,6 +67,7 @@ CHECKED = "checked"
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
 ARITHMETIC = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.NEG})
+ARRAYS = frozenset({Op.ARRAY, Op.RESULT})
 ALIASES = frozenset({Op.NAMED, Op.HOISTED})
 # On indices, these may be settled by what is known at one place in a program.
 DECIDABLE = COMPARISONS | {Op.MIN, Op.MAX, Op.FLOORDIV, Op.MOD}

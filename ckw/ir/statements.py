@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 from ckw.errors import Location
 from ckw.ir.node import TRUE, Node
@@ -239,6 +239,11 @@ def operands(statement: Statement) -> tuple[Node, ...]:
     return ()
 
 
+def advice(statement: Statement) -> tuple[Node, ...]:
+    """The expressions that it holds only for the optimiser."""
+    return (statement.access.interior,) if isinstance(statement, Load | Store | Atomic) else ()
+
+
 def blocks(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
@@ -302,3 +307,15 @@ def breaks(body: Block, kinds: tuple[str, ...] = ("break",)) -> bool:
         else isinstance(statement, If) and any(breaks(block, kinds) for block in blocks(statement))
         for statement in body
     )
+
+
+def mapped(part: Any, change: Callable[[Node], Node], place: Callable[[Any], Any] = lambda part: part) -> Any:
+    """A block with each expression changed, and then each use of memory placed."""
+    if isinstance(part, Node):
+        return change(part)
+    if isinstance(part, tuple):
+        return tuple(mapped(each, change, place) for each in part)
+    if not isinstance(part, Statement | Access | Pointer | Value):
+        return part
+    part = replace(part, **{each.name: mapped(getattr(part, each.name), change, place) for each in fields(part)})
+    return place(part) if isinstance(part, Access | Pointer | Prefetch) else part

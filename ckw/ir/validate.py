@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ckw.errors import TraceError
+from ckw.ir.formulas import TileArray
 from ckw.ir.node import VARYING, Node, postorder
 from ckw.ir.ops import Op
 from ckw.ir.program import Stage
@@ -17,6 +18,7 @@ from ckw.ir.statements import (
     Loop,
     Raw,
     Statement,
+    Variable,
     blocks,
     defined,
     operands,
@@ -104,7 +106,7 @@ class _Divergence:
                 self._varying.update(loops if statement.kind == "return" else loops[-1:])
                 returned = returned or statement.kind == "return"
             if varies:
-                self._varying.update(place for place in writes(statement) if not isinstance(place, Buffer))
+                self._varying.update(place for place in writes(statement) if isinstance(place, Variable | TileArray))
                 if (symbol := defined(statement)) is not None:
                     self._varying.add(symbol)
             inner_loops = (*loops, statement) if isinstance(statement, Loop | Forever) else loops
@@ -114,4 +116,4 @@ class _Divergence:
 
 
 def _is_private(place: object) -> bool:
-    return isinstance(place, Buffer) and place.space == "private"
+    return isinstance(place, Buffer) and place.space == "private" and not isinstance(place, TileArray)

@@ -20,7 +20,7 @@ from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F64, I64, INDEX, U64, UNSIGNED
 from ckw.writer import rows
 from ckw.writer.arrays import full
-from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
+from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, in_loops, rows_as
 from ckw.writer.standins import as_python_would
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
 from ckw.writer.ufunc import (
@@ -63,7 +63,7 @@ def _comparison(ufunc: np.ufunc, op: Op, swapped: bool = False) -> TileFunction:
 
     def function(first: TileLike, second: TileLike) -> Tile:
         operands = (as_tile(second), as_tile(first)) if swapped else (as_tile(first), as_tile(second))
-        return like_operands(exact(*operands), operands)
+        return like_operands(in_loops(exact, *operands), operands)
 
     def exact(a: Tile, b: Tile) -> Tile:
         if a.type.is_inexact or b.type.is_inexact:

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.errors import TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.arguments import element_type
-from ckw.ir.node import Node
+from ckw.ir.node import Node, index
 from ckw.ir.types import BF16, F32, F64, INDEX, Type
 from ckw.writer import promotion, rows
-from ckw.writer.operands import as_tile, guess, in_both_widths, rows_as
+from ckw.writer.large.tile import LargeTile, from_formula, is_on_device, joined, multiplied
+from ckw.writer.operands import as_tile, formula_as, guess, in_both_widths, rows_as
 from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, check_shape
 from ckw.writer.ufunc import cast, settle
 
@@ -36,6 +37,12 @@ def full(shape: Shape | int, value: TileLike, dtype: DTypeLike | None = None) ->
     tile, shape = as_tile(value), check_shape(shape)
     type = own_type(tile) if dtype is None else element_type(dtype)
     wide = full(shape, tile, type.with_part(F64).dtype) if dtype is None and lacks_dtype(tile) else None
+    return _spread(tile, type, shape, wide)
+
+
+def _spread(tile: Tile, type: Type, shape: Shape, wide: Tile | None = None) -> Tile:
+    if isinstance(tile, LargeTile) or (formulas.is_large(shape) and tile.shape != shape):
+        return from_formula(formula_as(tile, type, shape), shape, wide)
     return Tile(rows_as(tile, type, shape), shape, wide=wide)
 
 
@@ -88,7 +95,11 @@ def arange(start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike 
             f"arange takes Python ints and a step that is not 0 ({error}); scale its result for floats"
         ) from None
     shape = check_shape(len(values))
-    tile = Tile([build.constants(INDEX, values)], shape)
+    if formulas.is_large(shape):
+        scaled = build.mul(formulas.coordinates(shape)[1], index(values.step))
+        tile = from_formula(build.add(scaled, index(values.start)), shape)
+    else:
+        tile = Tile([build.constants(INDEX, values)], shape)
     return tile if dtype is None else tile.astype(dtype)
 
 
@@ -117,14 +128,18 @@ def _join(join: Callable[..., Any], values: Iterable[TileLike], axis: int) -> Ti
             f"cannot {join.__name__} tiles of shapes [{shapes}] on axis {axis} ({error}); reshape them to agree"
         ) from None
     shape, type = check_shape(positions.shape), _common_type(np.maximum, tiles)
-    lines = positions.reshape(-1, shape[-1]).tolist()
 
     def gather(*parts: Tile) -> Tile:
+        if any(map(is_on_device, parts)):
+            pieces = [part.pick(np.expand_dims(part.positions(), axis)) if join is np.stack else part for part in parts]
+            flat = [piece.reshape(-1) for piece in pieces] if axis is None else pieces
+            return joined(flat, 1 if len(shape) == 1 else axis % 2, shape)
+        lines = positions.reshape(-1, shape[-1]).tolist()
         lanes = [(row, lane) for part in parts for row in part.rows for lane in range(part.width)]
         return Tile([build.gather([lanes[at] for at in line]) for line in lines], shape)
 
-    joined: Tile = in_both_widths(gather, _all_as(type, tiles))
-    return joined
+    whole: Tile = in_both_widths(gather, _all_as(type, tiles))
+    return whole
 
 
 def stack(tiles: Iterable[TileLike], axis: int = 0) -> Tile:
@@ -156,10 +171,12 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
 
 def _multiply(left: Tile, right: Tile, acc: Tile | None = None) -> Tile:
     shape = left.shape[:-1] + right.shape[1:]
-    start = None if acc is None else Tile(rows_as(acc, acc.type, shape), shape)
+    start = None if acc is None else _spread(acc, acc.type, shape)
     if right.ndim == 1:
         product = (left * right).reduce("sum", -1, left.dtype, False)
         return cast(product if start is None else start + product, left.type)
+    if (large := multiplied(left, right, start)) is not None:
+        return large
     result, factors = [], right.rows
     for number, row in enumerate(left.rows):
         total: Node | None = None if start is None else start.row(number)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,8 +19,10 @@ from ckw.ir.ops import Op
 from ckw.ir.statements import Block, Comment, Forever, Jump, Load, Loop, Print, Raw, Read, Statement, defined, walk
 from ckw.ir.types import INDEX
 from ckw.writer.arrays import broadcast_to, lacks_dtype, own_type
+from ckw.writer.large.tile import LargeTile
+from ckw.writer.large.variable import LargeVar, suits_an_array
 from ckw.writer.masking import Mask, branch
-from ckw.writer.operands import as_index, as_tile, scalar_node
+from ckw.writer.operands import as_index, as_tile, in_loops, scalar_node
 from ckw.writer.raw import emit_raw
 from ckw.writer.recorder import MAX_NESTING, Frame, Opening, Recorder
 from ckw.writer.tile import Tile, TileLike
@@ -39,6 +42,8 @@ class _Arm:
 
 def _condition(value: TileLike) -> Mask:
     tile = as_tile(value).astype(bool)
+    if isinstance(tile, LargeTile):
+        return Mask((tile.formula,), tile.shape, is_formula=True)
     return Mask(tile.rows, tile.shape if tile.size > 1 else ())
 
 
@@ -62,15 +67,19 @@ class Statements:
         """A variable that starts as `tile`. Change it with `v += t`, `v[r] = t` or `v.set(t)`."""
         start = as_tile(tile)
         type = own_type(start) if dtype is None else element_type(dtype)
-        return Var(self._recorder, start, type, dtype is None and lacks_dtype(start))
+        kind = LargeVar if suits_an_array(start.shape) and self._recorder.has_room(start.shape) else Var
+        return kind(self._recorder, start, type, dtype is None and lacks_dtype(start))
 
     def let(self, name: str, tile: TileLike) -> Tile:
         """The same value, declared under this name in the source."""
         value = as_tile(tile)
+        if isinstance(value, LargeTile):
+            named: Tile = in_loops(functools.partial(self.let, name), value)
+            return named
         rows = value.rows
         names = [name] if len(rows) == 1 else [f"{name}{number}" for number in range(len(rows))]
-        named = [build.make(Op.NAMED, row.type, (row,), each) for row, each in zip(rows, names, strict=True)]
-        return Tile(named, value.shape, value.weak, None if value.wide is None else self.let(name, value.wide))
+        nodes = [build.make(Op.NAMED, row.type, (row,), each) for row, each in zip(rows, names, strict=True)]
+        return Tile(nodes, value.shape, value.weak, None if value.wide is None else self.let(name, value.wide))
 
     def loop(
         self, start: TileLike = 0, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None

@@ -14,8 +14,10 @@ import numpy as np
 
 from ckw.cl.split import chunks
 from ckw.errors import Location, TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.across import any_lane
+from ckw.ir.evaluate import constant_lanes
+from ckw.ir.formulas import TileArray
 from ckw.ir.node import LOADED, TRUE, Node, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.statements import (
@@ -29,6 +31,7 @@ from ckw.ir.statements import (
     If,
     Jump,
     Loop,
+    Place,
     Raw,
     Read,
     Statement,
@@ -39,6 +42,8 @@ from ckw.ir.statements import (
     writes,
 )  # fmt: skip
 from ckw.ir.types import BOOL
+from ckw.writer.large.arrays import Declaration, load_all, store_all
+from ckw.writer.large.tile import reduced
 from ckw.writer.probes import Probe
 from ckw.writer.tile import Shape
 
@@ -53,19 +58,37 @@ class Mask:
 
     rows: tuple[Node, ...] = (TRUE,)
     shape: Shape = ()
+    is_formula: bool = False  # That of a large tile, in place of the rows.
+
+    @property
+    def formula(self) -> Node:
+        return self.rows[0] if self.is_formula else formulas.from_rows(self.rows, self.shape)
 
     def row(self, number: int) -> Node:
+        if self.is_formula:
+            return formulas.row_of(self.formula, number, self.shape[-1])
         return self.rows[number if len(self.rows) > 1 else 0]
 
+    def at(self, row: Node, column: Node) -> Node:
+        """Its lanes at these coordinates: constants, or formulas."""
+        if not self.is_formula and row.op is Op.CONST and not column.flags:
+            return build.take(self.row(row.arg), constant_lanes(column, column.lanes))
+        return formulas.moved(self.formula, row, column)
+
     def __and__(self, other: Mask) -> Mask:
+        if self.is_formula or other.is_formula:
+            both = build.all_of([self.formula, other.formula])
+            return Mask((both,), np.broadcast_shapes(self.shape, other.shape), is_formula=True)
         count = max(len(self.rows), len(other.rows))
         rows = (build.all_of([self.row(number), other.row(number)]) for number in range(count))
         return Mask(tuple(rows), np.broadcast_shapes(self.shape, other.shape))
 
     def __invert__(self) -> Mask:
-        return Mask(tuple(map(build.invert, self.rows)), self.shape)
+        return replace(self, rows=tuple(map(build.invert, self.rows)))
 
     def any(self) -> Node:
+        if self.is_formula:
+            return reduced("any", self.formula, formulas.extent(self.shape), (0, 1))
         return any_lane([build.take(row, run) for row in self.rows for run in chunks(row.lanes)])
 
 
@@ -89,12 +112,12 @@ def branch(test: Mask, location: Location, then: Block, otherwise: Block = ()) -
 
 @dataclass(frozen=True)
 class Spot:
-    """The part of a tile that a statement writes: one row, or one lane of it."""
+    """The part of a tile that a statement writes, by its coordinates."""
 
     shape: Shape
-    row: int
+    row: Node
+    column: Node
     location: Location
-    lane: int | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +129,10 @@ class _Flags:
 
     @staticmethod
     def declare(name: str, shape: Shape, start: Mask, out: list[Statement]) -> _Flags:
+        if formulas.is_large(shape):
+            array = TileArray.of(name, BOOL, formulas.extent(shape))
+            out.append(store_all(array, start.formula, declares=True))
+            return _LargeFlags((), shape, array)
         height = shape[0] if len(shape) == 2 else 1
         variables = [Variable(BOOL, shape[-1], f"{name}{number}" if height > 1 else name) for number in range(height)]
         out += [Assign(variable, start.row(number), declares=True) for number, variable in enumerate(variables)]
@@ -117,7 +144,21 @@ class _Flags:
         return Mask(tuple(read.symbol for read in reads), self.shape)
 
     def clear(self, lanes: Mask, out: list[Statement]) -> None:
-        out += [Assign(*pair) for pair in zip(self.variables, (self.read(out) & ~lanes).rows, strict=True)]
+        left = self.read(out) & ~lanes
+        out += [Assign(variable, left.row(number)) for number, variable in enumerate(self.variables)]
+
+
+@dataclass(frozen=True)
+class _LargeFlags(_Flags):
+    array: TileArray
+
+    def read(self, out: list[Statement]) -> Mask:
+        load, formula = load_all(self.array, BOOL)
+        out.append(load)
+        return Mask((formula,), self.shape, is_formula=True)
+
+    def clear(self, lanes: Mask, out: list[Statement]) -> None:
+        out.append(store_all(self.array, (self.read(out) & ~lanes).formula))
 
 
 @dataclass(frozen=True)
@@ -134,7 +175,7 @@ class _Context:
     gates: tuple[_Gate, ...] = ()
     taken: Mask = Mask()  # The branches since the last gate.
     gated_loop: bool = False  # Whether the innermost loop has a gate.
-    own: set[Variable] | None = None  # Variables that need no mask, as no lane that is off will see them. None: all.
+    own: set[Place] | None = None  # Variables that need no mask, as no lane that is off will see them. None: all.
 
     @property
     def shape(self) -> Shape:
@@ -281,6 +322,11 @@ class _Masker:
                 mask = self._lanes_of(statement, context, out)
                 out.append(old := Read(symbol(variable.type, "value", variable.lanes, flags=LOADED), variable))
                 return Assign(variable, build.select(mask, value, old.symbol))
+            case Declaration(access):
+                if own is not None:
+                    own.add(access.buffer)
+            case Store(access) if isinstance(access.buffer, TileArray) and (own is None or access.buffer in own):
+                pass
             case Store(access) | Atomic(_, _, access):
                 mask = self._lanes_of(statement, context, out)
                 if access.buffer.space == "image" and mask.lanes > 1:
@@ -309,7 +355,7 @@ class _Masker:
         spot, lanes = self._spots[statement], context.shape
         sizes = zip((1, 1, *lanes)[-2:], (1, 1, *spot.shape)[-2:], strict=True)
         if not all(size in (1, written) for size, written in sizes):
-            if isinstance(statement, Assign):
+            if isinstance(writes(statement)[0], Variable | TileArray):
                 what, remedy = "a variable", f"start it with one value for each, as in w.var(ckw.zeros({lanes}, dtype))"
             else:
                 what, remedy = "a store or atomic", f"give it one value for each, as with ckw.full({lanes}, value)"
@@ -318,8 +364,7 @@ class _Masker:
                 f"{remedy}, or reduce the condition with .any()",
                 spot.location,
             )
-        row = context.active(out).row(spot.row)
-        return row if spot.lane is None else build.take(row, [spot.lane])
+        return context.active(out).at(spot.row, spot.column)
 
 
 def _turn_off(flags: Sequence[_Flags], context: _Context, out: list[Statement]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from ckw.ir.node import DEVICE, Node, const
 from ckw.ir.ops import CHECKED
 from ckw.ir.types import BOOL, C64, C128, F32, F64, I64, INDEX, Type
 from ckw.writer import widths
+from ckw.writer.large.tile import LargeTile, by_element, needs_loops, one_element
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
 
 PYTHON_TYPES: dict[Any, Type] = {bool: BOOL, int: INDEX, float: F64, complex: C128}
@@ -60,14 +62,38 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         raise TraceError(f"shapes {listed} do not broadcast; slice, reshape or transpose one of them") from None
 
 
-def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
-    """The rows of a tile broadcast to `shape`, cast as by assignment: a Python int has to fit."""
+def in_loops(function: Callable[..., Any], *tiles: Tile) -> Any:
+    """An elementwise function. If its result is large, it is traced for one element."""
+    if not needs_loops(tiles):
+        return function(*tiles)
+    return by_element(function, broadcast_shapes(*(tile.shape for tile in tiles)), *tiles)
+
+
+def _check_fit(tile: Tile, shape: Shape) -> None:
     if (
         tile.shape
         and tile.shape != shape
         and broadcast_shapes(tile.shape, shape)[-2:] not in (shape, (1, *shape), (1, 1, *shape))
     ):
         raise TraceError(f"a tile of shape {tile.shape} does not fit shape {shape}; reduce, slice or reshape it")
+
+
+def formula_as(tile: Tile, type: Type, shape: Shape) -> Node:
+    """Like `rows_as`, for a large tile."""
+    _check_fit(tile, shape)
+    return rows_as(one_element(tile), type, (1,))[0]
+
+
+def converted(tile: Tile, type: Type) -> Tile:
+    """Cast as by assignment, to a type that is neither weak nor a guess."""
+    if isinstance(tile, LargeTile):
+        return LargeTile(formula_as(tile, type, tile.shape), tile.shape)
+    return Tile(rows_as(tile, type, tile.shape), tile.shape)
+
+
+def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
+    """The rows of a tile broadcast to `shape`, cast as by assignment: a Python int has to fit."""
+    _check_fit(tile, shape)
     rows = tile.rows_towards(type)
     if rows[0].type is not type:
         if tile.type.kind == "c" and type.kind not in "cb":
@@ -86,27 +112,30 @@ def rows_as(tile: Tile, type: Type, shape: Shape) -> tuple[Node, ...]:
 
 def guess(tile: Tile, like: Type | None = None) -> Tile:
     """The tile as float32, and as float64 in case it meets that. If it is `like` a complex type, as pairs of those."""
-    narrow, wide = (rows_as(tile, (like or tile.type).with_part(part), tile.shape) for part in (F32, F64))
-    return Tile(narrow, tile.shape, wide=Tile(wide, tile.shape))
+    narrow, wide = (converted(tile, (like or tile.type).with_part(part)) for part in (F32, F64))
+    return narrow.with_wide(wide)
 
 
 def in_both_widths(function: Callable[..., Any], tiles: Sequence[Tile]) -> Any:
     """`function(*tiles)`, a tile or a tuple of them. Of guessed float32, that is a guess too."""
     if all(tile.wide is None for tile in tiles):
         return function(*tiles)
-    result = function(*(Tile(tile.rows, tile.shape, tile.weak) for tile in tiles))
+    result = function(*(tile.with_wide(None) for tile in tiles))
     parts = result if isinstance(result, tuple) else (result,)
     if not widths.in_float64.get() and any(part.type.part is not F32 for part in parts):
         return result
     wide = function(*(tile if tile.wide is None else tile.wide for tile in tiles))
     pairs = zip(parts, wide if isinstance(wide, tuple) else (wide,), strict=True)
-    both = tuple(Tile(part.rows, part.shape, wide=each) if part.type.part is F32 else each for part, each in pairs)
+    both = tuple(part.with_wide(each) if part.type.part is F32 else each for part, each in pairs)
     return both if isinstance(result, tuple) else both[0]
 
 
 def elementwise(function: Callable[..., Node], *tiles: Tile) -> Tile:
     """Applies a function of nodes to each row."""
     shape = broadcast_shapes(*(tile.shape for tile in tiles))
+    if needs_loops(tiles):
+        large: Tile = by_element(functools.partial(elementwise, function), shape, *tiles)
+        return large
     return Tile(list(map(function, *(rows_as(tile, tile.type, shape) for tile in tiles))), shape)
 
 
@@ -114,7 +143,7 @@ def as_index(value: TileLike, role: str) -> Tile:
     tile = as_tile(value)
     if not tile.type.is_integer:
         raise TraceError(f"{role} must be an integer, not {tile.dtype}; use // to divide, or convert with .astype()")
-    return tile if tile.type is INDEX else Tile([build.cast(row, INDEX) for row in tile.rows], tile.shape)
+    return tile if tile.type is INDEX else elementwise(lambda row: build.cast(row, INDEX), tile)
 
 
 def scalar_node(tile: Tile, role: str) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 from ckw.cl.target import Target
 from ckw.errors import Location, RequirementError, TraceError, author_frame
 from ckw.ir.facts import Facts
-from ckw.ir.node import FALSE, TRUE, Node
+from ckw.ir.formulas import extent
+from ckw.ir.node import FALSE, TRUE, Node, index, iota
 from ckw.ir.program import Axis, Bindings, Requirement, Stage
 from ckw.ir.statements import Buffer, Statement
 from ckw.ir.types import F64, Type
@@ -25,6 +27,8 @@ from ckw.writer.tile import Shape, Tile
 # Compilers stop at 256 levels of brackets, and splitting edges adds some.
 MAX_NESTING = 64
 _MAX_LOCALS_SEARCHED = 512
+# Elements of one tile. A CPU keeps the arrays of a whole group at once, whereas it spills rows one work-item at a time.
+_MOST_IN_A_GROUP = 2**15
 
 T = TypeVar("T")
 
@@ -119,10 +123,17 @@ class Recorder:
 
     def emit_writes(self, shape: Shape, rows: Iterable[tuple[int, Statement]], lane: int | None = None) -> None:
         """Statements that each write a row of a tile of this shape, or one lane of it. Lanes that are off mask them."""
-        here = Location.here()
-        spots = {statement: Spot(shape, number, here, lane) for number, statement in rows}
+        here, columns = Location.here(), iota(extent(shape)[1]) if lane is None else index(lane)
+        self.emit_spots({statement: Spot(shape, index(number), columns, here) for number, statement in rows})
+
+    def emit_spots(self, spots: dict[Statement, Spot]) -> None:
         self.stage.spots |= spots
         self.emit(*spots)
+
+    def has_room(self, shape: Shape) -> bool:
+        """Whether the work-items of a group can each have an array for such a tile."""
+        items = math.prod(axis.count.arg for axis in self.stage.axes.get("items", ()))
+        return items == 1 or items * math.prod(shape) <= _MOST_IN_A_GROUP
 
     def learn_names(self) -> None:
         """Gives values the names that the author's Python variables have for them."""

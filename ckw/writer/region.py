@@ -10,13 +10,14 @@ import numpy as np
 
 from ckw.cl.split import lane_stride
 from ckw.errors import TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.build import add, less, less_equal, mul, sub
 from ckw.ir.node import ONE, TRUE, ZERO, Node, index, iota
-from ckw.ir.types import INDEX
+from ckw.ir.types import INDEX, Type
 from ckw.writer.aliasing import Box
-from ckw.writer.operands import as_index, broadcast_shapes, rows_as, scalar_node
-from ckw.writer.tile import Shape, TileLike
+from ckw.writer.large.tile import from_formula
+from ckw.writer.operands import as_index, broadcast_shapes, formula_as, rows_as, scalar_node
+from ckw.writer.tile import Shape, Tile, TileLike
 
 
 def within(coordinate: Node, size: Node) -> list[Node]:
@@ -51,10 +52,22 @@ class Region:
     shape: Shape
     rows: list[Row]
     box: Box | None
+    is_large: bool = False  # It then has one row, of formulas.
+
+    def values(self, tile: Tile, type: Type) -> tuple[Node, ...]:
+        """A node for each of its rows."""
+        return _values(tile, type, self.shape, self.is_large)
+
+    def tile(self, rows: Sequence[Node]) -> Tile:
+        return from_formula(rows[0], self.shape) if self.is_large else Tile(rows, self.shape)
 
     @property
     def width(self) -> int:
         return self.shape[-1] if self.shape else 1
+
+
+def _values(tile: Tile, type: Type, shape: Shape, is_large: bool) -> tuple[Node, ...]:
+    return (formula_as(tile, type, shape),) if is_large else rows_as(tile, type, shape)
 
 
 def _spanned(name: str, rank: int, shape: Shape, axes: Any) -> list[int | None]:
@@ -74,8 +87,16 @@ def _spanned(name: str, rank: int, shape: Shape, axes: Any) -> list[int | None]:
 
 
 def region(
-    name: str, sizes: Sequence[Node], at: TileLike, shape: Shape, axes: Any, step: Any, edge: str = "fill"
+    name: str,
+    sizes: Sequence[Node],
+    at: TileLike,
+    shape: Shape,
+    axes: Any,
+    step: Any,
+    edge: str = "fill",
+    loops: Callable[[Shape, list[Tile]], bool] = lambda shape, starts: False,
 ) -> Region:
+    """`loops` says whether a tile of that shape, at those coordinates, is to be a large one."""
     if edge not in _EDGES:
         raise TraceError(f"edge={edge!r} is not known; use one of {', '.join(map(repr, _EDGES))}")
     starts = [as_index(each, "a coordinate") for each in (at if isinstance(at, tuple | list) else (at,))]
@@ -101,11 +122,13 @@ def region(
     ):
         raise TraceError(f"a tile of shape {shape} has more axes than '{name}'; reshape the tile")
 
-    width = shape[-1] if shape else 1
+    width, is_large = shape[-1] if shape else 1, bool(shape) and loops(shape, starts)
     columns = []
     for axis, start in enumerate(starts):
-        column = rows_as(start, INDEX, shape)
-        if ramps.get(axis) == len(shape) - 1:
+        column = _values(start, INDEX, shape, is_large)
+        if is_large and axis in ramps:
+            column = (add(column[0], mul(formulas.coordinates(shape)[ramps[axis] - len(shape)], strides[ramps[axis]])),)
+        elif ramps.get(axis) == len(shape) - 1:
             column = (add(column[0], mul(iota(width), strides[-1])),) * len(column)
         elif axis in ramps:
             column = tuple(add(row, mul(strides[0], index(number))) for number, row in enumerate(column))
@@ -114,12 +137,13 @@ def region(
         Row([], TRUE, TRUE)
     ]
     dense = edge == "fill" and all(stride is ONE for stride in strides) and not any(start.shape for start in starts)
-    return Region(shape, rows, _box(columns, ramps, shape) if dense else None)
+    return Region(shape, rows, _box(columns, ramps, shape) if dense else None, is_large)
 
 
 def _box(columns: list[tuple[Node, ...]], ramps: dict[int, int], shape: Shape) -> Box:
     return tuple(
-        (build.take(column[0], [0]), shape[ramps[axis]] if axis in ramps else 1) for axis, column in enumerate(columns)
+        (build.take(formulas.moved(column[0], ZERO, ZERO), [0]), shape[ramps[axis]] if axis in ramps else 1)
+        for axis, column in enumerate(columns)
     )
 
 

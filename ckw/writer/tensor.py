@@ -11,12 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ckw.errors import Location, TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
+from ckw.ir.formulas import TileAccess
 from ckw.ir.node import LOADED, TRUE, ZERO, Node, symbol
 from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement, Store
 from ckw.ir.types import BOOL, Type
+from ckw.writer.large.tile import LargeTile
 from ckw.writer.layout import Layout, product
-from ckw.writer.masking import AllLanes
+from ckw.writer.masking import AllLanes, Spot
 from ckw.writer.operands import as_index, as_tile, broadcast_shapes, host_index, rows_as
 from ckw.writer.packing import packed_runs
 from ckw.writer.reach import keep_inside
@@ -164,8 +166,8 @@ class Tensor:
 
     def inside(self, at: TileLike, shape: Shape | int = (), *, axes: Any = None, step: Any = 1) -> Tile:
         """Which elements of such a tile lie inside the tensor."""
-        area = region(self.name, self.layout.sizes, at, check_shape(shape), axes, step)
-        return Tile([row.mask for row in area.rows], area.shape)
+        area = region(self.name, self.layout.sizes, at, check_shape(shape), axes, step, loops=self._loops(False))
+        return area.tile([row.mask for row in area.rows])
 
     def load(
         self,
@@ -183,8 +185,12 @@ class Tensor:
         `step` dilates it. A coordinate that is itself a tile is used as it is, with no offset added. Outside the
         tensor, `edge` decides: "fill", "clamp", "reflect" or "wrap". Where `where` is false the result is `fill`.
         """
-        area = self._region(at, check_shape(shape), axes, step, edge, writes=False)
-        fills = rows_as(as_tile(fill), self._type, area.shape)
+        area = self._region(at, check_shape(shape), axes, step, edge, False, where, fill)
+        fills = area.values(as_tile(fill), self._type)
+        if area.is_large:
+            value = formulas.array_symbol(self.buffer.type, self.name)
+            self._recorder.emit(Load(value, self._whole(area, where), build.cast(fills[0], value.type)))
+            return area.tile([build.cast(formulas.element(value, *formulas.coordinates(area.shape)), self._type)])
         statements: list[Statement] = []
         rows = [
             self._load_row(row, area.width, wanted, filler, statements)
@@ -208,10 +214,12 @@ class Tensor:
         `stream=True` is advice to bypass the caches. It pays when an output larger than they are is written in order.
         """
         value = self._to_write(tile)
-        area = self._region(
-            at, value.shape or (() if where is None else as_tile(where).shape), axes, step, "fill", writes=True
-        )
-        values = rows_as(value, self._type, area.shape)
+        shape = value.shape or (() if where is None else as_tile(where).shape)
+        area = self._region(at, shape, axes, step, "fill", True, value, where)
+        values = area.values(value, self._type)
+        if area.is_large:
+            self._write_whole(area, Store(self._whole(area, where), build.cast(values[0], self.buffer.type), stream))
+            return
         pairs = zip(self._masked(area, where), values, strict=True)
         statements = [
             (number, replace(each, stream=True) if stream and isinstance(each, Store) else each)
@@ -273,9 +281,14 @@ class Tensor:
         if (kind == "compare_exchange") != (expected is not None):
             raise TraceError("give expected= to an atomic 'compare_exchange', and to no other kind")
         values = [self._to_write(each) for each in ([tile] if expected is None else [expected, tile])]
-        area = self._region(at, broadcast_shapes(*(value.shape for value in values)), axes, step, "fill", writes=True)
+        shape = broadcast_shapes(*(value.shape for value in values))
+        area = self._region(at, shape, axes, step, "fill", True, *values, where)
+        columns = [area.values(value, self._type) for value in values]
+        if area.is_large:
+            array = formulas.array_symbol(self._type, "old")
+            self._write_whole(area, Atomic(array, kind, self._whole(area, where), build.pack(x[0] for x in columns)))
+            return area.tile([formulas.element(array, *formulas.coordinates(area.shape))])
         rows: list[Node] = []
-        columns = [rows_as(value, self._type, area.shape) for value in values]
         for (row, wanted), *nodes in zip(self._masked(area, where), *columns, strict=True):
             whole = self._access(row, area.width, wanted)
             olds = [symbol(self._type, "old", flags=LOADED) for _ in range(area.width)]
@@ -293,14 +306,33 @@ class Tensor:
         outgrows = self._type.is_integer and self._type.size >= 4 and not self._recorder.floats
         return value.wide if outgrows and value.wide is not None else value
 
-    def _region(self, at: TileLike, shape: Shape, axes: Any, step: Any, edge: str, writes: bool) -> Region:
-        area = region(self.name, self.layout.sizes, at, shape, axes, step, edge)
+    def _loops(self, writes: bool, *values: TileLike) -> Callable[[Shape, list[Tile]], bool]:
+        """Whether an access is a loop. A tile that is written out already is stored as it is."""
+
+        def loops(shape: Shape, starts: list[Tile]) -> bool:
+            is_large = formulas.is_large(shape) and not writes
+            wanted = is_large or any(isinstance(each, LargeTile) for each in (*values, *starts))
+            return wanted and self.buffer.space != "image" and self._recorder.has_room(shape)
+
+        return loops
+
+    def _whole(self, area: Region, where: TileLike) -> TileAccess:
+        ((row, wanted),) = self._masked(area, where)
+        return TileAccess(**vars(self._access(row, 1, wanted)), extent=formulas.extent(area.shape))
+
+    def _write_whole(self, area: Region, statement: Statement) -> None:
+        self._recorder.emit_spots({statement: Spot(area.shape, *formulas.coordinates(area.shape), Location.here())})
+
+    def _region(
+        self, at: TileLike, shape: Shape, axes: Any, step: Any, edge: str, writes: bool, *values: TileLike
+    ) -> Region:
+        area = region(self.name, self.layout.sizes, at, shape, axes, step, edge, self._loops(writes, *values))
         simple = not self._is_view and not self._recorder.in_loop
         self._recorder.footprints.record(self.buffer, area.box if simple else None, writes)
         return area
 
     def _masked(self, area: Region, where: TileLike) -> Iterator[tuple[Row, Node]]:
-        wanted = [TRUE] * len(area.rows) if where is None else rows_as(as_tile(where), BOOL, area.shape)
+        wanted = [TRUE] * len(area.rows) if where is None else area.values(as_tile(where), BOOL)
         if (listener := self._recorder.listener) is not None:
             listener.accessed(self, area, wanted)
         return zip(area.rows, wanted, strict=True)

@@ -206,7 +206,10 @@ class Tile:
 
     def copy(self) -> Tile:
         """The same value. Of a variable, the value that it has now."""
-        return Tile(self.rows, self.shape, self.weak, self._if_wide(Tile.copy))
+        return self.with_wide(self._if_wide(lambda wide: wide.copy()))
+
+    def with_wide(self, wide: Tile | None) -> Tile:
+        return Tile(self.rows, self.shape, self.weak, wide)
 
     def _static(self, use: str, remedy: str) -> Any:
         node = self.row(0)
@@ -345,17 +348,21 @@ class Tile:
                 f"axis={axis} does not fit a tile of shape {self.shape}; give one of its axes, or None"
             ) from None
         type = promotion.accumulator(kind, self.type) if dtype is None else element_type(dtype)
+        shape = tuple(1 if at in axes else size for at, size in enumerate(self.shape) if keepdims or at not in axes)
+        result = self._reduced(kind, axes, type, shape)
+        if dtype is None and type.part is F32:
+            result.wide = self._if_wide(lambda wide: wide.reduce(kind, axis, None, keepdims))
+        return result
+
+    def _reduced(self, kind: str, axes: Shape, type: Type, shape: Shape) -> Tile:
         combine = row_algorithms.combiner(kind)
         rows = [build.cast(build.cast(row, type), type.computed) for row in self.rows_towards(type)]
         if self.ndim == 2 and 0 in axes:
             rows = [row_algorithms.reduce_rows(rows, combine)]
         if self.ndim - 1 in axes:
             rows = [row_algorithms.reduce_lanes(row, self.width, combine) for row in rows]
-            rows = rows if keepdims else [build.pack(rows)]
-        shape = tuple(1 if at in axes else size for at, size in enumerate(self.shape) if keepdims or at not in axes)
-        guessed = dtype is None and type.part is F32
-        wide = self._if_wide(lambda wide: wide.reduce(kind, axis, None, keepdims)) if guessed else None
-        return Tile([build.cast(row, type) for row in rows], shape, wide=wide)
+            rows = rows if len(shape) == 2 else [build.pack(rows)]
+        return Tile([build.cast(row, type) for row in rows], shape)
 
     def sum(self, axis: int | Shape | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tile:
         return self.reduce("sum", axis, dtype, keepdims)

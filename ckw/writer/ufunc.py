@@ -14,7 +14,8 @@ from ckw.ir.node import DEVICE
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL, F32, F64, I64, INDEX, Type
 from ckw.writer import promotion
-from ckw.writer.operands import as_tile, elementwise, guess, in_both_widths, rows_as
+from ckw.writer.large.tile import needs_loops
+from ckw.writer.operands import as_tile, converted, elementwise, guess, in_both_widths, in_loops
 from ckw.writer.tile import UFUNCS, Tile, TileLike
 
 TileFunction = Callable[..., Tile]
@@ -24,7 +25,7 @@ ON_COMPLEX: dict[str, TileFunction | None] = {}
 
 def cast(tile: Tile, type: Type) -> Tile:
     """A strongly typed tile."""
-    return tile if tile.type is type and not tile.weak else Tile(rows_as(tile, type, tile.shape), tile.shape)
+    return tile if tile.type is type and not tile.weak else converted(tile, type)
 
 
 def widened(tile: Tile) -> Tile:
@@ -44,7 +45,7 @@ def settle(tile: Tile, type: Type, guessed: bool) -> Tile:
     """An operand in the type of its operation, with a `wide` only if that is a `guessed` float32."""
     if type.part is F32 and guessed:
         return guess(tile, type)
-    return cast(tile, type) if tile.wide is None else Tile(rows_as(tile, type, tile.shape), tile.shape)
+    return cast(tile, type) if tile.wide is None else converted(tile, type)
 
 
 def promote(like: np.ufunc, tiles: Sequence[Tile]) -> list[Tile]:
@@ -94,6 +95,8 @@ def define(
                 f"{function.__name__} takes {ufunc.nin} values, not {len(values)}; there is no `out` on tiles"
             )
         operands = [as_tile(value) for value in values]
+        if needs_loops(operands):
+            return in_loops(function, *operands)
         tiles = promote(ufunc, operands)
         narrow = tiles[0].type if in_float32 and tiles[0].type.is_narrow else None
         chosen = _on_complex(function.__name__) if tiles[0].type.kind == "c" else None

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ckw.errors import TraceError
 from ckw.ir import build
@@ -38,11 +39,16 @@ class Var(Tile):
     wide: Var | None
 
     def __init__(self, recorder: Recorder, start: Tile, type: Type, guessed: bool = False) -> None:
-        values = rows_as(start, type, start.shape)
-        super().__init__(values, start.shape, wide=Var(recorder, start, type.with_part(F64)) if guessed else None)
         self.recorder = recorder
+        wide = self.__class__(recorder, start, type.with_part(F64)) if guessed else None
+        self._declare(start, type)
+        self.wide = wide
+
+    def _declare(self, start: Tile, type: Type) -> None:
+        values = rows_as(start, type, start.shape)
+        Tile.__init__(self, values, start.shape)
         self.storage = [Variable(type, self.width) for _ in values]
-        recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
+        self.recorder.emit(*(Assign(*pair, declares=True) for pair in zip(self.storage, values, strict=True)))
 
     def suggest_name(self, name: str) -> None:
         self.named = True
@@ -85,13 +91,21 @@ class Var(Tile):
     def set(self, value: TileLike) -> None:
         """Like `v[...] = value` in NumPy."""
         tile = self._accept(value)
-        rows = rows_as(tile, self.type, self.shape)
-        self.recorder.emit_writes(self.shape, [(at, Assign(self._variable(at), row)) for at, row in enumerate(rows)])
+        self._assign(tile)
         if self.wide is not None:
             self.wide.set(tile)
 
     def __setitem__(self, key: Any, value: TileLike) -> None:
         positions, tile = self.locate(key), self._accept(value)
+        self._assign_part(positions, tile)
+        if self.wide is not None:
+            self.wide[key] = tile
+
+    def _assign(self, tile: Tile) -> None:
+        rows = rows_as(tile, self.type, self.shape)
+        self.recorder.emit_writes(self.shape, [(at, Assign(self._variable(at), row)) for at, row in enumerate(rows)])
+
+    def _assign_part(self, positions: NDArray[np.intp], tile: Tile) -> None:
         shape = check_shape(positions.shape)
         lanes = [(row, lane) for row in rows_as(tile, self.type, shape) for lane in range(shape[-1] if shape else 1)]
         changes: dict[int, dict[int, tuple[Node, int]]] = {}
@@ -103,8 +117,6 @@ class Var(Tile):
                 new = {lane: (old, lane) for lane in range(self.width)} | new
             row = build.gather([new[lane] for lane in range(self.width)])
             self.recorder.emit_writes(self.shape, [(number, Assign(self._variable(number), row))])
-        if self.wide is not None:
-            self.wide[key] = tile
 
     __iadd__, __isub__, __imul__ = _update(np.add), _update(np.subtract), _update(np.multiply)
     __itruediv__, __ifloordiv__, __imod__ = _update(np.divide), _update(np.floor_divide), _update(np.remainder)

@@ -25,6 +25,7 @@ from ckw.ir.types import BOOL, F16, F32, INDEX, Type
 from ckw.ir.validate import validate
 from ckw.writer import probes, widths
 from ckw.writer.image import PIXEL, Image
+from ckw.writer.large.expand import expand
 from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
 from ckw.writer.operands import PYTHON_TYPES, as_tile, host_index, scalar_node
@@ -267,10 +268,13 @@ class KernelWriter(Matrices, Scans):
         stages = _named(recorder.stages or [loose])
         for stage in (each for each in stages if not each.bindings):  # A routine has checked its own.
             validate(stage, self._parameters)
-        if self._batches is not None:
-            stages = self._batches.repeat(stages)
         pointwise = not recorder.stages and self._batches is None and "grid" in loose.ids
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
+        bodies = {each.bindings.body: each.body for each in stages}
+        bodies = {shared: expand(body, in_place, self.target) for shared, body in bodies.items()}
+        stages = tuple(replace(each, body=bodies[each.bindings.body]) for each in stages)
+        if self._batches is not None:
+            stages = self._batches.repeat(stages)
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         widths.in_float64.set(False)  # What is computed from now on belongs to no kernel.

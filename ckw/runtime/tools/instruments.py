@@ -9,10 +9,10 @@ from typing import Any
 
 from ckw.ir import build
 from ckw.ir import statements as ir
-from ckw.ir.batches import mapped, unshared
+from ckw.ir.batches import unshared
 from ckw.ir.node import FALSE, LOADED, ZERO, Node, const, index, iota, symbol
 from ckw.ir.program import Axis, Program, Stage
-from ckw.ir.statements import Access, Block, Buffer, Statement
+from ckw.ir.statements import Access, Block, Buffer, Statement, mapped
 from ckw.ir.types import I64, INDEX, U8, U32, Type
 from ckw.runtime.tools import tally
 from ckw.runtime.tools.probing import AccessProbe, AccessSite, Sight, ValueProbe

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import author_frame
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.program import Program
 from ckw.ir.statements import Access, Block, Buffer
@@ -207,11 +207,12 @@ class _Prober(Follower):
 def probe(write: Callable[[], object]) -> Probed:
     """`write` traces one kernel."""
     prober = _Prober()
-    token = probes.listener.set(prober)
+    tokens = probes.listener.set(prober), formulas.allowed.set(False)  # A probe looks at rows.
     try:
         with contextlib.suppress(_EndedError), prober.following():
             write()
     finally:
-        probes.listener.reset(token)
+        probes.listener.reset(tokens[0])
+        formulas.allowed.reset(tokens[1])
     assert prober.probed is not None
     return prober.probed
