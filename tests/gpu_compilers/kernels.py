@@ -54,5 +54,14 @@ def rows(square, tall, cube, image, deep):
     yield row("depthwise 3x3", ops.conv2d, array(*deep), weights(channels, 3, 3, 1), padding=1, groups=channels)
 
 
+def other_rows():
+    for dtype in ("float32", "float16"):
+        yield row(f"matmul {dtype}, ragged", ops.matmul, array(2001, 1003, dtype=dtype), array(1003, 2005, dtype=dtype))
+        yield row(f"matmul {dtype}, any size", ops.matmul, array("m", "k", dtype=dtype), array("k", "n", dtype=dtype))
+    yield row("conv 3x3, 3 channels", ops.conv2d, array(32, 224, 224, 3), weights(64, 3, 3, 3), padding=1)
+    yield row("conv 3x3, 256 channels", ops.conv2d, array(32, 28, 28, 256), weights(256, 3, 3, 256), padding=1)
+
+
 # By name, a function from a target to the kernel.
 KERNELS = {f"{name}, {kind}": write for kind, shapes in GPU_SIZES.items() for name, write in rows(*shapes)}
+KERNELS |= other_rows()
