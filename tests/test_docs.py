@@ -16,14 +16,14 @@ def blocks(page, language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_examples_run_and_print_the_c_that_is_shown(page, tmp_path, monkeypatch, capsys):
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     script = tmp_path / "example.py"
     script.write_text("\n".join(blocks(page, "python")), "utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ckw.runtime.device.context._process.default", None)  # As in a new process.
     runpy.run_path(str(script), run_name="__main__")
     printed = capsys.readouterr().out
-    assert [shown for shown in blocks(page, "opencl") if shown not in printed] == []
+    assert [shown for shown in blocks(page, "opencl") + blocks(page, "output") if shown not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -287,6 +287,10 @@ def _fused(a: Any, b: Any, c: Any) -> Any:
     return float(exact) if exact else plain
 
 
+@overload
+def cdiv(a: int, b: int) -> int: ...
+@overload
+def cdiv(a: TileLike, b: TileLike) -> Any: ...
 def cdiv(a: TileLike, b: TileLike) -> Any:
     """`a / b` rounded up. Python ints give a Python int.
 

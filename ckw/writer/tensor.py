@@ -59,11 +59,11 @@ class Tensor:
         return len(self._axes)
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[int, ...]:
         return tuple(map(number, self.layout.sizes))
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int:
         return self.dim(*range(self.ndim))
 
     @property
@@ -118,9 +118,10 @@ class Tensor:
             else total
         )
 
-    def dim(self, *axes: int) -> Any:
+    def dim(self, *axes: int) -> int:
         """The size of an axis, or the product of several, which is one parameter unless they are all static."""
-        return number(self._product(axes))
+        size: int = number(self._product(axes))
+        return size
 
     def stride(self, axis: int) -> Any:
         """The distance between neighbours along an axis, in elements."""

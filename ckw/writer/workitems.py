@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, cast, overload
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ckw.errors import Location, TraceError
@@ -29,15 +30,37 @@ def stored_as(type: Type) -> Type:
     return U8 if type is BOOL else type
 
 
+class _Ids(Protocol):
+    """Takes a size for each axis, or a shape, and gives a coordinate for each: one tile, or a tuple of them."""
+
+    @overload
+    def __call__(self, count: int | np.integer[Any] | Tile, /) -> Tile: ...
+    @overload
+    def __call__(self, rows: TileLike, columns: TileLike, /) -> tuple[Tile, Tile]: ...
+    @overload
+    def __call__(self, planes: TileLike, rows: TileLike, columns: TileLike, /) -> tuple[Tile, Tile, Tile]: ...
+    @overload
+    def __call__(self, a: TileLike, b: TileLike, c: TileLike, d: TileLike, /) -> tuple[Tile, Tile, Tile, Tile]: ...
+    @overload
+    def __call__(self, *counts: TileLike) -> Any: ...
+
+
+def _gives_ids(method: Callable[..., Any]) -> _Ids:
+    return cast(_Ids, method)
+
+
 class WorkItems(Statements):
+    @_gives_ids
     def grid(self, *counts: TileLike) -> Any:
         """One work-item for each point of a grid; returns its coordinates. ckw chooses the work-group size."""
         return self._ids("grid", [host_index(count, "a grid's size") for count in _unpacked(counts)])
 
+    @_gives_ids
     def groups(self, *counts: TileLike) -> Any:
         """A grid of work-groups, for kernels whose work-items cooperate; returns this group's coordinates."""
         return self._ids("groups", [host_index(count, "a number of groups") for count in _unpacked(counts)])
 
+    @_gives_ids
     def items(self, *sizes: int) -> Any:
         """The work-items of each group; returns this one's coordinates."""
         counts = _static_sizes(_unpacked(sizes), 1, "a work-group")

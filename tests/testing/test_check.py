@@ -28,6 +28,7 @@ def double(w, x, out, *, VEC=ckw.choice(4, 16, 3), FAULT=None):
     out.store(value + (FAULT == "always"), i)
 
 
+@thorough
 def test_a_right_kernel_passes_everywhere_and_its_arguments_stay():
     out = np.zeros_like(X)
     checked = check(double, X, out, reference=doubled, work_group=2, budget=600)

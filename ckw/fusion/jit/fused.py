@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, overload
 
 from ckw.cl.compile import generate
 from ckw.cl.folder import is_anonymous
@@ -31,6 +31,7 @@ from ckw.runtime.api import Constant, Context, KernelFunction, context
 from ckw.runtime.device.context import existing_context
 from ckw.runtime.guards import unobserved
 from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace
+from ckw.runtime.jit.signatures import P, Q, R
 from ckw.writer.api import Kernel, TensorInfo
 
 if TYPE_CHECKING:
@@ -47,12 +48,12 @@ def _is_dynamic(value: Any) -> bool:
     return type(value) is TensorInfo and value.has_dynamic_axes
 
 
-class Fused(Jit):
+class Fused(Jit, Generic[P, R]):
     """What `@ckw.fuse` returns. Every method takes the arguments of a call."""
 
     _follows_tuning = False
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None, contract: bool = False) -> None:
+    def __init__(self, function: Callable[P, R], name: str | None = None, contract: bool = False) -> None:
         if not callable(function):
             raise ArgumentError(f"ckw.fuse takes a function, but got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
@@ -75,6 +76,10 @@ class Fused(Jit):
     def __repr__(self) -> str:
         return f"<fused {self.__name__}>"
 
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self: Fused[Concatenate[Any, Q], R], instance: object, owner: Any = None) -> Callable[Q, R]: ...
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -84,8 +89,8 @@ class Fused(Jit):
         made._pinned = {**(self._pinned or {}), **choices}
         return made
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return self._call(args, keywords) if active.get() is None else self._body(*args, **keywords)
+    def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
+        return self._call(args, keywords) if active.get() is None else self._body(*args, **keywords)  # type: ignore[no-any-return]
 
     def _body(self, *args: Any, **keywords: Any) -> Any:
         """What is traced."""
@@ -218,9 +223,9 @@ class Fused(Jit):
 
 
 @overload
-def fuse(function: Callable[..., Any], *, contract: bool = False) -> Fused: ...
+def fuse(function: Callable[P, R], *, contract: bool = False) -> Fused[P, R]: ...
 @overload
-def fuse(*, contract: bool = False) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(*, contract: bool = False) -> Callable[[Callable[P, R]], Fused[P, R]]: ...
 def fuse(function: Callable[..., Any] | None = None, *, contract: bool = False) -> Any:
     """Runs a NumPy function as a few kernels, with the same shapes, dtypes and values.
 

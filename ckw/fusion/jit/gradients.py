@@ -18,6 +18,7 @@ from ckw.fusion.tracing.numbers import is_number, static
 from ckw.fusion.tracing.trace import active, current
 from ckw.ir.types import kind_of
 from ckw.runtime.api import Constant
+from ckw.runtime.jit.signatures import P, R
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.keys import value_key
 
@@ -63,7 +64,7 @@ def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[A
     return trees.transform(lambda each: _like(next(plain), each), returned), pullback
 
 
-def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Fused:
+def value_and_grad(function: Callable[P, R], argnums: int | Sequence[int] = 0) -> Fused[P, tuple[R, Any]]:
     """Like `grad`, but the new function returns the value as well, which shares work with the gradient.
 
     >>> value_and_grad(lambda x: (x * x).sum())(np.float32([1, 2]))
@@ -72,7 +73,7 @@ def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 
     return Gradient(function, argnums, with_value=True)
 
 
-def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Fused:
+def grad(function: Callable[P, Any], argnums: int | Sequence[int] = 0) -> Fused[P, Any]:
     """A fused function that gives the gradient of one that returns a scalar, for one argument or a tuple of them.
 
     An argument may be a tuple, list, dict or dataclass of arrays, and its gradient is then one too.
@@ -83,8 +84,8 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Fuse
     return Gradient(function, argnums, with_value=False)
 
 
-class Gradient(Fused):
-    def __init__(self, function: Callable[..., Any], argnums: int | Sequence[int], with_value: bool) -> None:
+class Gradient(Fused[P, Any]):
+    def __init__(self, function: Callable[P, Any], argnums: int | Sequence[int], with_value: bool) -> None:
         super().__init__(function, f"grad_{Fused(function).__name__}")
         self._wanted = tuple(np.ravel(argnums).tolist()), bool(np.ndim(argnums)), with_value
 

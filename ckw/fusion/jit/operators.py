@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,6 +25,7 @@ from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import requirements
 from ckw.runtime.guards import observed
 from ckw.runtime.jit.dispatch import Keywords
+from ckw.runtime.jit.signatures import P, R
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import normalise
 from ckw.runtime.values.keys import value_key
@@ -38,12 +39,12 @@ def _option(value: Any) -> Any:
     return value.tolist() if type(value) in (np.ndarray, Traced) else value
 
 
-class Operator(Fused):
+class Operator(Fused[P, R]):
     """What `@ckw.operator` returns. A call also takes `out=`, and `implementation=` to force one."""
 
     def __init__(
         self,
-        definition: Callable[..., Any],
+        definition: Callable[P, R],
         name: str | None,
         inputs: Sequence[str] | None,
         options: Options | None,
@@ -68,6 +69,16 @@ class Operator(Fused):
 
     def __repr__(self) -> str:
         return f"<operator {self.__name__}>"
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self, *args: P.args, **keywords: P.kwargs) -> R: ...
+        @overload
+        def __call__(self, *args: Any, out: Any, **keywords: Any) -> R: ...
+        @overload
+        def __call__(self, *args: Any, implementation: str | None, **keywords: Any) -> R: ...
+        def __call__(self, *args: Any, **keywords: Any) -> R: ...
 
     @property
     def implementations(self) -> tuple[str, ...]:
@@ -197,17 +208,17 @@ class Operator(Fused):
 
 @overload
 def operator(
-    definition: Callable[..., Any],
+    definition: Callable[P, R],
     /,
     *,
     name: str | None = None,
     inputs: Sequence[str] | None = None,
     options: Options | None = None,
-) -> Operator: ...
+) -> Operator[P, R]: ...
 @overload
 def operator(
     *, name: str | None = None, inputs: Sequence[str] | None = None, options: Options | None = None
-) -> Callable[[Callable[..., Any]], Operator]: ...
+) -> Callable[[Callable[P, R]], Operator[P, R]]: ...
 def operator(
     definition: Callable[..., Any] | None = None,
     /,

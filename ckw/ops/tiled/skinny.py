@@ -53,6 +53,7 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
         (m, length, n), stride = part.sizes, team * lanes
         left = part.left if part.left.steps[1] == 1 else registers.row_major(w, part.left, part.dtype, "rows")
         with w.stage("dots"):
+            item: Index
             if on_cpu:
                 (batch, j), item = w.grid(part.count, ckw.cdiv(n, NC)), 0
             else:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Concatenate, overload
 
 from ckw.cl.export import export
 from ckw.cl.kernel import Kernel
@@ -24,6 +24,7 @@ from ckw.runtime.jit.configure import Request
 from ckw.runtime.jit.definition import Declaration, Definition, FunctionDefinition
 from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace, close_call, open_call
 from ckw.runtime.jit.folding import Family, Forms, check_arithmetic
+from ckw.runtime.jit.signatures import KernelCalls, P
 from ckw.runtime.launch.refusals import RefusalError
 from ckw.runtime.script import Script, listed
 from ckw.runtime.tuning.choices import Config
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from ckw.runtime.tools.rehearsal import Rehearsal
     from ckw.runtime.tuning.report import Report
     from ckw.runtime.tuning.verification import Check
+    from ckw.writer.writer import KernelWriter
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def _declare(value: Any, name: str, shares_host_memory: bool) -> Declaration:
     return forms.folded(value, name, shares_host_memory).info if is_tensor(value) else type(value)
 
 
-class KernelFunction(Jit):
+class KernelFunction(Jit, KernelCalls[P]):
     """What `@ckw.kernel` returns. Call it with arrays and numbers; keywords are constants or pin choices."""
 
     def __init__(self, definition: Definition, fold: bool | None, pinned: Config) -> None:
@@ -81,20 +83,22 @@ class KernelFunction(Jit):
     def __repr__(self) -> str:
         return f"<kernel {self.definition.name}>"
 
-    def pin(self, **values: Any) -> Self:
+    def pin(self, **values: Any) -> KernelFunction:
         """A new kernel with these choices, constants or `work_group` fixed."""
-        made = copy.copy(self)
+        made: KernelFunction[Any] = copy.copy(self)
         made._pinned = {**self._pinned, **values}
         return made
 
-    def __call__(self, *args: Any, **keywords: Any) -> None:
-        try:
-            return self._call(args, keywords)  # type: ignore[no-any-return]
-        except RefusalError as refusal:  # The next trace passes over this configuration.
-            self._entries.clear()
-            if not refusal.may_repeat:
-                raise
-        return self(*args, **keywords)
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **keywords: Any) -> None:
+            try:
+                return self._call(args, keywords)
+            except RefusalError as refusal:  # The next trace passes over this configuration.
+                self._entries.clear()
+                if not refusal.may_repeat:
+                    raise
+            return self(*args, **keywords)
 
     def _request(self, current: Context | None, args: Sequence[Any], keywords: Keywords) -> Request:
         names, given, options = self.definition.bind(args, keywords)
@@ -314,11 +318,11 @@ class KernelFunction(Jit):
 
 
 @overload
-def kernel(function: Callable[..., Any], /) -> KernelFunction: ...
+def kernel(function: Callable[Concatenate[KernelWriter, P], Any], /) -> KernelFunction[P]: ...
 @overload
 def kernel(
     *, fold: bool | None = None, images: Collection[str] = (), identity: str | None = None, contract: bool = False
-) -> Callable[[Callable[..., Any]], KernelFunction]: ...
+) -> Callable[[Callable[Concatenate[KernelWriter, P], Any]], KernelFunction[P]]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
     /,

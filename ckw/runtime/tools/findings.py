@@ -157,7 +157,7 @@ class Debug:
         yield from map(str, self.unwritten)
         yield from (f"writes to '{name}' were not followed, as {why}" for name, why in self.unchecked.items())
         if not (self.outside or self.undefined or self.unwritten):
-            yield "no faults: every access stayed in its tensor, and all that was read or is output had been stored"
+            yield "no faults: no access fell outside, read what was unwritten, or left output unwritten"
 
 
 def _code(line: SourceLine) -> str:

@@ -226,7 +226,8 @@ class _Stage:
 
     def _check(self, probe: AccessProbe) -> Sequence[Statement]:
         on, access = _lanes_on(probe), probe.access
-        checks = self._trap(probe, True, build.all_of([probe.outside, on]))
+        # The fuser's and the operators' own tiles overhang on purpose.
+        checks = self._trap(probe, True, build.all_of([probe.outside, on])) if probe.site.line else []
         is_read = probe.site.method in ("load", "atomic") and access.buffer.argument is None
         if is_read and (shadow := self._shadow(access)) is not None:
             lanes = max(shadow.offset.lanes, shadow.mask.lanes)
