@@ -7,6 +7,7 @@ import statistics
 
 import numpy as np
 
+import ckw
 from benchmarks.harness import Row, optional, race, sample
 
 jitted = optional("numba") and optional("benchmarks._numba")
@@ -25,8 +26,23 @@ def mandelbrot():
     return "Mandelbrot, 1000x1500, 256 steps", lambda: kernel(counts, *view), peers
 
 
+def fft():
+    kernel, scipy, torch = sample("fft").fft, optional("scipy") and optional("scipy.fft"), optional("torch")
+    x = rng.standard_normal((4096, 2048), np.float32).view(np.complex64)
+    out, theirs = np.empty((2, *x.shape), x.dtype)
+    kernel(x, out)
+    np.testing.assert_allclose(out, np.fft.fft(x), atol=2e-4)
+    peers = {
+        "SciPy": scipy and (lambda: scipy.fft(x, workers=ckw.context().target.compute_units)),
+        "PyTorch": torch and (lambda: torch.fft.fft(torch.from_numpy(x))),
+        "NumPy": lambda: np.fft.fft(x, out=theirs),
+    }
+    return "FFT, 4096 rows of 1024 complex64", lambda: kernel(x, out), peers
+
+
 ROWS = [
     mandelbrot,
+    fft,
 ]
 
 

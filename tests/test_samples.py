@@ -10,7 +10,7 @@ import pytest
 
 SAMPLES = sorted(Path(__file__).parent.parent.glob("samples/0*.py"))
 GALLERY = sorted(
-    each for each in Path(__file__).parent.parent.glob("samples/??_*.py") if 16 <= int(each.name[:2]) <= 22
+    each for each in Path(__file__).parent.parent.glob("samples/??_*.py") if 16 <= int(each.name[:2]) <= 23
 )
 
 

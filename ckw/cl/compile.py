@@ -54,7 +54,7 @@ class _Lowered:
 
 
 def optimise(program: Program, target: Target) -> Program:
-    done, separator = {}, Separator()
+    done, separator = {}, Separator(program)
     for stage, *_ in _by_body(program):
         shared, requirements = stage.bindings.body, (*program.requirements, *stage.bindings.requirements)
         stage = simplify(stage, requirements)

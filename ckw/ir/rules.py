@@ -14,6 +14,7 @@ from ckw.ir.ops import COMPARISONS, Op
 from ckw.ir.types import BOOL, INDEX
 
 _MAX_PUSH_DEPTH = 40
+_MACHINE_LANES = 16
 _MOVES_LANES = (Op.SHUFFLE, Op.REGROUP, Op.ACROSS)
 
 
@@ -270,8 +271,12 @@ def shuffles_compose(node: Node) -> Node | None:
         else (source, lane)
         for source, lane in _picks(node)
     ]
-    vectors = {source for source, _ in composed if source.lanes > 1}
-    return gather(composed) if len(vectors) <= max(2, len(node.args)) else None
+    for start in range(0, node.lanes, _MACHINE_LANES):  # A wide row becomes several vectors, and each must gain.
+        piece = slice(start, start + _MACHINE_LANES)
+        vectors = {source for source, _ in composed[piece] if source.lanes > 1}
+        if len(vectors) > max(2, len({operand for operand, _ in node.arg[piece]})):
+            return None
+    return gather(composed)
 
 
 @rule(Op.SHUFFLE)

@@ -1,6 +1,6 @@
 """Makes a program real: complex variables, memory and the statements on them become those of the two parts.
 
-Global memory is interleaved, as NumPy's is. A local or private array becomes two, which need no shuffles.
+An argument is interleaved, as NumPy's arrays are. The kernel's own arrays become two each, which need no shuffles.
 """
 
 from __future__ import annotations
@@ -48,7 +48,9 @@ def _is_complex(statement: Statement) -> bool:
 class Separator:
     """For one program: each stage's body goes through `body`, and then the whole through `program`."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program) -> None:
+        # A placeholder may stand for an argument in one stage and for scratch in another.
+        self._bound = {each for stage in program.stages for pair in stage.bindings.buffers.items() for each in pair}
         self._nodes: dict[Node, Node] = {}
         self._interleaved: dict[Buffer, Buffer] = {}
         self._planes: dict[Place, list[Any]] = {}
@@ -57,7 +59,7 @@ class Separator:
         return self._block(body) if any(map(_is_complex, walk(body))) else body
 
     def program(self, program: Program) -> Program:
-        real = self._global
+        real = self._as_reals
 
         def stage(old: Stage) -> Stage:
             buffers = {real(placeholder): real(buffer) for placeholder, buffer in old.bindings.buffers.items()}
@@ -69,7 +71,10 @@ class Separator:
         in_place = frozenset((real(source), real(target)) for source, target in program.in_place)
         return replace(program, arguments=tuple(arguments), stages=tuple(map(stage, program.stages)), in_place=in_place)
 
-    def _global(self, buffer: Buffer) -> Buffer:
+    def _is_interleaved(self, buffer: Buffer) -> bool:
+        return buffer.argument is not None or buffer in self._bound
+
+    def _as_reals(self, buffer: Buffer) -> Buffer:
         if buffer.type.kind == "c" and buffer not in self._interleaved:
             size = buffer.size and build.mul(buffer.size, _TWO)
             self._interleaved[buffer] = replace(buffer, type=buffer.type.part, size=size, parts=2)
@@ -126,8 +131,10 @@ class Separator:
             case Assign(variable, value, declares):
                 pairs = zip(self._two(variable), build.parts(value), strict=True)
                 yield from (Assign(*each, declares) for each in pairs)
+            case Prefetch(buffer, offset) if self._is_interleaved(buffer):
+                yield Prefetch(self._as_reals(buffer), build.mul(offset, _TWO))
             case Prefetch(buffer, offset):
-                yield Prefetch(self._global(buffer), build.mul(offset, _TWO))
+                yield from (Prefetch(each, offset) for each in self._two(buffer))
             case Load(value, access, fill) if runs := self._runs(access):
                 loaded = []
                 for run, lanes in runs:
@@ -153,7 +160,7 @@ class Separator:
     def _runs(self, access: Access) -> list[tuple[Access, range]]:
         """Accesses to neighbouring parts that do the work of this one, with its lanes that each covers. May be none."""
         count, first = access.lanes, build.take(access.offset, [0])
-        if access.buffer.space != "global":
+        if not self._is_interleaved(access.buffer):
             return []
         if build.add(first, iota(count)).poly == access.offset.poly:
             runs = [range(count)]
@@ -164,11 +171,11 @@ class Separator:
     def _run(self, access: Access, lanes: range) -> Access:
         offset = build.add(build.mul(build.take(access.offset, [lanes.start]), _TWO), iota(2 * len(lanes)))
         mask = build.take(access.mask, [lane for lane in lanes for _ in SUFFIXES])
-        return replace(access, buffer=self._global(access.buffer), offset=offset, lanes=2 * len(lanes), mask=mask)
+        return replace(access, buffer=self._as_reals(access.buffer), offset=offset, lanes=2 * len(lanes), mask=mask)
 
     def _by_parts(self, access: Access) -> list[Access]:
         """One access to the real parts and one to the imaginary."""
-        if access.buffer.space != "global":
+        if not self._is_interleaved(access.buffer):
             return [replace(access, buffer=each) for each in self._two(access.buffer)]
-        buffer, offset = self._global(access.buffer), build.mul(access.offset, _TWO)
+        buffer, offset = self._as_reals(access.buffer), build.mul(access.offset, _TWO)
         return [replace(access, buffer=buffer, offset=build.add(offset, index(each))) for each in (0, 1)]

@@ -144,7 +144,10 @@ def _join(join: Callable[..., Any], values: Iterable[TileLike], axis: int) -> Ti
 
 def stack(tiles: Iterable[TileLike], axis: int = 0) -> Tile:
     """`numpy.stack`: scalars into a row, or rows into a matrix."""
-    return _join(np.stack, tiles, axis)
+    parts = [as_tile(tile) for tile in tiles]
+    if axis in (1, -1) and len({part.shape for part in parts}) == 1 and parts[0].ndim == 1:
+        return _join(np.stack, parts, 0).T  # Which shuffles whole vectors.
+    return _join(np.stack, parts, axis)
 
 
 def concatenate(tiles: Iterable[TileLike], axis: int = 0) -> Tile:

@@ -1,6 +1,8 @@
 """Complex tiles mean what NumPy's arrays mean."""
 
 import itertools
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -252,3 +254,12 @@ def test_a_real_parameter_refuses_a_complex_number():
     w.tensor("out", info(out := np.zeros(1, np.float32))).store(w.scalar("x", np.float32), 0)
     with pytest.raises(ckw.ArgumentError, match="'x' must be a number \\(float32\\), but got complex"):
         ckw.launch(w.emit(), out, 1j)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("n", "dtype"), [(2, np.complex64), (32, np.complex128), (2048, np.complex64)])
+def test_the_fft_sample_at_other_lengths(n, dtype, path, rng):
+    fft = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "23_fft.py"))["fft"]
+    fft(x := whole(rng, (2, n), dtype), out := np.empty_like(x))
+    want = np.fft.fft(x.astype(complex))
+    np.testing.assert_allclose(out, want, rtol=0, atol=10 * np.finfo(dtype).eps * abs(want).max())

@@ -143,3 +143,10 @@ def test_numpys_own_functions_take_tiles(rng):
         )
 
     same_as_numpy(functions, rng.integers(0, 9, (2, 4)))
+
+
+def test_stacked_columns_are_turned_in_whole_vectors_even_if_flattened():
+    w = ckw.KernelWriter("interleave", ckw.Target(clang_vectors=True))
+    x, out = (w.tensor(name, ckw.TensorInfo(np.float32, 256)) for name in ("x", "out"))
+    out.store(ckw.stack([x.load(16 * k, 16) for k in range(16)], 1).reshape(-1), 0)
+    assert w.emit().source.count("__builtin_shufflevector") == 16 * 4

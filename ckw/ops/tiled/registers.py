@@ -75,6 +75,8 @@ def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], sizes: Sequence[int], 
     registers, (rows, _, columns) = 32 if w.target.vector_bytes == 64 else 16, map(example, sizes)
     if not all(map(is_static, sizes[1:])):  # The loop then comes in several forms, and the fullest tiles spill.
         registers -= registers // 16
+    if dtype.kind == "c":  # Every value takes two.
+        registers //= 2
 
     def cycles(shape: tuple[int, int]) -> float:
         height, vectors = shape
