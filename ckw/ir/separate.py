@@ -5,7 +5,6 @@ An argument is interleaved, as NumPy's arrays are. The kernel's own arrays becom
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -29,8 +28,11 @@ from ckw.ir.statements import (
     Statement,
     Store,
     Variable,
+    blocks,
+    mapped,
     reads,
     walk,
+    with_blocks,
     writes,
 )  # fmt: skip
 
@@ -88,30 +90,21 @@ class Separator:
         return self._planes[place]
 
     def _block(self, block: Block) -> Block:
-        rebuilt = (self._rebuilt(statement) for statement in block)
-        return tuple(new for each in rebuilt for new in (self._separated(each) if _is_complex(each) else [each]))
+        out: list[Statement] = []
+        for old in block:
+            new = mapped(with_blocks(old, [(), ()]), self._expression)
+            out += self._separated(new) if _is_complex(new) else [with_blocks(new, [*map(self._block, blocks(old))])]
+        return tuple(out)
 
-    def _rebuilt(self, item: Any) -> Any:
-        """A statement or a field of one, in terms of the symbols that have been separated so far."""
-        if isinstance(item, Node):
-            new = self._nodes
-            for node in postorder([item], new):
-                args = tuple(new[each] for each in node.args)
-                made = new[node] = node if args == node.args else build.rebuild(node, args)
-                if made.hint is None and made.flags and made.args:
-                    made.hint = node.hint
-            return new[item]
-        if isinstance(item, tuple):
-            is_block = all(isinstance(each, Statement) for each in item)
-            return self._block(item) if is_block else tuple(map(self._rebuilt, item))
-        if (
-            dataclasses.is_dataclass(item)
-            and type(item).__module__ == Access.__module__
-            and not isinstance(item, Place)
-        ):
-            fields = {each.name: self._rebuilt(getattr(item, each.name)) for each in dataclasses.fields(item)}
-            return replace(item, **fields)  # type: ignore[type-var]
-        return item
+    def _expression(self, root: Node) -> Node:
+        """In terms of the symbols that have been separated so far."""
+        new = self._nodes
+        for node in postorder([root], new):
+            args = tuple(new[each] for each in node.args)
+            made = new[node] = node if args == node.args else build.rebuild(node, args)
+            if made.hint is None and made.flags and made.args:
+                made.hint = node.hint
+        return new[root]
 
     def _define(self, old: Node) -> list[Node]:
         """Two new symbols, which from now on stand for a complex one."""

@@ -81,7 +81,13 @@ def test_casting_to_real_warns_as_numpy_does():
 
 def test_what_has_no_meaning_is_refused():
     z = numbers(5)
-    for function in (lambda z: z // 2, np.floor, np.isposinf, lambda z: np.add(z, 1, out=z.real)):
+    for function in (
+        lambda z: z.real.fill(1j),
+        lambda z: z // 2,
+        np.floor,
+        np.isposinf,
+        lambda z: np.add(z, 1, out=z.real),
+    ):
         with pytest.raises(TypeError):
             ckw.fuse(lambda z, function=function: function(z))(z)
     for call in (

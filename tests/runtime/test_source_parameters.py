@@ -6,6 +6,7 @@ import pytest
 from pyopencl import cltypes
 
 import ckw
+import ckw.testing
 
 BLOCK_SUMS = """
 kernel void sums(global const float *x, local float *block, global float *out, int extra)
@@ -97,6 +98,8 @@ def test_buffers_take_their_dynamic_axis_from_their_size():
         kernel(x, buffer_of(x[:4]), 0)
     with pytest.raises(ckw.ArgumentError, match="another OpenCL context"):
         kernel(x, cl.Buffer(cl.Context([ckw.context().device]), cl.mem_flags.READ_WRITE, 64), 0)
+    with pytest.raises(ckw.ArgumentError, match="READ_ONLY"):
+        kernel(x, cl.Buffer(ckw.context().cl_context, cl.mem_flags.READ_ONLY, 64), 0)
     for shape, message in [(("m", "n"), "does not tell the shape"), (17, "too few")]:
         arguments = {"x": ckw.TensorInfo(np.float32, shape), "out": VECTOR, "extra": np.int32}
         with pytest.raises(ckw.ArgumentError, match=message):
@@ -124,6 +127,16 @@ def test_tuning_compares_records_field_by_field():
     reasons = {each["WAY"]: each.reason for each in report.trials}
     assert not reasons[0] and not reasons[1]
     assert "new['mass'][0] is 0" in reasons[2] and "new['id'][0] was left unwritten" in reasons[3]
+
+
+@pytest.mark.thorough
+def test_the_tools_take_them(rng):
+    old, x = particles(8), np.ones(8, np.float32)
+    calls = [(mover().pin(WAY=0), old, old.copy(), (1, 2, 3), old[0], 0), (sums(), buffer_of(x), x, 0)]
+    calls.append((shifter().pin(STEP=1), image_of(np.ones((2, 2, 4), np.uint8)), np.ones((2, 2, 4), np.float32)))
+    for kernel, *arguments in calls:
+        assert "agrees" in str(ckw.testing.check(kernel, *arguments))
+        assert kernel.definition.name in str(kernel.profile(*arguments))
 
 
 def test_records_are_only_for_source():

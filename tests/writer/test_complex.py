@@ -228,6 +228,18 @@ def test_tuning_tells_a_wrong_imaginary_part(rng):
     assert "should be" in text and "left unwritten" in text
 
 
+@pytest.mark.thorough
+def test_debug_shows_both_parts():
+    @ckw.kernel
+    def turn(w, z):
+        pair = z.load(w.grid(1), 2)
+        total = pair.sum() * 1j
+        z.store(total, 0)
+
+    found = turn.debug(np.complex64([1 + 2j, 3]), item=0)
+    assert found.values("pair")[0].tolist() == [1 + 2j, 3] and found.values("total") == [-2 + 4j]
+
+
 MISTAKES = {
     "lose the imaginary part": lambda w, x, z: x.store(z.load(0), 0),
     "floor_divide is not defined for complex64": lambda w, x, z: z.load(0) // 2,

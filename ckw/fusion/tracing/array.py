@@ -350,9 +350,11 @@ def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
         if dtype is None or dtype is node.dtype:
             return node
     elif is_number(value):
+        if value.__class__ is complex and dtype is not None and dtype.kind not in "cb":
+            raise TypeError(f"cannot convert a complex number to {dtype}")
         own = (
             dtype
-            if dtype is not None and weak(value) and (dtype.kind == "c" or value.__class__ is not complex)
+            if dtype is not None and weak(value)
             else supported(np.asarray(value.value if type(value) is Number else value).dtype)
         )
         register = value.register if type(value) is Number else current().changed_constant(value)

@@ -86,10 +86,12 @@ def pointer_alignment(source: str) -> int:
     return widest_vector(" ".join(_POINTEES.findall(source)))
 
 
-def convert(name: str, declared: Any, value: Any) -> Any:
+def convert(name: str, declared: Any, value: Any, written: bool) -> Any:
     """The value as `normalise` gives it. A buffer or an image becomes a device array of the same memory."""
     if isinstance(declared, TensorInfo):
         if type(value).__module__.startswith("pyopencl") and isinstance(value, driver.cl.MemoryObjectHolder):
+            if written and value.flags & driver.cl.mem_flags.READ_ONLY:
+                raise ArgumentError(f"'{name}' is written by the kernel, but was made READ_ONLY; pass writable memory")
             return _described(name, declared, value)
     elif isinstance(value, tuple | list) and (dtype := stored_type(declared).dtype).names:
         spare = (0,) * (len(value) == 3 and "padding0" in dtype.names)

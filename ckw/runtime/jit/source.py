@@ -221,7 +221,8 @@ class _SourceDefinition(Definition):
         return super().bind([*args, *named], rest)
 
     def convert(self, name: str, value: Any) -> Any:
-        return parameters.convert(name, self._described.arguments[name], value)
+        described = self._described
+        return parameters.convert(name, described.arguments[name], value, name in described.outputs + described.updates)
 
     def fingerprint(self) -> str:
         source, options = self._described.source, self._described.options

@@ -20,7 +20,7 @@ from ckw.ir import build, formulas
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.program import Program
 from ckw.ir.statements import Access, Block, Buffer
-from ckw.ir.types import INDEX
+from ckw.ir.types import F32, F64, INDEX
 from ckw.runtime.tools.lines import PACKAGE, Follower, SourceLine, Tracer, is_users
 from ckw.writer import probes
 from ckw.writer.api import KernelWriter, Tensor, Tile
@@ -178,10 +178,12 @@ class _Prober(Follower):
         sight = Sight(line, names, access, min(max(_ELEMENTS // tiles[0].size, _LEAST_KEPT), _MOST_KEPT))
         recorder.frames.append(frame := Frame("probe"))
         for tile in tiles:
-            dtype = np.dtype(np.float32) if tile.dtype == np.float64 and not w.target.float64 else tile.dtype
-            log = w.scratch(dtype, (sight.kept, *tile.shape), "log")
+            type = tile.type.with_part(F32) if tile.type.part is F64 and not w.target.float64 else tile.type
+            sight.forms.append((type.dtype, tile.shape))
+            if type.kind == "c":  # The host could not read complex scratch, whose parts lie apart.
+                tile = tile.astype(type.dtype).reshape(tile.shape or 1).view(type.part.dtype)
+            log = w.scratch(type.part.dtype, (sight.kept, *tile.shape), "log")
             log.store(tile, (Tile([slot], ()), *[0] * tile.ndim))
-            sight.forms.append((dtype, tile.shape))
             sight.logs.append(recorder.scratch.pop())
         recorder.frames.pop()
         recorder.frames[-1].statements.append(ValueProbe(sight=sight, slot=slot, stores=tuple(frame.statements)))
