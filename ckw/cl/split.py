@@ -10,9 +10,10 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ckw.cl.target import MAX_LANES, Target
-from ckw.ir import build
+from ckw.ir import build, poly
 from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import FALSE, TRUE, Node, const, index, iota, postorder, twin
 from ckw.ir.ops import Op
@@ -52,10 +53,14 @@ def chunks(lanes: int, most: int = MAX_LANES) -> tuple[range, ...]:
     return tuple(itertools.starmap(range, itertools.pairwise(itertools.accumulate(widths, initial=0))))
 
 
+def _by_lane(offset: Node) -> list[tuple[poly.Monomial, int]]:
+    """The terms that differ between lanes."""
+    return [(term, value) for term, value in offset.poly.items() if any(atom.lanes > 1 for atom in term)]
+
+
 def lane_stride(offset: Node) -> int | None:
     """The constant difference between neighbouring lanes, if there is one."""
-    varying = [(term, value) for term, value in offset.poly.items() if any(atom.lanes > 1 for atom in term)]
-    if not varying:
+    if not (varying := _by_lane(offset)):
         return 0
     return varying[0][1] if [term for term, _ in varying] == [(iota(offset.lanes),)] else None
 
@@ -244,6 +249,14 @@ class _Splitter:
             return build.gather(
                 [(vectors[at // access.lanes], at - starts[at // access.lanes]) for at in range(0, span, stride)]
             )
+        if self._target.x86 and access.lanes >= 8 and access.mask.lanes == 1 and (clamp := _clamp(access.offset)):
+            first, last = (
+                load(replace(access, offset=build.take(access.offset, [lane]), lanes=1), const(fill.type, 0))
+                for lane in (0, access.lanes - 1)
+            )
+            inside = build.all_of([access.mask, build.invert(clamp.below), build.invert(clamp.above)])
+            ends = build.select(access.mask, build.select(clamp.below, first, last), fill)
+            return self._load(symbol, replace(access, offset=clamp.ramp, mask=inside), ends, out)
         result = [(fill, lane) for lane in range(access.lanes)]
         for piece, lanes in _pieces(access):
             loaded = load(piece, const(fill.type, 0) if piece.mask is TRUE else build.take(fill, lanes))
@@ -255,6 +268,31 @@ class _Splitter:
         """The gaps lie between two elements of the tensor, and are safe to read if nobody writes them."""
         worthwhile = self._target.path == "cpu" and 1 < stride <= _MAX_SHUFFLED_STRIDE and access.lanes >= 2 * stride
         return worthwhile and access.mask is TRUE and _is_read_only(access.buffer, self._written)
+
+
+class _Clamp(NamedTuple):
+    """Offsets that follow a `ramp` of neighbours, but stand still in the lanes `below` and `above` a stretch of it."""
+
+    ramp: Node
+    below: Node
+    above: Node
+
+
+def _clamp(offset: Node) -> _Clamp | None:
+    """Such a load is a masked one and its two end lanes, which costs far less than each lane does."""
+    varying = _by_lane(offset)
+    if len(varying) != 1 or len(varying[0][0]) != 1 or varying[0][1] != 1:
+        return None
+    inner, bounds = varying[0][0][0], {}
+    for op in (Op.MIN, Op.MAX):
+        if inner.op is op and inner.args[1].lanes == 1:
+            inner, bounds[op] = inner.args
+    if not bounds or lane_stride(inner) != 1:
+        return None
+    base = build.from_poly(poly.combine(offset.poly, dict(varying), -1))
+    below = build.less(inner, bounds[Op.MAX]) if Op.MAX in bounds else FALSE
+    above = build.less(bounds[Op.MIN], inner) if Op.MIN in bounds else FALSE
+    return _Clamp(build.add(base, inner), below, above)
 
 
 def _is_read_only(buffer: Buffer, written: set[Place]) -> bool:

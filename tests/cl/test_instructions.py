@@ -94,3 +94,21 @@ def test_gathers_and_scatters(dtype, rng):
         expected += [np.where(inside, values[at % 31], 7), scattered]
     for _ in instruction_sets():
         np.testing.assert_array_equal(compute(program, values, picks), expected)
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("dtype", [np.uint8, pytest.param(np.float32, marks=pytest.mark.thorough)])
+def test_clamped_rows(dtype, rng):
+    """They may hang over either end, both, or lie wholly outside."""
+
+    @ckw.kernel
+    def windows(w, x, out):
+        i = w.grid(out.dim(0))
+        out.store(x.load((i % 3 - 1, i - 30), 24, edge="clamp", where=i != 29, fill=9), (i, 0))
+
+    x, out = rng.integers(10, 99, (2, 13)).astype(dtype), np.zeros((50, 24), dtype)
+    windows(x, out)
+    i = np.arange(50)[:, None]
+    np.testing.assert_array_equal(
+        out, np.where(i == 29, 9, x[(i % 3 - 1).clip(0), (i - 30 + np.arange(24)).clip(0, 12)])
+    )

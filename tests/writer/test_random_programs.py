@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ckw
 from ckw.ir.types import kind_of
-from tests.support import BFLOAT16, COMPLEXES, DTYPES, PAD_MODES, assert_same, awkward
+from tests.support import BFLOAT16, COMPLEXES, DTYPES, PAD_MODES, assert_same, awkward, compute
 from tests.writer import lane_programs
 
 ALL_DTYPES = [*DTYPES, BFLOAT16, *COMPLEXES]
@@ -191,3 +191,50 @@ def test_loop_nests_over_edges(seed):
 @given(st.integers(0, 2**32))
 def test_each_lane_does_what_it_would_do_alone(seed):
     lane_programs.check(seed)
+
+
+def _exact(t):
+    """Scans of floats may be reordered, so those are of what does not round."""
+    return t if t.dtype.kind != "f" else t > 0
+
+
+ALONG = [
+    lambda xp, a, b, axis: xp.sort(a, axis),
+    lambda xp, a, b, axis: np.argsort(a, axis, kind="stable").astype(np.int16),
+    lambda xp, a, b, axis: xp.roll(a, 5, axis),
+    lambda xp, a, b, axis: xp.roll(a, (b[0, 0] > 0) * 2 - 3, axis),
+    lambda xp, a, b, axis: _exact(a).cumsum(axis),
+    lambda xp, a, b, axis: _exact(a).cumprod(axis, np.uint8),
+    lambda xp, a, b, axis: xp.where(b > 1, a.argmax(axis, keepdims=True), a.argmin(keepdims=True)),
+    lambda xp, a, b, axis: xp.where(b > 1, a, a[::-1, ::-1]),
+]
+
+
+@pytest.mark.thorough
+@pytest.mark.memory
+@settings(max_examples=12)
+@given(st.integers(0, 2**32))
+def test_programs_along_axes(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 4), rng.choice([1, 2, 3, 7, 16, 19, 33])
+    inputs = [awkward(rng.choice(DTYPES), shape, rng) for _ in range(2)]
+    program = [(rng.choice(ALONG), *rng.integers(2 + number, size=2), int(rng.integers(-2, 2))) for number in range(6)]
+
+    def run(xp, *values):
+        values = list(values)
+        for step, a, b, axis in program:
+            values.append(step(xp, values[a], values[b], axis))
+        return values
+
+    def packed(w, *tiles):
+        *values, before, last = run(ckw, *tiles)
+        own = w.private(last.dtype, last.size)
+        own.store(ckw.zeros(last.size, last.dtype), 0)
+        return *values, before, last, own.store_packed(last, 0, where=before > 0), own.load(0, last.size)
+
+    expected = run(np, *inputs)
+    chosen = expected[-1][expected[-2] > 0]
+    expected += [np.int64(chosen.size), np.pad(chosen, (0, expected[-1].size - chosen.size))]
+    with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))):
+        for number, pair in enumerate(zip(compute(packed, *inputs), expected, strict=True)):
+            np.testing.assert_array_equal(*pair, strict=True, err_msg=f"value {number}")

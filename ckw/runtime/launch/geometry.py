@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _PRIVATE_BYTES = 2**20
 # On a CPU: enough statements in a group to hide the cost of starting it.
 _CPU_GROUP_WORK = 1024
+_CPU_GROUPS_PER_CORE = 1024
 _GPU_ITEMS = 256
 MAX_ITEMS = 2**62
 
@@ -101,7 +102,8 @@ def default_group(context: Context, step: Step, allowed: Limits) -> tuple[int, .
     counts, allowed = _rough(step, step.counts), replace(allowed, items=min(allowed.items, step.max_items))
     total, cores = math.prod(counts), context.target.compute_units
     if context.is_cpu:
-        wanted = _CPU_GROUP_WORK / max(step.work, 1)
+        # The work of a loop over data is a guess, which may be far too high. With items to spare, do not rely on it.
+        wanted = max(_CPU_GROUP_WORK / max(step.work, 1), min(8, total / (cores * _CPU_GROUPS_PER_CORE)))
         # PoCL compiles again for every group size, so there are only a few to choose from.
         left = min(8 ** int(math.log(max(wanted, 1), 8) + 0.01), power_of_two_below(allowed.items))
     else:
