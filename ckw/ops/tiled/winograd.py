@@ -95,13 +95,15 @@ def _both_ways(line: Callable[[Sequence[float], Line], list[ckw.Tile]], side: in
     return [value for row in zip(*columns, strict=True) for value in row]
 
 
-def _largest(values: Line) -> ckw.Tile:
-    """Quicker than `ckw.maximum`, as it need not keep a NaN."""
-    return functools.reduce(lambda a, b: ckw.where(a > b, a, b), values)
+def _extreme(pick: Callable[[ckw.Tile, ckw.Tile], ckw.Tile], values: Line) -> ckw.Tile:
+    """Of floats with no sign, whose bits are in their order. Integers need no care for NaN, and halves no waiting."""
+    if len(values) == 1:
+        return values[0]
+    halves = values[: len(values) // 2], values[len(values) // 2 :]
+    return pick(*(_extreme(pick, half).view(np.int32) for half in halves)).view(_DTYPE)
 
 
-def _least(values: Line) -> ckw.Tile:
-    return functools.reduce(lambda a, b: ckw.where(a < b, a, b), values)
+_largest, _least = functools.partial(_extreme, ckw.maximum), functools.partial(_extreme, ckw.minimum)
 
 
 def _threes(line: Line) -> list[ckw.Tile]:
