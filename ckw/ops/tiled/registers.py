@@ -27,6 +27,7 @@ _STRIP_BYTES = 2**13
 _LEAST_TILES = 8
 _PACKING_TILES = 128
 _MOST_PREFETCHED_USES = 40
+_LEAST_SUMS = 12  # Vectors in a tile.
 
 Packing = Literal["stage", "item", "none"]
 Reader = Callable[[Index], ckw.Tile]
@@ -69,8 +70,13 @@ def columns_from(first: Index, columns: int) -> Index | None:
     return None if is_static(columns) else columns - first
 
 
-def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], sizes: Sequence[int], spare: int = 1) -> tuple[int, int]:
-    """The register tile that covers a product's rows, depth and columns soonest, with `spare` registers left over."""
+def tile_shape(
+    w: ckw.KernelWriter, dtype: np.dtype[Any], sizes: Sequence[int], spare: int = 1, least: int = 1
+) -> tuple[int, int]:
+    """The register tile that covers a product's rows, depth and columns soonest, with `spare` registers left over.
+
+    It is small enough for there to be `least` of them, unless that would leave it too few sums to keep a core busy.
+    """
     lanes = w.target.vector_width(dtype)
     registers, (rows, _, columns) = 32 if w.target.vector_bytes == 64 else 16, map(example, sizes)
     if not all(map(is_static, sizes[1:])):  # The loop then comes in several forms, and the fullest tiles spill.
@@ -78,18 +84,21 @@ def tile_shape(w: ckw.KernelWriter, dtype: np.dtype[Any], sizes: Sequence[int], 
     if dtype.kind == "c":  # Every value takes two.
         registers //= 2
 
-    def cycles(shape: tuple[int, int]) -> float:
+    least = min(least, rows * -(-columns // lanes) // _LEAST_SUMS)
+
+    def cost(shape: tuple[int, int]) -> tuple[int, float]:
         height, vectors = shape
         # Two multiplications or loads start in a cycle, and a sum takes four. A panel comes from the second cache.
         each = max(height * vectors / 2, (height + vectors) / 2, 4) + 0.25 * vectors + 0.12 * height
-        return -(-rows // height) * -(-columns // (vectors * lanes)) * each
+        count = -(-rows // height) * -(-columns // (vectors * lanes))
+        return max(least - count, 0), count * each
 
     fitting = [
         (height, vectors)
         for height, vectors in itertools.product(range(1, 9), repeat=2)
         if height * vectors + (vectors if height > 1 else 0) + spare <= registers
     ]
-    height, vectors = min(fitting, key=cycles)
+    height, vectors = min(fitting, key=cost)
     return w.choice("MR", height, 4, 6, 8), lanes * w.choice("NV", vectors, 1, 2, 3, 4)
 
 
@@ -150,6 +159,8 @@ def pack(w: ckw.KernelWriter, source: Factors, width: int, dtype: np.dtype[Any])
     """A stage that copies matrices into panels of shape (matrix, panel, depth, width)."""
     panels = w.scratch(dtype, (source.count, ckw.cdiv(source.columns, width), source.rows, width), name="panels")
     run = 64 if source.column_major else 16
+    if is_static(panels.size):  # Shorter runs, where there would be too few for the cores.
+        run = min(run, max(8, panels.size // (width * w.target.compute_units) // 8 * 8))
     with w.stage("pack"):
         batch, k, p = w.grid(source.count, ckw.cdiv(source.rows, run), panels.dim(1))
         _copy_panels(w, source, (batch, k * run, p * width), panels, (batch, p, k * run), 1, run)

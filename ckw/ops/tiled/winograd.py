@@ -225,13 +225,13 @@ def _element(tensor: Tensor, *at: Index) -> ckw.Tile:
 
 
 def _share(tiles: int, panels: int, most: int, cores: int) -> tuple[int, int]:
-    """The tiles and panels for each work-item that end soonest."""
+    """The tiles and panels for each work-item that end soonest, and leave no core idle if there are enough."""
 
-    def cost(piece: tuple[int, int]) -> float:
+    def cost(piece: tuple[int, int]) -> tuple[int, float]:
         MT, NP = piece
-        rounds = ckw.cdiv(ckw.cdiv(tiles, MT) * ckw.cdiv(panels, NP), cores)
+        items = ckw.cdiv(tiles, MT) * ckw.cdiv(panels, NP)
         # Fetching a panel costs about half of using it once, and transforming squares a sixth.
-        return float(rounds * (MT * NP + NP / 2 + MT / 6))
+        return max(cores - items, 0), ckw.cdiv(items, cores) * (MT * NP + NP / 2 + MT / 6)
 
     return min(itertools.product(range(1, min(most, tiles) + 1), range(1, panels + 1)), key=cost)
 
@@ -240,7 +240,7 @@ def _in_registers(conv: _Convolution) -> None:
     """A work-item takes a few squares through all their products and on to the result, within its own cache."""
     w, points, lanes = conv.w, conv.points, conv.lanes
     count, channels, outputs = math.prod(conv.squares), conv.x.dim(3), conv.out.dim(3)
-    MR, NR = registers.tile_shape(w, _DTYPE, (count, channels, outputs))
+    MR, NR = registers.tile_shape(w, _DTYPE, (count, channels, outputs), least=w.target.compute_units)
     plain, filters = conv.transform_filters(NR)
     tiles, panels, cores = ckw.cdiv(count, MR), filters.dim(0), w.target.compute_units
     depth = ckw.round_up(channels, lanes) if is_static(channels) else _MOST_CHANNELS

@@ -23,6 +23,8 @@ _PRIVATE_BYTES = 2**20
 # On a CPU: enough statements in a group to hide the cost of starting it.
 _CPU_GROUP_WORK = 1024
 _CPU_GROUPS_PER_CORE = 1024
+# A stage with work for so many such groups gives every core one.
+_SHARED_FROM = 8
 _GPU_ITEMS = 256
 MAX_ITEMS = 2**62
 
@@ -104,6 +106,8 @@ def default_group(context: Context, step: Step, allowed: Limits) -> tuple[int, .
     if context.is_cpu:
         # The work of a loop over data is a guess, which may be far too high. With items to spare, do not rely on it.
         wanted = max(_CPU_GROUP_WORK / max(step.work, 1), min(8, total / (cores * _CPU_GROUPS_PER_CORE)))
+        if total >= _SHARED_FROM * wanted:
+            wanted = min(wanted, total / cores)
         # PoCL compiles again for every group size, so there are only a few to choose from.
         left = min(8 ** int(math.log(max(wanted, 1), 8) + 0.01), power_of_two_below(allowed.items))
     else:
