@@ -34,6 +34,7 @@ def test_numpy_functions(path):
     agree(lambda x: (x.max(1), x.argmin(1), np.nan_to_num(x)), x)
 
 
+@pytest.mark.thorough
 def test_sums_are_kept_in_float32():
     assert ckw.fuse(lambda x: x.sum())(np.ones(4096, BFLOAT16)) == 4096
 

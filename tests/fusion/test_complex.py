@@ -27,6 +27,7 @@ def test_complex_numbers_are_parameters():
     assert len(traces) == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
 def test_parts_are_views(path):
     def function(z, x):
@@ -74,6 +75,7 @@ def test_sizes_that_vary_transposes_and_long_sums(path):
     agree_at_each(lambda a, b: (a.T * b, (a * b.T).sum(), a - a.mean(1, keepdims=True), b @ a), calls)
 
 
+@pytest.mark.thorough
 def test_casting_to_real_warns_as_numpy_does():
     with pytest.warns(np.exceptions.ComplexWarning):
         same(ckw.fuse(lambda z: z.astype(np.float32))(z := numbers(5)), z.real)

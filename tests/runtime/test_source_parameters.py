@@ -96,8 +96,9 @@ def test_buffers_take_their_dynamic_axis_from_their_size():
         np.testing.assert_array_equal(got, x.reshape(-1, 4).mean(1).repeat(4))
     with pytest.raises(ckw.ArgumentError, match="is 'n', which is 16 in 'x', but it has size 4"):
         kernel(x, buffer_of(x[:4]), 0)
+    other = cl.Context([ckw.context().device])
     with pytest.raises(ckw.ArgumentError, match="another OpenCL context"):
-        kernel(x, cl.Buffer(cl.Context([ckw.context().device]), cl.mem_flags.READ_WRITE, 64), 0)
+        kernel(x, cl.Buffer(other, cl.mem_flags.READ_WRITE, 64), 0)
     with pytest.raises(ckw.ArgumentError, match="READ_ONLY"):
         kernel(x, cl.Buffer(ckw.context().cl_context, cl.mem_flags.READ_ONLY, 64), 0)
     for shape, message in [(("m", "n"), "does not tell the shape"), (17, "too few")]:

@@ -87,6 +87,7 @@ def test_promotion_and_casts(rng):
     same_as_numpy(mixed, awkward(BFLOAT16, 5, rng), fitting, *(awkward(dtype, 5, rng) for dtype in DTYPES))
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
 def test_scalars_variables_local_arrays_and_sums(path):
     @ckw.kernel
@@ -104,6 +105,7 @@ def test_scalars_variables_local_arrays_and_sums(path):
         assert out[0] == 4 * (384 * scale + 128)
 
 
+@pytest.mark.thorough
 def test_a_product_of_tiles_is_float32(rng):
     same_as_numpy(lambda xp, a: [a @ a.T], rng.integers(-200, 200, (3, 5)).astype(BFLOAT16))
 

@@ -170,8 +170,9 @@ def test_views_edges_and_gathers(on_device, path, rng):
     np.testing.assert_array_equal(out.get() if on_device else out, memory)
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
-@pytest.mark.parametrize("dtype", [np.complex64, pytest.param(np.complex128, marks=pytest.mark.thorough)])
+@complexes
 def test_local_private_and_scratch_arrays_groups_and_atomics(dtype, path, rng):
     @ckw.kernel
     def staged(w, x, out, total):
