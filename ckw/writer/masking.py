@@ -315,7 +315,7 @@ class _Masker:
         match statement:
             case Probe():
                 active = context.active(out)
-                return replace(statement, on=active.rows, among=active.shape)
+                return replace(statement, on=active.rows, among=active.shape, is_formula=active.is_formula)
             case Assign(variable, _, True) if own is not None:
                 own.add(variable)
             case Assign(variable, value) if own is not None and variable not in own:

@@ -16,12 +16,13 @@ from ckw.ir.statements import Comment
 class Probe(Comment):
     """To the writer it is a comment, so it changes nothing about what a kernel may do or means.
 
-    `on` has the rows of a mask of shape `among`: the lanes that are on, where lanes go their own ways.
+    `on` has the rows, or the formula, of a mask of shape `among`: the lanes that are on where they go their own ways.
     """
 
     text: str = ""
     on: tuple[Node, ...] = (TRUE,)
     among: tuple[int, ...] = ()
+    is_formula: bool = False
 
 
 class Listener(Protocol):
@@ -32,7 +33,7 @@ class Listener(Protocol):
         """Before a load, store or atomic of these lanes of a region."""
 
     def ended(self, program: Program, drafts: Sequence[Any]) -> None:
-        """With the program as it was written, and the drafts of its stages."""
+        """With the program as it was written, its large tiles still formulas, and the drafts of its stages."""
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

@@ -25,7 +25,7 @@ from ckw.ir.types import BOOL, F16, F32, INDEX, Type
 from ckw.ir.validate import validate
 from ckw.writer import probes, widths
 from ckw.writer.image import PIXEL, Image
-from ckw.writer.large.expand import expand
+from ckw.writer.large.expand import expand_all
 from ckw.writer.layout import Layout, product
 from ckw.writer.matrices import Matrices
 from ckw.writer.operands import PYTHON_TYPES, as_tile, host_index, scalar_node
@@ -270,17 +270,15 @@ class KernelWriter(Matrices, Scans):
             validate(stage, self._parameters)
         pointwise = not recorder.stages and self._batches is None and "grid" in loose.ids
         in_place = recorder.footprints.in_place(loose.ids["grid"]) if pointwise else frozenset()
-        bodies = {each.bindings.body: each.body for each in stages}
-        bodies = {shared: expand(body, in_place, self.target) for shared, body in bodies.items()}
-        stages = tuple(replace(each, body=bodies[each.bindings.body]) for each in stages)
-        if self._batches is not None:
-            stages = self._batches.repeat(stages)
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         widths.in_float64.set(False)  # What is computed from now on belongs to no kernel.
         if recorder.listener is not None:
-            recorder.listener.ended(program, recorder.stages or [loose])
-        return self.compile(program)
+            recorder.listener.ended(self._in_batches(program), recorder.stages or [loose])
+        return self.compile(self._in_batches(expand_all(program, self.target)))
+
+    def _in_batches(self, program: Program) -> Program:
+        return program if self._batches is None else replace(program, stages=self._batches.repeat(program.stages))
 
     def compile(self, program: Program) -> Kernel:
         """The last part of `emit`."""

@@ -25,8 +25,7 @@ class _Glimpser(Follower):
         self.found: list[tuple[Value, GraphNode]] = []
 
     def follows(self, frame: FrameType) -> bool:
-        file = frame.f_code.co_filename
-        return active.get() is not None and (file == self._file or is_users(file))
+        return active.get() is not None and (frame.f_code.co_filename == self._file or is_users(frame.f_code))
 
     def state(self, value: Any) -> object:
         return (id(value), value.storage.node) if type(value) is Traced else None
@@ -50,6 +49,8 @@ def with_arrays(found: Debug, function: Any, setting: Folding, record: Callable[
     with glimpser.following():
         trace = record().seen.trace
     with setting.assumptions:
-        arrays = setting.run(trace, [node for _, node in glimpser.found]) if glimpser.found else []
-    values = (replace(value, value=each[()]) for (value, _), each in zip(glimpser.found, arrays, strict=True))
-    return replace(found, seen=(*values, *found.seen), traced=(*glimpser.visited, *found.traced))
+        nodes = [*(wrong for wrong, _ in trace.checks), *(node for _, node in glimpser.found)]
+        results = iter(setting.run(trace, nodes) if nodes else ())
+    errors = tuple(str(error()) for _, error in trace.checks if next(results))
+    values = (replace(value, value=each[()]) for (value, _), each in zip(glimpser.found, results, strict=True))
+    return replace(found, seen=(*values, *found.seen), traced=(*glimpser.visited, *found.traced), errors=errors)

@@ -161,7 +161,7 @@ def _bytes(rehearsal: Rehearsal, traffic: Mapping[tuple[Buffer, bool], float], s
 def _run_counting(rehearsal: Rehearsal) -> dict[str, Cost]:
     kernel, queue = rehearsal.kernel, rehearsal.context.queue
     words = 2 * max(2 * len([*ir.walk(stage.body)]) + 1 for stage in kernel.program.stages)
-    totals = Buffer("totals", U32, "global", size=index(words))
+    totals = Buffer("ckw_totals", U32, "global", size=index(words))
     shared = {stage.bindings.body: stage for stage in kernel.program.stages}
     by_body = {body: _Counter(stage, totals) for body, stage in shared.items()}
     counters = {stage.name: by_body[stage.bindings.body] for stage in kernel.program.stages}
@@ -171,9 +171,9 @@ def _run_counting(rehearsal: Rehearsal) -> dict[str, Cost]:
     for command in loaded.commands:
         runs, total = np.zeros(words, np.uint32), Cost()
         if costs := counters[command.step.stage].costs:
-            driver.cl.enqueue_copy(queue, scratch[totals], runs)
+            driver.cl.enqueue_copy(queue, scratch[totals.name], runs)
             enqueue(rehearsal.context, [command], loaded.slots)
-            driver.cl.enqueue_copy(queue, runs, scratch[totals])
+            driver.cl.enqueue_copy(queue, runs, scratch[totals.name])
         for at, cost in enumerate(costs):
             times = tally.total(runs, 2 * at)
             total.operations += collections.Counter({kind: times * each for kind, each in cost.operations.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from ckw.runtime.tools.instruments import LAST_ITEM, WRITTEN_BY_CHOSEN, Instrume
 from ckw.runtime.tools.probing import Probed, probe
 from ckw.runtime.tools.rehearsal import Rehearsal
 from ckw.runtime.values.staging import laid_out
+from ckw.writer.large.expand import expand_all
 
 Item = int | Sequence[Any] | Mapping[str, Any]
 Shape = tuple[int, ...]
@@ -38,10 +40,9 @@ def debug(rehearsal: Rehearsal, write: Callable[[], object], item: Item) -> Debu
     probed = probe(write)
     grids = _grids(probed, rehearsal)
     chosen = _choose(item, grids)
-    program, instruments, buffers = instrument(probed.program, rehearsal, [chosen.get(name) for name in grids])
-    run = _Run(
-        rehearsal, generate(optimise(program, kernel.target), kernel.target, kernel.choices), instruments, buffers
-    )
+    program, instruments = instrument(probed.program, rehearsal, [chosen.get(name) for name in grids])
+    program = optimise(expand_all(program, kernel.target), kernel.target)
+    run = _Run(rehearsal, generate(program, kernel.target, kernel.choices), instruments)
     run.start()
     if any(run.read(trap.first).any() for trap in instruments.traps.values()):
         run.start(kept={trap.first.arena for trap in instruments.traps.values()})
@@ -113,18 +114,14 @@ def _choose(item: Item, grids: Mapping[str, Shape]) -> dict[str, int]:
 
 
 class _Run:
-    def __init__(
-        self, rehearsal: Rehearsal, kernel: Kernel, instruments: Instruments, buffers: Mapping[Buffer, Buffer]
-    ) -> None:
-        self.rehearsal, self._kernel, self._buffers = rehearsal, kernel, buffers
+    def __init__(self, rehearsal: Rehearsal, kernel: Kernel, instruments: Instruments) -> None:
+        self.rehearsal, self._kernel = rehearsal, kernel
         self._arenas = {arena: np.zeros(size, arena.type.dtype) for arena, size in instruments.sizes.items()}
 
     def start(self, kept: Collection[Buffer] = ()) -> None:
         """Runs the kernel on fresh copies, with zeros in all arenas but those that are `kept` from the last run."""
         context, (loaded, scratch) = self.rehearsal.context, self.rehearsal.load(self._kernel)
-        used = [
-            (x, array, scratch[self._buffers[x]]) for x, array in self._arenas.items() if self._buffers[x] in scratch
-        ]
+        used = [(each, array, scratch[each.name]) for each, array in self._arenas.items() if each.name in scratch]
         for arena, array, memory in used:
             if arena not in kept:
                 array[:] = 0
@@ -148,7 +145,12 @@ def _values(run: _Run, log: Log) -> Iterator[tuple[int, Value]]:
     masks = run.read(log.on).astype(bool).reshape(sight.kept, *log.among)
     for slot in range(min(visits, sight.kept)):
         value, *at = (each[slot] for each in tiles)
-        on = None if masks[slot].all() else masks[slot]
+        on = masks[slot]
+        if sight.access is not None:
+            where = at.pop(0).astype(bool)
+            with contextlib.suppress(ValueError):  # Lanes of one shape may load a tile of another.
+                on = on & where
+        on = None if on.all() else on
         skipped = visits - sight.kept if slot == sight.kept - 1 else 0
         yield steps[slot], Value(sight.line, log.stage, tuple(sight.names), value, sight.access, tuple(at), on, skipped)
 

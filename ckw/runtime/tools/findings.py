@@ -34,7 +34,7 @@ class Value:
     """One value, as the work-item had it on one visit to a line. `stage` is None for what Python computed.
 
     `access` has the method and the tensor if it was loaded or stored, at the coordinates `at`. For an array of
-    a fused function, the method is "array". Where only some lanes were on,
+    a fused function, the method is "array". Where only some lanes were on or wanted,
     `on` says which. `skipped` counts the visits just before this one that were not kept.
     """
 
@@ -49,14 +49,23 @@ class Value:
 
     def __str__(self) -> str:
         lanes, place, names = "", "", self.names
-        on = self.on if self.on is not None and self.on.shape == np.shape(self.value) else None
-        if self.on is not None and on is None:
-            lanes = f"  (on: {_text(self.on.astype(int))})"
+        try:
+            on = None if self.on is None else np.broadcast_to(self.on, np.shape(self.value))
+        except ValueError:
+            on, lanes = None, f"  (on: {_text(np.asarray(self.on, int))})"
         if self.access is not None:
             method, tensor = self.access
             at = ", ".join(each if isinstance(each, str) else _text(each) for each in self.at)
             place, names = f"{tensor}[{at}] " if at else f"{tensor} ", () if method == "array" else names
-            place += "<- " if method.startswith("store") else "was " if method == "atomic" else "= "
+            place += (
+                "<- packed "
+                if method == "store_packed"
+                else "<- "
+                if method.startswith("store")
+                else "was "
+                if method == "atomic"
+                else "= "
+            )
         text = "".join(f"{name} = " for name in names) + place
         return text + _text(self.value, on).replace("\n", "\n" + " " * len(text.rpartition("\n")[2])) + lanes
 
@@ -106,7 +115,8 @@ class Debug:
     `items` has the chosen work-item of each stage, `seen` its values in order, and `wrote` the indices of what it left
     in each argument. `outside` has the accesses that fell outside a tensor, `undefined` the reads of scratch, local or
     private elements that nothing had written, and `unwritten` the outputs with elements that no store reached.
-    `unchecked` names the tensors whose writes could not be followed, each with the reason.
+    `unchecked` names the tensors whose writes could not be followed, each with the reason. `errors` has what a call
+    of a fused function would raise, as for an index that is out of range.
     """
 
     kernel: str
@@ -119,6 +129,7 @@ class Debug:
     unwritten: tuple[Unwritten, ...]
     wrote: Mapping[str, NDArray[np.intp]]
     unchecked: Mapping[str, str]
+    errors: tuple[str, ...] = ()
 
     def values(self, name: str) -> list[Any]:
         """What a variable held, in order, as NumPy values. Of a long loop, the first iterations and the last."""
@@ -156,7 +167,8 @@ class Debug:
         yield from (x.describe(f"of '{x.tensor}' that nothing had written") for x in self.undefined)
         yield from map(str, self.unwritten)
         yield from (f"writes to '{name}' were not followed, as {why}" for name, why in self.unchecked.items())
-        if not (self.outside or self.undefined or self.unwritten):
+        yield from (f"a call would raise: {each}" for each in self.errors)
+        if not (self.outside or self.undefined or self.unwritten or self.errors):
             yield "no faults: no access fell outside, read what was unwritten, or left output unwritten"
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir import statements as ir
 from ckw.ir.batches import unshared
+from ckw.ir.formulas import TileAccess
 from ckw.ir.node import FALSE, LOADED, ZERO, Node, const, index, iota, symbol
 from ckw.ir.program import Axis, Program, Stage
 from ckw.ir.statements import Access, Block, Buffer, Statement, mapped
@@ -17,6 +18,7 @@ from ckw.ir.types import I64, INDEX, U8, U32, Type
 from ckw.runtime.tools import tally
 from ckw.runtime.tools.probing import AccessProbe, AccessSite, Sight, ValueProbe
 from ckw.runtime.tools.rehearsal import Rehearsal
+from ckw.writer.large.tile import reduced
 from ckw.writer.layout import flatten
 from ckw.writer.masking import Mask
 from ckw.writer.probes import Probe
@@ -37,8 +39,20 @@ class Part:
     start: int
     size: int
 
-    def at(self, offset: Node, lanes: int = 1, *masks: Node) -> Access:
-        return Access(self.arena, build.add(index(self.start), offset), lanes, build.all_of(masks))
+    def at(self, offset: Node) -> Access:
+        return Access(self.arena, build.add(index(self.start), offset), 1)
+
+    def like(self, access: Access, offset: Node) -> Access:
+        """The same lanes as another access has, or the same large tile."""
+        return replace(access, buffer=self.arena, offset=build.add(index(self.start), offset))
+
+    def store(self, start: Node, value: Node, shape: tuple[int, ...], is_formula: bool) -> ir.Store:
+        """Of one row of a tile of that shape, or of all of a formula."""
+        height, width = formulas.extent(shape)
+        row, column = formulas.coordinates(shape) if is_formula else (ZERO, iota(width))
+        at = self.at(build.add(start, build.add(build.mul(row, index(width)), column)))
+        whole = TileAccess(**vars(at), extent=(height, width)) if is_formula else replace(at, lanes=width)
+        return ir.Store(whole, build.cast(value, self.arena.type))
 
 
 @dataclass(frozen=True)
@@ -82,16 +96,14 @@ class Instruments:
     unchecked: dict[str, str] = field(default_factory=dict)  # Tensors' names, each with the reason.
 
     def allocate(self, purpose: str, type: Type, size: int) -> Part:
-        arena = self.arenas.setdefault((purpose, type), Buffer(purpose, type, "global"))
+        arena = self.arenas.setdefault((purpose, type), Buffer(f"ckw_{purpose}_{type}", type, "global"))
         start = self.sizes.get(arena, 0)
         self.sizes[arena] = start + (size // _ALIGNMENT + 1) * _ALIGNMENT
         return Part(arena, start, size)
 
 
-def instrument(
-    program: Program, rehearsal: Rehearsal, chosen: Sequence[int | None]
-) -> tuple[Program, Instruments, dict[Buffer, Buffer]]:
-    """`chosen` has a work-item's number for each stage. Also returns the buffer that the program has for each arena."""
+def instrument(program: Program, rehearsal: Rehearsal, chosen: Sequence[int | None]) -> tuple[Program, Instruments]:
+    """`chosen` has a work-item's number for each stage."""
     instruments, stages = Instruments(), [unshared(stage) for stage in program.stages]
     statements = [each for stage in stages for each in ir.walk(stage.body)]
     opaque = {x for each in statements if isinstance(each, ir.Raw) for x in ir.writes(each) if isinstance(x, Buffer)}
@@ -109,7 +121,7 @@ def instrument(
         return replace(part, buffer=sized.get(part.buffer, part.buffer))
 
     stages = [replace(stage, body=mapped(stage.body, lambda node: node, place)) for stage in stages]
-    return replace(program, stages=tuple(stages)), instruments, sized
+    return replace(program, stages=tuple(stages)), instruments
 
 
 def _number(axes: Sequence[Axis]) -> Node:
@@ -120,9 +132,24 @@ def _read(variable: ir.Variable) -> ir.Read:
     return ir.Read(symbol(variable.type, "value", flags=LOADED), variable)
 
 
+def _mask(probe: Probe) -> Mask:
+    return Mask(probe.on, probe.among, probe.is_formula)
+
+
 def _lanes_on(probe: AccessProbe) -> Node:
-    on, sizes = Mask(probe.on, probe.among), zip((1, 1, *probe.among)[-2:], (1, 1, *probe.shape)[-2:], strict=True)
-    return on.row(probe.row) if all(size in (1, own) for size, own in sizes) else on.any()
+    on, sizes = _mask(probe), zip(formulas.extent(probe.among), formulas.extent(probe.shape), strict=True)
+    if not all(size in (1, own) for size, own in sizes):
+        return on.any()
+    return on.formula if isinstance(probe.access, TileAccess) else on.row(probe.row)
+
+
+def _marks(shadow: Access, shape: tuple[int, ...]) -> tuple[ir.Load, Node]:
+    """A load from a shadow, and its value."""
+    if isinstance(shadow, TileAccess):
+        array = formulas.array_symbol(U8, "marks")
+        return ir.Load(array, shadow, const(U8, WRITTEN)), formulas.element(array, *formulas.coordinates(shape))
+    marks = symbol(U8, "marks", max(shadow.offset.lanes, shadow.mask.lanes), flags=LOADED)
+    return ir.Load(marks, replace(shadow, lanes=marks.lanes), const(U8, WRITTEN)), marks
 
 
 class _Stage:
@@ -164,7 +191,7 @@ class _Stage:
         return (ir.with_blocks(statement, [*map(self._block, ir.blocks(statement))]),)
 
     def _log(self, probe: ValueProbe) -> Sequence[Statement]:
-        sight, allocate, on = probe.sight, self._instruments.allocate, Mask(probe.on, probe.among)
+        sight, allocate, on = probe.sight, self._instruments.allocate, _mask(probe)
         parts = {each: allocate("log", each.type, self._rehearsal.elements(each)) for each in sight.logs}
         width, lanes = (1, *on.shape)[-1], math.prod(on.shape)
         steps, masks = allocate("log", I64, 1 + sight.kept), allocate("log", U8, sight.kept * lanes)
@@ -178,7 +205,10 @@ class _Stage:
         visits, step, slot = _read(self._counter()), _read(self._step), self._counter()
         more, later = (build.add(each.symbol, index(1)) for each in (visits, step))
         row = build.minimum(visits.symbol, index(sight.kept - 1))
-        starts = (build.add(build.mul(row, index(lanes)), index(at)) for at in range(0, lanes, width))
+        starts = (
+            build.add(build.mul(row, index(lanes)), index(at))
+            for at in range(0, lanes, lanes if on.is_formula else width)
+        )
         record: Block = (
             visits,
             step,
@@ -188,16 +218,13 @@ class _Stage:
             ir.Store(steps.at(ZERO), build.cast(more, I64)),
             ir.Store(steps.at(build.add(row, index(1))), build.cast(later, I64)),
             *(
-                ir.Store(masks.at(build.add(start, iota(width)), width), build.cast(on.row(number), U8))
+                masks.store(start, on.formula if on.is_formula else on.row(number), on.shape, on.is_formula)
                 for number, start in enumerate(starts)
             ),
-        )
-        return (
-            ir.Assign(slot, index(sight.kept)),
-            ir.If(build.all_of([self._chosen, on.any()]), record),
             ir.Read(probe.slot, slot),
             *mapped(probe.stores, lambda node: node, place),
         )
+        return (ir.If(build.all_of([self._chosen, on.any()]), record),)
 
     def _shadow(self, access: Access) -> Access | None:
         """The same elements of the buffer's shadow, if it has one."""
@@ -212,7 +239,7 @@ class _Stage:
                 x, line = (build.take(offset, [lane]) for lane in (0, 1))
                 width = self._rehearsal.view(buffer.argument).shape[-1]
                 offset = build.add(build.add(build.mul(line, index(width)), build.mul(x, index(4))), iota(4))
-            return instruments.shadows[buffer].at(offset, access.lanes, access.mask)
+            return instruments.shadows[buffer].like(access, offset)
         owners = self._stage.groups if buffer.space == "local" else self._stage.axes
         if buffer not in self._own_shadows:
             total = size * math.prod(max(each, 0) for each in self._rehearsal.numbers([x.count for x in owners]))
@@ -222,7 +249,7 @@ class _Stage:
         if (part := self._own_shadows[buffer]) is None:
             instruments.unchecked[buffer.name] = "the launch is too large"
             return None
-        return part.at(build.add(build.mul(_number(owners), index(size)), offset), access.lanes, access.mask)
+        return part.like(access, build.add(build.mul(_number(owners), index(size)), offset))
 
     def _check(self, probe: AccessProbe) -> Sequence[Statement]:
         on, access = _lanes_on(probe), probe.access
@@ -230,15 +257,19 @@ class _Stage:
         checks = self._trap(probe, True, build.all_of([probe.outside, on])) if probe.site.line else []
         is_read = probe.site.method in ("load", "atomic") and access.buffer.argument is None
         if is_read and (shadow := self._shadow(access)) is not None:
-            lanes = max(shadow.offset.lanes, shadow.mask.lanes)
-            marks = ir.Load(symbol(U8, "marks", lanes, flags=LOADED), replace(shadow, lanes=lanes), const(U8, WRITTEN))
-            checks += [marks, *self._trap(probe, False, build.all_of([build.equal(marks.symbol, const(U8, 0)), on]))]
+            load, marks = _marks(shadow, probe.shape)
+            checks += [load, *self._trap(probe, False, build.all_of([build.equal(marks, const(U8, 0)), on]))]
         return checks
 
     def _trap(self, probe: AccessProbe, outside: bool, faulty: Node) -> list[Statement]:
         if faulty is FALSE:
             return []
-        traps, allocate, width = self._instruments.traps, self._instruments.allocate, probe.access.lanes
+        traps, allocate, is_large = (
+            self._instruments.traps,
+            self._instruments.allocate,
+            isinstance(probe.access, TileAccess),
+        )
+        width = math.prod(probe.shape) if is_large else probe.access.lanes
         if (key := (self._stage.name, probe.site, outside, probe.sizes, width)) not in traps:
             parts = (
                 allocate("words", U32, 3),
@@ -250,10 +281,14 @@ class _Stage:
         first = tally.atomic("max", trap.first.arena, trap.first.start, me)
         taken = tally.atomic("max", trap.words.arena, trap.words.start + 2, const(U32, 1))
         details = tuple(
-            ir.Store(trap.details.at(build.add(index(at * width), iota(width)), width), build.cast(each, I64))
+            trap.details.store(index(at * width), each, probe.shape, is_large)
             for at, each in enumerate((faulty, *probe.coordinates))
         )
         once = ir.If(build.equal(taken.symbol, const(U32, 0)), details)
         rest = first, ir.If(build.equal(first.symbol, me), (taken, once))
-        count = reduce_lanes(build.cast(faulty, U32), width, build.add)
+        ones = build.cast(faulty, U32)
+        if is_large:
+            count = reduced("sum", ones, formulas.extent(probe.shape), (0, 1))
+        else:
+            count = reduce_lanes(ones, width, build.add)
         return [tally.add(trap.words.arena, trap.words.start, count, rest)]

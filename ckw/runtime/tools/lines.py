@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ckw import errors
 PACKAGE = os.path.join(os.path.dirname(errors.__file__), "")
 _LIBRARIES = (PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen", "<template")
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>")
 _MOST_ITEMS = 16  # Of a list or dict of values.
 
 Tracer = Callable[[FrameType, str, Any], Any]
@@ -38,7 +39,10 @@ class SourceLine:
         return SourceLine(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name, code.co_firstlineno)
 
 
-def is_users(file: str) -> bool:
+def is_users(code: CodeType) -> bool:
+    file = code.co_filename
+    if file == "<string>" and code.co_name.startswith("__"):  # A method that a dataclass was given.
+        return False
     return not file.startswith(_LIBRARIES) and (not file.startswith(_STANDARD) or "-packages" in file)
 
 
@@ -102,7 +106,8 @@ class Follower:
             if event == "line":
                 self.visited.append(line := SourceLine.of(frame))
             elif event == "return":
-                if self.state(argument) is not None and all(argument is not each for each, _ in known.values()):
+                is_new = self.state(argument) is not None and all(argument is not each for each, _ in known.values())
+                if is_new and frame.f_code.co_name not in _COMPREHENSIONS:
                     self.assigned(line, "result", argument)
                 self._open.pop()
             return step

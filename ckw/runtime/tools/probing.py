@@ -17,6 +17,7 @@ import numpy as np
 
 from ckw.errors import author_frame
 from ckw.ir import build, formulas
+from ckw.ir.formulas import TileAccess
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.program import Program
 from ckw.ir.statements import Access, Block, Buffer
@@ -38,7 +39,7 @@ _ELEMENTS, _LEAST_KEPT, _MOST_KEPT = 2**12, 3, 64
 
 @dataclass(eq=False)
 class Sight:
-    """One place where tiles are logged: a value and, for an `access` to a tensor, its coordinates.
+    """One place where tiles are logged: a value and, for an `access` to a tensor, its `where` and coordinates.
 
     The value has the author's `names`. `kept` is how many of its visits are: the first ones, and the last.
     """
@@ -53,7 +54,7 @@ class Sight:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ValueProbe(Probe):
-    """`stores` put the tiles into row `slot` of their logs, and nowhere if that is past the end."""
+    """`stores` put the tiles into row `slot` of their logs."""
 
     sight: Sight
     slot: Node
@@ -69,7 +70,10 @@ class AccessSite:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AccessProbe(Probe):
-    """Row number `row` of a tile of `shape`. `outside` has the lanes that are wanted and are not in the tensor."""
+    """Row number `row` of a tile of `shape`, or all of a large one.
+
+    `outside` has the lanes that are wanted and are not in the tensor.
+    """
 
     site: AccessSite
     access: Access
@@ -125,7 +129,7 @@ class _Prober(Follower):
         raise _EndedError
 
     def follows(self, frame: FrameType) -> bool:
-        return is_users(frame.f_code.co_filename) and self._is_ours()
+        return is_users(frame.f_code) and self._is_ours()
 
     def _is_ours(self) -> bool:
         if self._other is not None and all(
@@ -164,18 +168,25 @@ class _Prober(Follower):
 
     def _returning(self, by_author: bool, given: dict[str, Any], frame: FrameType, event: str, result: Any) -> None:
         if event == "return" and (site := self._site) is not None:
-            self._site, at = None, given["at"]
+            self._site, at, where = None, given["at"], given.get("where")
             value = given.get("tile") if site.method.startswith("store") else result
             if by_author and value is not None:
-                tiles = [as_tile(each) for each in (value, *(at if isinstance(at, tuple | list) else (at,)))]
+                tiles = [
+                    as_tile(each)
+                    for each in (
+                        value,
+                        True if where is None else where,
+                        *(at if isinstance(at, tuple | list) else (at,)),
+                    )
+                ]
                 if site.method.startswith("store"):
                     tiles[0] = tiles[0].astype(given["self"].dtype)
                 self._loaded[id(tiles[0])] = tiles[0], self._log(site.line, [], (site.method, site.tensor), tiles)
 
     def _log(self, line: SourceLine | None, names: list[str], access: Any, tiles: Sequence[Tile]) -> Sight:
         assert self._w is not None
-        w, recorder, slot = self._w, self._w._recorder, symbol(INDEX, "slot", flags=LOADED)
         sight = Sight(line, names, access, min(max(_ELEMENTS // tiles[0].size, _LEAST_KEPT), _MOST_KEPT))
+        w, recorder, slot = self._w, self._w._recorder, symbol(INDEX, "slot", within=(0, sight.kept - 1), flags=LOADED)
         recorder.frames.append(frame := Frame("probe"))
         for tile in tiles:
             type = tile.type.with_part(F32) if tile.type.part is F64 and not w.target.float64 else tile.type
@@ -194,9 +205,10 @@ class _Prober(Follower):
         for number, (row, lanes) in enumerate(zip(area.rows, wanted, strict=True)) if self._site else ():
             assert self._site is not None
             offset, mask = tensor.layout.address(row.coordinates), build.all_of([row.mask, lanes])
+            access = Access(tensor.buffer, offset, 1 if area.is_large else area.width, mask)
             probe = AccessProbe(
                 site=self._site,
-                access=Access(tensor.buffer, offset, area.width, mask),
+                access=TileAccess(**vars(access), extent=formulas.extent(area.shape)) if area.is_large else access,
                 outside=build.all_of([build.invert(row.mask), lanes]),
                 coordinates=tuple(row.coordinates),
                 sizes=tensor.layout.sizes,
@@ -209,12 +221,11 @@ class _Prober(Follower):
 def probe(write: Callable[[], object]) -> Probed:
     """`write` traces one kernel."""
     prober = _Prober()
-    tokens = probes.listener.set(prober), formulas.allowed.set(False)  # A probe looks at rows.
+    token = probes.listener.set(prober)
     try:
         with contextlib.suppress(_EndedError), prober.following():
             write()
     finally:
-        probes.listener.reset(tokens[0])
-        formulas.allowed.reset(tokens[1])
+        probes.listener.reset(token)
     assert prober.probed is not None
     return prober.probed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -157,6 +158,7 @@ def profile(rehearsal: Rehearsal) -> Profile:
             peaks[kind] = ceiling(context, kind)
             floors["compute"] = operations.total() / peaks[kind]
         limit, total = max(floors, key=floors.__getitem__), None if operations is None else operations.total()
-        stages.append(StageProfile(stage or name, seconds, moved, total, kind, limit, floors[limit] / seconds))
+        reached = min(floors[limit] / seconds, 1 if limit == "launch" else math.inf)
+        stages.append(StageProfile(stage or name, seconds, moved, total, kind, limit, reached))
     peaks = peaks or {"float32": ceiling(context, "float32")}
     return Profile(name, context.device.name.strip(), tuple(stages), bandwidth, peaks, launch_seconds, tuple(cached))

@@ -41,11 +41,11 @@ class Rehearsal:
     def job(self, call: Call) -> TrialJob:
         return TrialJob.of(call, self._values, self.config.get("work_group"), self.problem.twins)
 
-    def load(self, variant: Kernel | None = None) -> tuple[Loaded, dict[Buffer, Any]]:
-        """Builds the kernel, or one with the same arguments, to run on fresh copies. Also gives its scratch memory."""
+    def load(self, variant: Kernel | None = None) -> tuple[Loaded, dict[str, Any]]:
+        """Builds the kernel, or one with the same arguments, to run on fresh copies. Also gives its scratch by name."""
         call = self.call if variant is None else Call(self.call.context, variant, self._values)
         loaded, scratch = self.bench.load(self.job(call)), call.scratch(call.settle(call.numbers(self._values))[0])
-        return loaded, dict(zip(scratch[::-1], loaded.slots[::-1], strict=False))
+        return loaded, {each.name: slot for each, slot in zip(scratch[::-1], loaded.slots[::-1], strict=False)}
 
     def numbers(self, nodes: Sequence[Node]) -> list[Any]:
         """The values of expressions that the host can compute, from this or any other trace of the kernel."""
@@ -71,5 +71,5 @@ class Rehearsal:
     def elements(self, buffer: Buffer) -> int:
         """From its lowest to its highest."""
         if buffer.argument is not None:
-            return self.view(buffer.argument).span
+            return self.view(buffer.argument).span * buffer.parts
         return max(int(self.numbers([buffer.size])[0]), 0) if buffer.size is not None else 0

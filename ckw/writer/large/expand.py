@@ -11,6 +11,7 @@ from ckw.ir.dead import remove_dead
 from ckw.ir.formulas import Joined, Product, Reduction, Table, TileAccess, TileArray, Whole, coordinates, element
 from ckw.ir.node import ARRAYED, FREE, LOADED, TRUE, Node, symbol
 from ckw.ir.ops import Op
+from ckw.ir.program import Program
 from ckw.ir.statements import (
     Access,
     Atomic,
@@ -34,6 +35,12 @@ from ckw.writer.large.points import Code, Point
 from ckw.writer.large.products import multiplying
 from ckw.writer.large.sharing import share_arrays
 from ckw.writer.large.sites import Pairs
+
+
+def expand_all(program: Program, target: Target) -> Program:
+    bodies = {each.bindings.body: each.body for each in program.stages}
+    bodies = {shared: expand(body, program.in_place, target) for shared, body in bodies.items()}
+    return replace(program, stages=tuple(replace(each, body=bodies[each.bindings.body]) for each in program.stages))
 
 
 def expand(body: Block, in_place: Pairs, target: Target) -> Block:

@@ -190,6 +190,48 @@ def test_large_tiles_helpers_and_python_loops(rng):
 
 
 @thorough
+def test_large_tiles_through_scratch_and_lanes_of_their_own(path):
+    @ckw.kernel
+    def relay(w, x, out):
+        kept = w.scratch(x.dtype, (64, 64), name="kept")
+        with w.stage("fill"):
+            tile = x.load((0, 0), (64, 64))
+            with w.if_(tile < 4000):
+                beyond = x.load((1, 0), (64, 64))
+                kept.store(beyond, (0, 0))
+        with w.stage("drain"):
+            out.store(kept.load((0, 0), (64, 64)), (0, 1))
+
+    x = floats(64, 64)
+    found = relay.debug(x, x.copy())
+    (beyond,) = (each for each in found.seen if "beyond" in each.names)
+    np.testing.assert_array_equal(beyond.on, x < 4000)
+    np.testing.assert_array_equal(beyond.value[:63], x[1:])
+    assert summary(found.undefined) == [("load", "kept", 96, (), (62, 32))]
+    assert summary(found.outside) == [("store", "out", 64, (), (0, 64))]
+    assert str(found.unwritten[0]).endswith("out[0:64, 0]")
+
+
+@thorough
+def test_complex_numbers_bfloat16_and_packed_stores():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+
+    @ckw.kernel
+    def mix(w, z, b, out):
+        turned, twice = z.load(1, 4) * 1j, b.load(0, 4) * 2
+        count = out.store_packed(turned, 0, where=twice > 2)
+        assert count.shape == ()
+
+    z, b = np.arange(4, dtype=np.complex64) + 1j, np.arange(4).astype(bfloat16)
+    found = mix.debug(z, b, z.copy())
+    np.testing.assert_array_equal(found.values("turned")[0], np.append(z[1:], np.complex64(0)) * 1j, strict=True)
+    np.testing.assert_array_equal(found.values("twice")[0], b + b, strict=True)
+    assert beside(found, "store_packed") == "out[0] <- packed [- - -1+3j 0+0j]"
+    assert (found.values("count"), summary(found.outside)) == ([2], [("load", "z", 1, (), (4,))])
+    assert str(found.unwritten[0]).endswith("out[2:4]")
+
+
+@thorough
 def test_atomics_raw_code_and_many_axes():
     @ckw.kernel
     def histogram(w, x, counts, other):
@@ -251,6 +293,13 @@ def test_a_fused_update_is_left_undone():
     assert step.debug(x, 0.5).values("x")[0][0] == -14
     np.testing.assert_array_equal(x, floats(8))
     assert not ckw.ops.relu.debug(floats(0)).unwritten
+
+
+@thorough
+def test_a_fused_index_out_of_range_is_a_fault():
+    take = ckw.fuse(lambda x, at: x[at])
+    assert is_clean(take.debug(floats(5), np.array([1, 4])))
+    assert "a call would raise: " in str(take.debug(floats(5), np.array([1, 5])))
 
 
 @thorough

@@ -69,6 +69,13 @@ def test_an_update_in_place_is_left_undone(known_device):
 
 
 @pytest.mark.thorough
+def test_a_complex_number_is_two(known_device):
+    z = np.ones(64, np.complex64)
+    (stage,) = ckw.fuse(lambda a, b: a + b).profile(z, z.copy()).stages
+    assert (stage.bytes, stage.operations, stage.kind) == (3 * z.nbytes, 2 * z.size, "float32")
+
+
+@pytest.mark.thorough
 def test_stages_that_share_a_function_or_are_cached(known_device):
     weights = [ckw.constant(np.ones((64, 64), np.float32)) for _ in range(3)]
 
