@@ -178,6 +178,8 @@ class Lowering:
                 self._alignments.counter(symbol, start, step)
                 line = _compound("for", operands, self._block(body))
                 self._counters.pop()
+                if self._target.bunches_prefetches and any(isinstance(each, Prefetch) for each in body):
+                    unroll = unroll or 1
                 line.defines, line.details = counter, {"unroll": unroll, "in_tile": in_tile}
                 return line
             case Forever(body):

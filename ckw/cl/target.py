@@ -52,6 +52,8 @@ class Target:
     lacks_x86_builtins: bool = False
     # Intel's compiler makes vectors of work-items unless told that they have their own, and takes seconds over it.
     vectorises_items: bool = False
+    # Intel's compiler writes out long loops and moves their prefetches together, where they wait for each other.
+    bunches_prefetches: bool = False
 
     @property
     def long_counters(self) -> bool:

@@ -90,6 +90,22 @@ def test_sub_groups_need_not_be_named(version, extensions, count, expected):
     assert devices.has_subgroups(device) is expected
 
 
+@pytest.mark.parametrize(
+    ("year", "flags", "named", "expected"),
+    [
+        (2026, "avx2 fma f16c avx512f avx512bw avx512dq avx512vl", "", {"avx2", "fma", "f16c", "avx512"}),
+        (2026, "avx2 fma f16c avx512f avx512bw avx512dq avx512vl", "core-avx2", {"avx2", "fma", "f16c"}),
+        (2026, "avx2 fma f16c avx512f", "", {"avx2", "fma", "f16c"}),
+        (2026, "avx fma f16c", "", set()),
+        (2023, "avx2 fma f16c", "", set()),
+    ],
+)
+def test_x86_features_are_asked_of_the_host(monkeypatch, year, flags, named, expected):
+    monkeypatch.setattr(intel.host, "features", lambda: set(flags.split()))
+    monkeypatch.setenv("CL_CONFIG_CPU_TARGET_ARCH", named)
+    assert intel.x86_features([year, 1]) == expected
+
+
 def test_every_x86_builtin_of_the_templates_can_be_declared():
     """The rest of a name depends on the type. Add a new builtin to x86_builtins.cl.j2, and run `make intel`."""
     texts = (Path(templates.__file__).parent / name for name in templates.environment.list_templates(["j2"]))
@@ -104,13 +120,16 @@ def test_the_quirks_of_intels_compiler_show_in_the_source_only_there():
         w = ckw.KernelWriter("copy", target)
         x = w.tensor("x", ckw.TensorInfo(np.float32, None))
         at = w.grid(x.dim(0)) * width
+        with w.loop(0, x.dim(0), 99) as ahead:
+            x.prefetch(at + ahead)
         x.store(x.load(at, width) + 1, at)
         return w.emit().source
 
     quirky = dataclasses.replace(plain, lacks_x86_builtins=True, vectorises_items=True)
     assert "vec_type_hint" in source(quirky, 16) and '"llvm.x86.avx512.mask.loadu.d.512"' in source(quirky, 16)
     assert source(quirky, 1) == source(plain, 1)
-    assert "vec_type_hint" not in source(plain, 16) and "llvm" not in source(plain, 16)
+    assert "#pragma unroll 1" in source(dataclasses.replace(plain, bunches_prefetches=True), 1)
+    assert not re.search("vec_type_hint|llvm|unroll", source(plain, 16))
 
 
 @pytest.mark.parametrize("shift", [0, 1, 4, 9])

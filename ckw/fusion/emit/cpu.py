@@ -25,6 +25,7 @@ from ckw.writer.operands import as_tile
 
 # Stores bypass the caches once a stage moves more than those hold.
 _STREAM_FROM = 2**25
+_LEAST_STREAMED = 16  # Bytes. A store that is less aligned goes through the caches.
 _PREFETCH_FROM = 2**21
 _MAX_KEPT_BYTES = 2**16
 # What the arrays for dynamic rows may take in all, of which a call uses only as much as its rows need.
@@ -63,11 +64,11 @@ def _row_start(body: Body, store: Write, vector: LoopVar) -> Index:
     return (start - phase) % _line(body, store.buffer)
 
 
-def _starts_lines(body: Body, store: Write, vector: LoopVar) -> bool:
-    """Whether its runs start on cache lines in the example."""
+def _starts_aligned(body: Body, store: Write, vector: LoopVar, size: int) -> bool:
+    """Whether its runs start on a multiple of so many bytes in the example. That is at most a cache line."""
     terms = [(atom, example(factor)) for atom, factor in store.address.terms.items()]
     as_now = replace(store, address=Index(terms, example(store.address.constant)))
-    return _row_start(body, as_now, vector) == Index()
+    return _row_start(body, as_now, vector) % max(size // store.buffer.dtype.itemsize, 1) == Index()
 
 
 def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Write]) -> None:
@@ -129,7 +130,9 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if down:
         if not nest.sweep:  # Going down, a transposed array is read in order, and each store is a line of its own.
             del counts[down]
-            _choose_streams(body, plan, lined)
+            _choose_streams(
+                body, plan, [each for each in lined if _starts_aligned(body, each, across, _LEAST_STREAMED)]
+            )
         counts[down] = height
     elif lined:
         shift = (
@@ -245,7 +248,9 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     capacity = typical(across.size) if static else MAX_DYNAMIC_RUN
     at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
     row = LoopFrame(body, at, down, height)
-    _choose_streams(body, plan, [x for x in nest.stores if nest.swept(x) and _starts_lines(body, x, across)])
+    _choose_streams(
+        body, plan, [x for x in nest.stores if nest.swept(x) and _starts_aligned(body, x, across, w.target.line_bytes)]
+    )
     starts_of = {x.buffer: _row_start(body, x, across) for x in nest.stores if x.buffer in body.streamed}
     body.streamed_from = {buffer: start for buffer, start in starts_of.items() if start != Index()}
     dear_values = _worth_keeping(nest)

@@ -241,6 +241,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         x86=x86,
         lacks_x86_builtins=bool(x86) and intel.is_runtime(device),
         vectorises_items=intel.is_runtime(device),
+        bunches_prefetches=intel.is_runtime(device),
         subgroups=subgroups,
         subgroup_shuffle=subgroups and "cl_khr_subgroup_shuffle" in extensions,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 from typing import TYPE_CHECKING
 
 from ckw.runtime.device import host
@@ -15,6 +16,7 @@ LIBRARY = "libintelocl.so"
 _KNOWN_YEAR = 2026
 # For each of `Target.x86`, Linux's names for what it needs.
 _NEEDS = {"avx2": {"avx2"}, "fma": {"fma"}, "f16c": {"f16c"}, "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"}}
+_LACKS = {"core-avx2": {"avx512f"}, "corei7-avx": {"avx2"}, "corei7": {"avx2"}}
 
 
 def installed_library() -> str | None:
@@ -32,11 +34,11 @@ def is_runtime(device: cl.Device) -> bool:
 
 
 def x86_features(version: list[int]) -> frozenset[str]:
-    """Its compiler defines no macros for them, and compiles for the host."""
+    """Its compiler defines no macros for them, and compiles for the host unless told of an older processor."""
     if version[:1] != [_KNOWN_YEAR]:
         return frozenset()
     try:
-        present = host.features()
+        present = host.features() - _LACKS.get(os.environ.get("CL_CONFIG_CPU_TARGET_ARCH", ""), set())
     except OSError:
         return frozenset()
     found = frozenset(name for name, needs in _NEEDS.items() if needs <= present)
