@@ -69,14 +69,20 @@ def _from_pocl(archive: bytes, functions: Sizes) -> str:
         if known := [each for each in ((*size, 1, 1)[:3], _ANY_SIZE) if (name, each) in libraries]:
             # The library has the function three times over, for three ways of calling it. This is the CPU driver's.
             code = _objdump(libraries[name, known[0]])
-            wanted = [
-                each
-                for each in code.split("\n\n")
-                if "@plt>:" not in each and not re.match(r"\S+ <(_pocl_kernel_.*(?<!_workgroup)|\.plt)>:", each)
-            ]
+            wanted = _with_callees(f"_pocl_kernel_{name}_workgroup", code)
             groups = "any size" if known[0] == _ANY_SIZE else f"local size {known[0]}"
             parts.append("\n\n".join([f"; {name}, for work-groups of {groups}", *wanted]))
     return "\n".join(parts)
+
+
+def _with_callees(first: str, listing: str) -> list[str]:
+    """The code of one function in a listing, and of those that it calls."""
+    parts = {found[1]: each for each in listing.split("\n\n") if (found := re.match(r"\S+ <(.*)>:", each))}
+    names = [first]
+    for name in names:  # It grows.
+        named = dict.fromkeys(re.findall(r"<([^<>+]+?)(?:@plt)?>$", parts.get(name, ""), re.MULTILINE))
+        names += [each for each in named if each not in names]
+    return [parts[name] for name in names if name in parts]
 
 
 def _from_elf(image: bytes) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 import ckw
 from ckw.errors import Error, LimitError
-from ckw.runtime.tools.assembly import disassemble
+from ckw.runtime.tools.assembly import _with_callees, disassemble
 
 SOURCE = "kernel void triple(global float *x) { x[0] *= 3; }"
 
@@ -74,3 +74,15 @@ def test_what_gpu_compilers_make(command, tool, instruction, tmp_path):
     text = disassemble(next(tmp_path.glob("k.bin"), tmp_path / "k").read_bytes(), {}, "a GPU")
     assert "triple" in text
     assert instruction in text
+
+
+def test_the_functions_that_a_kernel_calls_are_listed():
+    listing = "\n\n".join(
+        [
+            "10 <k@plt>:\n  10: jmp *0x2fe2(%rip)",
+            "20 <k>:\n  20: vaddps %xmm0,%xmm1,%xmm1\n  24: jne 20 <k>",
+            "30 <k_workgroup>:\n  30: call 10 <k@plt>\n  35: jmp 44 <k_fast+0x4>",
+            "40 <k_fast>:\n  40: ret",
+        ]
+    )
+    assert [each.split()[1] for each in _with_callees("k_workgroup", listing)] == ["<k_workgroup>:", "<k>:"]
