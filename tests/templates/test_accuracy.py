@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -53,6 +54,14 @@ def test_so_are_those_of_the_builtins(dtype, rng):
     with ckw.Context(paths="gpu"):
         results = evaluator(NAMES, dtype, 8)(x, y)
     assert not beyond_bounds(x, y, results)
+
+
+def test_pairs_on_a_cpu_without_x86s_instructions():
+    x, y = np.float32([-0.8, -2, 1.5, 0.8]), np.float32([-15, 3, 8388609, -0.03])
+    with ckw.Context(paths="cpu") as context:
+        context.target = dataclasses.replace(context.target, x86=frozenset())
+        (found,) = evaluator(("power",), np.float32, 2)(x, y)
+    np.testing.assert_allclose(found, [(-0.8) ** -15, -8, np.inf, 0.8**-0.03], rtol=1e-5)
 
 
 @pytest.mark.slow
