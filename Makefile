@@ -34,9 +34,9 @@ bench: $(VENV)/.with-plots | $(VENV)/no-drivers
 gpu: $(VENV)/.with-test
 	$(BIN)/python scripts/gpu_report.py gpu-report.txt
 
-# The code shapes for GPUs, on the device that `make test` uses.
+# The code shapes for GPUs, on the device that `make test` uses, which plays a large GPU with memory of its own.
 gpu-path: $(VENV)/.with-test | $(VENV)/no-drivers
-	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -m "not slow"
+	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -p tests.discrete -m "not slow"
 
 # Needs Debian's clang-15, libclc-15, rocm-device-libs, libigc1, libigdfcl1 and libigdgmm12. ONLY="matmul --on dg2" picks.
 gpu-compilers: $(VENV)/.with-test $(VENV)/ocloc

@@ -121,7 +121,7 @@ def test_show_needs_no_driver(arguments):
         ("show kernels.py:scale missing.npy 1", "cannot read missing.npy"),
         ("show kernels.py:faulty f32[4]", "line 11, in faulty"),
         ("show kernels.py:emitted 1", "takes no arguments"),
-        ("tune kernels.py:emitted", "tune a @ckw.kernel"),
+        ("tune kernels.py:emitted", "name a @ckw.kernel"),
         ("tune kernels.py:scale f32[?,4] 1", "takes real sizes"),
         ("export kernels.py:emitted -o kernels.py", "cannot export to kernels.py"),
         ("check nowhere.py", "no file nowhere.py"),

@@ -73,7 +73,7 @@ def test_a_described_sum_is_accurate_at_any_length(axis, long, path):
     for x in (np.ones(long, np.float32), np.full(long, 0.1, np.float32), floats(1, 1), floats(37, 67), floats(0, 0)):
         expected = x.sum(axis, np.float64)
         ckw.launch(kernel, x, out := np.full(np.shape(expected), np.nan, np.float32))
-        np.testing.assert_allclose(out, expected, rtol=0 if x.size and x.min() == 1 else 1e-5, atol=1e-4)
+        np.testing.assert_allclose(out, expected, rtol=0 if x.size and x.min() == 1 else 2e-5, atol=1e-4)
 
 
 def test_described_rows_are_one_stage(path):

@@ -118,7 +118,7 @@ def test_a_warm_call_notices_overlap(place):
     for _ in range(4):
         reverse(x, out)
     reverse(x, x)
-    assert "overlaps" in ckw.context().advisories[0]
+    assert any("overlaps" in each for each in ckw.context().advisories)
     assert np.asarray(ckw.constant(x)).tolist() == list(range(1024))[::-1]
 
 

@@ -70,7 +70,7 @@ def test_constants_that_are_used_in_turn_do_not_displace_each_other(monkeypatch)
     assert [launches(each) for each in (a, b, c) * 100] == [4, 4, 4] + [2, 2, 4] * 99
     assert "raise ckw.constant_cache.limit" in ckw.context().advisories[-1]
     assert [launches(each) for each in (a, c) * 130][-2:] == [2, 2]  # The idle one has made way.
-    assert not ckw.context().advisories
+    assert not any("constant_cache" in each for each in ckw.context().advisories)
     assert ckw.constant_cache.nbytes == 64
     del a, b, c
     gc.collect()

@@ -32,7 +32,7 @@ def work():
 
 def test_the_argument_wins_then_the_variable_then_detection(monkeypatch):
     monkeypatch.delenv("CKW_PATHS", raising=False)
-    assert ckw.Context().target.path == ("cpu" if ckw.context().is_cpu else "gpu")
+    assert ckw.Context().target.path == ("cpu" if devices.is_cpu(ckw.context().device) else "gpu")
     monkeypatch.setenv("CKW_PATHS", "gpu, portable")
     assert (ckw.Context().target.path, ckw.Context(paths=["portable"]).target.path) == ("gpu", "portable")
     with ckw.Context() as made:
@@ -68,7 +68,7 @@ def test_sources_are_dumped_inside_the_folder(fresh, tmp_path, monkeypatch):
 
 
 def test_advisories_describe_the_last_call_and_are_never_printed(fresh, capfd):
-    scale, x = ckw.kernel(helpers.scale), np.ones(16, np.float16)
+    scale, x = ckw.kernel(helpers.scale), ckw.to_device(np.ones(16, np.float16))
     scale(x[::2], 2.0)
     strided, half, built = fresh.advisories
     assert ("strided inner axis" in strided, "float16" in half, "was built" in built) == (True, True, True)

@@ -65,7 +65,8 @@ def test_offsets_scalars_and_aliasing_cause_no_new_trace(fresh):
     host = np.ones(6, np.float32)
     for array in (host[:3], host[3:], host[:3].copy()):
         kernel(array, 2.0)
-    builds = 4 if fresh.target.path == "gpu" else 2  # There, all offsets that are not aligned share one more.
+    # On the gpu path, all offsets that are not aligned share one more build. A copy to the device is aligned.
+    builds = 3 + fresh.shares_host_memory if fresh.target.path == "gpu" else 2
     assert (len(shapes), fresh.stats.builds, fresh.stats.launches) == (2, builds, 7)
 
 

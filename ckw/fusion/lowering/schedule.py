@@ -116,12 +116,12 @@ def _is_bounded(nest: Nest) -> bool:
 
 
 def worth_merging(nest: Nest, target: Target) -> bool:
-    """A row that is revisited must stay close, and there must be enough rows to go round."""
+    """A row that is revisited must stay close, and long ones must be enough to go round."""
     if nest.call or not nest.revisits:
         return True
     if nest.length <= MAX_INTERLEAVED or nest.height * nest.length <= _SMALL:
         return _is_bounded(nest) or not is_static([var.size for var in nest.rows])
-    if nest.length > _MAX_ROW or nest.height < 2 * target.compute_units:
+    if nest.length > (_MAX_ROW if nest.height >= 2 * target.compute_units else _SMALL):
         return False
     nest = loops.collapse(nest)
     return vector_var(nest, target) in nest.sweep

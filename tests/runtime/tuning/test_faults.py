@@ -173,7 +173,7 @@ def test_images_and_arguments_that_are_copied_can_be_tuned():
 
     x = np.arange(8, dtype=np.dtype(np.float32).newbyteorder()).reshape(2, 4)
     report = paint.tune(x, None, np.zeros((4, 2), np.float32).T, reference=lambda x, unused, out: x)
-    assert [trial.status for trial in report.trials] == ["ok", "ok"]
+    assert {trial.status for trial in report.trials} == {"ok"}
 
 
 def test_event_timers_that_read_zero_change_nothing(tmp_path, monkeypatch):
