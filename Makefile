@@ -69,6 +69,8 @@ $(POCL7):
 # Needs Debian's oclgrind. The second run passes only if a planted race fails.
 OCLGRIND_LIBRARY ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
 OCLGRIND := OCL_ICD_VENDORS=$(abspath $(VENV))/oclgrind PYOPENCL_CTX=Oclgrind OCLGRIND_DATA_RACES=1 PYOPENCL_NO_CACHE=1
+# It miscomputes the vectors of bits that masks optimise to.
+OCLGRIND += OCLGRIND_BUILD_OPTIONS=-cl-opt-disable
 oclgrind: $(VENV)/.with-test
 	mkdir -p $(VENV)/oclgrind
 	echo $(OCLGRIND_LIBRARY) > $(VENV)/oclgrind/oclgrind.icd

@@ -1,7 +1,7 @@
 """Splits vectors of any width into those that OpenCL has, and picks the form of each memory access.
 
 Width 3 is never made: some drivers read four elements for it. Where the target has them, bytes and shorts stay in
-vectors of 32 or 64 lanes, from a plain load or a variable up to the first operation that needs OpenCL's own types.
+vectors of 32 or 64 lanes, from a load or a variable up to the first operation that needs OpenCL's own types.
 """
 
 from __future__ import annotations
@@ -219,6 +219,8 @@ class _Splitter:
             pairs = zip(self._accesses(access, most), self.parts(fill, access.lanes, most), strict=True)
             self._narrower[symbol, most] = tuple([self._load(symbol, *pair, out) for pair in pairs])
         self._parts[symbol], self._most[symbol] = self._narrower[symbol, widest], widest
+        if access.lanes >= 2 * MAX_LANES and (most := self._target.most_lanes(symbol.type)) > widest:
+            self._parts[symbol], self._most[symbol] = self._in_chunks(symbol, most), most
         return out
 
     def _accesses(self, access: Access, most: int = MAX_LANES) -> list[Access]:
@@ -281,9 +283,18 @@ class _Clamp(NamedTuple):
 def _clamp(offset: Node) -> _Clamp | None:
     """Such a load is a masked one and its two end lanes, which costs far less than each lane does."""
     varying = _by_lane(offset)
-    if len(varying) != 1 or len(varying[0][0]) != 1 or varying[0][1] != 1:
+    if len(varying) != 1 or len(varying[0][0]) != 1 or varying[0][1] != 1 or lane_stride(offset) == 1:
         return None
     inner, bounds = varying[0][0][0], {}
+    if not inner.flags:  # Folding has left only its values.
+        values = constant_lanes(inner, inner.lanes)
+        start = values[0] - values.count(values[0]) + 1
+        if values != [min(max(start + lane, values[0]), values[-1]) for lane in range(inner.lanes)]:
+            return None
+        inner, bounds = (
+            build.add(iota(inner.lanes), index(start)),
+            {Op.MAX: index(values[0]), Op.MIN: index(values[-1])},
+        )
     for op in (Op.MIN, Op.MAX):
         if inner.op is op and inner.args[1].lanes == 1:
             inner, bounds[op] = inner.args

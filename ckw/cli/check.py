@@ -74,6 +74,7 @@ def check(options: argparse.Namespace) -> int:
             "OCL_ICD_VENDORS": folder,
             "PYOPENCL_CTX": "Oclgrind",
             "OCLGRIND_DATA_RACES": "1",
+            "OCLGRIND_BUILD_OPTIONS": "-cl-opt-disable",  # It miscomputes the vectors of bits that masks optimise to.
             "PYOPENCL_NO_CACHE": "1",
         }
         child = subprocess.run(

@@ -13,11 +13,13 @@ from numpy.typing import DTypeLike
 
 from ckw.cl.split import chunks
 from ckw.errors import TraceError
+from ckw.ir import formulas
 from ckw.ir.arguments import element_type
 from ckw.ir.types import INDEX
 from ckw.writer import promotion
 from ckw.writer.arithmetic import where
 from ckw.writer.arrays import concatenate, full, lacks_dtype, stack
+from ckw.writer.large.tile import LargeTile, formula_of, is_on_device
 from ckw.writer.operands import as_index, as_tile, guess
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike
 from ckw.writer.ufunc import cast
@@ -37,13 +39,45 @@ def one_axis(tile: Tile, axis: int | None) -> tuple[Tile, int]:
         ) from None
 
 
+def places_along(tile: Tile, axis: int) -> Any:
+    """Each element's position on an axis. For a large tile that is a tile too, so that what uses it is a loop."""
+    if is_on_device(tile):
+        return LargeTile(formulas.coordinates(tile.shape)[axis - tile.ndim], tile.shape)
+    return np.arange(tile.shape[axis]).reshape(-1, *[1] * (tile.ndim - 1 - axis))
+
+
+def take_along(tile: Tile, places: Any, axis: int) -> Tile:
+    """The elements at these positions, which follow from `places_along`."""
+    if not isinstance(places, LargeTile):
+        return tile.pick(np.take(tile.positions(), places.ravel(), axis))
+    at = list(formulas.coordinates(tile.shape))
+    at[axis - tile.ndim] = places.formula
+    wide = None if tile.wide is None else take_along(tile.wide, places, axis)
+    return LargeTile(formulas.moved(formula_of(kept(tile)), *at), tile.shape, wide)
+
+
+def kept(tile: Tile) -> Tile:
+    """A large tile as an array, so that a step which uses it twice does not repeat the steps before."""
+    if not isinstance(tile, LargeTile):
+        return tile
+    return LargeTile(
+        formulas.held(tile.formula, tile.shape), tile.shape, None if tile.wide is None else kept(tile.wide)
+    )
+
+
+def _scan_by_doubling(tile: Tile, axis: int, combine: Combine) -> Tile:
+    place = places_along(tile, axis)
+    for distance in (2**power for power in range((tile.shape[axis] - 1).bit_length())):
+        tile = kept(tile)
+        tile = where(place >= distance, combine(take_along(tile, np.maximum(place - distance, 0), axis), tile), tile)
+    return tile
+
+
 def _scan_lanes(tile: Tile, combine: Combine) -> Tile:
-    """Each vector is scanned by doubling steps, and then takes in the last lane of the one before."""
+    """Each vector is scanned, and then takes in the last lane of the one before."""
     pieces: list[Tile] = []
     for run in chunks(tile.width):
-        piece, lane = tile[..., run.start : run.stop], np.arange(len(run))
-        for power in range(len(run).bit_length() - 1):
-            piece = where(lane >= 2**power, combine(piece[..., np.maximum(lane - 2**power, 0)], piece), piece)
+        piece = _scan_by_doubling(tile[..., run.start : run.stop], tile.ndim - 1, combine)
         pieces.append(combine(pieces[-1][..., -1:], piece) if pieces else piece)
     return concatenate(pieces, -1)
 
@@ -53,6 +87,8 @@ def _scan(combine: Combine, values: TileLike, axis: int | None, dtype: DTypeLike
     tile, axis = one_axis(given if given.shape else full(1, given), axis)
     type = promotion.accumulator("sum", tile.type) if dtype is None else element_type(dtype)
     tile = cast(cast(tile, type) if dtype is None else tile.astype(dtype), type.computed)
+    if is_on_device(tile):
+        return cast(_scan_by_doubling(tile, axis, combine), type)
     scanned = _scan_lanes(tile, combine) if axis == tile.ndim - 1 else stack(itertools.accumulate(tile, combine))
     return cast(scanned, type)
 
@@ -81,12 +117,15 @@ def _position(kind: str, values: TileLike, axis: int | None = None, *, keepdims:
     """The first place that has the extreme. A NaN counts as one."""
     tile = as_tile(values)
     if axis is None:
-        places = tile.positions()
+        places, count = (
+            sum(places_along(tile, at) * tile.width ** (tile.ndim - 1 - at) for at in range(tile.ndim)),
+            tile.size,
+        )
     else:
         axis = one_axis(tile, axis)[1]
-        places = np.indices(tile.shape)[axis]
+        places, count = places_along(tile, axis), tile.shape[axis]
     is_extreme = (tile == tile.reduce(kind, axis, None, keepdims=True)) | (tile != tile)
-    first = where(is_extreme, places.astype(np.int32), int(places.max())).min(axis, keepdims=keepdims)
+    first = where(is_extreme, as_tile(places).astype(np.int32), count - 1).min(axis, keepdims=keepdims)
     return cast(first, INDEX)
 
 
@@ -110,15 +149,16 @@ def roll(tile: TileLike, shift: TileLike, axis: int | Shape | None = None) -> Ti
 
 
 def _roll(tile: Tile, shift: Tile, axis: int) -> Tile:
-    """By each bit of the shift in turn. Those of a constant leave one shuffle."""
+    """In registers, a traced shift goes by each of its bits in turn."""
     if shift.size > 1:
         raise TraceError(f"a shift must be one value, not a tile of shape {shift.shape}; give a tuple for several axes")
     size = tile.shape[axis]
     rest = shift.reshape(()) % size
-    if not rest.row(0).flags:
-        return tile.pick(np.roll(tile.positions(), int(rest), axis))
+    place = places_along(tile, axis)
+    if is_on_device(tile) or not rest.row(0).flags:
+        return take_along(tile, (place - (rest if is_on_device(tile) else int(rest))) % size, axis)
     for bit in range((size - 1).bit_length()):
-        tile = where(rest & 2**bit, tile.pick(np.roll(tile.positions(), 2**bit, axis)), tile)
+        tile = where(rest & 2**bit, take_along(tile, (place - 2**bit) % size, axis), tile)
     return tile
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ckw.ir.types import I32, I64, INDEX, SIGNED, Type
 from ckw.writer.arithmetic import maximum, minimum, where
 from ckw.writer.arrays import full, stack
-from ckw.writer.axes import one_axis
+from ckw.writer.axes import kept, one_axis, places_along, take_along
 from ckw.writer.complexes import complex
+from ckw.writer.large.tile import is_on_device
 from ckw.writer.operands import as_tile, in_both_widths
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
 from ckw.writer.ufunc import cast
@@ -29,9 +30,8 @@ def _row_pairs(count: int) -> Iterator[tuple[int, int]]:
                     yield low, low + gap
 
 
-def _lane_partners(count: int) -> Iterator[NDArray[np.intp]]:
+def _partners(lane: Any, count: int) -> Iterator[Any]:
     """The steps of a bitonic sort, in each of which a vector meets only one other. A lane may be its own partner."""
-    lane = np.arange(count)
     for level in range((count - 1).bit_length()):
         for flip in (2 ** (level + 1) - 1, *(2**power for power in reversed(range(level)))):
             yield np.where(lane ^ flip < count, lane ^ flip, lane)
@@ -49,10 +49,12 @@ def _in_order(a: Keys, b: Keys) -> tuple[Keys, Keys]:
 
 
 def _network(keys: Keys, axis: int) -> Keys:
-    if axis == keys[0].ndim - 1:
-        for partner in _lane_partners(keys[0].width):
-            lesser, greater = _in_order(keys, [key[..., partner] for key in keys])
-            keys = [where(np.arange(len(partner)) < partner, *pair) for pair in zip(lesser, greater, strict=True)]
+    if axis == keys[0].ndim - 1 or is_on_device(keys[0]):
+        place = places_along(keys[0], axis)
+        for partner in _partners(place, keys[0].shape[axis]):
+            keys = [kept(key) for key in keys]
+            lesser, greater = _in_order(keys, [take_along(key, partner, axis) for key in keys])
+            keys = [where(place < partner, *pair) for pair in zip(lesser, greater, strict=True)]
         return keys
     rows: list[Keys] = list(zip(*keys, strict=True))
     for low, high in _row_pairs(len(rows)):
@@ -95,7 +97,7 @@ def _sort(tile: Tile, axis: int) -> Tile:
 
 
 def _argsort(tile: Tile, axis: int) -> Tile:
-    places = full(tile.shape, np.indices(tile.shape, np.int32)[axis])
+    places = full(tile.shape, places_along(tile, axis), np.int32)
     return cast(_network([*_ranks(tile), places], axis)[-1], INDEX)
 
 

@@ -112,3 +112,13 @@ def test_clamped_rows(dtype, rng):
     np.testing.assert_array_equal(
         out, np.where(i == 29, 9, x[(i % 3 - 1).clip(0), (i - 30 + np.arange(24)).clip(0, 12)])
     )
+
+
+def test_clamped_rows_at_known_places(rng):
+    def program(w, tile):
+        own = w.private(np.uint8, 40)
+        own.store(tile, 0)
+        return [own.load(start, 48, edge="clamp") for start in (-20, -1, 30)]
+
+    x = rng.integers(0, 256, 40, np.uint8)
+    np.testing.assert_array_equal(compute(program, x), x[(np.c_[[-20, -1, 30]] + np.arange(48)).clip(0, 39)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.writer.sorting import _lane_partners, _row_pairs
+from ckw.writer.sorting import _partners, _row_pairs
 from tests.support import awkward, compute, same_as_numpy, writer
 
 thorough = pytest.mark.thorough
@@ -46,7 +46,7 @@ def test_the_networks_sort_all_zeros_and_ones(count):
     by_rows, by_lanes = bits.copy(), bits
     for pair in map(list, _row_pairs(count)):
         by_rows[pair] = np.sort(by_rows[pair], 0)
-    for partner in _lane_partners(count):
+    for partner in _partners(np.arange(count), count):
         is_low = (np.arange(count) < partner)[:, None]
         by_lanes = np.where(is_low, by_lanes & by_lanes[partner], by_lanes | by_lanes[partner])
     assert (by_rows == np.sort(bits, 0)).all() and (by_lanes == by_rows).all()
@@ -88,6 +88,27 @@ def test_traced_shifts_and_sorted_indices(rng):
         yield xp.sort(xp.arange(6) * shifts[1] % 7)
 
     same_as_numpy(program, rng.random((3, 5), np.float32), np.array([7, -4, 2**40 + 2]))
+
+
+@thorough
+@pytest.mark.memory
+@pytest.mark.parametrize(("dtype", "shape"), [("f4", (19, 45)), ("i4", (801,))])
+def test_large_tiles(dtype, shape, rng):
+    def program(xp, t):
+        for axis in range(t.ndim):
+            yield from (xp.sort(t, axis), t.argmax(axis), xp.roll(t, (t.reshape(-1)[0] > 0) - 4, axis))
+            yield (t > 0).cumsum(axis, np.int32)
+        yield from (np.argsort(t, 0, kind="stable"), t.argmin(), xp.roll(t, 5))
+
+    same_as_numpy(program, awkward(dtype, shape, rng))
+
+
+@pytest.mark.parametrize("function", [ckw.sort, ckw.argsort, np.cumsum, lambda t, axis: ckw.roll(t, 3, axis)])
+def test_the_source_for_a_large_tile_grows_with_the_steps_alone(function):
+    w = writer()
+    x = w.tensor("x", ckw.TensorInfo(np.float32, (64, 64)))
+    x.store(function(x.load((0, 0), x.shape), 1), (0, 0))
+    assert w.emit().source.count("\n") < 700
 
 
 def test_a_median_keeps_only_the_comparisons_that_it_needs():
