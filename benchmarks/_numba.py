@@ -106,3 +106,16 @@ def int4_matvec(words, scales, x, out):
                     total[j] += partial[j] * scales[panel, k // each, j]
                     partial[j] = 0
         out[panel * rows : (panel + 1) * rows] = total
+
+
+@jit
+def gravity(places, masses, out, softening):
+    xs, ys, zs = places[0], places[1], places[2]
+    for i in prange(len(masses)):
+        ax = ay = az = np.float32(0)
+        for j in range(len(masses)):
+            dx, dy, dz = xs[j] - xs[i], ys[j] - ys[i], zs[j] - zs[i]
+            nearness = np.float32(1) / np.sqrt(dx * dx + dy * dy + dz * dz + softening * softening)
+            pull = masses[j] * nearness * nearness * nearness
+            ax, ay, az = ax + dx * pull, ay + dy * pull, az + dz * pull
+        out[0, i], out[1, i], out[2, i] = ax, ay, az

@@ -147,8 +147,33 @@ def _torch_int4(weights, scales, x, group):
     return lambda: torch.ops.aten._weight_int4pack_mm_for_cpu(vector, packed, group, terms)
 
 
+def flash_attention():
+    kernel = sample("flash_attention").attention
+    q, k, v = rng.standard_normal((3, 8, 2048, 64), np.float32)
+    out = np.empty_like(q)
+    kernel(q, k, v, out)
+    weights = np.exp(q[-1] @ k[-1].T / 8)
+    np.testing.assert_allclose(out[-1], weights / weights.sum(1, keepdims=True) @ v[-1], atol=1e-5)
+    tensors = torch and [torch.from_numpy(each[None]) for each in (q, k, v)]  # With four axes, it is fused.
+    peers = {"PyTorch": torch and (lambda: torch.nn.functional.scaled_dot_product_attention(*tensors))}
+    return "flash attention, 8 heads of 2048x64", lambda: kernel(q, k, v, out), peers
+
+
+def nbody():
+    kernel = sample("nbody").gravity
+    places, masses = rng.standard_normal((3, 16384), np.float32), rng.random(16384, np.float32)
+    out, theirs = np.empty((2, *places.shape), np.float32)
+    kernel(places, masses, out, 0.1)
+    apart = places.astype(np.float64) - places[:, -1:]
+    np.testing.assert_allclose(out[:, -1], (apart * masses / ((apart**2).sum(0) + 0.01) ** 1.5).sum(1), atol=0.05)
+    peers = {"Numba": jitted and (lambda: jitted.gravity(places, masses, theirs, np.float32(0.1)))}
+    return "n-body, 16384 bodies", lambda: kernel(places, masses, out, 0.1), peers
+
+
 ROWS = [
     mandelbrot,
+    flash_attention,
+    nbody,
     fft,
     median,
     compaction,
