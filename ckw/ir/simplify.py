@@ -303,4 +303,4 @@ class _Simplifier:
         facts.assume(build.all_of([build.less_equal(start, counter), build.less(counter, stop)]))
         body = self.block(loop.body)
         self._leave(depth)
-        return (Loop(counter, start, stop, step, body, loop.unroll),)
+        return (Loop(counter, start, stop, step, body, loop.unroll, loop.peel),)

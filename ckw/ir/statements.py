@@ -118,6 +118,7 @@ class Loop:
     step: Node
     body: Block
     unroll: int | None = None
+    peel: bool = False  # Advice to give each of its edges a copy of its own.
 
 
 @dataclass(frozen=True, eq=False)

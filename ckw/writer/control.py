@@ -82,15 +82,23 @@ class Statements:
         return Tile(nodes, value.shape, value.weak, None if value.wide is None else self.let(name, value.wide))
 
     def loop(
-        self, start: TileLike = 0, stop: TileLike = None, step: TileLike = 1, unroll: int | bool | None = None
+        self,
+        start: TileLike = 0,
+        stop: TileLike = None,
+        step: TileLike = 1,
+        unroll: int | bool | None = None,
+        *,
+        peel: bool = False,
     ) -> Opening[Tile]:
         """A loop over `range(start, stop, step)`, any of which may be traced. `unroll` is a factor, or True for all.
 
-        If any is a tile, each lane has its own range, and the counter is a tile.
+        If any is a tile, each lane has its own range, and the counter is a tile. With `peel`, each edge of the loop
+        gets code of its own, which is longer, and quicker if there are few iterations.
         """
         start, stop = (0, start) if stop is None else (start, stop)
         by_lane = any(as_tile(each).size > 1 for each in (start, stop, step))
-        return Opening(self._recorder, "loop", (self._lane_loop if by_lane else self._loop)(start, stop, step, unroll))
+        bounds = start, stop, step, unroll
+        return Opening(self._recorder, "loop", self._lane_loop(*bounds) if by_lane else self._loop(*bounds, bool(peel)))
 
     @contextmanager
     def _lane_loop(self, start: TileLike, stop: TileLike, step: TileLike, unroll: int | bool | None) -> Iterator[Tile]:
@@ -103,7 +111,9 @@ class Statements:
             yield counter
 
     @contextmanager
-    def _loop(self, start: TileLike, stop: TileLike, step: TileLike, unroll: int | bool | None) -> Iterator[Tile]:
+    def _loop(
+        self, start: TileLike, stop: TileLike, step: TileLike, unroll: int | bool | None, peel: bool = False
+    ) -> Iterator[Tile]:
         first, end, stride = (
             scalar_node(as_index(each, "a loop's bound"), "a loop's bound") for each in (start, stop, step)
         )
@@ -123,7 +133,7 @@ class Statements:
         with self._recorder.block(frame) as body:
             frame.counter = Tile([counter if stride.lo >= 0 else build.add(first, build.mul(counter, stride))], ())
             yield frame.counter
-        self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None))
+        self._recorder.emit(Loop(counter, *bounds, tuple(body), unroll or None, peel))
 
     def while_(self, condition: Callable[[], TileLike]) -> Opening[None]:
         """Repeats while the condition holds. It is a function, because it is evaluated inside the loop.

@@ -159,14 +159,14 @@ def test_loops_are_cut_so_that_the_interior_has_plain_vectors(edge):
     x, out = tensor(w, "x", "n"), tensor(w, "out", "n")
     with w.loop(0, x.dim(0), 8) as k:
         out.store(x.load(k - 1, 8, edge=edge) + x.load(k + 1, 8, edge=edge), k)
-    head, interior, tail = re.findall(r"for \(.*?\n    }", body(w), re.DOTALL)
+    edges, interior = (loop for loop, _ in re.findall(r"(\n( +)for \(\w+ k .*?\n\2})", body(w), re.DOTALL))
     assert (interior.count("vload8"), interior.count("vstore8"), interior.count("?"), interior.count("if (")) == (
         2,
         1,
         0,
         0,
     )
-    assert "ckw_" in head and "ckw_" in tail
+    assert "ckw_" in edges
 
 
 def test_source_is_the_same_in_every_process_and_needs_no_pyopencl():
@@ -193,3 +193,20 @@ def test_a_notebook_shows_the_source_highlighted_and_escaped():
     assert "shown" in html
     assert "<span" in html
     assert "&lt;script&gt;" in html
+
+
+@pytest.mark.parametrize(("peel", "most"), [(False, 2), (True, 6)])
+def test_a_loop_is_written_at_most_twice_for_its_edges(peel, most):
+    w = ckw.KernelWriter("blur")
+    x, out = (w.tensor(name, ckw.TensorInfo(np.float32, ("rows", "columns"))) for name in ("x", "out"))
+    i, total = w.grid(x.dim(0)) * 2, w.var(ckw.zeros((2, 8), np.float32))
+    with w.loop(x.dim(0)) as row:
+        w.comment("outer")
+        total += x.load((i + row - 1, 0), (2, 8))
+        with w.loop(0, x.dim(1), 8, peel=peel) as k:
+            w.comment("inner")
+            total += x.load((i - 1, k - 1), (2, 8)) + x.load((row + 1, k + 1), (2, 8))
+    out.store(total, (i, 0))
+    source = w.emit().source
+    assert source.count("// outer") <= 2 <= source.count("// inner") <= most
+    assert peel == (source.count("// inner") > 2)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ckw
 from ckw.ir.types import kind_of
-from tests.support import BFLOAT16, COMPLEXES, DTYPES, PAD_MODES, assert_same, awkward, compute
+from tests.support import BFLOAT16, COMPLEXES, DTYPES, PAD_MODES, all_tiles_large, assert_same, awkward, compute
 from tests.writer import lane_programs
 
 ALL_DTYPES = [*DTYPES, BFLOAT16, *COMPLEXES]
@@ -116,7 +116,7 @@ def test_elementwise_programs(seed):
             assert tiles[-1].dtype == out.dtype
             out.store(tiles[-1], at)
 
-    with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))):
+    with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))), all_tiles_large(seed % 4 == 1):
         random_program(*inputs, *outputs)
     for number, (ours, theirs) in enumerate(zip(outputs, values[3:], strict=True)):
         assert_same(ours, theirs, label=f"step {number}")
@@ -155,7 +155,7 @@ def test_loop_nests_over_edges(seed):
     def nest(w, x, out):
         i, j = w.grid(*out.shape[:2])
         total = w.var(x.load(place(loads[0], (i, j, 0, 0)), tile, step=loads[0][2], edge=loads[0][3]))
-        with w.loop(*bounds(loops[0], x.dim(1))) as k:
+        with w.loop(*bounds(loops[0], x.dim(1)), peel=seed % 5 == 0) as k:
             total += x.load(place(loads[1], (i, j, k, 0)), tile, step=loads[1][2], edge=loads[1][3])
             with w.loop(*bounds(loops[1], x.dim(1))) as m:
                 total.set(total * 3 + x.load(place(loads[2], (i, j, k, m)), tile, step=loads[2][2], edge=loads[2][3]))
@@ -180,7 +180,7 @@ def test_loop_nests_over_edges(seed):
                 total = total * 3 + reference(loads[2], (i, j, k, m))
         expected[i, j] = total
     out = np.zeros_like(expected)
-    with ckw.Context(paths=pick("cpu", "gpu")):
+    with ckw.Context(paths=pick("cpu", "gpu")), all_tiles_large(seed % 4 == 1):
         nest(x, out)
     np.testing.assert_array_equal(out, expected)
 
@@ -190,7 +190,8 @@ def test_loop_nests_over_edges(seed):
 @settings(max_examples=15)
 @given(st.integers(0, 2**32))
 def test_each_lane_does_what_it_would_do_alone(seed):
-    lane_programs.check(seed)
+    with all_tiles_large(seed % 4 == 1):
+        lane_programs.check(seed)
 
 
 def _exact(t):

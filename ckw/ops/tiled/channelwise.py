@@ -64,7 +64,7 @@ def places(w: KernelWriter, out: Any, patch: Patch) -> Iterator[tuple[Index, Ind
     with w.stage("windows"):
         if w.target.path == "cpu" and example(images * height) >= 2 * w.target.compute_units:
             image, i = w.grid(images, height)
-            with w.loop(0, width, pixels) as j, w.loop(0, channels, lanes) as channel:
+            with w.loop(0, width, pixels, peel=True) as j, w.loop(0, channels, lanes) as channel:
                 yield image, i, j, channel
         else:
             vectors = ckw.cdiv(channels, lanes)
