@@ -10,7 +10,8 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,16 @@ FEW_VECTORS = 4
 allowed: ContextVar[bool] = ContextVar("allowed", default=True)
 
 _coordinates: weakref.WeakValueDictionary[tuple[int, int], Node] = weakref.WeakValueDictionary()
+
+
+@contextmanager
+def written_out() -> Iterator[None]:
+    """Makes no new large tiles."""
+    token = allowed.set(False)
+    try:
+        yield
+    finally:
+        allowed.reset(token)
 
 
 def extent(shape: Sequence[int]) -> Extent:
@@ -105,6 +116,22 @@ class Reduction:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """A RESULT: the running "sum" or "prod" of its operand along an axis."""
+
+    extent: Extent
+    kind: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class ByRow:
+    """An ARRAY whose operand is any of its rows: a vector that depends on the row's coordinate."""
+
+    extent: Extent
+
+
+@dataclass(frozen=True)
 class Product:
     """A RESULT: the matrix product of its first two operands, added to the third if there is one."""
 
@@ -112,7 +139,7 @@ class Product:
     depth: int
 
 
-Recipe = Whole | Table | Joined | Reduction | Product
+Recipe = Whole | Table | Joined | ByRow | Reduction | Scan | Product
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -168,7 +195,7 @@ def element(array: Node, row: Node, column: Node) -> Node:
 
 def filled(recipe: Recipe, *operands: Node) -> Node:
     """The formula that reads a new array."""
-    op = Op.RESULT if isinstance(recipe, Reduction | Product) else Op.ARRAY
+    op = Op.RESULT if isinstance(recipe, Reduction | Scan | Product) else Op.ARRAY
     return element(build.make(op, operands[0].type, operands, recipe, 1), *coordinates(recipe.extent))
 
 
@@ -267,6 +294,8 @@ def evenly_spaced(numbers: NDArray[Any]) -> Node | None:
     grid = numbers.reshape(extent(numbers.shape))
     first = int(grid[0, 0])
     down, along = (int(line[1]) - first if len(line) > 1 else 0 for line in (grid[:, 0], grid[0]))
+    if max(abs(first), abs(down), abs(along)) > 2**32:
+        return None
     rows, columns = np.indices(grid.shape, sparse=True)
     if not np.array_equal(grid, first + down * rows + along * columns):
         return None

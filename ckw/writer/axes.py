@@ -20,7 +20,8 @@ from ckw.writer import promotion
 from ckw.writer.arithmetic import where
 from ckw.writer.arrays import concatenate, full, lacks_dtype, stack
 from ckw.writer.large.tile import LargeTile, formula_of, is_on_device
-from ckw.writer.operands import as_index, as_tile, guess
+from ckw.writer.large.tile import scanned as large_scan
+from ckw.writer.operands import as_index, as_tile, guess, in_both_widths
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike
 from ckw.writer.ufunc import cast
 
@@ -68,7 +69,6 @@ def kept(tile: Tile) -> Tile:
 def _scan_by_doubling(tile: Tile, axis: int, combine: Combine) -> Tile:
     place = places_along(tile, axis)
     for distance in (2**power for power in range((tile.shape[axis] - 1).bit_length())):
-        tile = kept(tile)
         tile = where(place >= distance, combine(take_along(tile, np.maximum(place - distance, 0), axis), tile), tile)
     return tile
 
@@ -88,7 +88,8 @@ def _scan(combine: Combine, values: TileLike, axis: int | None, dtype: DTypeLike
     type = promotion.accumulator("sum", tile.type) if dtype is None else element_type(dtype)
     tile = cast(cast(tile, type) if dtype is None else tile.astype(dtype), type.computed)
     if is_on_device(tile):
-        return cast(_scan_by_doubling(tile, axis, combine), type)
+        kind = "sum" if combine is operator.add else "prod"
+        return cast(in_both_widths(lambda each: large_scan(kind, each, axis), [tile]), type)
     scanned = _scan_lanes(tile, combine) if axis == tile.ndim - 1 else stack(itertools.accumulate(tile, combine))
     return cast(scanned, type)
 
@@ -154,12 +155,19 @@ def _roll(tile: Tile, shift: Tile, axis: int) -> Tile:
         raise TraceError(f"a shift must be one value, not a tile of shape {shift.shape}; give a tuple for several axes")
     size = tile.shape[axis]
     rest = shift.reshape(()) % size
-    place = places_along(tile, axis)
-    if is_on_device(tile) or not rest.row(0).flags:
-        return take_along(tile, (place - (rest if is_on_device(tile) else int(rest))) % size, axis)
+    if not rest.row(0).flags:
+        return _rolled(tile, int(rest), axis)
+    if is_on_device(tile):
+        return take_along(tile, (places_along(tile, axis) - rest) % size, axis)
     for bit in range((size - 1).bit_length()):
-        tile = where(rest & 2**bit, take_along(tile, (place - 2**bit) % size, axis), tile)
+        tile = where(rest & 2**bit, _rolled(tile, 2**bit, axis), tile)
     return tile
+
+
+def _rolled(tile: Tile, shift: int, axis: int) -> Tile:
+    if is_on_device(tile) and shift:
+        return concatenate([tile.pick(each) for each in np.split(tile.positions(), [-shift], axis)[::-1]], axis)
+    return tile.pick(np.roll(tile.positions(), shift, axis))
 
 
 FUNCTIONS.update({np.cumsum: cumsum, np.cumprod: cumprod, np.mean: mean, np.roll: roll})

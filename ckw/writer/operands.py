@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ckw.errors import TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.arguments import element_type
 from ckw.ir.node import DEVICE, Node, const
 from ckw.ir.ops import CHECKED
-from ckw.ir.types import BOOL, C64, C128, F32, F64, I64, INDEX, Type
+from ckw.ir.types import BOOL, C64, C128, F32, F64, I32, I64, INDEX, Type
 from ckw.writer import widths
 from ckw.writer.large.tile import LargeTile, by_element, needs_loops, one_element
 from ckw.writer.tile import FUNCTIONS, Shape, Tile, TileLike, check_shape
@@ -40,6 +40,8 @@ def as_tile(value: TileLike) -> Tile:
     except ValueError:
         raise TraceError("the rows of a constant tile differ in length; make them equal") from None
     shape, type = check_shape(array.shape), element_type(array.dtype)
+    if formulas.is_large(shape) and type in (I32, I64) and (ramp := formulas.evenly_spaced(array)) is not None:
+        return LargeTile(build.cast(ramp, type if isinstance(value, np.ndarray) else INDEX), shape)
     lines = array.reshape(-1, shape[-1] if shape else 1).tolist()
     # Python's numbers bring no float64, and its ints are indices.
     own = type if isinstance(value, np.ndarray | np.generic) else {F64: F32, C128: C64, I64: INDEX}.get(type, type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,10 +13,12 @@ from ckw.writer.arithmetic import maximum, minimum, where
 from ckw.writer.arrays import full, stack
 from ckw.writer.axes import kept, one_axis, places_along, take_along
 from ckw.writer.complexes import complex
-from ckw.writer.large.tile import is_on_device
+from ckw.writer.large.tile import by_row, is_on_device
 from ckw.writer.operands import as_tile, in_both_widths
 from ckw.writer.tile import FUNCTIONS, Tile, TileLike
 from ckw.writer.ufunc import cast
+
+_WIDEST_IN_REGISTERS = 64
 
 # Integer keys, of which the first decides and the others break its ties.
 Keys = Sequence[Tile]
@@ -101,9 +104,11 @@ def _argsort(tile: Tile, axis: int) -> Tile:
     return cast(_network([*_ranks(tile), places], axis)[-1], INDEX)
 
 
-def _along(function: Callable[[Tile, int], Tile], values: TileLike, axis: int | None) -> Tile:
+def _along(function: Callable[..., Tile], values: TileLike, axis: int | None) -> Tile:
     tile, number = one_axis(as_tile(values), axis)
-    result: Tile = in_both_widths(lambda each: function(each, number), [tile])
+    along = functools.partial(function, axis=number)
+    fits_registers = number == 1 and tile.width <= _WIDEST_IN_REGISTERS
+    result: Tile = in_both_widths(functools.partial(by_row, along) if fits_registers else along, [tile])
     return result
 
 

@@ -59,6 +59,7 @@ def everything(w, x, out, counts, h, n):
     v[1:, ::2] = tile[:-1, ::2].astype(np.int8)
     wide = ckw.concatenate([v, tile.T.reshape(h, n)], 1)
     out.store(wide - wide.sum(0) / wide.max(1, keepdims=True), (0, 0), where=wide > 0)
+    out.store(ckw.roll(tile.cumsum(0), 3, 1).cumprod(1) + tile.argmax(1)[:, None], (0, n))
     out.store(counts.atomic("add", tile, (0, 0)), (h, 0))
 
 

@@ -236,6 +236,6 @@ def test_programs_along_axes(seed):
     expected = run(np, *inputs)
     chosen = expected[-1][expected[-2] > 0]
     expected += [np.int64(chosen.size), np.pad(chosen, (0, expected[-1].size - chosen.size))]
-    with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))):
+    with ckw.Context(paths=str(rng.choice(["cpu", "gpu"]))), all_tiles_large(seed % 4 == 1):
         for number, pair in enumerate(zip(compute(packed, *inputs), expected, strict=True)):
             np.testing.assert_array_equal(*pair, strict=True, err_msg=f"value {number}")

@@ -8,7 +8,19 @@ from dataclasses import replace
 from ckw.cl.target import Target
 from ckw.ir import build
 from ckw.ir.dead import remove_dead
-from ckw.ir.formulas import Joined, Product, Reduction, Table, TileAccess, TileArray, Whole, coordinates, element
+from ckw.ir.formulas import (
+    ByRow,
+    Joined,
+    Product,
+    Reduction,
+    Scan,
+    Table,
+    TileAccess,
+    TileArray,
+    Whole,
+    coordinates,
+    element,
+)
 from ckw.ir.node import ARRAYED, FREE, LOADED, TRUE, Node, symbol
 from ckw.ir.ops import Op
 from ckw.ir.program import Program
@@ -119,11 +131,15 @@ class _Expander:
         code, recipe = self._code, node.arg
         if isinstance(recipe, Whole):
             return code.arrays[node.args[0]]
-        stem = f"{self._name_of(node.args[0])}_{recipe.kind}" if isinstance(recipe, Reduction) else None
+        stem = f"{self._name_of(node.args[0])}_{recipe.kind}" if isinstance(recipe, Reduction | Scan) else None
         array = self._allocate(node, recipe.extent, stem or type(recipe).__name__.lower())
         match recipe:
             case Table():
-                fills.fill_table(code, array, node, recipe)
+                fills.fill_table(code, array, node)
+            case ByRow():
+                fills.fill_by_row(code, array, node)
+            case Scan():
+                fills.fill_scanned(code, array, node, recipe)
             case Joined():
                 fills.fill_joined(code, array, node, recipe)
             case Reduction():

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 from ckw.cl.target import Target
 from ckw.ir import build, formulas
 from ckw.ir.build import add, mul
-from ckw.ir.formulas import Joined, Reduction, Table, TileArray, lanes_for, padded
-from ckw.ir.node import LOADED, Node, const, index, iota, symbol
-from ckw.ir.statements import Assign, Read, Variable
+from ckw.ir.formulas import Joined, Reduction, Scan, TileArray, lanes_for, padded
+from ckw.ir.node import ZERO, Node, const, index, iota
+from ckw.ir.ops import Op
+from ckw.ir.statements import Assign, Variable
 from ckw.ir.types import BOOL, Type
 from ckw.writer import rows
 from ckw.writer.large.points import Code, Point
@@ -52,11 +55,21 @@ def _below(row: Node, height: int, step: int) -> Node:
     return build.less(row, index(height if height % step else row.hi + 1))
 
 
-def fill_table(code: Code, array: TileArray, node: Node, recipe: Table) -> None:
-    width, zero = recipe.extent[1], const(node.type, 0)
-    for number, row in enumerate(map(code.closed, node.args)):
-        value = build.gather([(row, lane) if lane < width else (zero, 0) for lane in range(padded(width))])
-        code.write(array, array.offset(index(number), iota(padded(width))), value)
+def fill_table(code: Code, array: TileArray, node: Node) -> None:
+    for number, row in enumerate(node.args):
+        _write_row(code, array, index(number), code.closed(row))
+
+
+def fill_by_row(code: Code, array: TileArray, node: Node) -> None:
+    height = array.extent[0]
+    with code.loop("row", height) as number:
+        _write_row(code, array, number, Point(code, node, (height, 1), number, ZERO)(node.args[0]))
+
+
+def _write_row(code: Code, array: TileArray, number: Node, row: Node) -> None:
+    width, zero = array.extent[1], const(row.type, 0)
+    value = build.gather([(row, lane) if lane < width else (zero, 0) for lane in range(padded(width))])
+    code.write(array, array.offset(number, iota(padded(width))), value)
 
 
 def fill_joined(code: Code, array: TileArray, node: Node, recipe: Joined) -> None:
@@ -95,13 +108,9 @@ def fill_reduced(code: Code, array: TileArray, node: Node, recipe: Reduction) ->
         lanes *= max(chains for chains in range(1, _CHAINS + 1) if count % chains == 0)
     total = Variable(type, lanes, f"{recipe.kind}_so_far")
 
-    def current() -> Node:
-        code.out.append(Read(value := symbol(type, "value", lanes, flags=LOADED), total))
-        return value
-
     def take_in(row: Node, column: Node) -> None:
         point = Point(code, node, recipe.source, row, add(column, iota(lanes)))
-        value, before = point(term), current()
+        value, before = point(term), code.value_of(total)
         step = combine(before, value)
         code.out.append(Assign(total, build.select(point.inside, step, before) if 1 in recipe.axes else step))
 
@@ -110,7 +119,7 @@ def fill_reduced(code: Code, array: TileArray, node: Node, recipe: Reduction) ->
             code.out.append(Assign(total, start, declares=True))
             with code.loop("row", height) as row:
                 take_in(row, column)
-            code.write(array, add(column, iota(lanes)), current())
+            code.write(array, add(column, iota(lanes)), code.value_of(total))
         return
     _clear_padding(code, array)
     kept = recipe.extent[1]
@@ -118,4 +127,28 @@ def fill_reduced(code: Code, array: TileArray, node: Node, recipe: Reduction) ->
         code.out.append(Assign(total, start, declares=True))
         with code.loop("row", height // kept) as inner, code.loop("col", width, lanes) as column:
             take_in(add(outer, inner), column)
-        code.write(array, outer, rows.reduce_lanes(current(), lanes, combine))
+        code.write(array, outer, rows.reduce_lanes(code.value_of(total), lanes, combine))
+
+
+def fill_scanned(code: Code, array: TileArray, node: Node, recipe: Scan) -> None:
+    """Along a row, each vector is scanned by doubling steps, and then takes in the last lane of the one before."""
+    (term,), (height, width), lanes = node.args, recipe.extent, lanes_for(recipe.extent[1])
+    op, is_along = Op.ADD if recipe.kind == "sum" else Op.MUL, recipe.axis == 1
+    # Unlike in a reduction, no product may fuse with the sum.
+    combine = rows.combiner(recipe.kind) if node.type is BOOL else functools.partial(build.binary, op)
+    total = Variable(node.type, 1 if is_along else lanes, f"{recipe.kind}_so_far")
+    outer, inner = [("row", height, 1), ("col", width, lanes)][:: 1 if is_along else -1]
+    with code.loop(*outer) as line:
+        code.out.append(Assign(total, neutral(recipe.kind, node.type), declares=True))
+        with code.loop(*inner) as step:
+            row, column = (line, step) if is_along else (step, line)
+            point = Point(code, node, recipe.extent, row, add(column, iota(lanes)))
+            value = point(term)
+            for gap in (2**power for power in range(lanes.bit_length() - 1) if is_along):
+                longer = combine(build.take(value, [max(lane - gap, 0) for lane in range(lanes)]), value)
+                value = build.gather([(longer if lane >= gap else value, lane) for lane in range(lanes)])
+            taken_in = combine(code.value_of(total), value)
+            # One times an infinite complex number is not that number.
+            value = build.select(build.less(ZERO, step), taken_in, value) if node.type.kind == "c" else taken_in
+            point.write(array, value)
+            code.out.append(Assign(total, build.take(value, [lanes - 1]) if is_along else value))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ckw.ir import formulas, poly
-from ckw.ir.formulas import Extent, Joined, Product, Reduction, TileAccess, TileArray, coordinates, own_extent
+from ckw.ir.formulas import ByRow, Extent, Joined, Product, Reduction, TileAccess, TileArray, coordinates, own_extent
 from ckw.ir.node import ALONG, ARRAYED, DOWN, FREE, Node, postorder
 from ckw.ir.ops import ARRAYS, Op
 from ckw.ir.statements import Atomic, Block, Load, Statement, Store, advice, operands, walk, writes
@@ -169,6 +169,8 @@ class _Planner:
     def _is_stored(self, node: Node, uses: list[Use], site: Site) -> bool:
         if any(isinstance(use.owner, Node) and isinstance(use.owner.arg, formulas.Whole) for use in uses):
             return True
+        if any(isinstance(use.owner, Node) and isinstance(use.owner.arg, ByRow) for use in uses):
+            return False  # It may move lanes about, and then has no meaning for a vector of rows.
         if node.op is Op.ELEMENT:
             return any(use.factor == 1 and steps(node.args[2], use.extent)[1] not in (0, 1) for use in uses)
         if any(use.factor is not None for use in uses) and (self._costs[node] or node.type not in (INDEX, BOOL)):
@@ -253,6 +255,8 @@ def _uses_by(array: Node, site: Site) -> Iterator[Use]:
         case Product((height, width), depth):
             yield from (Use(array, site, (height, depth), 0), Use(array, site, (depth, width), 1))
             yield Use(array, site, recipe.extent)
+        case ByRow((height, _)):
+            yield Use(array, site, (height, 1))
         case Joined():
             yield from (Use(array, site, piece) for piece in recipe.pieces)
         case _:

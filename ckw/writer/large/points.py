@@ -26,7 +26,7 @@ from ckw.ir.node import (
     symbol,
 )
 from ckw.ir.ops import Op
-from ckw.ir.statements import Access, Load, Loop, Statement, Store
+from ckw.ir.statements import Access, Load, Loop, Read, Statement, Store, Variable
 from ckw.ir.types import Type
 from ckw.writer.large.plan import Plan
 
@@ -78,6 +78,10 @@ class Code:
         for node in postorder([root], known, lambda node: [each for each in node.args if each.flags & ARRAYED]):
             known[node] = rebuilt(node, tuple(known.get(each, each) for each in node.args))
         return known[root]
+
+    def value_of(self, variable: Variable) -> Node:
+        self.out.append(Read(value := symbol(variable.type, "value", variable.lanes, flags=LOADED), variable))
+        return value
 
     def read(self, array: TileArray, offset: Node, type: Type, mask: Node = TRUE) -> Node:
         """What lies beyond a tile's edge is never used, so it needs no mask if it is inside the array."""

@@ -11,10 +11,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from ckw.ir import build, formulas
 from ckw.ir.arguments import element_type
-from ckw.ir.formulas import Joined, Product, Reduction, extent, filled, held, moved
-from ckw.ir.node import DEVICE, TRACED, ZERO, Node, index
+from ckw.ir.formulas import ByRow, Joined, Product, Reduction, Scan, extent, filled, held, moved
+from ckw.ir.node import DEVICE, TRACED, ZERO, Node, index, iota
 from ckw.ir.ops import Op
-from ckw.ir.types import Type
+from ckw.ir.types import I64, INDEX, Type
 from ckw.writer.tile import Shape, Tile, check_shape
 
 # A product of small tiles with more steps on vectors than this is a loop all the same.
@@ -53,6 +53,8 @@ class LargeTile(Tile):
         if at is not None:
             formula = held(formula, self.shape) if _repeats_work(positions, self.size) else formula
             return LargeTile(moved(formula, *at), shape, self._if_wide(lambda wide: wide.pick(positions)))
+        if (reordered := _rows_or_columns(LargeTile(formula, self.shape), positions)) is not None:
+            return reordered.with_wide(self._if_wide(lambda wide: wide.pick(positions)))
         rows = [moved(formula, *each) for each in places_by_row(positions, self.width)]
         return Tile(rows, shape, wide=self._if_wide(lambda wide: wide.pick(positions)))
 
@@ -70,7 +72,7 @@ class LargeTile(Tile):
 
     def view(self, dtype: DTypeLike) -> Tile:
         if element_type(dtype).size != self.type.size:
-            return super().view(dtype)
+            return by_row(lambda rows: Tile.view(rows, dtype), self)
         viewed: Tile = by_element(lambda one: one.view(dtype), self.shape, self)
         return viewed
 
@@ -98,6 +100,44 @@ def _repeats_work(positions: NDArray[np.intp], size: int) -> bool:
     return 4 * positions.size > size
 
 
+def _rows_or_columns(tile: LargeTile, positions: NDArray[np.intp]) -> Tile | None:
+    """A pick of whole rows, or of whole columns, in any order."""
+    if positions.ndim < 2 or formulas.is_tiny(positions.shape) or not is_on_device(tile):
+        return None
+    rows, columns = np.divmod(positions, tile.width)
+    if (rows != rows[:, :1]).any() or (columns != columns[0]).any():
+        return None
+    row = formulas.from_rows([index(each) for each in rows[:, 0].tolist()], positions.shape)
+    column = formulas.evenly_spaced(columns[0])
+    formula = held(tile.formula, tile.shape)
+    if column is not None:
+        return LargeTile(moved(formula, row, column), positions.shape)
+    chosen = LargeTile(moved(formula, row, formulas.coordinates(tile.shape)[1]), (len(rows), tile.width))
+    return by_row(lambda each: Tile.pick(each, each.positions()[..., columns[0]]), chosen)
+
+
+def by_row(function: Callable[[Tile], Tile], tile: Tile) -> Tile:
+    """A function that treats each row of a tile alike and by itself. For a large tile, it is traced for one row."""
+    if tile.ndim < 2 or tile.shape[0] == 1 or not is_on_device(tile):
+        return function(tile)
+    row = moved(held(formula_of(tile), tile.shape), formulas.coordinates(tile.shape)[0], iota(tile.width))
+    with formulas.written_out():
+        result = function(Tile([row], (1, tile.width)))
+    shape = (tile.shape[0], result.width)
+    return from_formula(filled(ByRow(extent(shape)), result.row(0)), check_shape(shape))
+
+
+def scanned(kind: str, tile: Tile, axis: int) -> Tile:
+    """The running "sum" or "prod" of a large tile. Indices wrap, as int64s."""
+    axis += 2 - tile.ndim
+    if extent(tile.shape)[axis] == 1:
+        return tile
+    if tile.width == 1:
+        return scanned(kind, tile.reshape(-1), 0).reshape(tile.shape)
+    term = build.cast(formula_of(tile), I64 if tile.type is INDEX else tile.type)
+    return from_formula(build.cast(filled(Scan(extent(tile.shape), kind, axis), term), tile.type), tile.shape)
+
+
 def places(positions: NDArray[np.intp], width: int) -> tuple[Node, Node] | None:
     """The coordinates of these elements of a tile of that width, as formulas, if they are regular enough."""
     row, column = map(formulas.evenly_spaced, np.divmod(positions, width))
@@ -114,7 +154,7 @@ def places_by_row(positions: NDArray[np.intp], width: int) -> list[tuple[Node, N
 
 
 def _constants(values: list[int]) -> Node:
-    return build.constants(ZERO.type, values)
+    return build.constants(INDEX, values)
 
 
 def reduced(kind: str, term: Node, source: formulas.Extent, axes: tuple[int, ...]) -> Node:
