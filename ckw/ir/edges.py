@@ -103,7 +103,7 @@ def _test(conditions: Iterable[Poly]) -> Node:
 
 
 def _may_copy(block: Block) -> bool:
-    """Next to a loop over a large tile, a few checks cost nothing."""
+    """A loop over a large tile is written once: it tests each vector, and next to it a few checks cost nothing."""
     return not any(
         isinstance(each, Barrier | Raw) or (isinstance(each, Loop) and each.symbol.flags & IN_TILE)
         for each in walk(block)
@@ -197,7 +197,7 @@ def _interior(loop: Loop, granted: _Conditions) -> tuple[Node, Node, _Conditions
     inner = set(map(defined, walk((loop,))))
     first, end = loop.start, loop.stop
     conditions: _Conditions = {}
-    if _may_copy(loop.body) and not breaks(loop.body):
+    if _may_copy((loop,)) and not breaks(loop.body):
         for key, wish in _tightest(_wishes(loop.body), granted).items():
             slope, rest = _slope(wish, loop.symbol)
             if not slope or not inner.isdisjoint(_symbols(rest)) or len(conditions) == _MAX_CONDITIONS:

@@ -11,9 +11,9 @@ import itertools
 import math
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,21 +37,51 @@ MOST_VECTORS = 48
 MOST_ELEMENTS = 256
 # Up to this many vectors are shorter written out than as a loop.
 FEW_VECTORS = 4
-
-# Without it, every tile is written out in rows.
-allowed: ContextVar[bool] = ContextVar("allowed", default=True)
+_MOST_IN_A_GROUP = 2**14  # Elements of one tile, in all of its work-items.
 
 _coordinates: weakref.WeakValueDictionary[tuple[int, int], Node] = weakref.WeakValueDictionary()
 
 
-@contextmanager
-def written_out() -> Iterator[None]:
+@dataclass
+class Sizing:
+    """Which tiles count as large: none unless `allowed`, and then also those of these `heights`, however narrow.
+
+    A trace notes the sides of the small tiles that it `copied` into arrays for a product, or out of them for a
+    column. Had they been large from the start, its source would be shorter.
+    """
+
+    allowed: bool = True
+    heights: frozenset[int] = frozenset()
+    copied: set[int] = field(default_factory=set)
+
+    @contextmanager
+    def applied(self) -> Iterator[Sizing]:
+        token = _sizing.set(self)
+        try:
+            yield self
+        finally:
+            _sizing.reset(token)
+
+
+_sizing: ContextVar[Sizing | None] = ContextVar("sizing", default=None)
+
+
+# The work-items in a group of the stage that is being written.
+group_size: ContextVar[int] = ContextVar("group_size", default=1)
+
+
+def has_room(shape: Sequence[int]) -> bool:
+    """A CPU keeps the arrays of a whole group at once, whereas it spills rows for one work-item at a time."""
+    return sizing().allowed and (group_size.get() == 1 or group_size.get() * math.prod(shape) <= _MOST_IN_A_GROUP)
+
+
+def sizing() -> Sizing:
+    return _sizing.get() or Sizing()
+
+
+def written_out() -> AbstractContextManager[Sizing]:
     """Makes no new large tiles."""
-    token = allowed.set(False)
-    try:
-        yield
-    finally:
-        allowed.reset(token)
+    return Sizing(allowed=False).applied()
 
 
 def extent(shape: Sequence[int]) -> Extent:
@@ -66,11 +96,12 @@ def vectors(shape: Sequence[int]) -> int:
 
 
 def is_large(shape: Sequence[int]) -> bool:
-    return math.prod(shape) > MOST_ELEMENTS and vectors(shape) > MOST_VECTORS and allowed.get()
+    is_beyond_registers = math.prod(shape) > MOST_ELEMENTS and vectors(shape) > MOST_VECTORS
+    return (is_beyond_registers or (len(shape) == 2 and shape[0] in sizing().heights)) and has_room(shape)
 
 
 def is_tiny(shape: Sequence[int]) -> bool:
-    return vectors(shape) <= FEW_VECTORS or math.prod(shape) == 1
+    return math.prod(shape) == 1 or (vectors(shape) <= FEW_VECTORS and not is_large(shape))
 
 
 def lanes_for(length: int) -> int:

@@ -67,7 +67,7 @@ class Statements:
         """A variable that starts as `tile`. Change it with `v += t`, `v[r] = t` or `v.set(t)`."""
         start = as_tile(tile)
         type = own_type(start) if dtype is None else element_type(dtype)
-        kind = LargeVar if suits_an_array(start.shape) and self._recorder.has_room(start.shape) else Var
+        kind = LargeVar if suits_an_array(start.shape) else Var
         return kind(self._recorder, start, type, dtype is None and lacks_dtype(start))
 
     def let(self, name: str, tile: TileLike) -> Tile:

@@ -12,7 +12,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 from ckw.cl.target import Target
 from ckw.errors import Location, RequirementError, TraceError, author_frame
 from ckw.ir.facts import Facts
-from ckw.ir.formulas import extent
+from ckw.ir.formulas import extent, group_size
 from ckw.ir.node import FALSE, TRUE, Node, index, iota
 from ckw.ir.program import Axis, Bindings, Requirement, Stage
 from ckw.ir.statements import Buffer, Statement
@@ -27,8 +27,6 @@ from ckw.writer.tile import Shape, Tile
 # Compilers stop at 256 levels of brackets, and splitting edges adds some.
 MAX_NESTING = 64
 _MAX_LOCALS_SEARCHED = 512
-# Elements of one tile. A CPU keeps the arrays of a whole group at once, whereas it spills rows one work-item at a time.
-_MOST_IN_A_GROUP = 2**15
 
 T = TypeVar("T")
 
@@ -103,6 +101,7 @@ class Recorder:
     def _resume(self) -> None:
         """Tiles do not know their kernel, so arithmetic on them belongs to the one that was last written to."""
         widths.in_float64.set(F64 in self.floats)
+        group_size.set(math.prod(axis.count.arg for axis in self.stage.axes.get("items", ())))
 
     def note_argument(self, type: Type) -> None:
         if type.is_inexact:
@@ -129,11 +128,6 @@ class Recorder:
     def emit_spots(self, spots: dict[Statement, Spot]) -> None:
         self.stage.spots |= spots
         self.emit(*spots)
-
-    def has_room(self, shape: Shape) -> bool:
-        """Whether the work-items of a group can each have an array for such a tile."""
-        items = math.prod(axis.count.arg for axis in self.stage.axes.get("items", ()))
-        return items == 1 or items * math.prod(shape) <= _MOST_IN_A_GROUP
 
     def learn_names(self) -> None:
         """Gives values the names that the author's Python variables have for them."""

@@ -313,7 +313,7 @@ class Tensor:
         def loops(shape: Shape, starts: list[Tile]) -> bool:
             is_large = formulas.is_large(shape) and not writes
             wanted = is_large or any(isinstance(each, LargeTile) for each in (*values, *starts))
-            return wanted and self.buffer.space != "image" and self._recorder.has_room(shape)
+            return wanted and self.buffer.space != "image"
 
         return loops
 

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.errors import TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.statements import Assign, Read, Variable
 from ckw.ir.types import F64, INDEX, Type
 from ckw.writer.arithmetic import accumulate
+from ckw.writer.large.tile import LargeTile
 from ckw.writer.operands import as_tile, rows_as
 from ckw.writer.recorder import Recorder
 from ckw.writer.tile import UFUNCS, Tile, TileLike, check_shape
@@ -102,6 +103,8 @@ class Var(Tile):
             self.wide[key] = tile
 
     def _assign(self, tile: Tile) -> None:
+        if isinstance(tile, LargeTile) and self.width == 1:
+            formulas.sizing().copied.add(self.size)
         rows = rows_as(tile, self.type, self.shape)
         self.recorder.emit_writes(self.shape, [(at, Assign(self._variable(at), row)) for at, row in enumerate(rows)])
 

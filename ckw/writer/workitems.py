@@ -96,6 +96,7 @@ class WorkItems(Statements):
                 Assume(build.all_of(test for pair in zip(ids, merged, strict=False) for test in within(*pair)))
             )
         stage.axes[kind], stage.ids[kind], stage.counts[kind] = axes, tuple(ids), tuple(counts)
+        self._recorder.emit()  # Tiles that are made from now on must fit this group.
         tiles = tuple(Tile([each], ()) for each in ids)
         return tiles[0] if len(tiles) == 1 else tiles
 

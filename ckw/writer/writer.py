@@ -14,7 +14,7 @@ from ckw.cl.compile import generate, optimise
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import TraceError
-from ckw.ir import build
+from ckw.ir import build, formulas
 from ckw.ir.arguments import MAX_EXTENT, Argument, Component, ScalarArgument, TensorArgument, TensorInfo, element_type
 from ckw.ir.batches import Batches, BatchWindow
 from ckw.ir.node import DEVICE, FALSE, ONE, SCALAR, ZERO, Node, index, leaf
@@ -273,6 +273,7 @@ class KernelWriter(Matrices, Scans):
         arguments, requirements = tuple(self._arguments.values()), tuple(recorder.requirements)
         program = Program(self.name, arguments, stages, requirements, in_place, self._contract)
         widths.in_float64.set(False)  # What is computed from now on belongs to no kernel.
+        formulas.group_size.set(1)
         if recorder.listener is not None:
             recorder.listener.ended(self._in_batches(program), recorder.stages or [loose])
         return self.compile(self._in_batches(expand_all(program, self.target)))

@@ -159,7 +159,7 @@ def test_loops_are_cut_so_that_the_interior_has_plain_vectors(edge):
     x, out = tensor(w, "x", "n"), tensor(w, "out", "n")
     with w.loop(0, x.dim(0), 8) as k:
         out.store(x.load(k - 1, 8, edge=edge) + x.load(k + 1, 8, edge=edge), k)
-    edges, interior = (loop for loop, _ in re.findall(r"(\n( +)for \(\w+ k .*?\n\2})", body(w), re.DOTALL))
+    edges, interior = (loop for loop, _ in re.findall(r"(\n( +)for \(\w+ k.*?\n\2})", body(w), re.DOTALL))
     assert (interior.count("vload8"), interior.count("vstore8"), interior.count("?"), interior.count("if (")) == (
         2,
         1,

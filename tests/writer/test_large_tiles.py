@@ -10,6 +10,7 @@ import pytest
 import ckw
 from ckw.cl.target import Target
 
+ATTENTION = runpy.run_path(Path(__file__).parents[2] / "samples" / "24_flash_attention.py")["attention"]
 TARGETS = [
     Target(),
     Target(paths=("gpu",)),
@@ -45,10 +46,35 @@ def test_a_product_is_short_whatever_its_size(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_flash_attention_is_short(target):
-    attention = runpy.run_path(Path(__file__).parents[2] / "samples" / "24_flash_attention.py")["attention"]
-    text = source(attention.__wrapped__, target, *[(8, 1000, 64)] * 4)
+    text = source(ATTENTION.__wrapped__, target, *[(8, 1000, 64)] * 4)
     assert text.count("\n") <= 150
     assert all(f"float {name}[" in text for name in ("queries", "peak", "total", "acc", "scores", "weights", "k_T"))
+
+
+@pytest.mark.parametrize(("rows", "keys"), [(1, 16), (4, 16), (16, 16), (32, 32)])
+def test_small_tiles_that_feed_a_long_product_are_arrays_too(rows, keys):
+    text = ATTENTION.source(*[ckw.TensorInfo(np.float32, (8, 512, 64))] * 4, BM=rows, BN=keys)
+    assert text[text.index("__kernel") :].count("\n") <= 150
+
+
+@pytest.mark.memory
+def test_attention_with_small_ragged_tiles(path, rng):
+    q, k, v = rng.standard_normal((3, 1, 21, 50), np.float32)
+    out, weights = np.empty_like(q), np.exp(q[0] @ k[0].T / 50**0.5)
+    ATTENTION(q, k, v, out, BM=5, BN=16)
+    np.testing.assert_allclose(out[0], weights / weights.sum(1, keepdims=True) @ v[0], atol=1e-5)
+
+
+def test_a_kernel_that_changes_python_state_is_traced_once():
+    traces = []
+
+    @ckw.kernel
+    def counted(w, x):
+        traces.append(None)
+        x.store(x.load((0, 0), (4, 64)) @ x.load((0, 0), (64, 64)), (0, 0))
+
+    counted.source(ckw.TensorInfo(np.float32, (64, 64)))
+    assert len(traces) == 1
 
 
 def everything(w, x, out, counts, h, n):
@@ -68,6 +94,16 @@ def test_source_does_not_grow_with_the_tile(target):
     shapes = [("a", "b"), ("c", "d"), ("e", "f")]
     small, *larger = (source(everything, target, *shapes, h=h, n=n) for h, n in ((32, 64), (320, 64), (32, 640)))
     assert all(each.count("\n") < 1.3 * small.count("\n") for each in larger)
+
+
+@pytest.mark.thorough
+def test_debug_shows_a_large_tile():
+    @ckw.kernel
+    def totals(w, x, out):
+        sums = (x.load((0, 0), (20, 40)) * 2).sum(1)
+        out.store(sums, 0)
+
+    assert "80" in str(totals.debug(np.ones((20, 40), np.int32), np.zeros(20, np.int32)))
 
 
 def test_register_tiles_stay_in_registers():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from ckw.cl.folder import is_anonymous
 from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, TraceError
+from ckw.ir import formulas
 from ckw.ir.arguments import TensorInfo
 from ckw.ir.program import Program
 from ckw.ir.structure import structure
@@ -176,6 +178,23 @@ class FunctionDefinition(Definition):
         space: Space,
         wishes: Wishes,
     ) -> Kernel:
+        write = functools.partial(self._write, target, names, declarations, config, space, wishes)
+        with formulas.Sizing(formulas.sizing().allowed).applied() as first:
+            w = write()
+        if first.copied and not self._changes_state:
+            with formulas.Sizing(heights=frozenset(first.copied - {1})).applied():
+                return write().emit()
+        return w.emit()
+
+    def _write(
+        self,
+        target: Target,
+        names: Sequence[str],
+        declarations: Sequence[Declaration],
+        config: Config,
+        space: Space,
+        wishes: Wishes,
+    ) -> Writer:
         w, seen = Writer(self.name, target, config, space, wishes, self._contract), observer()
         assert seen is not None
         storages = ("image2d" if name in self._images else "buffer" for name in names)
@@ -192,4 +211,4 @@ class FunctionDefinition(Definition):
         self._changes_state = seen.effect is not None
         if returned is not None:
             raise TraceError(f"'{self.name}' returns a value, and a kernel cannot; store it into an output argument")
-        return w.emit()
+        return w

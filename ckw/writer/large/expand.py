@@ -168,7 +168,8 @@ class _Expander:
             case Load(array) if array in self._plan.copied:
                 is_variable = isinstance(whole.buffer, TileArray)
                 copy = self._allocate(array, whole.extent, whole.buffer.name + "_before" * is_variable)
-                with code.over(statement, whole.extent) as point:
+                fills.clear_padding(code, copy)
+                with code.overlapping(statement, whole.extent) as point:
                     at = point(whole.offset), point(whole.mask), point.row, point.column
                     point.write(copy, point.load(statement, *at))
                 code.arrays[array] = copy

@@ -73,7 +73,7 @@ def _write_row(code: Code, array: TileArray, number: Node, row: Node) -> None:
 
 
 def fill_joined(code: Code, array: TileArray, node: Node, recipe: Joined) -> None:
-    _clear_padding(code, array)
+    clear_padding(code, array)
     start = [0, 0]
     for formula, piece in zip(node.args, recipe.pieces, strict=True):
         with code.over(node, piece) as point:
@@ -82,7 +82,7 @@ def fill_joined(code: Code, array: TileArray, node: Node, recipe: Joined) -> Non
         start[recipe.axis] += piece[recipe.axis]
 
 
-def _clear_padding(code: Code, array: TileArray) -> None:
+def clear_padding(code: Code, array: TileArray) -> None:
     """Whatever it held could be subnormal, or send a function down its slow way."""
     height, width = (1, array.extent[0]) if array.extent[1] == 1 else array.extent
     if padded(width) > width:
@@ -121,7 +121,7 @@ def fill_reduced(code: Code, array: TileArray, node: Node, recipe: Reduction) ->
                 take_in(row, column)
             code.write(array, add(column, iota(lanes)), code.value_of(total))
         return
-    _clear_padding(code, array)
+    clear_padding(code, array)
     kept = recipe.extent[1]
     with code.loop("row", kept) as outer:
         code.out.append(Assign(total, start, declares=True))

@@ -70,6 +70,16 @@ class Code:
             with self.loop("row", height) as row, self.loop("col", width, lanes) as column:
                 yield Point(self, owner, extent, row, build.add(column, iota(lanes)))
 
+    @contextmanager
+    def overlapping(self, owner: object, extent: Extent) -> Iterator[Point]:
+        """Like `over`, for work that may be done twice: a row's last vector ends at the edge, and needs no mask."""
+        with self.over(owner, extent) as point:
+            if extent[1] > point.lanes:
+                first = build.minimum(build.take(point.column, [0]), index(extent[1] - point.lanes))
+                first.hint = "start"
+                point = Point(self, owner, extent, point.row, build.add(first, iota(point.lanes)))
+            yield point
+
     def closed(self, root: Node) -> Node:
         """An expression with no coordinates, in terms of the elements that have been loaded."""
         known = self.known
@@ -163,7 +173,7 @@ class Point:
         interior = TRUE
         if (stream or lane_stride(offset) not in (0, 1)) and not whole.interior.flags & ARRAYED:
             ends = [[build.take(each, [lane]) for each in (row, column)] for lane in (0, self.lanes - 1)]
-            inside = build.take(self.inside, [self.lanes - 1])
+            inside = build.take(self.inside, [self.lanes - 1]) if stream else TRUE
             interior = build.all_of([*(moved(whole.interior, *end) for end in ends), inside])
         mask = build.all_of([mask, self.inside])
         return Access(whole.buffer, offset, self.lanes, mask, interior, location=whole.location)

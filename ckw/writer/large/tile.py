@@ -213,7 +213,7 @@ def multiplied(left: Tile, right: Tile, acc: Tile | None = None) -> Tile | None:
     """`acc + left @ right` for a matrix on the right, all in one type. None if it is better written out."""
     shape, depth = left.shape[:-1] + right.shape[1:], left.width
     steps = depth * formulas.vectors(shape)
-    is_long = steps > MOST_STEPS and formulas.allowed.get()
+    is_long = steps > MOST_STEPS and all(map(formulas.has_room, (left.shape, right.shape, shape)))
     if not is_long and not any(isinstance(each, LargeTile) for each in (left, right, acc)):
         return None
     if right.width == 1:
@@ -223,6 +223,8 @@ def multiplied(left: Tile, right: Tile, acc: Tile | None = None) -> Tile | None:
     operands = [formula_of(each) for each in (left, right, acc) if each is not None]
     if not any(each.flags & DEVICE for each in operands):
         return None
+    small = (each for each in (left, right, acc) if each is not None and not isinstance(each, LargeTile))
+    formulas.sizing().copied.update(side for each in small if not formulas.is_tiny(each.shape) for side in each.shape)
     return from_formula(filled(Product(extent(shape), depth), *operands), shape)
 
 

@@ -24,7 +24,7 @@ MOST_SCALARS = 16
 
 def suits_an_array(shape: Shape) -> bool:
     height, width = extent(shape)
-    return formulas.is_large(shape) or (width == 1 and height > MOST_SCALARS and formulas.allowed.get())
+    return formulas.is_large(shape) or (width == 1 and height > MOST_SCALARS and formulas.has_room(shape))
 
 
 class LargeVar(LargeTile, Var):
