@@ -112,6 +112,7 @@ def formulas(xp, h, w):
         lambda a, b, c: a.cumsum(dtype=i4).reshape(h, w) - b[:, :1].cumsum(0, dtype=i4),
         lambda a, b, c: a + (b.argmax(1)[:, None] - c.argmin(0) + a.argmax()).astype(i4),
         lambda a, b, c: xp.roll(a, (1, -2), (0, 1)) + xp.roll(b, c[0, 0], 1),
+        lambda a, b, c: xp.roll(a, (b + c)[0, -1], 1)[h // 2, :3].sum(dtype=i4) + xp.roll(a, c.max(), 0)[0] + b,
         lambda a, b, c: a[(np.arange(h) * 5 + 1) % h] + b[np.ix_(np.arange(h) // 2, order)],
         lambda a, b, c: xp.sort(a // 3, 1) + xp.argsort(a // 3, 1, stable=True).astype(i4) if w < 70 else a,
         lambda a, b, c: xp.zeros((h, w), i4) + a[0],

@@ -122,7 +122,7 @@ class _Expander:
                 fills.fill_with(code, array, node)
             code.arrays[node] = array
         elif node.op is Op.ELEMENT:
-            _, row, column = node.args
+            row, column = map(code.closed, node.args[1:])
             code.known[node] = Point(code, node, (row.hi + 1, column.hi + 1), row, column).element(node, row, column)
         else:
             code.arrays[node] = self._array(node)

@@ -81,6 +81,11 @@ def _is_one_to_one(offset: Node, extent: Extent) -> bool:
     return True
 
 
+def _is_fixed(element: Node) -> bool:
+    """Whether its coordinates are constants, so that it can be read as soon as its array exists."""
+    return not any(each.flags for each in element.args[1:])
+
+
 def make_plan(body: Block, in_place: Pairs) -> Plan:
     return _Planner(body, in_place).plan
 
@@ -133,7 +138,7 @@ class _Planner:
         if not node.flags & FREE:
             if node.op is Op.ELEMENT:
                 load = self.plan.loads.get(node.args[0])
-                site = site if load is None else self._sites.of[load].next
+                site = self._sites.of[load].next if load is not None and _is_fixed(node) else site
                 self._compute(node, site)
             uses = [Use(node, site)]
         elif self._is_turned(node, uses) or self._is_stored(node, uses, site):
@@ -207,7 +212,7 @@ class _Planner:
         if isinstance(load, Atomic) or any(node.flags & ARRAYED for node in operands(load)):
             self.plan.copied.add(symbol)
             return
-        loops = [(node, use) for node, use in readers if node.flags & FREE]
+        loops = [(node, use) for node, use in readers if not _is_fixed(node)]
         early = {(node, use.owner) for node, use in loops if not self._is_intact(load, node, use)}
         if not isinstance(access.buffer, TileArray) and (early or self._pays_to_copy(load, access, loops)):
             early = {(node, use.owner) for node, use in readers}
