@@ -101,7 +101,7 @@ def _peak(context: Context, dtype: np.dtype[Any]) -> float:
 
 def _matrix_peak(context: Context) -> float:
     """Products of float16 operands that stay in local memory."""
-    rows, columns, depth, items, trips = 128, 128, 64, 256, 256
+    rows, columns, depth, items, trips = 128, 128, 64, 256, 2 if context.is_cpu else 256
     groups, w = 8 * context.target.compute_units, KernelWriter("matrix_peak", context.target)
     out, array = _array(context, w, "out", np.float32, groups, rows, columns)
     group, item = w.groups(groups), w.items(items)
