@@ -12,6 +12,7 @@ from pathlib import Path
 from ckw.cl.kernel import Handwritten, Kernel
 from ckw.errors import Error, LimitError
 from ckw.runtime.device.context import Context
+from ckw.runtime.device.devices import is_pocl
 from ckw.runtime.launch.recipe import enqueue
 from ckw.runtime.tools.rehearsal import Rehearsal
 
@@ -29,7 +30,7 @@ Sizes = Mapping[str, Sequence[int]]
 def of_call(rehearsal: Rehearsal) -> str:
     """PoCL compiles a function again for its work-group size as it launches it, so there the call has to run."""
     context, kernel = rehearsal.context, rehearsal.kernel
-    if not context.uses_host_memory:
+    if not is_pocl(context.device):
         return of_kernel(context, kernel)
     loaded, _ = rehearsal.load()
     enqueue(context, loaded.commands, loaded.slots)

@@ -9,6 +9,7 @@ import pytest
 
 import ckw
 from ckw.errors import Error, LimitError
+from ckw.runtime.device.devices import is_pocl
 from ckw.runtime.tools.assembly import _with_callees, disassemble
 
 SOURCE = "kernel void triple(global float *x) { x[0] *= 3; }"
@@ -24,7 +25,7 @@ def test_it_has_the_instruction_and_leaves_the_arguments():
     x = np.ones(64, np.float32)
     text = triple.assembly(x, work_group=8)
     assert re.search(r"triple(.|\n)*mul", text)
-    assert "local size (8, 1, 1)" in text or not ckw.context().uses_host_memory
+    assert "local size (8, 1, 1)" in text or not is_pocl(ckw.context().device)
     assert (x == 1).all()
 
 
