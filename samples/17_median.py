@@ -8,8 +8,9 @@ import ckw
 @ckw.kernel
 def median(w, image, out):
     rows, cols = w.same_shape(image, out)
-    width = w.choice("width", w.target.vector_width(image.dtype, full=True), 4, 16, 32, 64)
-    span = width * w.choice("tiles", 64 if w.target.path == "cpu" else 1, 1, 8, 64)
+    on_cpu = w.target.path == "cpu"
+    width = w.choice("width", w.target.vector_width(image.dtype, full=True) if on_cpu else 4, 4, 16, 32, 64)
+    span = width * w.choice("tiles", 64 if on_cpu else 1, 1, 8, 64)
     i, part = w.grid(rows, ckw.cdiv(cols, span))
     with w.loop(part * span, ckw.minimum((part + 1) * span, cols), width) as j:
         columns = [ckw.sort(image.load((i - 1, j + shift), (3, width), edge="clamp"), 0) for shift in (-1, 0, 1)]

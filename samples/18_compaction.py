@@ -13,6 +13,9 @@ def compact(w, x, threshold, out, total):
     blocks = ckw.cdiv(x.dim(0), block)
     counts = w.scratch(np.int64, blocks, name="counts")
 
+    def tiles_of(b):
+        return w.loop(b * block, ckw.minimum((b + 1) * block, x.dim(0)), WIDTH)
+
     def tile_at(k):
         tile = x.load(k, WIDTH)
         return tile, (tile > threshold) & x.inside(k, WIDTH)
@@ -20,7 +23,7 @@ def compact(w, x, threshold, out, total):
     with w.stage("count"):
         b = w.grid(blocks)
         found = w.var(ckw.zeros(WIDTH, np.int32))
-        with w.loop(b * block, (b + 1) * block, WIDTH) as k:
+        with tiles_of(b) as k:
             found += tile_at(k)[1]
         counts.store(found.sum(), b)
     with w.stage("scan"):
@@ -34,7 +37,7 @@ def compact(w, x, threshold, out, total):
     with w.stage("pack"):
         b = w.grid(blocks)
         end = w.var(counts.load(b))
-        with w.loop(b * block, (b + 1) * block, WIDTH) as k:
+        with tiles_of(b) as k:
             tile, wanted = tile_at(k)
             end += out.store_packed(tile, end, where=wanted)
 

@@ -114,6 +114,7 @@ def test_clamped_rows(dtype, rng):
     )
 
 
+@pytest.mark.thorough
 def test_clamped_rows_at_known_places(rng):
     def program(w, tile):
         own = w.private(np.uint8, 40)

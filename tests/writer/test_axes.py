@@ -82,6 +82,7 @@ def test_means_and_guessed_floats(rng):
     np.testing.assert_array_equal(ordered, np.sort(np.arange(5) * -0.1))
 
 
+@thorough
 def test_traced_shifts_and_sorted_indices(rng):
     def program(xp, t, shifts):
         yield from (np.roll(t, shifts[0]), xp.roll(t, (shifts[1], shifts[2]), (0, 1)), xp.roll(t, 1, (0, -1)))

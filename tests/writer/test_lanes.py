@@ -56,6 +56,7 @@ def test_stores_and_atomics_are_masked_before_a_break_and_after_a_return(path):
     assert counts.tolist() == [1, 4]
 
 
+@pytest.mark.thorough
 def test_a_condition_broadcasts_to_what_it_masks(rng):
     values = rng.standard_normal((3, 20)).astype(np.float32)
 

@@ -39,6 +39,7 @@ def test_on_each_set_of_instructions(dtype, rng):
 
 
 @pytest.mark.memory
+@pytest.mark.thorough
 def test_rows_go_in_order_along_any_axis_and_masks_broadcast(rng):
     @ckw.kernel
     def kernel(w, x, out):

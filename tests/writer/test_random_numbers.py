@@ -33,6 +33,7 @@ def test_known_answers_on_other_instructions():
         np.testing.assert_array_equal(compute(philox, cases), cases[6:])
 
 
+@pytest.mark.thorough
 def test_seeds_and_counters_have_64_bits_whatever_their_dtypes():
     seed, counters = 0xFEDCBA9876543210, np.array([-1, 5, 2**40])
 
