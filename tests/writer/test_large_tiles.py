@@ -97,13 +97,10 @@ def test_source_does_not_grow_with_the_tile(target):
 
 
 @pytest.mark.thorough
-def test_debug_shows_a_large_tile():
-    @ckw.kernel
-    def totals(w, x, out):
-        sums = (x.load((0, 0), (20, 40)) * 2).sum(1)
-        out.store(sums, 0)
-
-    assert "80" in str(totals.debug(np.ones((20, 40), np.int32), np.zeros(20, np.int32)))
+@pytest.mark.parametrize("choices", [{}, {"BM": 4, "BN": 16}])
+def test_debug_follows_attention(choices):
+    q = np.ones((1, 64, 64), np.float32)
+    assert "weights" in str(ATTENTION.debug(q, q.copy(), q.copy(), q.copy(), **choices))
 
 
 def test_register_tiles_stay_in_registers():

@@ -21,6 +21,7 @@ from ckw.runtime.jit.dispatch import portable
 from ckw.runtime.tuning.choices import Choice, Config, Space, Wishes, granted
 from ckw.runtime.tuning.identity import digest, spell, text
 from ckw.runtime.values.arguments import normalise
+from ckw.writer import probes
 from ckw.writer.writer import KernelWriter
 
 T = TypeVar("T")
@@ -179,9 +180,9 @@ class FunctionDefinition(Definition):
         wishes: Wishes,
     ) -> Kernel:
         write = functools.partial(self._write, target, names, declarations, config, space, wishes)
-        with formulas.Sizing(formulas.sizing().allowed).applied() as first:
+        with formulas.Sizing().applied() as first:
             w = write()
-        if first.copied and not self._changes_state:
+        if first.copied and not self._changes_state and probes.listener.get() is None:  # A debugger follows one trace.
             with formulas.Sizing(heights=frozenset(first.copied - {1})).applied():
                 return write().emit()
         return w.emit()

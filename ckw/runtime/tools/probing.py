@@ -223,7 +223,7 @@ def probe(write: Callable[[], object]) -> Probed:
     prober = _Prober()
     token = probes.listener.set(prober)
     try:
-        with contextlib.suppress(_EndedError), formulas.written_out(), prober.following():  # Probes look at rows.
+        with contextlib.suppress(_EndedError), prober.following():
             write()
     finally:
         probes.listener.reset(token)
