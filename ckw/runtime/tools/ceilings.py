@@ -12,12 +12,13 @@ from ckw.runtime.caches import Cache
 from ckw.runtime.device.context import Context
 from ckw.runtime.launch.entry import launch
 from ckw.runtime.tools.counting import MATRIX
-from ckw.writer.api import KernelWriter, TensorInfo, zeros
+from ckw.writer.api import Kernel, KernelWriter, TensorInfo, zeros
 
 # Larger than the caches of the devices that we know of.
 _ARRAY_BYTES = 2**28
 _CPU_RUN = 256  # The vectors that one of a CPU's work-items moves.
 _CHAINS = 12  # Independent sums, to hide the latency of each.
+_MOST_TRIPS = 2**20
 _BATCH_SECONDS, _TOTAL_SECONDS = 2e-3, 0.15
 
 _measured: Cache[object, float] = Cache(64)
@@ -33,9 +34,8 @@ def ceiling(current: Context, kind: str) -> float:
     return _measured[key]
 
 
-def _seconds(context: Context, w: KernelWriter, *arguments: Any) -> float:
+def _seconds(context: Context, kernel: Kernel, *arguments: Any) -> float:
     """The best time of a launch that is one of a steady stream."""
-    kernel = w.emit()
 
     def batch(count: int) -> float:
         start = time.perf_counter()
@@ -51,6 +51,14 @@ def _seconds(context: Context, w: KernelWriter, *arguments: Any) -> float:
     return min(times)
 
 
+def _trips_a_second(context: Context, kernel: Kernel, *arguments: Any) -> float:
+    """The kernel's last argument counts its loop's trips, which get as many as hide the rest of a launch."""
+    trips = 1
+    while (seconds := _seconds(context, kernel, *arguments, trips)) < _BATCH_SECONDS / 2 and trips < _MOST_TRIPS:
+        trips = math.ceil(trips * _BATCH_SECONDS / seconds)
+    return trips / seconds
+
+
 def _array(context: Context, w: KernelWriter, name: str, dtype: Any, *shape: int) -> tuple[Any, Any]:
     return w.tensor(name, TensorInfo(dtype, shape)), context.pool.empty_device(shape, dtype)
 
@@ -59,7 +67,7 @@ def _launches(context: Context) -> float:
     w = KernelWriter("nothing", context.target)
     out, array = _array(context, w, "out", np.int32, 1)
     out.store(0, 0)
-    return 1 / _seconds(context, w, array)
+    return 1 / _seconds(context, w.emit(), array)
 
 
 def _bandwidth(context: Context) -> float:
@@ -78,7 +86,7 @@ def _bandwidth(context: Context) -> float:
                 target.store(total, (i, k, 0), stream=True)
         if not writes:
             target.store(total, (i, 0, 0), where=total.sum() == -1)
-        rates.append((reads + writes) * arrays[0].nbytes / _seconds(context, w, *arrays))
+        rates.append((reads + writes) * arrays[0].nbytes / _seconds(context, w.emit(), *arrays))
         arrays.reverse()  # What is read has been written, and so has pages of its own.
     return float(max(rates))
 
@@ -87,22 +95,22 @@ def _peak(context: Context, dtype: np.dtype[Any]) -> float:
     """Multiply-adds for floats, and an addition and an exclusive or for integers."""
     target, w = context.target, KernelWriter("peak", context.target, contract=True)
     lanes = target.vector_bytes // dtype.itemsize if context.is_cpu else 1
-    items, trips = target.compute_units * (64 if context.is_cpu else 8192), 2**13 if context.is_cpu else 2**10
+    items, steps = target.compute_units * (64 if context.is_cpu else 2048), 1 if context.is_cpu else 16
     out, array = _array(context, w, "out", dtype, items, lanes)
     a, i = w.scalar("a", dtype), w.grid(items)
     start = out.load((i, 0), lanes).astype(bool).astype(dtype)
     sums = [w.var(start + (i + chain).astype(dtype)) for chain in range(_CHAINS)]
-    with w.loop(trips, unroll=None if context.is_cpu else 16):
-        for each in sums:
+    with w.loop(w.scalar("trips", int)):
+        for each in sums * steps:
             each.set(each * a + each if dtype.kind == "f" else (each + a) ^ start)
     out.store(sum(sums), (i, 0))
-    return float(2 * _CHAINS * lanes * trips * items / _seconds(context, w, array, dtype.type(1e-6)))
+    return float(2 * _CHAINS * lanes * steps * items * _trips_a_second(context, w.emit(), array, dtype.type(1e-9)))
 
 
 def _matrix_peak(context: Context) -> float:
     """Products of float16 operands that stay in local memory."""
-    rows, columns, depth, items, trips = 128, 128, 64, 256, 2 if context.is_cpu else 256
-    groups, w = 8 * context.target.compute_units, KernelWriter("matrix_peak", context.target)
+    rows, columns, depth, items = 128, 128, 64, 256
+    groups, w = 4 * context.target.compute_units, KernelWriter("matrix_peak", context.target)
     out, array = _array(context, w, "out", np.float32, groups, rows, columns)
     group, item = w.groups(groups), w.items(items)
     a, b = w.operand(np.float16, (1, rows, depth)), w.operand(np.float16, (1, columns, depth))
@@ -111,8 +119,8 @@ def _matrix_peak(context: Context) -> float:
             operand.store(at % 3 - 1, (0, at // depth, at % depth))
     w.wait_copies()
     total = w.accumulator(a, b)
-    with w.loop(trips):
+    with w.loop(w.scalar("trips", int)):
         total.add_product()
     for tile, row, column in total.tiles():
         out.store(tile, (group, row, column))
-    return 2 * rows * columns * depth * trips * groups / _seconds(context, w, array)
+    return 2 * rows * columns * depth * groups * _trips_a_second(context, w.emit(), array)
