@@ -1,4 +1,4 @@
-"""A sparse matrix in CSR form times a vector: masked loads of each row's entries, and a gather of the vector's."""
+"""A sparse matrix in CSR form times a vector: each row's entries a tile at a time, with a gather of the vector's."""
 
 import numpy as np
 
@@ -8,16 +8,17 @@ import ckw
 @ckw.kernel
 def csr_product(w, starts, columns, values, x, out):
     width = w.choice("width", w.target.vector_width(values.dtype), 1, 4, 8, 16)
-    row = w.grid(out.dim(0))
-    end = starts.load(row + 1)
-    total = w.var(ckw.zeros(width, out.dtype))
-    with w.loop(starts.load(row), end, width) as k:
-        in_row = k + ckw.arange(width) < end
-        for stream in (columns, values):
-            stream.prefetch(k + 512)
-        picked = x.load(columns.load(k, width), where=in_row)
-        total += values.load(k, width, where=in_row) * picked
-    out.store(total.sum(), row)
+    rows = w.choice("rows", 32 if w.target.path == "cpu" else 1, 1, 8, 32)
+    first = w.grid(ckw.cdiv(out.dim(0), rows)) * rows
+    with w.loop(first, ckw.minimum(first + rows, out.dim(0))) as row:
+        end, total = starts.load(row + 1), w.var(ckw.zeros(width, out.dtype))
+        with w.loop(starts.load(row), end, width) as k:
+            for stream in (columns, values):
+                stream.prefetch(k + 512)
+            in_row = k + ckw.arange(width) < end
+            with w.if_(in_row):
+                total += values.load(k, width) * x.load(columns.load(k, width), where=in_row)
+        out.store(total.sum(), row)
 
 
 if __name__ == "__main__":
