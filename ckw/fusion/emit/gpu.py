@@ -18,9 +18,8 @@ from ckw.writer.api import cdiv
 _MAX_REGISTER_STEPS = 8
 _MAX_REGISTER_NODES = 1024
 _GROUP = 128
-# A row at least this long is worth moving in single elements if its vectors are unaligned, so many to a work-item.
+# A row at least this long is worth moving in single elements if its vectors are unaligned.
 _LEAST_RAGGED = 4 * WARP
-_SPACED = 4
 # The local memory that a group reduction may take for each work-item.
 _EXCHANGE_BYTES = 32
 
@@ -50,8 +49,9 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     width = choose_width(w, plan, 1 if apart or few or ragged else natural, 1, 2, 4, 8, 16)
     height = choose_height(w, plan, 4)
     if not nest.sweep and not nest.atomic and not down and typical(across.size) >= _LEAST_RAGGED:
-        light = ragged and width == 1 and len(nest.nodes) * _SPACED <= _MAX_REGISTER_NODES
-        if (count := w.choice(f"{plan.name}_spaced", _SPACED if light else 1, 1, 2, 4, 8)) > 1:
+        several = min(natural, _MAX_REGISTER_STEPS)
+        light = ragged and width == 1 and len(nest.nodes) * several <= _MAX_REGISTER_NODES
+        if (count := w.choice(f"{plan.name}_spaced", several if light else 1, 1, 2, 4, 8)) > 1:
             return _spaced(body, across, width, count)
     at = starts(w.grid, {var: width if var == across else height if var == down else 1 for var in nest.rows})
     return across_rows(plan, LoopFrame(body, at, across, width, down, height))
@@ -87,11 +87,7 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     default = next((each for each in fitting if each >= wanted), fitting[-1])
     team = w.choice(f"{plan.name}_team", default, *(each for each in fitting if WARP <= each < 2 * vectors))
     counts = dict.fromkeys(nest.rows, 1)
-    teams = (
-        max(min(w.choice(f"{plan.name}_group", _GROUP, 256, 64), fitting[-1]) // team, 1)
-        if nest.rows and typical(nest.rows[-1].size) >= 16
-        else 1
-    )
+    teams = max(min(_GROUP, fitting[-1]) // team, 1) if nest.rows and typical(nest.rows[-1].size) >= 16 else 1
     counts |= dict.fromkeys(nest.rows[-1:], teams)
     at = starts(w.groups, counts)
     member, item = w.items(teams, team)

@@ -72,11 +72,11 @@ class _Slabs:
     """One operand's way into local memory. It is seen as depth by width, and `first` is the block's first column."""
 
     def __init__(
-        self, source: Factors, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int, run: int
+        self, source: Factors, batch: Index, first: Index, shared: ckw.Tensor, item: Index, items: int
     ) -> None:
         self._source, self._batch, self._first, self._shared = source, batch, first, shared
         self._depth, self._width = shared.dim(1), shared.dim(2) - _QUAD
-        run = run if source.multiple % run == 0 else 1
+        run = 1 if source.multiple % _QUAD else _QUAD
         self._shape = (run, 1) if source.column_major else (1, run)
         # Neighbouring items fetch neighbouring runs of global memory. These are all powers of two.
         length, lines = (self._depth, self._width) if source.column_major else (self._width, self._depth)
@@ -123,11 +123,10 @@ def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
         item = w.items(block.items)
         # The padding keeps a transposing store's quads in different banks.
         a, b = (w.local(product.dtype, (2, BK, side + _QUAD), name=name) for name, side in (("a", BM), ("b", BN)))
-        run = w.choice("RUN", 4, 1)
-        left = _Slabs(product.left.T, product.left_batch(batch), i * BM, a, item, block.items, run)
-        right = _Slabs(product.right, product.right_batch(batch), j * BN, b, item, block.items, run)
+        left = _Slabs(product.left.T, product.left_batch(batch), i * BM, a, item, block.items)
+        right = _Slabs(product.right, product.right_batch(batch), j * BN, b, item, block.items)
         # A GPU reads local memory twice as fast if each two neighbouring items want the same row or the same column.
-        pair, across = min(BM // TM, w.choice("PAIR", 2, 1, 4)), BN // TN
+        pair, across = min(BM // TM, 2), BN // TN
         rows = left.starts(item // (pair * across) * pair + item % pair, TM)
         columns = right.starts(item // pair % across, TN)
         acc = w.var(ckw.zeros((TM, TN), product.dtype))

@@ -57,9 +57,9 @@ def multiply(w: ckw.KernelWriter, product: Product) -> None:
     items = min(power_of_two_below(w.target.max_items), 256, max(32, BM * BN // 64, min(2 * BM, 4 * BN, BM * BN // 8)))
     sources = _in_chunks(w, product.left, "rows"), _in_chunks(w, product.right.T, "columns")
     # A product that is still running keeps its buffer from the copies.
-    pending = w.choice("PENDING", *(1, 0)) if w.target.wgmma and BUFFERS > 2 else 0
+    pending = w.choice("PENDING", 1, 0) if w.target.wgmma and BUFFERS > 2 else 0
     ahead = BUFFERS - 1 - pending
-    band = max(size for size in range(1, w.choice("BAND", _BAND, 16, 4) + 1) if ckw.cdiv(example(m), BM) % size == 0)
+    band = max(size for size in range(1, _BAND + 1) if ckw.cdiv(example(m), BM) % size == 0)
     # PoCL 3.0 miscompiles the unrolled copies if their bounds are dynamic.
     may_unroll = not w.target.faulty_builtins or all(map(is_static, product.sizes))
     with w.stage("multiply"):
