@@ -231,6 +231,18 @@ def test_reductions_and_products_in_each_kind(path, dtype, rng):
 
 
 @pytest.mark.thorough
+def test_long_sums_stay_accurate(path):
+    @ckw.kernel
+    def sums(w, x, out):
+        tile = x.load(0, 65536)
+        out.store(ckw.stack([tile.sum(), tile.reshape(-1, 16).sum(), tile.reshape(-1, 16).sum(0)[3] * 16]), 0)
+
+    out = np.empty(3, np.float32)
+    sums(np.full(65536, 0.1, np.float32), out)
+    np.testing.assert_allclose(out, 6553.6, rtol=2e-6)
+
+
+@pytest.mark.thorough
 def test_a_guessed_float_is_still_one(path):
     @ckw.kernel
     def tenths(w, out):

@@ -81,7 +81,7 @@ def limits(context: Context, step: Step, max_items: int) -> Limits:
     if step.private_bytes * (items if context.is_cpu else 1) > _PRIVATE_BYTES:
         raise LimitError(
             f"'{step.name}' keeps {step.private_bytes} private bytes in each of {items} work-items, and a group may "
-            f"have {_PRIVATE_BYTES}; use fewer items, or w.scratch"
+            f"have {_PRIVATE_BYTES}; use fewer items, smaller tiles, or w.scratch"
         )
     if context.is_cpu:
         max_items = min(max_items, _PRIVATE_BYTES // max(step.private_bytes, 1))

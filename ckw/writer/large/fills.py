@@ -8,16 +8,17 @@ from ckw.cl.target import Target
 from ckw.ir import build, formulas
 from ckw.ir.build import add, mul
 from ckw.ir.formulas import Joined, Reduction, Scan, TileArray, lanes_for, padded
-from ckw.ir.node import ZERO, Node, const, index, iota
+from ckw.ir.node import TRUE, ZERO, Node, const, index, iota
 from ckw.ir.ops import Op
-from ckw.ir.statements import Assign, Variable
+from ckw.ir.statements import Assign, If, Variable
 from ckw.ir.types import BOOL, Type
 from ckw.writer import rows
 from ckw.writer.large.points import Code, Point
 
 # A short formula is reduced into this many vectors at once, so that no step waits for the one before.
 _CHAINS = 4
-_SHORT = 3
+_SHORT = 5
+_RUN = 32
 _LARGEST_SQUARE = 16
 
 
@@ -99,35 +100,51 @@ def neutral(kind: str, type: Type) -> Node:
     return const(type, 1 if kind in ("prod", "all") else zero)
 
 
+class _Total:
+    """A reduction in progress. A long sum of floats is taken in runs, so that its error grows far more slowly."""
+
+    def __init__(self, code: Code, kind: str, type: Type, lanes: int, steps: int) -> None:
+        self._code, self._combine, self._start = code, rows.combiner(kind), neutral(kind, type)
+        self._latest = Variable(type, lanes, f"{kind}_so_far")
+        in_runs = kind == "sum" and type.is_inexact and steps > 4 * _RUN
+        self._earlier = [Variable(type, lanes, "earlier_runs")] if in_runs else []
+        code.out += [Assign(each, self._start, declares=True) for each in (self._latest, *self._earlier)]
+
+    def take_in(self, value: Node, wanted: Node, step: Node) -> None:
+        code = self._code
+        before = code.value_of(self._latest)
+        code.out.append(Assign(self._latest, build.select(wanted, self._combine(before, value), before)))
+        for earlier in self._earlier:
+            with code.block() as flush:
+                code.out += [Assign(earlier, self.value()), Assign(self._latest, self._start)]
+            code.out.append(If(build.equal(build.mod(step, index(_RUN)), ZERO), tuple(flush)))
+
+    def value(self) -> Node:
+        return functools.reduce(self._combine, map(self._code.value_of, (*self._earlier, self._latest)))
+
+
 def fill_reduced(code: Code, array: TileArray, node: Node, recipe: Reduction) -> None:
-    (term,), (height, width), type = node.args, recipe.source, node.type
-    combine, start, lanes = rows.combiner(recipe.kind), neutral(recipe.kind, type), lanes_for(width)
+    (term,), (height, width), lanes = node.args, recipe.source, lanes_for(recipe.source[1])
     count = padded(width) // lanes
-    is_short = term in code.plan.stored or len(formulas.open_nodes(term)) <= _SHORT + 2
-    if is_short and type is not BOOL and (1 not in recipe.axes or count >= 4 * _CHAINS):
+    is_short = term in code.plan.stored or len(formulas.open_nodes(term)) <= _SHORT
+    if is_short and node.type is not BOOL and (1 not in recipe.axes or count >= 4 * _CHAINS):
         lanes *= max(chains for chains in range(1, _CHAINS + 1) if count % chains == 0)
-    total = Variable(type, lanes, f"{recipe.kind}_so_far")
-
-    def take_in(row: Node, column: Node) -> None:
-        point = Point(code, node, recipe.source, row, add(column, iota(lanes)))
-        value, before = point(term), code.value_of(total)
-        step = combine(before, value)
-        code.out.append(Assign(total, build.select(point.inside, step, before) if 1 in recipe.axes else step))
-
     if 1 not in recipe.axes:
         with code.loop("col", width, lanes) as column:
-            code.out.append(Assign(total, start, declares=True))
+            total, columns = _Total(code, recipe.kind, node.type, lanes, height), add(column, iota(lanes))
             with code.loop("row", height) as row:
-                take_in(row, column)
-            code.write(array, add(column, iota(lanes)), code.value_of(total))
+                total.take_in(Point(code, node, recipe.source, row, columns)(term), TRUE, row)
+            code.write(array, columns, total.value())
         return
     clear_padding(code, array)
-    kept = recipe.extent[1]
+    kept, steps = recipe.extent[1], padded(width) // lanes
     with code.loop("row", kept) as outer:
-        code.out.append(Assign(total, start, declares=True))
+        total = _Total(code, recipe.kind, node.type, lanes, height // kept * steps)
         with code.loop("row", height // kept) as inner, code.loop("col", width, lanes) as column:
-            take_in(add(outer, inner), column)
-        code.write(array, outer, rows.reduce_lanes(code.value_of(total), lanes, combine))
+            point = Point(code, node, recipe.source, add(outer, inner), add(column, iota(lanes)))
+            step = add(mul(inner, index(steps)), build.floordiv(column, index(lanes)))
+            total.take_in(point(term), point.inside, step)
+        code.write(array, outer, rows.reduce_lanes(total.value(), lanes, rows.combiner(recipe.kind)))
 
 
 def fill_scanned(code: Code, array: TileArray, node: Node, recipe: Scan) -> None:
