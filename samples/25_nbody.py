@@ -1,6 +1,6 @@
 """Gravity between every pair of bodies. Each lane is one body, and takes the pull of all the others in turn.
 
-`contract=True` lets any product fuse with a sum, and `ckw.rsqrt` is quicker than a root and a division.
+`contract=True` lets any product fuse with a sum. `ckw.rsqrt` is quicker than a root, and leaves the divider free.
 """
 
 import numpy as np
@@ -18,8 +18,8 @@ def gravity(w, places, masses, out, softening):
     pull = w.var(ckw.zeros_like(mine))
     with w.loop(count) as other:
         apart = places.load((0, other), (axes, 1)) - mine
-        nearness = ckw.rsqrt(sum(apart * apart, softening**2))
-        pull += apart * (masses.load(other) * nearness**3)
+        squared = sum(apart * apart, softening**2)
+        pull += apart * (masses.load(other) / squared * ckw.rsqrt(squared))
     out.store(pull, (0, first))
 
 
