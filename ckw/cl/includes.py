@@ -35,6 +35,17 @@ def read(path: str | os.PathLike[str]) -> str:
     return text
 
 
+def quoted(options: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+    """The options as text, with quotes round each folder that has a space in its name."""
+
+    def quote(option: str) -> str:
+        flag = "-I" if option.startswith("-I") else ""
+        folder = option.removeprefix(flag).lstrip()
+        return f'{flag}"{folder}"' if " " in folder and os.path.isdir(folder) else option
+
+    return tuple(quote(os.fspath(each)) for each in options)
+
+
 def other_options(options: Sequence[str]) -> list[str]:
     """Those that do not just name a folder of includes."""
     return shlex.split(_FOLDER_OPTION.sub("", " ".join(options)))
@@ -84,6 +95,18 @@ def included(source: str, options: Sequence[str]) -> dict[Path, str]:
             with contextlib.suppress(ArgumentError):
                 add(name, homes)
     return found
+
+
+def for_driver(source: str, options: Sequence[str], home: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """The source and options to build with. `home` names the source's own folder, which is searched last if need be.
+
+    PoCL finds no folder whose name is in quotes or has a space, so the files are then written into the source.
+    """
+    options = (*options, *(home if included(source, [*options, *home]) != included(source, options) else ()))
+    if any('"' in folder for folder in _FOLDER_OPTION.findall(" ".join(options))):
+        with contextlib.suppress(ArgumentError):  # A file that a macro names is left to the driver.
+            return inlined(source, options), (_FOLDER_OPTION.sub("", " ".join(options)),)
+    return source, options
 
 
 def stamp(source: str, options: Sequence[str]) -> str:

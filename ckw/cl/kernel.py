@@ -124,6 +124,11 @@ class Handwritten(Kernel):
     supplied: Mapping[int, Supplied] = field(default_factory=dict)
 
 
+def compiler_options(kernel: Kernel) -> tuple[str, ...]:
+    """The user's own source is built so that the driver can tell its parameters."""
+    return (*kernel.options, "-cl-kernel-arg-info") if isinstance(kernel, Handwritten) else ()
+
+
 def supplied(kernel: Kernel) -> Mapping[int, Supplied]:
     return kernel.supplied if isinstance(kernel, Handwritten) else {}
 

@@ -33,6 +33,14 @@ def alignment(dtype: np.dtype[Any]) -> int:
     return max(map(alignment, members(dtype).values()))
 
 
+def is_packed(dtype: np.dtype[Any]) -> bool:
+    """Whether it lacks padding that a struct of these fields has in OpenCL C."""
+    if dtype.fields is None:
+        return False
+    misplaced = (dtype.fields[name][1] % alignment(each) or is_packed(each) for name, each in members(dtype).items())
+    return bool(any(misplaced) or dtype.itemsize % alignment(dtype))
+
+
 @functools.lru_cache(maxsize=256)
 def find_stored_type(dtype: np.dtype[Any]) -> Type | None:
     """As `find_type`, but also for a record of such types."""

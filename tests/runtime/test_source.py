@@ -180,3 +180,25 @@ def test_an_export_carries_the_includes(tmp_path, inner):
     assert put(ckw.SourceKernel(exported, "put", arguments={"x": x}, outputs="x", grid=1)) == 1
     with pytest.raises(ckw.ArgumentError, match="build options"):
         ckw.export(putting("", options=["-DVALUE=1"]).emit(x), tmp_path)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("folder", ["kernels", "my kernels"])
+def test_includes_are_found_beside_the_file_and_in_folders_with_spaces(tmp_path, folder):
+    codes = set()
+    for value, home in enumerate([tmp_path / folder, tmp_path / "moved" / folder, tmp_path / "edited" / folder]):
+        home.mkdir(parents=True)
+        (home / "value.h").write_text(f"#define VALUE {value // 2}\n")
+        (path := home / "put.cl").write_text('#include "value.h"\nkernel void put(global int *x) { x[0] = VALUE; }')
+        kernel = ckw.SourceKernel(path, "put", arguments={"x": ckw.TensorInfo("i4", 1)}, outputs="x", grid=1)
+        assert put(kernel) == value // 2
+        codes.add(kernel.definition.fingerprint())
+    assert len(codes) == 2
+    assert "VALUE 1" in kernel.export(tmp_path / "out", ckw.TensorInfo("i4", 1))[0].read_text()
+    for options in (["-I", home], [f"-I{home}"], [f'-I "{home}" -DUNUSED']):
+        assert put(putting("#include <value.h>", options=options)) == 1
+
+
+def test_bytes_are_not_source():
+    with pytest.raises(ckw.ArgumentError, match=r"a str or a pathlib\.Path, not bytes"):
+        axpy(AXPY.encode())

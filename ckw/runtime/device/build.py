@@ -94,13 +94,14 @@ class Built:
             raise BuildError(
                 f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source, options)}"
             ) from None
-        self._functions: dict[str, BuiltFunction] = {}
+        self._functions: dict[tuple[Any, ...], BuiltFunction] = {}
 
     def function(self, name: str, types: Sequence[Any]) -> BuiltFunction:
         """`types` has the dtype of each scalar parameter, and None for each memory object."""
-        if name not in self._functions:
-            self._functions.setdefault(name, BuiltFunction(self._program, name, types, self._device))
-        return self._functions[name]
+        key = (name, *types)
+        if key not in self._functions:
+            self._functions.setdefault(key, BuiltFunction(self._program, name, types, self._device))
+        return self._functions[key]
 
     def binary(self) -> bytes:
         return _binary(self._program, self._device)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ckw.cl.syntax import widest_vector
 from ckw.errors import ArgumentError
+from ckw.ir import records
 from ckw.ir.arguments import TensorInfo, stored_type
 from ckw.ir.handles import Pixels, Sampler
 from ckw.runtime.device import driver
@@ -21,6 +22,7 @@ from ckw.runtime.values.arguments import normalise
 
 # Where a vector type may become that of a pointer: at once, or by way of another name.
 _POINTEES = re.compile(r"\w+(?=(?:\s|const\b|volatile\b|_*global\b|_*constant\b)*\*)|\btypedef\b[^;]*|#\s*define\b.*")
+_PACKING = re.compile(r"__attribute__[^;{]*packed|pragma\W+pack\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,26 @@ def check(name: str, declared: Any) -> None:
             raise ArgumentError(f"'{name}' is a bare pointer, so it cannot have dynamic strides or an offset")
     elif isinstance(declared, Local):
         stored_type(declared.dtype)
+    elif type(declared).__module__.startswith("pyopencl"):
+        raise ArgumentError(
+            f"'{name}' is declared with a pyopencl {type(declared).__name__}; describe it with ckw.TensorInfo, "
+            "ckw.ImageInfo, ckw.Local or ckw.Sampler"
+        )
     elif is_passed(declared):
-        type = stored_type(declared)
-        if type.kind == "b" or type.is_narrow or any(declared is each for each in (int, float, complex)):
+        stored = stored_type(declared)
+        if stored.kind == "b" or stored.is_narrow or any(declared is each for each in (int, float, complex)):
             raise ArgumentError(f"'{name}' must have the dtype of its C parameter, such as int32 or float32")
+
+
+def check_padding(name: str, declared: Any, source: str) -> None:
+    """NumPy packs a record unless it is told otherwise, and C pads a struct unless it is told otherwise."""
+    if isinstance(declared, Sampler) or _PACKING.search(source):
+        return
+    if records.is_packed(stored_type(declared.dtype if isinstance(declared, TensorInfo | Local) else declared).dtype):
+        raise ArgumentError(
+            f"the dtype of '{name}' lacks the padding that OpenCL C puts in a struct; "
+            "get it from pyopencl.tools.match_dtype_to_c_struct, or declare the struct __attribute__((packed))"
+        )
 
 
 def pointer_alignment(source: str) -> int:
@@ -93,13 +111,17 @@ def convert(name: str, declared: Any, value: Any, written: bool) -> Any:
             if written and value.flags & driver.cl.mem_flags.READ_ONLY:
                 raise ArgumentError(f"'{name}' is written by the kernel, but was made READ_ONLY; pass writable memory")
             return _described(name, declared, value)
-    elif isinstance(value, tuple | list) and (dtype := stored_type(declared).dtype).names:
+    elif _is_row(value) and (dtype := stored_type(declared).dtype).names:
         spare = (0,) * (len(value) == 3 and "padding0" in dtype.names)
         try:
             return np.array((*value, *spare), dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(f"'{name}' must have a value for each field of {dtype} ({error})") from None
     return normalise(value, name)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (type(value) is np.ndarray and value.ndim == 1 and not value.dtype.names)
 
 
 def _described(name: str, info: TensorInfo, memory: Any) -> Any:

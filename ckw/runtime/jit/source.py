@@ -55,6 +55,7 @@ class _Description:
     template: bool
     padded: bool
     options: tuple[str, ...]
+    home: tuple[str, ...]  # The option that names the source file's own folder, which is no part of a tuning key.
 
     @property
     def passed(self) -> dict[str, Any]:
@@ -107,15 +108,15 @@ class SourceKernel(KernelFunction):
         constants: Mapping[str, Any] | None = None,
         template: bool = False,
         padded: bool = False,
-        options: Sequence[str] = (),
+        options: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
-        outputs, updates, options = (
-            (each,) if isinstance(each, str) else tuple(each) for each in (outputs, updates, options)
-        )
+        outputs, updates = ((each,) if isinstance(each, str) else tuple(each) for each in (outputs, updates))
+        text, options = _read(source), includes.quoted([options] if isinstance(options, str) else options)
+        home = () if isinstance(source, str) else (f"-I{os.path.dirname(os.path.abspath(source))}",)
         described = _Description(
-            _read(source), name, dict(arguments), outputs, updates, grid, items, require,
+            text, name, dict(arguments), outputs, updates, grid, items, require,
             {choice: tuple(values) for choice, values in (choices or {}).items()}, dict(constants or {}),
-            template, padded, options,
+            template, padded, options, includes.quoted(home),
         )  # fmt: skip
         _validate(described)
         super().__init__(_SourceDefinition(described), True, {})
@@ -126,6 +127,8 @@ def _read(source: str | os.PathLike[str]) -> str:
         if "{" not in source and "#" not in source:
             raise ArgumentError(f"{source[:80]!r} is not OpenCL C; to name a file, pass a pathlib.Path")
         return source.removeprefix("\ufeff").replace("\r\n", "\n")
+    if not isinstance(source, os.PathLike):
+        raise ArgumentError(f"the source must be a str or a pathlib.Path, not {type(source).__name__}")
     return includes.read(source)
 
 
@@ -227,7 +230,7 @@ class _SourceDefinition(Definition):
     def fingerprint(self) -> str:
         source, options = self._described.source, self._described.options
         parts = [digest(spell([_geometry(self._described), ()])), spell([source, options]), self._declared()]
-        included = includes.stamp("\n".join(self._renderings), options)
+        included = includes.stamp("\n".join(self._renderings), (*options, *self._described.home))
         # The values of a call do not show these.
         handles = {
             name: x for name, x in self._described.arguments.items() if isinstance(x, Local | Sampler | ImageInfo)
@@ -304,10 +307,12 @@ class _SourceDefinition(Definition):
             for position, (name, each) in enumerate(described.arguments.items())
             if not parameters.is_passed(each)
         }
-        shell, source = w.emit(), self._render(settings)
-        alignment = parameters.pointer_alignment(
-            " ".join([source, *includes.included(source, described.options).values()])
-        )
+        shell = w.emit()
+        source, options = includes.for_driver(self._render(settings), described.options, described.home)
+        text = " ".join([source, *includes.included(source, options).values()])
+        for name, each in described.arguments.items():
+            parameters.check_padding(name, each, text)
+        alignment = parameters.pointer_alignment(text)
         arguments = tuple(_as_declared(x, described.arguments[x.name], alignment) for x in shell.program.arguments)
         buffers = {each.name: each.buffer for each in arguments if isinstance(each, TensorArgument)}
         own = tuple(
@@ -324,4 +329,4 @@ class _SourceDefinition(Definition):
         fields["program"] = dataclasses.replace(shell.program, arguments=arguments)
         if any(each.space == "image" for each in buffers.values()):
             fields["features"] = frozenset({"images"})
-        return Handwritten(**fields, options=described.options, padded=described.padded, supplied=supplied)
+        return Handwritten(**fields, options=options, padded=described.padded, supplied=supplied)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.cl.kernel import Handwritten, Kernel, local_sizes, merged, supplied
+from ckw.cl.kernel import Handwritten, Kernel, compiler_options, local_sizes, merged, supplied
 from ckw.cl.narrow import WIDE_LIMIT, fits
 from ckw.errors import ArgumentError, LimitError, RequirementError
 from ckw.ir.arguments import ScalarArgument
@@ -20,7 +20,7 @@ from ckw.ir.ops import Op
 from ckw.ir.statements import Buffer
 from ckw.ir.types import F32, F64, INDEX
 from ckw.runtime.device.devices import is_pocl_on_cpu
-from ckw.runtime.launch import geometry
+from ckw.runtime.launch import geometry, prototype
 from ckw.runtime.launch.geometry import Step
 from ckw.runtime.launch.recipe import LocalBytes, Recipe, WorkGroup
 from ckw.runtime.values.arguments import OFFSET_BITS, as_passed, check_count, check_tensor, scalar_converter
@@ -187,11 +187,12 @@ class Call:
         return Recipe(
             kernel.name,
             kernel.source,
-            kernel.options if isinstance(kernel, Handwritten) else (),
+            compiler_options(kernel),
             tuple(step for step in steps if min(step.counts, default=1) > 0),
             tuple(fixed),
             tuple(max(1, _bytes(buffer, values)) for buffer in scratch),
             sum(buffer in kept for buffer in scratch),
+            prototype.declared(kernel),
         )
 
 

@@ -11,7 +11,7 @@ from ckw.errors import BuildError
 from ckw.ir.handles import Sampler
 from ckw.runtime.device import driver
 from ckw.runtime.device.build import BuiltFunction
-from ckw.runtime.launch import geometry
+from ckw.runtime.launch import geometry, prototype
 from ckw.runtime.launch.geometry import Step
 from ckw.runtime.launch.refusals import GroupRefusedError, SourceRefusedError, launch_error
 
@@ -67,6 +67,7 @@ class Recipe:
     fixed: tuple[Any, ...]
     scratch_bytes: tuple[int, ...]
     kept: int  # The first so many scratch buffers hold the results of cached steps.
+    declared: tuple[prototype.Declared, ...]
 
     def fixed_on(self, context: Context) -> list[Any]:
         """`fixed`, with the driver's own objects for those that stand for one."""
@@ -77,6 +78,8 @@ class Recipe:
             functions = [
                 context.build(self.name, self.source, self.options).function(x.name, x.types) for x in self.steps
             ]
+            for function in functions:
+                prototype.check(function.kernel, self.declared)
         except BuildError as error:
             raise SourceRefusedError(*error.args) from None
         pairs, commands = list(zip(self.steps, functions, strict=True)), []

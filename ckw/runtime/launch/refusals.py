@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from ckw.cl import includes
-from ckw.cl.kernel import Entry, Handwritten, Kernel
+from ckw.cl.kernel import Entry, Kernel, compiler_options
 from ckw.errors import BuildError, DeviceError, Error, LimitError
 from ckw.ir.statements import Buffer
 from ckw.runtime.caches import Cache
 from ckw.runtime.device import driver
+from ckw.runtime.launch import prototype
 
 if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
@@ -49,9 +50,10 @@ _known: Cache[object, RefusalError] = Cache(1024)
 
 def identity(context: Context, kernel: Kernel) -> object:
     """Equal for kernels that the driver cannot tell apart. The user's own source need not state its groups."""
-    options = kernel.options if isinstance(kernel, Handwritten) else ()
+    options = compiler_options(kernel)
     groups = tuple((each.items, each.local_bytes) for each in kernel.entries)
-    return context, kernel.target, kernel.source, groups, options, includes.stamp(kernel.source, options)
+    included = includes.stamp(kernel.source, options)
+    return context, kernel.target, kernel.source, groups, options, included, prototype.declared(kernel)
 
 
 def remember(context: Context, kernel: Kernel, refusal: RefusalError) -> None:

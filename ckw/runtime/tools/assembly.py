@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ckw.cl.kernel import Handwritten, Kernel
+from ckw.cl.kernel import Kernel, compiler_options
 from ckw.errors import Error, LimitError
 from ckw.runtime.device.context import Context
 from ckw.runtime.device.devices import is_pocl
@@ -39,7 +39,7 @@ def of_call(rehearsal: Rehearsal) -> str:
 
 
 def of_kernel(context: Context, kernel: Kernel, sizes: Sizes | None = None) -> str:
-    built = context.build(kernel.name, kernel.source, kernel.options if isinstance(kernel, Handwritten) else ())
+    built = context.build(kernel.name, kernel.source, compiler_options(kernel))
     functions = {entry.name: (sizes or {}).get(entry.name, _ANY_SIZE) for entry in kernel.entries}
     return disassemble(built.binary(), functions, context.device.name.strip())
 
