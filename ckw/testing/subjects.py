@@ -27,6 +27,7 @@ from ckw.runtime.jit.dispatch import Keywords
 from ckw.runtime.jit.folding import Family
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.tuning.choices import Space, Wishes
+from ckw.runtime.tuning.verification import converted
 from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import is_tensor, normalise
 
@@ -132,7 +133,9 @@ def _through_results(
             right = to_host(normalise(right, "the reference's result"))
             if right.shape != target.shape:
                 raise MismatchError(f"a result has shape {target.shape}, and should have {right.shape}")
-            np.copyto(target, right, casting="unsafe")
+            if (right := converted(right, target.dtype)) is None:
+                raise MismatchError(f"a result is {target.dtype}, and should be complex")
+            np.copyto(target, right)
         elif isinstance(place, FromKernel):
             raise MismatchError("it returns an array where the reference returns None")
 

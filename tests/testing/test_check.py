@@ -156,3 +156,21 @@ def test_an_operator_is_held_to_its_definition():
 def test_a_call_that_cannot_run_is_no_failed_assertion(kernel, options, error, message):
     with pytest.raises(error, match=message):
         check(kernel, X, X.copy(), **options)
+
+
+def test_the_imaginary_parts_of_a_reference_count():
+    assert check(double, X, X.copy(), reference=np.fft.ifft(np.fft.fft(X * 2)).round(5) + 1e-9j, **BRIEF)
+    with pytest.raises(ckw.ArgumentError, match="complex numbers for 'out', which is float32"):
+        check(double, X, X.copy(), reference=X * 2 + 1j, **BRIEF)
+    with pytest.raises(AssertionError, match="is float32, and should be complex"):
+        check(ckw.fuse(lambda x: x * 2), X, reference=lambda x: x * 2 + 1j, **BRIEF)
+
+
+@thorough
+def test_a_reference_may_be_a_bfloat16_tensor():
+    x = pytest.importorskip("torch").arange(20).bfloat16()
+    assert check(double, x, x.clone(), reference=x * 2, **BRIEF)
+    options = {"VEC": 4, "work_group": 1, "mode": "rapid"}
+    assert not double.tune(x, x.clone(), reference=x * 2, **options).rejected
+    with pytest.warns(ckw.TuningWarning):  # The trials under the first reference must not be recalled.
+        assert double.tune(x, x.clone(), reference=x * 3, **options).rejected

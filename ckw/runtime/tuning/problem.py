@@ -17,8 +17,8 @@ from ckw.runtime.device.devices import identify
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.launch.recipe import Recipe, WorkGroup
-from ckw.runtime.tuning.verification import Expected, bits, poison, tolerance
-from ckw.runtime.values import images, overlap
+from ckw.runtime.tuning.verification import Expected, bits, converted, poison, tolerance
+from ckw.runtime.values import foreign, images, overlap
 from ckw.runtime.values.arguments import View, is_tensor
 from ckw.runtime.values.constants import Constant
 from ckw.runtime.values.staging import laid_out
@@ -60,6 +60,17 @@ def _on_host(call: Call, value: Any, view: View) -> NDArray[Any]:
             area = {"origin": (0, 0), "region": images.size_of(value.base_data)}
         driver.cl.enqueue_copy(call.context.queue, flat, value.base_data, **area)
     return laid_out(flat, view)
+
+
+def _given(result: Any) -> NDArray[Any]:
+    return to_host(result if driver.is_device_array(result) else foreign.host_view(result, "reference"))
+
+
+def by_content(reference: Any) -> Any:
+    """With NumPy's arrays for those of other libraries, which could not be told apart by their spelling."""
+    if isinstance(reference, tuple):
+        return tuple(map(by_content, reference))
+    return reference if reference is None or callable(reference) else _given(reference)
 
 
 @dataclass(frozen=True)
@@ -119,12 +130,16 @@ class Problem:
                 wanted = ", ".join(self.names[position] for position in written)
                 raise ArgumentError(f"reference= gave {len(results)} arrays, but the kernel writes these: {wanted}")
             for position, result in zip(written, results, strict=True):
-                array, result = arrays[position], to_host(result)
+                array, result = arrays[position], _given(result)
                 if result.shape != array.shape and not result.size == array.size == 1:
                     raise ArgumentError(
                         f"reference= gave shape {result.shape} for '{self.names[position]}', which has {array.shape}"
                     )
-                arrays[position] = result.astype(array.dtype).reshape(array.shape)
+                if (right := converted(result, array.dtype)) is None:
+                    raise ArgumentError(
+                        f"reference= gave complex numbers for '{self.names[position]}', which is {array.dtype}"
+                    )
+                arrays[position] = right.reshape(array.shape)
         return self.expecting({position: arrays[position].copy() for position in written})
 
 

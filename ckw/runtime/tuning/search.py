@@ -16,7 +16,7 @@ from ckw.errors import ArgumentError
 from ckw.runtime.caches import forget_plans
 from ckw.runtime.tuning.identity import digest, spell
 from ckw.runtime.tuning.lab import Candidates, Laboratory, OutOfTimeError
-from ckw.runtime.tuning.problem import Problem
+from ckw.runtime.tuning.problem import Problem, by_content
 from ckw.runtime.tuning.remote import RemoteRunner
 from ckw.runtime.tuning.report import Report, Trial
 from ckw.runtime.tuning.runner import runner_on
@@ -128,7 +128,9 @@ def tune(
     problem = Problem.of(call, [value for value in values if value is not None])
     candidates.twins = problem.twins
     expected = None if options.reference is None else problem.from_reference(options.reference, call, values)
-    judge = digest(spell([options.reference, options.check])) if expected or options.check else DEFAULT_JUDGE
+    judge = (
+        digest(spell([by_content(options.reference), options.check])) if expected or options.check else DEFAULT_JUDGE
+    )
     stored = store.load(key) or StoredResult(key)
     others = [each for each in by_users(stored.rejections) if each.judge != judge]
     # Without a reference the others are held to the default, which is no use if that is known to be wrong.

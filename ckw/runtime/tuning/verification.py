@@ -45,6 +45,18 @@ def tolerance(dtypes: Iterable[np.dtype[Any]]) -> float:
     return max((_TOLERANCES[F64], *each))
 
 
+def converted(right: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """A reference's result in an output's dtype, or None if that would drop imaginary parts."""
+    if right.dtype.kind == "c" and dtype.kind != "c":
+        return None if (np.abs(right.imag) > _imaginary_noise(right, dtype)).any() else right.real.astype(dtype)
+    return right.astype(dtype)
+
+
+def _imaginary_noise(right: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """What rounding may leave there, as after an inverse Fourier transform."""
+    return tolerance([dtype, np.dtype(np.float32)]) * np.abs(right.real).max(initial=0, where=np.isfinite(right.real))
+
+
 def _wrong(got: NDArray[Any], want: NDArray[Any], relative: float, typical: float) -> NDArray[np.bool_]:
     differs: NDArray[np.bool_] = bits(got) != bits(want)
     if kind_of(got.dtype) not in "fc" or not differs.any():
