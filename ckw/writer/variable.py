@@ -13,6 +13,7 @@ from ckw.ir import build, formulas
 from ckw.ir.node import LOADED, Node, symbol
 from ckw.ir.statements import Assign, Read, Variable
 from ckw.ir.types import F64, INDEX, Type
+from ckw.writer import complexes
 from ckw.writer.arithmetic import accumulate
 from ckw.writer.large.tile import LargeTile
 from ckw.writer.operands import as_tile, rows_as
@@ -83,9 +84,10 @@ class Var(Tile):
         if self.type is INDEX:
             self.check_kind(tile)
         if self.wide is not None and tile.type.part is F64 and not tile.weak:
+            wide, zero = self.wide.type, self.dtype.type(0).item()
             raise TraceError(
-                "this would round float64 into a float32 variable; "
-                "give its dtype, as in w.var(0.0, np.float64) or ckw.zeros(shape, x.dtype)"
+                f"this would round {tile.type} into a {self.type} variable; "
+                f"give its dtype, as in w.var({zero}, np.{wide}) or ckw.zeros(shape, x.dtype)"
             )
         return tile
 
@@ -101,6 +103,24 @@ class Var(Tile):
         self._assign_part(positions, tile)
         if self.wide is not None:
             self.wide[key] = tile
+
+    @property
+    def real(self) -> Tile:
+        return self._part(0)
+
+    @real.setter
+    def real(self, value: TileLike) -> None:
+        self.set(complexes.complex(value, self.imag) if self.type.kind == "c" else value)
+
+    @property
+    def imag(self) -> Tile:
+        return self._part(1)
+
+    @imag.setter
+    def imag(self, value: TileLike) -> None:
+        if self.type.kind != "c":
+            raise TraceError(f"a variable of {self.dtype} has no imaginary part to set; start it as {_STARTS[3]}")
+        self.set(complexes.complex(self.real, value))
 
     def _assign(self, tile: Tile) -> None:
         if isinstance(tile, LargeTile) and self.width == 1:

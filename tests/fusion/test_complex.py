@@ -109,3 +109,9 @@ def test_gradients_say_what_they_cannot_do():
     with pytest.raises(ckw.TraceError, match="gradient through complex numbers"):
         ckw.grad(lambda x: (x * 1j).imag.sum())(floats(5))
     same(ckw.grad(lambda x, z: (x * abs(z)).sum())(floats(5), z := numbers(5)), abs(z))
+
+
+@pytest.mark.parametrize("kind", [complex, np.complex64, np.dtype(np.float32)])
+def test_a_type_is_no_number(kind):
+    with pytest.raises(ckw.Error, match="pass a number of that type"):
+        ckw.fuse(lambda z, a: z * a).source(ckw.TensorInfo(np.complex64, "n"), kind)

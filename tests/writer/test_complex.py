@@ -276,3 +276,31 @@ def test_the_fft_sample_at_other_lengths(n, dtype, path, rng):
     fft(x := whole(rng, (2, n), dtype), out := np.empty_like(x))
     want = np.fft.fft(x.astype(complex))
     np.testing.assert_allclose(out, want, rtol=0, atol=10 * np.finfo(dtype).eps * abs(want).max())
+
+
+@pytest.mark.thorough
+@complexes
+@pytest.mark.parametrize("size", [5, 900])
+def test_the_parts_of_a_variable_can_be_assigned(path, dtype, size):
+    @ckw.kernel
+    def change(w, z):
+        v = w.var(z.load(0, size))
+        with w.loop(2):
+            v.real += v.imag
+        with w.if_(v.real > 0):
+            v.imag = 0.1
+        z.store(v, 0)
+
+    expected = (z := whole(np.random.default_rng(0), size, dtype)).copy()
+    expected.real += 2 * z.imag
+    expected.imag[expected.real > 0] = 0.1
+    change(z)
+    assert_same(z, expected)
+
+
+def test_mistakes_with_complex_variables_say_what_to_write():
+    w = ckw.KernelWriter("mistaken")
+    with pytest.raises(ckw.TraceError, match="no imaginary part to set"):
+        w.var(0.0).imag = 1
+    with pytest.raises(ckw.TraceError, match=r"complex128 into a complex64 variable.*w\.var\(0j, np\.complex128\)"):
+        w.var(0j).set(w.scalar("z", np.complex128))

@@ -361,6 +361,8 @@ def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
         node = graph.const(value, own) if register is None else current().scalar(register, own)
     elif isinstance(value, list | tuple) and _holds_traced(value):
         node = node_of(current().handlers.table[np.stack](value))
+    elif isinstance(value, type | np.dtype):
+        unsupported("a type in place of a number", "pass a number of that type, such as 0.5 or np.float32(0.5)")
     else:
         check_plain(value, "operand")
         if not hasattr(value, "dtype") and not hasattr(value, "__dlpack__"):
