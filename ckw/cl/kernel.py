@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ckw.cl.narrow import Magnitude
+from ckw.cl.options import PROTOTYPES
 from ckw.cl.pieces import Offsets
 from ckw.cl.target import Target
 from ckw.errors import Location
@@ -126,7 +127,7 @@ class Handwritten(Kernel):
 
 def compiler_options(kernel: Kernel) -> tuple[str, ...]:
     """The user's own source is built so that the driver can tell its parameters."""
-    return (*kernel.options, "-cl-kernel-arg-info") if isinstance(kernel, Handwritten) else ()
+    return (*kernel.options, PROTOTYPES) if isinstance(kernel, Handwritten) else ()
 
 
 def supplied(kernel: Kernel) -> Mapping[int, Supplied]:

@@ -8,6 +8,8 @@ from typing import Literal
 
 # What may be true of a device: that it can divide and take roots with correct rounding, and its major version.
 Fact = Literal["rounds_correctly", "opencl_2", "opencl_3"]
+# Lets the driver tell the parameters of each function.
+PROTOTYPES = "-cl-kernel-arg-info"
 
 
 @dataclass(frozen=True)

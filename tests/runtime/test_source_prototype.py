@@ -28,11 +28,6 @@ RIGHT = {
 }
 
 
-@pytest.fixture(autouse=True)
-def built_from_source(monkeypatch):
-    monkeypatch.setenv("PYOPENCL_NO_CACHE", "1")
-
-
 def run(**changes):
     described = RIGHT | {"out": (RIGHT["out"][0], np.zeros(1, np.float32))} | changes
     arguments = {name: declared for name, (declared, _) in described.items()}
@@ -66,6 +61,13 @@ def test_a_corrected_dtype_takes_effect_where_the_driver_cannot_tell():
     with contextlib.suppress(ckw.BuildError):  # From a driver that sees through the typedef.
         run(b=(np.int32, 4000))
     assert run() == 54321
+
+
+@pytest.mark.thorough
+def test_a_stored_build_is_compared_too():
+    assert run() == 54321
+    with ckw.Context(), pytest.raises(ckw.BuildError, match="declared with int32"):
+        run(a=(np.int32, 1))
 
 
 def test_floats_may_be_read_as_integers():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import threading
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ckw.cl import includes, ptx
-from ckw.cl.options import Fact, build_options
+from ckw.cl.options import PROTOTYPES, Fact, build_options
 from ckw.errors import ArgumentError, BuildError
 from ckw.runtime.device import binaries, driver
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _LOG_POSITION = re.compile(r":(\d+):(\d+)[^:]*:|\bline (\d+)")
+# The name, type and address space of each parameter of a function. It is empty if they are not known.
+Prototype = Sequence[tuple[str, str, int]]
 _filtering = threading.Lock()  # Python's warning filters belong to the whole process.
 
 
@@ -32,7 +35,9 @@ def file_name(name: str) -> str:
 class BuiltFunction:
     """One kernel function. OpenCL keeps its arguments as state, so it is called under `Context.launching`."""
 
-    def __init__(self, program: cl.Program, name: str, types: Sequence[Any], device: cl.Device) -> None:
+    def __init__(
+        self, program: cl.Program, name: str, types: Sequence[Any], device: cl.Device, prototype: Prototype
+    ) -> None:
         try:
             self.kernel = driver.cl.Kernel(program, name)
         except driver.cl.Error:
@@ -40,6 +45,7 @@ class BuiltFunction:
         if self.kernel.num_args != len(types):
             raise BuildError(f"'{name}' has {self.kernel.num_args} parameters, but {len(types)} are declared for it")
         self.kernel.set_arg_types(types)
+        self.prototype = prototype
         self.max_items: int = self.kernel.get_work_group_info(driver.cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
 
@@ -83,6 +89,24 @@ def compile_source(context: cl.Context, device: cl.Device, source: str, options:
     return program
 
 
+def _prototypes(program: cl.Program, device: cl.Device, source: str, options: Sequence[str]) -> dict[str, Prototype]:
+    """By function. A driver need not know those of a stored binary, so they are stored too."""
+    place, info = binaries.place_for(device, source, [*options, "prototypes"]), driver.cl.kernel_arg_info
+    facts = info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER
+    found: dict[str, Any]
+    try:
+        found = {
+            kernel.function_name: [[kernel.get_arg_info(at, each) for each in facts] for at in range(kernel.num_args)]
+            for kernel in program.all_kernels()
+        }
+    except driver.cl.Error:
+        found = json.loads((place and binaries.read(place)) or "{}")
+    else:
+        if place:
+            binaries.write(place, json.dumps(found).encode())
+    return found
+
+
 class Built:
     def __init__(self, queue: cl.CommandQueue, name: str, source: str, options: Sequence[str] = ()) -> None:
         self._device = queue.device
@@ -94,13 +118,15 @@ class Built:
             raise BuildError(
                 f"{self._device.name} could not build '{name}':\n{_annotate(str(error), source, options)}"
             ) from None
+        self._prototypes = _prototypes(self._program, self._device, source, options) if PROTOTYPES in options else {}
         self._functions: dict[tuple[Any, ...], BuiltFunction] = {}
 
     def function(self, name: str, types: Sequence[Any]) -> BuiltFunction:
         """`types` has the dtype of each scalar parameter, and None for each memory object."""
         key = (name, *types)
         if key not in self._functions:
-            self._functions.setdefault(key, BuiltFunction(self._program, name, types, self._device))
+            prototype = self._prototypes.get(name, ())
+            self._functions.setdefault(key, BuiltFunction(self._program, name, types, self._device, prototype))
         return self._functions[key]
 
     def binary(self) -> bytes:

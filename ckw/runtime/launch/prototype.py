@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from ckw.ir.arguments import TensorArgument
 from ckw.ir.handles import Sampler
 from ckw.ir.types import kind_of
 from ckw.runtime.device import driver
-
-if TYPE_CHECKING:
-    import pyopencl as cl
+from ckw.runtime.device.build import BuiltFunction
 
 _VALUE, _POINTER, _LOCAL, _SAMPLER = "a value", "a global pointer", "a local pointer", "a sampler"
 _IMAGES = {2: "a 2-D image", 3: "a 3-D image"}
@@ -59,18 +57,11 @@ def declared(kernel: Kernel) -> tuple[Declared, ...]:
     return merged(own, others)
 
 
-def check(kernel: cl.Kernel, parameters: Sequence[Declared]) -> None:
+def check(function: BuiltFunction, parameters: Sequence[Declared]) -> None:
     """A driver takes any bytes of the right count for a parameter, and some do not even count them."""
-    info = driver.cl.kernel_arg_info
-    for at, parameter in enumerate(parameters):
-        try:
-            name, type, space = (
-                kernel.get_arg_info(at, x) for x in (info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER)
-            )
-        except driver.cl.Error:  # OpenCL promises these only of a program that was built from source just now.
-            return
+    for at, (parameter, (name, type, space)) in enumerate(zip(parameters, function.prototype, strict=False), 1):
         if fault := _fault(parameter, type, space):
-            raise BuildError(f"parameter {at + 1} of '{kernel.function_name}' is `{type} {name}`, but {fault}")
+            raise BuildError(f"parameter {at} of '{function.kernel.function_name}' is `{type} {name}`, but {fault}")
 
 
 def _kinds(type: str, space: int) -> list[str]:

@@ -79,7 +79,7 @@ class Recipe:
                 context.build(self.name, self.source, self.options).function(x.name, x.types) for x in self.steps
             ]
             for function in functions:
-                prototype.check(function.kernel, self.declared)
+                prototype.check(function, self.declared)
         except BuildError as error:
             raise SourceRefusedError(*error.args) from None
         pairs, commands = list(zip(self.steps, functions, strict=True)), []
