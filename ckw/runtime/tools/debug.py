@@ -19,7 +19,7 @@ from ckw.runtime.device import driver
 from ckw.runtime.launch.recipe import enqueue
 from ckw.runtime.tools import tally
 from ckw.runtime.tools.findings import BadAccess, Debug, Unwritten, Value, WorkItem
-from ckw.runtime.tools.instruments import LAST_ITEM, WRITTEN_BY_CHOSEN, Instruments, Log, Part, Trap, instrument
+from ckw.runtime.tools.instruments import LAST_ITEM, WRITTEN_BY_CHOSEN, Fault, Instruments, Log, Part, Trap, instrument
 from ckw.runtime.tools.probing import Probed, probe
 from ckw.runtime.tools.rehearsal import Rehearsal
 from ckw.runtime.values.staging import laid_out
@@ -62,8 +62,9 @@ def debug(rehearsal: Rehearsal, write: Callable[[], object], item: Item) -> Debu
         (*(Value(line, None, (name,), value) for line, name, value in probed.constants), *(x[2] for x in visits)),
         tuple(probed.visited),
         frozenset(log.sight.line for log in instruments.logs if log.sight.line),
-        tuple(each for outside, each in found if outside),
-        tuple(each for outside, each in found if not outside),
+        tuple(each for fault, each in found if fault == "outside"),
+        tuple(each for fault, each in found if fault == "undefined"),
+        tuple(each for fault, each in found if fault == "race"),
         tuple(Unwritten(name, each == 0) for name, each in marks.items() if not each.all()),
         {name: np.argwhere(own) for name, each in marks.items() if (own := each == WRITTEN_BY_CHOSEN).any()},
         instruments.unchecked,
@@ -155,21 +156,21 @@ def _values(run: _Run, log: Log) -> Iterator[tuple[int, Value]]:
         yield steps[slot], Value(sight.line, log.stage, tuple(sight.names), value, sight.access, tuple(at), on, skipped)
 
 
-def _bad_access(run: _Run, trap: Trap, grids: Mapping[str, Shape]) -> Iterator[tuple[bool, BadAccess]]:
+def _bad_access(run: _Run, trap: Trap, grids: Mapping[str, Shape]) -> Iterator[tuple[Fault, BadAccess]]:
     if count := tally.total(run.read(trap.words), 0):
         faulty, *coordinates = run.read(trap.details).reshape(1 + len(trap.sizes), -1)
         # Where work-items race, the second run may not go as the first did.
         at = tuple(int(each[faulty.argmax()]) for each in coordinates) if faulty.any() else None
         item, site = _unravel(LAST_ITEM - int(run.read(trap.first)[0]), grids[trap.stage]), trap.site
         shape = tuple(run.rehearsal.numbers(trap.sizes))
-        yield trap.outside, BadAccess(site.line, trap.stage, site.method, site.tensor, shape, count, item, at)
+        yield trap.fault, BadAccess(site.line, trap.stage, site.method, site.tensor, shape, count, item, at)
 
 
-def _merged(found: Sequence[tuple[bool, BadAccess]]) -> list[tuple[bool, BadAccess]]:
+def _merged(found: Sequence[tuple[Fault, BadAccess]]) -> list[tuple[Fault, BadAccess]]:
     """A line's accesses of different widths have a trap each."""
-    alike: dict[tuple[bool, BadAccess], list[BadAccess]] = {}
-    for outside, each in found:
-        alike.setdefault((outside, replace(each, count=0, item=(), at=None)), []).append(each)
+    alike: dict[tuple[Fault, BadAccess], list[BadAccess]] = {}
+    for fault, each in found:
+        alike.setdefault((fault, replace(each, count=0, item=(), at=None)), []).append(each)
     return [
         (key[0], replace(min(group, key=lambda each: each.item), count=sum(each.count for each in group)))
         for key, group in alike.items()

@@ -115,6 +115,7 @@ class Debug:
     `items` has the chosen work-item of each stage, `seen` its values in order, and `wrote` the indices of what it left
     in each argument. `outside` has the accesses that fell outside a tensor, `undefined` the reads of scratch, local or
     private elements that nothing had written, and `unwritten` the outputs with elements that no store reached.
+    `races` has the accesses to local memory that no barrier parts from another work-item's, where one is a store.
     `unchecked` names the tensors whose writes could not be followed, each with the reason. `errors` has what a call
     of a fused function would raise, as for an index that is out of range.
     """
@@ -126,6 +127,7 @@ class Debug:
     probed: frozenset[SourceLine]  # Those that have a value if the work-item reaches them.
     outside: tuple[BadAccess, ...]
     undefined: tuple[BadAccess, ...]
+    races: tuple[BadAccess, ...]
     unwritten: tuple[Unwritten, ...]
     wrote: Mapping[str, NDArray[np.intp]]
     unchecked: Mapping[str, str]
@@ -165,10 +167,13 @@ class Debug:
         yield from (f"this work-item wrote {_places(name, indices)}" for name, indices in self.wrote.items())
         yield from (x.describe(f"outside '{x.tensor}', which has shape {x.shape}") for x in self.outside)
         yield from (x.describe(f"of '{x.tensor}' that nothing had written") for x in self.undefined)
+        for each in self.races:
+            verb = {"load": "stores", "store": "loads"}.get(each.method, "loads or stores")
+            yield each.describe(f"of '{each.tensor}' that another work-item {verb}, with no barrier between")
         yield from map(str, self.unwritten)
         yield from (f"writes to '{name}' were not followed, as {why}" for name, why in self.unchecked.items())
         yield from (f"a call would raise: {each}" for each in self.errors)
-        if not (self.outside or self.undefined or self.unwritten or self.errors):
+        if not (self.outside or self.undefined or self.races or self.unwritten or self.errors):
             yield "no faults: no access fell outside, read what was unwritten, or left output unwritten"
 
 
@@ -235,7 +240,8 @@ def _places(name: str, indices: NDArray[np.intp]) -> str:
     """As one slice if they fill a box, and else as runs along the last axis."""
 
     def box(low: NDArray[np.intp], high: NDArray[np.intp]) -> str:
-        return f"{name}[{', '.join(str(a) if a == b else f'{a}:{b + 1}' for a, b in zip(low, high, strict=True))}]"
+        at = ", ".join(str(a) if a == b else f"{a}:{b + 1}" for a, b in zip(low, high, strict=True))
+        return f"{name}[{at}]" if at else name
 
     low, high = indices.min(axis=0), indices.max(axis=0)
     if np.prod(high - low + 1) == len(indices):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from ckw.ir import build, formulas
 from ckw.ir import statements as ir
@@ -29,6 +29,10 @@ WRITTEN, WRITTEN_BY_CHOSEN = 1, 2
 LAST_ITEM = 2**32 - 1
 _MOST_SHADOW_BYTES = 2**28  # For a local or private tensor, which needs a shadow for each group or work-item.
 _ALIGNMENT = 64
+# The kinds of access to local memory that each kind races with, if another work-item makes them.
+_RIVALS = {"load": ("store",), "store": ("load",), "atomic": ("load", "store")}
+
+Fault = Literal["outside", "undefined", "race"]
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Trap:
 
     stage: str
     site: AccessSite
-    outside: bool
+    fault: Fault
     sizes: tuple[Node, ...]
     words: Part
     first: Part
@@ -143,13 +147,13 @@ def _lanes_on(probe: AccessProbe) -> Node:
     return on.formula if isinstance(probe.access, TileAccess) else on.row(probe.row)
 
 
-def _marks(shadow: Access, shape: tuple[int, ...]) -> tuple[ir.Load, Node]:
+def _marks(shadow: Access, shape: tuple[int, ...], fill: Node) -> tuple[ir.Load, Node]:
     """A load from a shadow, and its value."""
     if isinstance(shadow, TileAccess):
-        array = formulas.array_symbol(U8, "marks")
-        return ir.Load(array, shadow, const(U8, WRITTEN)), formulas.element(array, *formulas.coordinates(shape))
-    marks = symbol(U8, "marks", max(shadow.offset.lanes, shadow.mask.lanes), flags=LOADED)
-    return ir.Load(marks, replace(shadow, lanes=marks.lanes), const(U8, WRITTEN)), marks
+        array = formulas.array_symbol(fill.type, "marks")
+        return ir.Load(array, shadow, fill), formulas.element(array, *formulas.coordinates(shape))
+    marks = symbol(fill.type, "marks", max(shadow.offset.lanes, shadow.mask.lanes), flags=LOADED)
+    return ir.Load(marks, replace(shadow, lanes=marks.lanes), fill), marks
 
 
 class _Stage:
@@ -166,7 +170,9 @@ class _Stage:
         self._chosen = FALSE if item is None else build.equal(self._number, index(item))
         self._variables: list[ir.Variable] = []
         self._step = self._counter()
-        self._own_shadows: dict[Buffer, Part | None] = {}
+        self._barriers = self._counter()  # How many this work-item has passed.
+        self._has_raw = any(isinstance(each, ir.Raw) for each in ir.walk(stage.body))  # Which may hold a barrier.
+        self._own_shadows: dict[tuple[Buffer, str], Part | None] = {}
         body = self._block(stage.body)
         self.body = (*(ir.Assign(each, ZERO, declares=True) for each in self._variables), *body)
 
@@ -185,6 +191,9 @@ class _Stage:
                 return self._check(statement)
             case Probe() | ir.Print():
                 return ()
+            case ir.Barrier(_, True):
+                passed = _read(self._barriers)
+                return statement, passed, ir.Assign(self._barriers, build.add(passed.symbol, index(1)))
             case ir.Store(access) | ir.Atomic(_, _, access) if (shadow := self._shadow(access)) is not None:
                 mark = build.select(self._chosen, const(U8, WRITTEN_BY_CHOSEN), const(U8, WRITTEN))
                 return statement, ir.Store(shadow, mark)
@@ -231,37 +240,62 @@ class _Stage:
         buffer, offset, instruments = access.buffer, access.offset, self._instruments
         if not self._is_watched(buffer):
             return None
-        size = self._rehearsal.elements(buffer)
         if buffer.space in ("global", "image"):
             if buffer not in instruments.shadows:
-                instruments.shadows[buffer] = instruments.allocate("shadow", U8, size)
+                instruments.shadows[buffer] = instruments.allocate("shadow", U8, self._rehearsal.elements(buffer))
             if buffer.space == "image" and buffer.argument is not None:
                 x, line = (build.take(offset, [lane]) for lane in (0, 1))
                 width = self._rehearsal.view(buffer.argument).shape[-1]
                 offset = build.add(build.add(build.mul(line, index(width)), build.mul(x, index(4))), iota(4))
             return instruments.shadows[buffer].like(access, offset)
+        return self._own_shadow(access, "shadow", U8)
+
+    def _own_shadow(self, access: Access, purpose: str, type: Type) -> Access | None:
+        """For a local or private buffer."""
+        buffer, instruments, size = access.buffer, self._instruments, self._rehearsal.elements(access.buffer)
         owners = self._stage.groups if buffer.space == "local" else self._stage.axes
-        if buffer not in self._own_shadows:
+        if (buffer, purpose) not in self._own_shadows:
             total = size * math.prod(max(each, 0) for each in self._rehearsal.numbers([x.count for x in owners]))
-            self._own_shadows[buffer] = (
-                instruments.allocate("shadow", U8, total) if total <= _MOST_SHADOW_BYTES else None
-            )
-        if (part := self._own_shadows[buffer]) is None:
+            fits = total * type.dtype.itemsize <= _MOST_SHADOW_BYTES
+            self._own_shadows[buffer, purpose] = instruments.allocate("shadow", type, total) if fits else None
+        if (part := self._own_shadows[buffer, purpose]) is None:
             instruments.unchecked[buffer.name] = "the launch is too large"
             return None
-        return part.like(access, build.add(build.mul(_number(owners), index(size)), offset))
+        return part.like(access, build.add(build.mul(_number(owners), index(size)), access.offset))
 
     def _check(self, probe: AccessProbe) -> Sequence[Statement]:
         on, access = _lanes_on(probe), probe.access
         # The fuser's and the operators' own tiles overhang on purpose.
-        checks = self._trap(probe, True, build.all_of([probe.outside, on])) if probe.site.line else []
+        checks = self._trap(probe, "outside", build.all_of([probe.outside, on])) if probe.site.line else []
         is_read = probe.site.method in ("load", "atomic") and access.buffer.argument is None
         if is_read and (shadow := self._shadow(access)) is not None:
-            load, marks = _marks(shadow, probe.shape)
-            checks += [load, *self._trap(probe, False, build.all_of([build.equal(marks, const(U8, 0)), on]))]
+            load, marks = _marks(shadow, probe.shape, const(U8, WRITTEN))
+            checks += [load, *self._trap(probe, "undefined", build.all_of([build.equal(marks, const(U8, 0)), on]))]
+        if probe.site.line and access.buffer.space == "local" and self._is_watched(access.buffer) and not self._has_raw:
+            checks += self._races(probe, replace(access, mask=build.all_of([access.mask, on])))
         return checks
 
-    def _trap(self, probe: AccessProbe, outside: bool, faulty: Node) -> list[Statement]:
+    def _races(self, probe: AccessProbe, access: Access) -> list[Statement]:
+        """Each element has a stamp of its last load and of its last store, which says who made it between which
+        barriers. Of two accesses that race, whichever the device happens to run second finds the other's stamp.
+        """
+        loads, stores = (self._own_shadow(access, kind, U32) for kind in ("load", "store"))
+        if loads is None or stores is None or probe.site.method not in _RIVALS:
+            return []
+        stamps, passed = {"load": loads, "store": stores}, _read(self._barriers)
+        count = const(U32, math.prod(self._rehearsal.numbers([axis.count for axis in self._stage.items])))
+        lowest = build.add(build.mul(build.cast(passed.symbol, U32), count), const(U32, 1))
+        own = build.add(lowest, build.cast(_number(self._stage.items), U32))
+        checks: list[Statement] = [passed]
+        for kind in _RIVALS[probe.site.method]:
+            load, stamp = _marks(stamps[kind], probe.shape, const(U32, 0))
+            is_rivals = build.all_of([build.invert(build.less(stamp, lowest)), build.invert(build.equal(stamp, own))])
+            checks += [load, *self._trap(probe, "race", is_rivals)]
+        if (mine := stamps.get(probe.site.method)) is not None:
+            checks.append(ir.Store(mine, own))
+        return checks
+
+    def _trap(self, probe: AccessProbe, fault: Fault, faulty: Node) -> list[Statement]:
         if faulty is FALSE:
             return []
         traps, allocate, is_large = (
@@ -270,13 +304,13 @@ class _Stage:
             isinstance(probe.access, TileAccess),
         )
         width = math.prod(probe.shape) if is_large else probe.access.lanes
-        if (key := (self._stage.name, probe.site, outside, probe.sizes, width)) not in traps:
+        if (key := (self._stage.name, probe.site, fault, probe.sizes, width)) not in traps:
             parts = (
                 allocate("words", U32, 3),
                 allocate("first", U32, 1),
                 allocate("log", I64, width * (1 + len(probe.sizes))),
             )
-            traps[key] = Trap(self._stage.name, probe.site, outside, probe.sizes, *parts)
+            traps[key] = Trap(self._stage.name, probe.site, fault, probe.sizes, *parts)
         trap, me = traps[key], build.cast(build.sub(index(LAST_ITEM), self._number), U32)
         first = tally.atomic("max", trap.first.arena, trap.first.start, me)
         taken = tally.atomic("max", trap.words.arena, trap.words.start + 2, const(U32, 1))

@@ -134,6 +134,28 @@ def test_local_and_private_memory_and_group_operations(path):
 
 
 @thorough
+@pytest.mark.parametrize("shape", [(), (4,), (32, 32)], ids=str)
+@pytest.mark.parametrize(("missing", "step"), [(None, 1), ("first", -1), ("second", -1), ("second", 1)])
+def test_a_missing_barrier_is_a_race_even_where_the_result_is_right(missing, step, shape):
+    @ckw.kernel
+    def pass_along(w, out):
+        group, item = w.groups(2), w.items(4)
+        shared, corner = w.local(np.int32, (4, *shape), name="shared"), (0,) * len(shape)
+        shared.store(ckw.full(shape, item), (item, *corner))
+        if missing != "first":
+            w.barrier()
+        theirs = shared.load((item + step, *corner), shape, edge="clamp").sum()
+        if missing != "second":
+            w.barrier()
+        shared.store(ckw.full(shape, theirs), (item, *corner))
+        out.store(w.group_scan("sum", shared.load((item, *corner))) + w.group_reduce("max", item), (group, item))
+
+    found = pass_along.debug(np.zeros((2, 4), np.int32))
+    assert {each.tensor for each in found.races} == ({"shared"} if missing else set())
+    assert ("with no barrier between" in str(found)) == bool(missing) != is_clean(found)
+
+
+@thorough
 def test_lanes_that_are_off_show_no_value_and_make_no_fault(path):
     @ckw.kernel
     def count_down(w, x, out):
