@@ -105,9 +105,14 @@ class Profile(Displayed):
         for name, intensity, rate in placed:
             axes.plot(intensity, rate / 1e9, "o", color="black")
             axes.annotate(name, (intensity, rate / 1e9), (5, -10), textcoords="offset points", parse_math=False)
+        for stage in self.stages:
+            if not (stage.operations and stage.bytes):  # Logarithmic axes have no place for it.
+                label = f"not drawn: {stage.name}, at {stage.efficiency:.0%} of its {stage.limit} limit"
+                axes.plot([], [], " ", label=label)
         axes.set(xlabel="operations per byte", ylabel="Gop/s", xscale="log", yscale="log")
         axes.set_title(f"{self.kernel} on {self.device}", parse_math=False, wrap=True)
-        axes.legend(loc="lower right")
+        for text in axes.legend(loc="lower right").get_texts():
+            text.set_parse_math(False)
         return axes
 
 

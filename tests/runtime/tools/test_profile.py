@@ -103,7 +103,7 @@ def test_handwritten_source_and_empty_calls(known_device):
     found = scale.profile(np.ones(64, np.float32))
     assert (found.stages[0].operations, found.stages[0].bytes) == (None, 512)
     assert "?" in str(found)
-    assert found.plot().get_lines()
+    assert any("not drawn" in each.get_text() for each in found.plot().get_legend().texts)
     assert ckw.ops.relu.profile(np.ones(0, np.float32)).seconds < 1e-2
     assert ckw.fuse(lambda x: x).profile(np.ones(3)).seconds < 1e-2
 
