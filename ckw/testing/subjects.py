@@ -133,9 +133,11 @@ def _through_results(
             right = to_host(normalise(right, "the reference's result"))
             if right.shape != target.shape:
                 raise MismatchError(f"a result has shape {target.shape}, and should have {right.shape}")
-            if (right := converted(right, target.dtype)) is None:
+            if (cast := converted(right, target.dtype)) is None:
                 raise MismatchError(f"a result is {target.dtype}, and should be complex")
-            np.copyto(target, right)
+            if target.dtype.kind in "biu" and (lost := right[cast != right]).size:
+                raise MismatchError(f"a result is {target.dtype}, which cannot hold the {right.dtype} {lost[0]}")
+            np.copyto(target, cast)
         elif isinstance(place, FromKernel):
             raise MismatchError("it returns an array where the reference returns None")
 

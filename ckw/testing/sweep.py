@@ -19,6 +19,7 @@ from ckw.runtime.tuning.problem import Problem, TrialJob
 from ckw.runtime.tuning.runner import Heat, LocalRunner, runner_on
 from ckw.runtime.tuning.trial import Point
 from ckw.runtime.tuning.verification import Check, Expected
+from ckw.testing import hints
 from ckw.testing.subjects import MismatchError, Subject, subject
 from ckw.testing.variants import Variant, taking_turns
 
@@ -35,16 +36,21 @@ class Limits:
 
 @dataclass(frozen=True, repr=False)
 class Checked:
-    """`configurations` describes each that ran. Unless it is `complete`, the budget ran out before all had."""
+    """`configurations` describes each that ran. Unless it is `complete`, the budget ran out before all had.
+
+    `unwritten` names the outputs that none of them filled, where there was no reference to say if that is right.
+    """
 
     kernel: str
     judge: str
     configurations: tuple[str, ...]
     complete: bool
+    unwritten: tuple[str, ...]
 
     def __repr__(self) -> str:
         count = len(self.configurations)
-        ending = "" if self.complete else "; the budget left others untried"
+        ending = "".join(f", but leaves some of '{name}' unwritten" for name in self.unwritten)
+        ending += "" if self.complete else "; the budget left others untried"
         return f"'{self.kernel}' agrees with {self.judge} in {count} configuration{'s' * (count != 1)}{ending}"
 
 
@@ -56,8 +62,8 @@ class _Attempt:
 
 
 class _FailureError(Exception):
-    def __init__(self, variant: Variant, point: Point, what: str) -> None:
-        super().__init__(f"{what}\n  {variant.describe(point)}")
+    def __init__(self, variant: Variant, point: Point, what: str, hint: str = "") -> None:
+        super().__init__("\n  ".join(filter(None, (what, variant.describe(point), hint))))
 
 
 def run(kernel: Any, args: Sequence[Any], keywords: Keywords, reference: Any, limits: Limits) -> Checked | str:
@@ -102,7 +108,10 @@ class _Sweep:
         rest, width = taking_turns([*sources]), max(runner.width for _, runner in self._benches.values())
         while (batch := list(itertools.islice(rest, width))) and time.monotonic() < deadline:
             self._try(batch)
-        return Checked(self._subject.name, self._subject.judge, tuple(self._passed), not batch)
+        unwritten: tuple[str, ...] = ()
+        if self._expected is not None and self._subject.reference is None:
+            unwritten = hints.unwritten(self._expected[1].outputs, self._expected[0].names)
+        return Checked(self._subject.name, self._subject.judge, tuple(self._passed), not batch, unwritten)
 
     def _bench(self, variant: Variant, point: Point) -> tuple[Problem, LocalRunner]:
         """Variants share their copies and workers, unless their kernels take other arrays."""
@@ -146,5 +155,6 @@ class _Sweep:
         by_name = {source.names[position]: array for position, array in expected.outputs.items()}
         right = {position: by_name[name] for position, name in problem.names.items() if name in by_name}
         if reason := replace(expected, outputs=right).judge(outputs, problem.arrays, problem.names, self._limits.check):
-            raise _FailureError(attempt.variant, attempt.point, f"differs from {self._subject.judge}: {reason}")
+            hint = "" if self._limits.check else hints.excuse(outputs, right, problem.arrays.values())
+            raise _FailureError(attempt.variant, attempt.point, f"differs from {self._subject.judge}: {reason}", hint)
         self._passed.append(attempt.variant.describe(attempt.point))

@@ -174,3 +174,34 @@ def test_a_reference_may_be_a_bfloat16_tensor():
     assert not double.tune(x, x.clone(), reference=x * 2, **options).rejected
     with pytest.warns(ckw.TuningWarning):  # The trials under the first reference must not be recalled.
         assert double.tune(x, x.clone(), reference=x * 3, **options).rejected
+
+
+@thorough
+def test_with_no_reference_an_output_that_is_not_filled_is_named():
+    checked = check(double, X, np.zeros_like(X), VEC=16, FAULT="tail", **BRIEF)
+    assert "but leaves some of 'out' unwritten" in str(checked)
+    assert check(double, X, np.zeros_like(X), VEC=16, **BRIEF).unwritten == ()
+
+
+@thorough
+def test_a_difference_that_may_be_harmless_says_so():
+    def hint(x, right):
+        with pytest.raises(AssertionError) as failure:
+            check(double, x, np.zeros_like(x), reference=right, **BRIEF)
+        return "".join(str(failure.value).splitlines()[2:])
+
+    assert "another order" in hint(X, X[::-1] * 2)
+    assert hint(X, X * 3) == hint(X, X * np.nan) == ""
+
+    @ckw.fuse
+    def total(x):
+        return x.sum()
+
+    with pytest.raises(AssertionError, match="terms cancel"):
+        check(total, X - X.mean(), reference=np.float32(1e-6), **BRIEF)
+
+
+@pytest.mark.parametrize("reference", [lambda x: x.astype(np.int32) * 100, lambda x: x * 100 + 0.5])
+def test_a_reference_is_not_cut_down_to_an_integer_result(reference):
+    with pytest.raises(AssertionError, match="a result is int8, which cannot hold"):
+        check(ckw.fuse(lambda x: x * 100), np.arange(9, dtype=np.int8), reference=reference, **BRIEF)
