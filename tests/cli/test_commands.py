@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from ckw.cli import main
+from ckw.runtime.device import binaries
 
 KERNELS = """
 import ckw
@@ -154,6 +155,19 @@ def test_tune_then_cache_then_export(tmp_path):
         f"out/scale.{x}" for x in ("cl", "json", "h")
     ]
     assert json.loads((tmp_path / "out/scale.json").read_text())["config"]["VEC"] == best["config"]["VEC"]
+
+
+@pytest.mark.parametrize("options", [[], ["--builds"]])
+def test_cache_shows_and_clears_builds(options, capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("CKW_CACHE_DIR", str(tmp_path))
+    for name in ("a" * 64, "b" * 64, "mine"):
+        binaries.write(binaries.folder() / name, bytes(2**19))
+    for arguments in (["clear", "--kernel", "scale"], [], ["clear", *options]):
+        main(["cache", *arguments])
+    printed = capsys.readouterr().out
+    assert "2 builds take 1.0 of at most 128 MiB" in printed
+    assert printed.count("Deleted 0 results") == (1 if options else 2)
+    assert [path.name for path in binaries.folder().iterdir()] == ["mine"]
 
 
 def test_devices(capsys):

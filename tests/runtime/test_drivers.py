@@ -230,6 +230,18 @@ def test_builds_are_kept_and_a_damaged_one_is_made_again(sources_built, tmp_path
     assert (scaled(), scaled(), len(sources_built)) == ([3] * 5, [3] * 5, 3)
 
 
+def test_the_builds_used_longest_ago_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("CKW_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(binaries, "LIMIT_BYTES", 3500)
+    first, second, third, fourth, foreign = (binaries.folder() / name for name in [*(x * 64 for x in "abcd"), "mine"])
+    for time, place in enumerate([foreign, first, second, third]):
+        binaries.write(place, bytes(1000))
+        os.utime(place, (time, time))
+    assert binaries.read(first) == bytes(1000)
+    binaries.write(fourth, bytes(1000))
+    assert set(binaries.folder().iterdir()) == {foreign, first, third, fourth}
+
+
 def test_a_build_is_kept_for_its_options_only(sources_built, monkeypatch):
     device = ckw.context().device
     places = {binaries.place_for(device, *each) for each in [("a", ()), ("b", ()), ("a", ["-DX"])]}
