@@ -12,7 +12,7 @@ from ckw.ir.statements import Pointer
 from ckw.ir.types import F32, F64, U8, U32
 from ckw.writer.arrays import matmul, zeros
 from ckw.writer.groups import WARP, Groups
-from ckw.writer.operands import as_index, as_tile
+from ckw.writer.operands import as_index, as_tile, scalar_node
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike
 
@@ -77,6 +77,7 @@ class Accumulator:
 
     def __init__(self, w: Groups, a: Operand, b: Operand) -> None:
         self._w, self._a, self._b = w, a, b
+        self._leaves_pending = self._is_read_by_some = False
 
     def add_product(self, buffer: TileLike = 0, pending: int = 0) -> None:
         """Adds `a[buffer] @ b[buffer].T`, with `buffer` wrapping. The whole group must call it, with one `buffer`.
@@ -85,8 +86,27 @@ class Accumulator:
         """
         check_pending(pending, "products")
         self._w._meet("add_product")
-        self._add(as_index(buffer, "a buffer's number") % self._a.dim(0))
+        self._leaves_pending |= pending > 0
+        self._check_readers()
+        number = scalar_node(as_index(buffer, "a buffer's number"), "a buffer's number")
+        self._add(Tile([number], ()) % self._a.dim(0))
         self._wait(pending)
+
+    def tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
+        """This work-item's part, as (tile, row, column): each tile is a run of one row, starting at that column."""
+        if any(frame.varying for frame in self._w._recorder.frames):
+            self._is_read_by_some = True
+            self._check_readers()
+        else:
+            self._wait(0)
+        return self._tiles()
+
+    def _check_readers(self) -> None:
+        """A warp can only wait for its products as a whole. In a loop, a read may follow a product written after it."""
+        if self._leaves_pending and self._is_read_by_some:
+            raise TraceError(
+                "tiles() waits for the pending products, which takes the whole group; call it outside this block"
+            )
 
     def _wait(self, pending: int) -> None:
         """Only `wgmma` runs in the background."""
@@ -94,8 +114,7 @@ class Accumulator:
     def _add(self, buffer: Tile) -> None:
         raise NotImplementedError
 
-    def tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
-        """This work-item's part, as (tile, row, column): each tile is a run of one row, starting at that column."""
+    def _tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
         raise NotImplementedError
 
 
@@ -114,7 +133,7 @@ class _Plain(Accumulator):
             b = self._b.quads(buffer, self._column, k, width)
             self._sums.set(matmul(a, b.astype(self._sums.dtype).T, self._sums))
 
-    def tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
+    def _tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
         for number, row in enumerate(self._sums):
             yield row, self._row + number * self._down, self._column
 
@@ -156,7 +175,7 @@ class _WarpCores(Accumulator):
                     self._w._intrinsic("mma", F32, self._sums[m, n], words, b[:2], lanes=4)
                     self._w._intrinsic("mma", F32, self._sums[m, n + 8], words, b[2:], lanes=4)
 
-    def tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
+    def _tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
         for (m, n), fragment in self._sums.items():
             yield from _fragment_tiles(fragment, self._lane, self._row + m, self._column + n)
 
@@ -180,8 +199,7 @@ class _WarpgroupCores(Accumulator):
     def _wait(self, pending: int) -> None:
         self._w._intrinsic("wait_products", U8, lanes=pending + 1)
 
-    def tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
-        self._wait(0)
+    def _tiles(self) -> Iterator[tuple[Tile, Any, Any]]:
         for sums in self._sums.values():
             for each in sums:
                 self._w._intrinsic("settle", F32, each, lanes=16)

@@ -26,6 +26,7 @@ from ckw.writer.region import region
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile, TileLike, check_shape
 from ckw.writer.ufunc import cast
+from ckw.writer.workitems import static_sizes
 
 _CHUNK_BYTES = 16  # What one asynchronous copy moves, and one row of an ldmatrix.
 _PANEL = 64  # Lines of 128 bytes, which is the layout that wgmma reads fastest.
@@ -50,9 +51,10 @@ class Matrices(Groups):
         """
         self._needs_groups("w.operand")
         type, axes = element_type(dtype), "(buffers, depth, rows)" if depth_first else "(buffers, rows, depth)"
+        shape = [size.arg for size in static_sizes(shape, 1, "an operand")]
         if type.kind != "f" or len(shape) != 3 or (depth := shape[1 if depth_first else 2]) % 16:
             raise TraceError(
-                f"an operand cannot be {type}{list(shape)}; make it floats of {axes}, the depth a multiple of 16"
+                f"an operand cannot be {type}{shape}; make it floats of {axes}, the depth a multiple of 16"
             )
         buffers, lines, length = shape
         swizzled = self.target.nvidia >= 80 and type is F16 and depth == _PANEL and length % _PANEL == 0
@@ -79,6 +81,8 @@ class Matrices(Groups):
 
         It is done at some time before the `wait_copies` that covers it. Copies of 16 aligned bytes are the fast ones.
         """
+        if not (isinstance(target, Tensor) and isinstance(source, Tensor)):
+            raise TraceError("w.copy_async takes a local tensor, a place in it, a global tensor and a place in that")
         if (target.buffer.space, source.buffer.space) != ("local", "global") or target.dtype != source.dtype:
             raise TraceError(
                 f"cannot copy '{source.name}' to '{target.name}' like this; "

@@ -127,7 +127,10 @@ class Tensor:
         """The distance between neighbours along an axis, in elements."""
         axis, layout = self._axis(axis), self.layout
         if layout.locate is not None:
-            raise TraceError(f"this merged view of '{self.name}' has no strides; ask the tensor it was made from")
+            raise TraceError(
+                f"'{self.name}' has no strides, as a merged view or an operand; "
+                "load and store at its coordinates, or ask the tensor that a view was made from"
+            )
         if layout.strides is not None:
             return number(layout.strides[axis])
         innermost = self._axes[axis][-1]

@@ -63,7 +63,7 @@ class WorkItems(Statements):
     @_gives_ids
     def items(self, *sizes: int) -> Any:
         """The work-items of each group; returns this one's coordinates."""
-        counts = _static_sizes(_unpacked(sizes), 1, "a work-group")
+        counts = static_sizes(_unpacked(sizes), 1, "a work-group")
         # Last axes of one item are left out. With one, and barriers, PoCL 7 may run an item more than the group has.
         rank = max((at + 1 for at, count in enumerate(counts) if count.arg > 1), default=len(counts))
         ids = self._ids("items", counts[:rank])
@@ -110,7 +110,7 @@ class WorkItems(Statements):
         return self._array("private", name, element_type(dtype), shape)
 
     def _array(self, space: Space, name: str, type: Type, shape: Sequence[int] | int) -> Tensor:
-        sizes = _static_sizes(shape if isinstance(shape, tuple | list) else (shape,), 0, f"a {space} tensor")
+        sizes = static_sizes(shape, 0, f"a {space} tensor")
         return Tensor(
             self._recorder, Buffer(name, stored_as(type), space, size=product(sizes)), type, Layout(tuple(sizes))
         )
@@ -136,7 +136,8 @@ def _unpacked(sizes: tuple[Any, ...]) -> Sequence[Any]:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
 
 
-def _static_sizes(sizes: Sequence[Any], least: int, what: str) -> list[Node]:
+def static_sizes(shape: Any, least: int, what: str) -> list[Node]:
+    sizes = shape if isinstance(shape, tuple | list) else (shape,)
     if not all(hasattr(size, "__index__") and size.__index__() >= least for size in sizes):
         raise TraceError(f"{what} cannot have shape {tuple(sizes)}; give Python ints of {least} or more")
     return [index(size.__index__()) for size in sizes]

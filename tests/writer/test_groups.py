@@ -132,6 +132,23 @@ def stored_product(w, a, b, out):
         out.store(tile, (row, column))
 
 
+@pytest.mark.parametrize("target", [nvidia.target(90, wgmma=True), nvidia.target(0)], ids=["wgmma", "plain"])
+def test_only_a_whole_group_waits_for_products(target):
+    def every_other(w, out, *, pending):
+        item, block = w.items(128), w.operand(np.float16, (1, 64, 64))
+        block.store(1, (0, item // 2, 0))
+        total = w.accumulator(block, block)
+        total.add_product(0, pending)
+        with w.if_(item % 2 == 0):
+            for tile, row, column in total.tiles():
+                out.store(tile, (row, column))
+
+    out = np.zeros((64, 64), np.float32)
+    assert "wait_products" not in emit(every_other, target, out, pending=0).source.partition("% 2 == 0")[2]
+    with pytest.raises(ckw.TraceError, match="takes the whole group"):
+        emit(every_other, target, out, pending=1)
+
+
 def test_wgmma_sees_plain_stores(rng):
     a, b = rng.integers(-4, 5, (2, 64, 64)).astype(np.float16)
     out = np.zeros((64, 64), np.float32)
