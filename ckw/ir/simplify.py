@@ -14,6 +14,7 @@ from ckw.ir.ops import COMPARISONS, DECIDABLE, PLAIN, Op
 from ckw.ir.program import Axis, Requirement, Stage
 from ckw.ir.statements import (
     Access,
+    Alias,
     Assign,
     Assume,
     Atomic,
@@ -69,6 +70,7 @@ class _Simplifier:
         self._results: dict[Node, tuple[Node, _Scope, _Scope | None]] = {}
         self._loaded: dict[object, tuple[Node, _Scope]] = {}
         self._versions: Counter[Place | None] = Counter()  # None counts barriers.
+        self._aliases: dict[Alias, Node] = {}
 
     def require(self, condition: Node) -> None:
         for test in build.conjuncts(condition):
@@ -209,6 +211,12 @@ class _Simplifier:
                 key = (access.offset, access.lanes, access.mask, fill, self._versions[None])
                 new = self._fetch(symbol, access.buffer, key)
                 return (Load(new, access, fill),) if new else ()
+            case Assign(Alias() as alias, value):
+                self._aliases[alias] = simple(value)
+                return ()
+            case Read(symbol, Alias() as alias):
+                self._define(symbol, self._aliases[alias])
+                return ()
             case Read(symbol, variable):
                 new = self._fetch(symbol, variable, ())
                 return (Read(new, variable),) if new else ()

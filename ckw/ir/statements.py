@@ -36,6 +36,10 @@ class Variable:
     hint: str | None = None
 
 
+class Alias(Variable):
+    """A variable that is set only where it is declared. The simplifier puts that value in place of its reads."""
+
+
 @dataclass(frozen=True, eq=False)
 class Access:
     """The lanes of `offset` (in elements; for an image, the pixel's x and y) for which `mask` holds.

@@ -21,8 +21,8 @@ from ckw.ir.formulas import TileArray
 from ckw.ir.node import LOADED, TRUE, Node, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.statements import (
+    Alias,
     Assign,
-    Assume,
     Atomic,
     Barrier,
     Block,
@@ -100,8 +100,11 @@ class LaneIf(If):
     location: Location
 
 
-class AllLanes(Assume):
-    """Marks what no mask can serve. Its complaint is the error if lanes may be off there."""
+class LanesOn(Alias):
+    """Declared as true, it comes to hold which lanes of a row are on.
+
+    A write that is computed from it has allowed for them already, so a scalar one needs no mask.
+    """
 
 
 def branch(test: Mask, location: Location, then: Block, otherwise: Block = ()) -> If:
@@ -118,6 +121,7 @@ class Spot:
     row: Node
     column: Node
     location: Location
+    is_masked: bool = False  # Whether it leaves out the lanes that are off by itself.
 
 
 @dataclass(frozen=True)
@@ -242,6 +246,8 @@ def _widest(exits: Iterable[_Exit]) -> Shape:
 def _is_cheap(block: Block, condition: Mask) -> bool:
     if not all(isinstance(statement, Assign | Read | Store | Comment) for statement in block):
         return False
+    if any(isinstance(statement, Read) and isinstance(statement.variable, LanesOn) for statement in block):
+        return False  # It may have writes with no mask.
     nodes = postorder((node for each in block for node in operands(each)), set(postorder(condition.rows)))
     work = [node for node in nodes if node.args and node.flags]
     return len(work) <= _CHEAP * sum(map(bool, map(writes, block))) and all(node.op is not Op.CALL for node in work)
@@ -250,6 +256,7 @@ def _is_cheap(block: Block, condition: Mask) -> bool:
 class _Masker:
     def __init__(self, spots: Mapping[Statement, Spot]) -> None:
         self._spots = spots
+        self._lanes_on: dict[Node, _Context] = {}  # Each read of a `LanesOn`, and where it is.
 
     def block(self, block: Block, context: _Context, gate: _Gate | None = None) -> Block:
         """`gate` is given for the block that it belongs to, which ends as soon as it has no lanes left."""
@@ -316,6 +323,10 @@ class _Masker:
             case Probe():
                 active = context.active(out)
                 return replace(statement, on=active.rows, among=active.shape, is_formula=active.is_formula)
+            case Assign(LanesOn() as variable):
+                return Assign(variable, self._lanes_of(statement, context, out), declares=True)
+            case Read(value, LanesOn()):
+                self._lanes_on[value] = context
             case Assign(variable, _, True) if own is not None:
                 own.add(variable)
             case Assign(variable, value) if own is not None and variable not in own:
@@ -336,8 +347,6 @@ class _Masker:
                         access.location,
                     )
                 return replace(statement, access=replace(access, mask=build.all_of([access.mask, mask])))
-            case AllLanes(_, (message, location)):
-                raise TraceError(message, location)
             case Barrier():
                 raise TraceError(
                     f"a barrier or group operation cannot be {_WHERE}; "
@@ -351,11 +360,18 @@ class _Masker:
                 )
         return statement
 
+    def _counts_lanes(self, statement: Statement, context: _Context) -> bool:
+        """Whether it is computed from which lanes are on in this very block."""
+        places = filter(None, map(self._lanes_on.get, postorder(operands(statement))))
+        return any(place.gates is context.gates and place.taken is context.taken for place in places)
+
     def _lanes_of(self, statement: Statement, context: _Context, out: list[Statement]) -> Node:
         spot, lanes = self._spots[statement], context.shape
+        if spot.is_masked or (not spot.shape and self._counts_lanes(statement, context)):
+            return TRUE
         sizes = zip((1, 1, *lanes)[-2:], (1, 1, *spot.shape)[-2:], strict=True)
         if not all(size in (1, written) for size, written in sizes):
-            if isinstance(writes(statement)[0], Variable | TileArray):
+            if isinstance(place := writes(statement)[0], Variable | TileArray) and not isinstance(place, LanesOn):
                 what, remedy = "a variable", f"start it with one value for each, as in w.var(ckw.zeros({lanes}, dtype))"
             else:
                 what, remedy = "a store or atomic", f"give it one value for each, as with ckw.full({lanes}, value)"

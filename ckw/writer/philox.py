@@ -97,7 +97,7 @@ def bits(seed: TileLike, counter: TileLike, *, draws: int | None = None) -> Any:
     return _drawn(_words(seed, counter), draws)
 
 
-def uniform(seed: TileLike, counter: TileLike, *, dtype: DTypeLike = np.float32, draws: int | None = None) -> Any:
+def uniform(seed: TileLike, counter: TileLike, dtype: DTypeLike = np.float32, *, draws: int | None = None) -> Any:
     """A float in [0, 1) for each counter. `draws` is as for `bits`.
 
     >>> round(float(uniform(0, 0)), 4)
@@ -106,7 +106,7 @@ def uniform(seed: TileLike, counter: TileLike, *, dtype: DTypeLike = np.float32,
     return _drawn(_uniforms(_words(seed, counter), _float_type(dtype)), draws)
 
 
-def normal(seed: TileLike, counter: TileLike, *, dtype: DTypeLike = np.float32, draws: int | None = None) -> Any:
+def normal(seed: TileLike, counter: TileLike, dtype: DTypeLike = np.float32, *, draws: int | None = None) -> Any:
     """A float of mean 0 and variance 1 for each counter. `draws` is as for `bits`.
 
     >>> round(float(normal(0, 0)), 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -13,14 +13,14 @@ from ckw.cl.target import Target
 from ckw.errors import Location, RequirementError, TraceError, author_frame
 from ckw.ir.facts import Facts
 from ckw.ir.formulas import extent, group_size
-from ckw.ir.node import FALSE, TRUE, Node, index, iota
+from ckw.ir.node import FALSE, LOADED, TRUE, Node, index, iota, symbol
 from ckw.ir.program import Axis, Bindings, Requirement, Stage
-from ckw.ir.statements import Buffer, Statement
-from ckw.ir.types import F64, Type
+from ckw.ir.statements import Assign, Buffer, Read, Statement
+from ckw.ir.types import BOOL, F64, Type
 from ckw.writer import scope, widths
 from ckw.writer.aliasing import Footprints
 from ckw.writer.jumps import check_for_python_jumps
-from ckw.writer.masking import Spot, mask_lanes
+from ckw.writer.masking import LanesOn, Spot, mask_lanes
 from ckw.writer.probes import Listener
 from ckw.writer.tile import Shape, Tile
 
@@ -128,6 +128,18 @@ class Recorder:
     def emit_spots(self, spots: dict[Statement, Spot]) -> None:
         self.stage.spots |= spots
         self.emit(*spots)
+
+    @contextmanager
+    def masking_by_hand(self, shape: Shape) -> Iterator[Tile]:
+        """Gives which lanes of a tile of this shape are on. The writes in this block must leave the others out."""
+        height, width = extent(shape)
+        reads = [Read(symbol(BOOL, "on", width, flags=LOADED), LanesOn(BOOL, width)) for _ in range(height)]
+        self.emit_writes(shape, enumerate(Assign(read.variable, TRUE, declares=True) for read in reads))
+        self.emit(*reads)
+        spots, statements = self.stage.spots, self.frames[-1].statements
+        first = len(statements)
+        yield Tile([read.symbol for read in reads], shape)
+        spots |= {each: replace(spots[each], is_masked=True) for each in statements[first:] if each in spots}
 
     def learn_names(self) -> None:
         """Gives values the names that the author's Python variables have for them."""

@@ -18,7 +18,7 @@ from ckw.ir.statements import Access, Atomic, Buffer, Load, Prefetch, Statement,
 from ckw.ir.types import BOOL, Type
 from ckw.writer.large.tile import LargeTile
 from ckw.writer.layout import Layout, product
-from ckw.writer.masking import AllLanes, Spot
+from ckw.writer.masking import Spot
 from ckw.writer.operands import as_index, as_tile, broadcast_shapes, host_index, rows_as
 from ckw.writer.packing import packed_runs
 from ckw.writer.reach import keep_inside
@@ -232,7 +232,7 @@ class Tensor:
         ]
         self._recorder.emit_writes(area.shape, statements)
 
-    def store_packed(self, tile: TileLike, at: TileLike, *, where: TileLike, axis: int = -1) -> Tile:
+    def store_packed(self, tile: TileLike, at: TileLike, *, where: TileLike = True, axis: int = -1) -> Tile:
         """Writes `tile[where]` along an axis, side by side from `at`. Returns their count, even of any outside."""
         value, mask, axis = self._to_write(tile), as_tile(where), self._axis(axis)
         shape = broadcast_shapes(value.shape, mask.shape)
@@ -242,14 +242,12 @@ class Tensor:
         starts = [as_index(each, "a coordinate") for each in (at if isinstance(at, tuple | list) else (at,))]
         if len(starts) != self.ndim or any(start.shape for start in starts):
             raise TraceError(f"store_packed needs one place to start; give {self.ndim} coordinates that are not tiles")
-        reason = (
-            "store_packed cannot be where lanes go their own ways; call it after the block, with a `where` to match"
-        )
-        self._recorder.emit(AllLanes(TRUE, (reason, Location.here())))
         total = Tile([ZERO], ())
-        for piece, wanted, count in packed_runs(value, mask, self._recorder.target):
-            self.store(piece, (*starts[:axis], starts[axis] + total, *starts[axis + 1 :]), axes=axis, where=wanted)
-            total = total + count
+        with self._recorder.masking_by_hand(shape) as on:
+            for piece, wanted, count in packed_runs(value, mask & on.reshape(-1), self._recorder.target):
+                place = (*starts[:axis], starts[axis] + total, *starts[axis + 1 :])
+                self.store(piece, place, axes=axis, where=wanted)
+                total = total + count
         return total
 
     def prefetch(self, at: TileLike) -> None:

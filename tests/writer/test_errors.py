@@ -142,7 +142,7 @@ CASES = {
     "a shift must be one value": lambda k: ckw.roll(k.t, ckw.arange(2), 0),
     "'mean' is not a scan": lambda k: k.w.group_scan("mean", 1),
     "a random counter must be an integer": lambda k: ckw.random.bits(0, k.t),
-    "random floats are float32 or float64": lambda k: ckw.random.uniform(0, 0, dtype=int),
+    "random floats are float32 or float64": lambda k: ckw.random.uniform(0, 0, int),
     "draws=0 is not a number of tiles": lambda k: ckw.random.normal(0, 0, draws=0),
     "philox takes a tuple of two words": lambda k: ckw.random.philox(0, 0),
     "atomics need a global or local tensor": lambda k: k.w.private(F32, 4).atomic("add", 1, 0),

@@ -185,7 +185,9 @@ def raw_code(w, x, tile):
 
 def packed(w, x, tile):
     with w.if_(tile > 0):
-        x.store_packed(tile, 0, where=tile > 1)  # here
+        count = x.store_packed(tile, 0)
+        with w.if_(tile > 1):
+            x.store(count, 7)  # here
 
 
 def image(w, x, tile):
@@ -204,7 +206,7 @@ MISTAKES = {
     barrier: "a barrier or group operation cannot be where lanes go their own ways",
     reduction_after_a_return: "a barrier or group operation",
     raw_code: "raw code cannot be masked",
-    packed: "store_packed cannot be where lanes",
+    packed: r"a store or atomic of shape \(\)",
     image: "whole pixels",
 }
 

@@ -39,6 +39,33 @@ def test_on_each_set_of_instructions(dtype, rng):
 
 
 @pytest.mark.memory
+@pytest.mark.parametrize("shape", [(16,), *(pytest.param(x, marks=pytest.mark.thorough) for x in [(2, 5), (19,)])])
+def test_only_lanes_that_are_on_are_packed(path, shape, rng):
+    @ckw.kernel
+    def kernel(w, x, odd, even, counts):
+        first, second = w.var(0), w.var(0)
+        with w.loop(x.dim(0)) as k:
+            tile = x.load((k, *[0] * len(shape)), shape)
+            with w.if_(tile % 2 == 1):
+                first += odd.store_packed(tile, first, where=tile > 3)
+            with w.else_():
+                count = even.store_packed(tile, second)
+                second += count
+                counts.store(count, k)
+            with w.if_(tile < 3):
+                w.break_()
+
+    x = rng.integers(0, 20, (12, *shape), np.int32)
+    x[1] = 5
+    odd, even, counts = np.full((3, x.size), -1, np.int32)
+    kernel(x, odd, even, counts)
+    on = np.cumsum(x < 3, 0) - (x < 3) == 0
+    for out, chosen in (odd, on & (x % 2 == 1) & (x > 3)), (even, on & (x % 2 == 0)):
+        assert out.tolist() == [*x[chosen], *[-1] * (~chosen).sum()]
+    assert counts[:12].tolist() == [each.sum() or -1 for each in chosen]
+
+
+@pytest.mark.memory
 @pytest.mark.thorough
 def test_rows_go_in_order_along_any_axis_and_masks_broadcast(rng):
     @ckw.kernel
