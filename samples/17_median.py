@@ -5,18 +5,29 @@ import numpy as np
 import ckw
 
 
+def sorted_neighbours(image, i, j, width):
+    """Each pixel and those to its left and right, in order. They serve three rows of the result."""
+    return ckw.sort(ckw.stack([image.load((i, j + shift), width, edge="clamp") for shift in (-1, 0, 1)]), 0)
+
+
 @ckw.kernel
 def median(w, image, out):
     rows, cols = w.same_shape(image, out)
     on_cpu = w.target.path == "cpu"
     width = w.choice("width", w.target.vector_width(image.dtype, full=True) if on_cpu else 4, 4, 16, 32, 64)
     span = width * w.choice("tiles", 64 if on_cpu else 1, 1, 8, 64)
-    i, part = w.grid(rows, ckw.cdiv(cols, span))
+    height = w.choice("height", 8, 1, 4, 8, 16)
+    band, part = w.grid(ckw.cdiv(rows, height), ckw.cdiv(cols, span))
+    top = band * height
     with w.loop(part * span, ckw.minimum((part + 1) * span, cols), width) as j:
-        columns = [ckw.sort(image.load((i - 1, j + shift), (3, width), edge="clamp"), 0) for shift in (-1, 0, 1)]
-        lows, middles, highs = map(ckw.stack, zip(*columns, strict=True))
-        candidates = ckw.stack([lows.max(0), ckw.sort(middles, 0)[1], highs.min(0)])
-        out.store(ckw.sort(candidates, 0)[1], (i, j))
+        above, here = (w.var(sorted_neighbours(image, top + i, j, width)) for i in (-1, 0))
+        with w.loop(top, ckw.minimum(top + height, rows)) as i:
+            below = sorted_neighbours(image, i + 1, j, width)
+            lows, middles, highs = map(ckw.stack, zip(above, here, below, strict=True))
+            candidates = ckw.stack([lows.max(0), ckw.sort(middles, 0)[1], highs.min(0)])
+            out.store(ckw.sort(candidates, 0)[1], (i, j))
+            above.set(here)
+            here.set(below)
 
 
 if __name__ == "__main__":
