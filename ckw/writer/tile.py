@@ -268,6 +268,12 @@ class Tile:
 
     def locate(self, key: Any) -> NDArray[np.intp]:
         parts = key if isinstance(key, tuple) else (key,)
+        for part in parts:
+            if isinstance(part, Tile) and part.shape and any(row.flags & DEVICE for row in part.rows):
+                raise part.not_static(
+                    "a tile cannot be indexed by a traced tile; store it in w.private() and load at those positions, "
+                    "or for a mask use ckw.where or store_packed"
+                )
         try:
             return np.asarray(
                 self.positions()[

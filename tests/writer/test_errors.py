@@ -88,6 +88,7 @@ CASES = {
     "a tile cannot be changed": lambda k: k.t.__setitem__(0, 1),
     "one value, not a sequence": lambda k: [*k.w.grid(4)],
     "np.unique is not defined on tiles": lambda k: np.unique(k.t),
+    "cannot be indexed by a traced tile": lambda k: k.t[k.t > 0],
     "cannot become a NumPy array": lambda k: np.asarray(k.t),
     "has no .store; pass an array": lambda k: k.w.scalar("s", F32).store(1, 0),
     "'x' is a tensor, not a value": lambda k: np.exp(k.x) + 1,
