@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ckw.ir import build, poly
 from ckw.ir.facts import slack
-from ckw.ir.node import IN_TILE, ONE, ZERO, Node, index, postorder, symbol
+from ckw.ir.node import ONE, ZERO, Node, index, postorder, symbol
 from ckw.ir.ops import Op
 from ckw.ir.poly import Poly
 from ckw.ir.statements import (
@@ -30,6 +30,7 @@ from ckw.ir.statements import (
     blocks,
     breaks,
     defined,
+    is_over_tile,
     walk,
 )  # fmt: skip
 from ckw.ir.types import INDEX
@@ -104,10 +105,7 @@ def _test(conditions: Iterable[Poly]) -> Node:
 
 def _may_copy(block: Block) -> bool:
     """A loop over a large tile is written once: it tests each vector, and next to it a few checks cost nothing."""
-    return not any(
-        isinstance(each, Barrier | Raw) or (isinstance(each, Loop) and each.symbol.flags & IN_TILE)
-        for each in walk(block)
-    )
+    return not any(isinstance(each, Barrier | Raw) or is_over_tile(each) for each in walk(block))
 
 
 def _worth_copying(block: Block) -> bool:

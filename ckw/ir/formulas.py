@@ -46,11 +46,13 @@ _coordinates: weakref.WeakValueDictionary[tuple[int, int], Node] = weakref.WeakV
 class Sizing:
     """Which tiles count as large: none unless `allowed`, and then also those of these `heights`, however narrow.
 
+    Those of a stage with several items in a group count only if `in_groups`.
     A trace notes the sides of the small tiles that it `copied` into arrays for a product, or out of them for a
     column. Had they been large from the start, its source would be shorter.
     """
 
     allowed: bool = True
+    in_groups: bool = True
     heights: frozenset[int] = frozenset()
     copied: set[int] = field(default_factory=set)
 
@@ -72,7 +74,8 @@ group_size: ContextVar[int] = ContextVar("group_size", default=1)
 
 def has_room(shape: Sequence[int]) -> bool:
     """A CPU keeps the arrays of a whole group at once, whereas it spills rows for one work-item at a time."""
-    return sizing().allowed and (group_size.get() == 1 or group_size.get() * math.prod(shape) <= _MOST_IN_A_GROUP)
+    items, wanted = group_size.get(), sizing()
+    return wanted.allowed and (items == 1 or (wanted.in_groups and items * math.prod(shape) <= _MOST_IN_A_GROUP))
 
 
 def sizing() -> Sizing:
@@ -191,6 +194,18 @@ class TileArray(Buffer):
         height, width = extent
         size = padded(height) if width == 1 else height * padded(width)
         return TileArray(name, {BOOL: U8, INDEX: I64}.get(type, type), "private", size=index(size), extent=extent)
+
+    @property
+    def length(self) -> int:
+        assert self.size is not None
+        return int(self.size.arg)
+
+    @property
+    def bytes(self) -> int:
+        return self.length * self.type.size
+
+    def holds(self, offset: Node) -> bool:
+        return offset.lo >= 0 and offset.hi < self.length
 
     def offset(self, row: Node, column: Node) -> Node:
         return add(mul(row, index(padded(self.extent[1]))), column)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from ckw.errors import Location
-from ckw.ir.node import TRUE, Node
+from ckw.ir.node import IN_TILE, TRUE, Node
 from ckw.ir.types import Type
 
 Space = Literal["global", "local", "private", "image"]
@@ -297,6 +297,10 @@ def writes(statement: Statement) -> tuple[Place, ...]:
             buffers = [part.buffer for part in parts if isinstance(part, Pointer) and part.writable]
             return (*buffers, *(part for part in parts if isinstance(part, Variable)))
     return ()
+
+
+def is_over_tile(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and bool(statement.symbol.flags & IN_TILE)
 
 
 def synchronises(statement: Statement) -> bool:

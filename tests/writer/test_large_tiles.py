@@ -1,6 +1,7 @@
 """Large tiles are arrays and loops: their source is short, and they mean what small ones do."""
 
 import inspect
+import re
 import runpy
 from pathlib import Path
 
@@ -282,3 +283,84 @@ def test_many_large_tiles_fit_in_private_memory():
     x = np.arange(2 * 1040).reshape(2, 1040)
     crowded(x)
     np.testing.assert_array_equal(x, np.arange(2 * 1040).reshape(2, 1040)[:, ::-1])
+
+
+def outer_products(w, a, b, out, h):
+    acc = w.var(ckw.zeros((h, 64), out.dtype))
+    with w.loop(a.dim(1)) as k:
+        acc += a.load((0, k), (h, 1)) * b.load((k, 0), 64)
+    out.store(acc, (0, 0))
+
+
+@pytest.mark.parametrize(("h", "loops"), [(16, 6), (160, 0)])
+def test_a_variable_that_nearly_fits_in_registers_is_unrolled(h, loops):
+    assert source(outer_products, TARGETS[-1], (h, 100), (100, 64), (h, 64), h=h).count("#pragma unroll") == loops
+
+
+def test_a_gpu_indexes_short_arrays_only_by_constants():
+    def column(w, x):
+        v = w.var(x.load((0, 0), (32, 1)))
+        x.store(v * v, (0, 0))
+
+    text = source(column, TARGETS[1], (32, 1))
+    assert text.count("#pragma unroll") == text.count("for (") > 0
+
+
+def shuffling(w, x, pairs, triples, n):
+    v = w.var(x.load(0, n))
+    with w.loop(2):
+        even, odd = v[::2], v[1::2]
+        v[::2], v[1::2] = even + odd, even - odd
+        v[3::4] = 7
+    pairs.store(ckw.stack([v, v * 2], -1).reshape(-1), 0)
+    triples.store(ckw.stack([v, -v, v + 1], -1).reshape(-1), 0)
+
+
+def test_strides_and_interleaving_move_whole_vectors():
+    text = source(shuffling, TARGETS[-1], (1024,), (2048,), (3072,), n=1024)
+    assert not re.search(r"(?<!float16\()(?<!float8\()(?<!float )\b(v|joined\w*)\[", text)
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("n", [1024, pytest.param(1002, marks=pytest.mark.thorough)])
+def test_strides_and_interleaving(path, n, rng):
+    v = rng.integers(-99, 99, n, np.int32)
+    pairs, triples = np.empty(2 * n, np.int32), np.empty(3 * n - 5, np.int32)
+    ckw.kernel(lambda w, x, pairs, triples: shuffling(w, x, pairs, triples, n))(v, pairs, triples)
+    for _ in range(2):
+        v[::2], v[1::2] = v[::2] + v[1::2], v[::2] - v[1::2]
+        v[3::4] = 7
+    np.testing.assert_array_equal(pairs, np.stack([v, v * 2], -1).ravel())
+    np.testing.assert_array_equal(triples, np.stack([v, -v, v + 1], -1).ravel()[:-5])
+
+
+def test_a_group_whose_arrays_would_not_fit_has_fewer():
+    @ckw.kernel
+    def chain(w, x):
+        top = w.items(16) * 32
+        tile = x.load((top, 0), (32, 32))
+        for _ in range(9):
+            tile = (tile + 1).T[::-1]
+        x.store(tile, (top, 0))
+
+    @ckw.kernel
+    def columns(w, x):
+        top = w.items(128) * 64
+        for at, v in enumerate([w.var(x.load((top, at), (64, 1))) for at in range(17)]):
+            x.store(v + 1, (top, at))
+
+    with ckw.Context(paths="cpu"):
+        shared, written_out = (k.emit(ckw.TensorInfo(np.float64, (8192, 32))).entries[0] for k in (chain, columns))
+    assert 0 < 16 * shared.private_bytes <= 2**20 and written_out.private_bytes == 0
+
+
+def test_a_work_group_gives_way_to_private_memory():
+    @ckw.kernel
+    def flipped(w, x):
+        top = w.grid(128) * 32
+        x.store(x.load((top, 0), (32, 128))[::-1], (top, 0))
+
+    x = np.arange(2.0**19).reshape(128, 32, 128)
+    expected = x[:, ::-1].copy()
+    flipped(x.reshape(-1, 128), work_group=(64,))
+    np.testing.assert_array_equal(x, expected)

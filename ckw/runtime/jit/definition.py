@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ckw.cl.folder import is_anonymous
-from ckw.cl.kernel import Kernel
+from ckw.cl.kernel import Entry, Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError, TraceError
 from ckw.ir import formulas
@@ -18,6 +19,7 @@ from ckw.ir.structure import structure
 from ckw.runtime.caches import Cache
 from ckw.runtime.guards import observed, observer, observes
 from ckw.runtime.jit.dispatch import portable
+from ckw.runtime.launch.geometry import PRIVATE_BYTES
 from ckw.runtime.tuning.choices import Choice, Config, Space, Wishes, granted
 from ckw.runtime.tuning.identity import digest, spell, text
 from ckw.runtime.values.arguments import normalise
@@ -27,6 +29,12 @@ from ckw.writer.writer import KernelWriter
 T = TypeVar("T")
 # A tensor's description, the type of a scalar, or None for an argument that is None.
 Declaration = TensorInfo | type | None
+
+
+def _is_crowded(entry: Entry) -> bool:
+    """Whether one work-item's private memory would fit, but its whole group's does not."""
+    return entry.private_bytes <= PRIVATE_BYTES < entry.private_bytes * math.prod(entry.items or ())
+
 
 _Parameter = inspect.Parameter
 _rewritten: Cache[object, Kernel] = Cache(256)
@@ -182,10 +190,14 @@ class FunctionDefinition(Definition):
         write = functools.partial(self._write, target, names, declarations, config, space, wishes)
         with formulas.Sizing().applied() as first:
             w = write()
-        if first.copied and not self._changes_state and probes.listener.get() is None:  # A debugger follows one trace.
-            with formulas.Sizing(heights=frozenset(first.copied - {1})).applied():
+        if self._changes_state or probes.listener.get() is not None:  # A debugger follows one trace.
+            return w.emit()
+        with formulas.Sizing(heights=frozenset(first.copied - {1})).applied():
+            kernel = (write() if first.copied else w).emit()
+        if target.path == "cpu" and any(map(_is_crowded, kernel.entries)):
+            with formulas.Sizing(in_groups=False).applied():
                 return write().emit()
-        return w.emit()
+        return kernel
 
     def _write(
         self,

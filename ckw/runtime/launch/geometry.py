@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
 
 # A CPU driver keeps a whole group's private memory on one thread's stack, which may be as small as 2 MiB.
-_PRIVATE_BYTES = 2**20
+PRIVATE_BYTES = 2**20
 # On a CPU: enough statements in a group to hide the cost of starting it.
 _CPU_GROUP_WORK = 1024
 _CPU_GROUPS_PER_CORE = 1024
@@ -54,6 +54,7 @@ class Step:
 class Limits:
     items: int
     per_axis: tuple[int, ...]
+    device_items: int  # More than `items`, if private memory is what limits those.
 
     def allow(self, sizes: Sequence[int]) -> bool:
         return math.prod(sizes) <= self.items and all(map(int.__le__, sizes[::-1], self.per_axis[::-1]))
@@ -78,14 +79,13 @@ def limits(context: Context, step: Step, max_items: int) -> Limits:
             f"'{step.name}' needs {step.local_bytes} bytes of local memory; the device has {context.target.local_bytes}"
         )
     items = math.prod(step.items or ())
-    if step.private_bytes * (items if context.is_cpu else 1) > _PRIVATE_BYTES:
+    if step.private_bytes * (items if context.is_cpu else 1) > PRIVATE_BYTES:
         raise LimitError(
             f"'{step.name}' keeps {step.private_bytes} private bytes in each of {items} work-items, and a group may "
-            f"have {_PRIVATE_BYTES}; use fewer items, smaller tiles, or w.scratch"
+            f"have {PRIVATE_BYTES}; use fewer items, smaller tiles, or w.scratch"
         )
-    if context.is_cpu:
-        max_items = min(max_items, _PRIVATE_BYTES // max(step.private_bytes, 1))
-    allowed = Limits(max_items, tuple(context.device.max_work_item_sizes[:3][::-1]))
+    most = min(max_items, PRIVATE_BYTES // max(step.private_bytes, 1)) if context.is_cpu else max_items
+    allowed = Limits(most, tuple(context.device.max_work_item_sizes[:3][::-1]), max_items)
     if step.items and not allowed.allow(step.items):
         raise LimitError(
             f"'{step.name}' has work-groups of {step.items}; "
@@ -143,10 +143,10 @@ def other_groups(step: Step, allowed: Limits, is_cpu: bool) -> list[tuple[int, .
 
 
 def check_group(step: Step, sizes: tuple[int, ...], allowed: Limits) -> None:
-    if not allowed.allow(sizes):
+    if not replace(allowed, items=allowed.device_items).allow(sizes):
         raise LimitError(
             f"work_group={sizes} is too large; "
-            f"'{step.name}' may have {allowed.items} items, and {allowed.per_axis} along the axes"
+            f"'{step.name}' may have {allowed.device_items} items, and {allowed.per_axis} along the axes"
         )
     if not step.padded and any(map(int.__mod__, step.counts, sizes)):
         raise LimitError(f"work_group={sizes} does not divide the grid of '{step.name}', {step.counts}")
@@ -158,7 +158,8 @@ def group_for(context: Context, step: Step, allowed: Limits) -> tuple[int, ...]:
     if step.group is None:
         return default_group(context, step, allowed)
     check_group(step, step.group, allowed)
-    return step.group
+    # No result of a grid depends on its groups, so private memory that is short need not stop it.
+    return step.group if allowed.allow(step.group) else default_group(context, step, allowed)
 
 
 def for_any_counts(context: Context, step: Step, allowed: Limits) -> Callable[..., NDRange]:

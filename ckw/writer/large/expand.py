@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,7 +24,7 @@ from ckw.ir.formulas import (
 )
 from ckw.ir.node import ARRAYED, FREE, LOADED, TRUE, Node, symbol
 from ckw.ir.ops import Op
-from ckw.ir.program import Program
+from ckw.ir.program import Program, Stage
 from ckw.ir.statements import (
     Access,
     Atomic,
@@ -45,22 +46,27 @@ from ckw.writer.large.arrays import all_of
 from ckw.writer.large.plan import make_plan, whole_access
 from ckw.writer.large.points import Code, Point
 from ckw.writer.large.products import multiplying
+from ckw.writer.large.runs import lanes_for_pattern
 from ckw.writer.large.sharing import share_arrays
 from ckw.writer.large.sites import Pairs
+from ckw.writer.large.unrolling import unroll_for_registers
 
 
 def expand_all(program: Program, target: Target) -> Program:
-    bodies = {each.bindings.body: each.body for each in program.stages}
-    bodies = {shared: expand(body, program.in_place, target) for shared, body in bodies.items()}
+    stages = {each.bindings.body: each for each in program.stages}
+    bodies = {shared: expand(stage, program.in_place, target) for shared, stage in stages.items()}
     return replace(program, stages=tuple(replace(each, body=bodies[each.bindings.body]) for each in program.stages))
 
 
-def expand(body: Block, in_place: Pairs, target: Target) -> Block:
+def expand(stage: Stage, in_place: Pairs, target: Target) -> Block:
     """`in_place` has the inputs and outputs that may be one array."""
+    body = stage.body
     if not any(whole_access(each) or any(node.flags & ARRAYED for node in operands(each)) for each in walk(body)):
         return body
     body = remove_dead(_distinct(body), keeps_facts=True)  # What only dead code shares needs no array.
-    return share_arrays(_Expander(Code(make_plan(body, in_place)), target).block(body))
+    body = _Expander(Code(make_plan(body, in_place)), target).block(body)
+    copies = math.prod(axis.count.arg for axis in stage.items) if target.path == "cpu" else 1
+    return unroll_for_registers(share_arrays(body, copies), target)
 
 
 def _distinct(block: Block) -> Block:
@@ -154,7 +160,7 @@ class _Expander:
         access = point.access(whole, point(whole.offset), mask, point.row, point.column, store.stream)
         if isinstance(array, TileArray) and (whole.offset, whole.extent) == (all_of(array).offset, array.extent):
             access = replace(access, mask=mask)  # The lanes beyond the edge are its padding.
-        self._code.out.append(Store(access, point(store.value), store.stream))
+        self._code.update(Store(access, point(store.value), store.stream))
 
     def _whole(self, statement: Statement, whole: TileAccess) -> None:
         code = self._code
@@ -163,7 +169,7 @@ class _Expander:
                 with multiplying(code, self._plan.finishing[statement], statement, self._target) as (point, is_new):
                     self._store(statement, whole, point, is_new)
             case Store():
-                with code.over(statement, whole.extent) as point:
+                with code.over(statement, whole.extent, lanes_for_pattern(statement.value, whole.extent[1])) as point:
                     self._store(statement, whole, point, TRUE)
             case Load(array) if array in self._plan.copied:
                 is_variable = isinstance(whole.buffer, TileArray)
@@ -175,7 +181,7 @@ class _Expander:
                 code.arrays[array] = copy
             case Atomic(array):
                 olds = code.arrays[array] = self._allocate(array, whole.extent, "old")
-                with code.over(statement, whole.extent, most_lanes=1) as point:
+                with code.over(statement, whole.extent, lanes=1) as point:
                     access = Access(whole.buffer, whole.offset, 1, whole.mask, location=whole.location)
                     old = symbol(array.type, "old", flags=LOADED)
                     code.out.append(mapped(replace(statement, symbol=old, access=access), point))

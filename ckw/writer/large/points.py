@@ -29,6 +29,7 @@ from ckw.ir.ops import Op
 from ckw.ir.statements import Access, Load, Loop, Read, Statement, Store, Variable
 from ckw.ir.types import Type
 from ckw.writer.large.plan import Plan
+from ckw.writer.large.runs import covering_runs
 
 
 class Code:
@@ -39,6 +40,7 @@ class Code:
         self.out: list[Statement] = []
         self.arrays: dict[Node, TileArray] = {}
         self.known: dict[Node, Node] = {}  # What stands for each expression that has no coordinates left.
+        self._steps: dict[Node, int] = {}  # Of each loop's counter.
 
     @contextmanager
     def block(self) -> Iterator[list[Statement]]:
@@ -52,21 +54,22 @@ class Code:
             yield ZERO
             return
         counter = symbol(ZERO.type, name, within=(0, (stop - 1) // step * step), flags=IN_TILE)
+        self._steps[counter] = step
         with self.block() as body:
             yield counter
         factor = -(-stop // step) if unroll else None
         self.out.append(Loop(counter, ZERO, index(stop), index(step), tuple(body), factor))
 
     @contextmanager
-    def over(self, owner: object, extent: Extent, most_lanes: int | None = None) -> Iterator[Point]:
+    def over(self, owner: object, extent: Extent, lanes: int | None = None) -> Iterator[Point]:
         """Loops in C order. Vectors run along the rows, or down a single column."""
         height, width = extent
         if width == 1:
-            lanes = most_lanes or lanes_for(height)
+            lanes = lanes or lanes_for(height)
             with self.loop("row", height, lanes) as row:
                 yield Point(self, owner, extent, build.add(row, iota(lanes)), ZERO)
         else:
-            lanes = most_lanes or lanes_for(width)
+            lanes = lanes or lanes_for(width)
             with self.loop("row", height) as row, self.loop("col", width, lanes) as column:
                 yield Point(self, owner, extent, row, build.add(column, iota(lanes)))
 
@@ -95,14 +98,29 @@ class Code:
 
     def read(self, array: TileArray, offset: Node, type: Type, mask: Node = TRUE) -> Node:
         """What lies beyond a tile's edge is never used, so it needs no mask if it is inside the array."""
-        assert array.size is not None
-        inside = offset.lo >= 0 and offset.hi < array.size.arg
+        if runs := covering_runs(array, offset, self._steps):
+            vectors = [(self.read(array, run.offset, type), run) for run in runs]
+            picks = {lane: (vector, place) for vector, run in vectors for lane, place in run.lanes.items()}
+            return build.gather([picks[lane] for lane in range(offset.lanes)])
+        inside = array.holds(offset)
         value = symbol(array.type, array.name, max(offset.lanes, 1 if inside else mask.lanes), flags=LOADED)
         self.out.append(Load(value, Access(array, offset, value.lanes, TRUE if inside else mask), const(array.type, 0)))
         return build.cast(value, type)
 
     def write(self, array: TileArray, offset: Node, value: Node, mask: Node = TRUE) -> None:
         self.out.append(Store(Access(array, offset, offset.lanes, mask), build.cast(value, array.type)))
+
+    def update(self, store: Store) -> None:
+        """A store of the author's. If it goes to an array, all of that has been written before."""
+        array, offset = store.access.buffer, store.access.offset
+        runs = covering_runs(array, offset, self._steps) if isinstance(array, TileArray) else []
+        if not isinstance(array, TileArray) or not runs or store.access.mask is not TRUE:
+            self.out.append(store)
+            return
+        for run in runs:
+            old = self.read(array, run.offset, array.type)
+            new = {place: (store.value, lane) for lane, place in run.lanes.items()}
+            self.write(array, run.offset, build.gather([new.get(at, (old, at)) for at in range(run.offset.lanes)]))
 
 
 class Point:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ckw.ir.formulas import TileArray
-from ckw.ir.node import IN_TILE
-from ckw.ir.statements import Block, Loop, mapped, reads, writes
+from ckw.ir.statements import Block, is_over_tile, mapped, reads, writes
 from ckw.writer.large.sites import Site, Sites
 
 # Up to here each keeps its own array, and so its name.
@@ -17,15 +16,10 @@ MOST_UNSHARED_BYTES = 2**17
 LEAST_SHARED_BYTES = 2**13
 
 
-def _bytes(array: TileArray) -> int:
-    assert array.size is not None
-    return int(array.size.arg * array.type.size)
-
-
 def _lifetimes(body: Block) -> dict[TileArray, tuple[int, int]]:
     """An array is written whole before it is read, each time that the block around all its uses is entered."""
     sites = Sites(body, frozenset()).of
-    tile_loops = {site for each, site in sites.items() if isinstance(each, Loop) and each.symbol.flags & IN_TILE}
+    tile_loops = {site for each, site in sites.items() if is_over_tile(each)}
     ends: dict[TileArray, tuple[Site, Site]] = {}
     for statement, site in sites.items():
         while site.nest.parent in tile_loops:
@@ -38,15 +32,16 @@ def _lifetimes(body: Block) -> dict[TileArray, tuple[int, int]]:
     return lifetimes
 
 
-def share_arrays(body: Block) -> Block:
+def share_arrays(body: Block, copies: int) -> Block:
+    """`copies` is how many work-items keep their arrays side by side."""
     lifetimes = _lifetimes(body)
-    if sum(map(_bytes, lifetimes)) <= MOST_UNSHARED_BYTES:
+    if copies * sum(array.bytes for array in lifetimes) <= MOST_UNSHARED_BYTES:
         return body
     free_from: dict[object, dict[TileArray, int]] = defaultdict(dict)
     hosts: dict[object, TileArray] = {}
     for array, (start, end) in lifetimes.items():
-        if _bytes(array) >= LEAST_SHARED_BYTES:
-            alike = free_from[array.type, _bytes(array)]
+        if copies * array.bytes >= LEAST_SHARED_BYTES:
+            alike = free_from[array.type, array.bytes]
             hosts[array] = host = next((each for each, time in alike.items() if time <= start), array)
             alike[host] = end
 

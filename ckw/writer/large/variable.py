@@ -9,7 +9,7 @@ from ckw.errors import Location
 from ckw.ir import build, formulas
 from ckw.ir.formulas import TileArray, coordinates, extent
 from ckw.ir.node import Node
-from ckw.ir.statements import Access, Statement, Store
+from ckw.ir.statements import Access, Load, Statement, Store
 from ckw.ir.types import Type
 from ckw.writer.large.arrays import load_all, store_all
 from ckw.writer.large.tile import LargeTile, places, places_by_row
@@ -28,12 +28,13 @@ def suits_an_array(shape: Shape) -> bool:
 
 
 class LargeVar(LargeTile, Var):
-    __slots__ = ("array",)
+    __slots__ = ("_snapshot", "array")
 
     def _declare(self, start: Tile, type: Type) -> None:
         value = formula_as(start, type, start.shape)
         Tile.__init__(self, [value], start.shape)
         self.array = TileArray.of("var", type, extent(start.shape))
+        self._snapshot: tuple[Load, Node] | None = None
         self.recorder.emit(store_all(self.array, value, declares=True))
 
     __init__ = Var.__init__
@@ -51,9 +52,12 @@ class LargeVar(LargeTile, Var):
     @property
     def formula(self) -> Node:
         self._check_scope()
-        load, formula = load_all(self.array, self.type)
-        self.recorder.frames[-1].statements.append(load)
-        return formula
+        statements = self.recorder.frames[-1].statements
+        # Reads with nothing between them are one snapshot, and so need at most one copy.
+        if self._snapshot is None or not statements or statements[-1] is not self._snapshot[0]:
+            self._snapshot = load_all(self.array, self.type)
+            statements.append(self._snapshot[0])
+        return self._snapshot[1]
 
     def _assign(self, tile: Tile) -> None:
         self._check_scope()
