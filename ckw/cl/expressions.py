@@ -274,7 +274,9 @@ class Speller:
             picked = _swizzle(*runs[0])
             return Expr(BOOL, 1, "{0:3} != 0", (picked,), COMPARISON) if node.type is BOOL and lanes == 1 else picked
         is_pair = len(args) == 2 and args[0].lanes == args[1].lanes > 1
-        if self._target.clang_vectors and is_pair and (len(runs) > 2 or args[0].lanes > MAX_LANES):
+        # LLVM makes slow horizontal additions of a sum of `.even` and `.odd` halves.
+        has_gaps = len(runs) > 2 or any(run[-1] - run[0] >= len(run) for _, run in runs)
+        if self._target.clang_vectors and is_pair and (has_gaps or args[0].lanes > MAX_LANES):
             return _shuffle_pair(args[0], args[1], [source * args[0].lanes + lane for source, lane in node.arg])
         if not node.args[node.arg[0][0]].flags:  # Clang crashes if a constant vector comes first and a swizzle follows.
             runs[:1] = [(runs[0][0], runs[0][1][:1]), (runs[0][0], runs[0][1][1:])]

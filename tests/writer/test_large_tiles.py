@@ -319,6 +319,7 @@ def shuffling(w, x, pairs, triples, n):
 def test_strides_and_interleaving_move_whole_vectors():
     text = source(shuffling, TARGETS[-1], (1024,), (2048,), (3072,), n=1024)
     assert not re.search(r"(?<!float16\()(?<!float8\()(?<!float )\b(v|joined\w*)\[", text)
+    assert ".even" not in text
 
 
 @pytest.mark.memory
