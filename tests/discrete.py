@@ -15,4 +15,5 @@ def _init(context, *args, **keywords):
     context.target = replace(context.target, x86=frozenset(), clang_vectors=False, **_LIMITS)
 
 
-ckw.Context.__init__ = _init
+def pytest_configure():
+    ckw.Context.__init__ = _init

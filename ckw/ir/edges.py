@@ -146,8 +146,8 @@ class _Splitter:
         self._divided: set[Block] = set()  # Those that have a loop twice, whatever is granted to them.
 
     def version(self, block: Block, granted: _Conditions, enter: bool = True) -> Block:
-        def descend(conditions: _Conditions) -> Block:
-            return tuple(new for statement in block for new in self._descend(statement, conditions, enter))
+        def descend(conditions: _Conditions, part: Block = block) -> Block:
+            return tuple(new for statement in part for new in self._descend(statement, conditions, enter))
 
         conditions = _usable(block, granted) if _worth_copying(block) and _may_copy(block) else {}
         if conditions and block not in self._divided:
@@ -156,8 +156,8 @@ class _Splitter:
                 return (If(_test(conditions.values()), interior, block),)
             self._divided.add(block)
         end = max((at + 1 for at, statement in enumerate(block) if _has_loop((statement,))), default=0)
-        if conditions and 0 < end < len(block):  # Nothing that follows needs what the rest defines.
-            return (*self.version(block[:end], granted), *self.version(block[end:], granted))
+        if conditions and 0 < end < len(block):  # Only the rest may go under a test, as it uses what comes before.
+            return (*descend(granted, block[:end]), *self.version(block[end:], granted))
         return descend(granted)
 
     def _descend(self, statement: Statement, granted: _Conditions, enter: bool) -> Block:

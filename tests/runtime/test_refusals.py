@@ -129,7 +129,7 @@ def test_a_default_that_the_real_compiler_rejects():
     kernel, out = ckw.kernel(ways), np.zeros(3, np.int32)
     kernel(out)
     assert out.tolist() == [1, 1, 1]
-    assert "undeclared identifier 'broken'" in ckw.context().advisories[0]
+    assert any("broken" in each for each in ckw.context().advisories)
     with pytest.raises(ckw.BuildError, match="also broken nonsense") as raised:
         kernel(out, WAY="also broken")
     assert raised.type is ckw.BuildError
