@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import ckw
+from ckw.runtime.device import driver
 
 # Seeded, so that a failure repeats. HYPOTHESIS_PROFILE=explore draws new cases each time, and shrinks failures,
 # which takes long when every step is a build.
@@ -33,6 +34,13 @@ def _no_oclgrind_reports(request):
     yield
     report = capture.readouterr().err
     assert not report.strip(), f"Oclgrind reported:\n{report[:4000]}"
+
+
+def pytest_runtest_setup(item):
+    """A GPU reserves the cpu path's large private arrays for all the work-items that it can hold: gigabytes."""
+    path = item.callspec.params.get("path") if hasattr(item, "callspec") else None
+    if path == "cpu" and not ckw.context().device.type & driver.cl.device_type.CPU:
+        pytest.skip("the cpu path is not tested on a GPU")
 
 
 @pytest.fixture

@@ -54,6 +54,7 @@ def test_a_broadcast_of_more_than_2_to_the_31_elements_is_rebuilt_wide():
         assert result.tolist() == [shape[0] * shape[1]] * 2
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("fold", [True, False])
 def test_addresses_past_32_bits(fold):

@@ -46,6 +46,7 @@ def turned(x):
     return np.concatenate([x.T[::-1], x.T[:2] * 2]).argmax(0), np.pad(x, ((0, 0), (2, 1)), "reflect")
 
 
+@pytest.mark.thorough
 @pytest.mark.memory
 @pytest.mark.parametrize("function", [softmax, update, turned, lambda x: np.maximum(x @ WEIGHTS, 0)])
 def test_one_kernel_serves_any_number_of_rows(function, path):

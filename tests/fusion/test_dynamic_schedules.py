@@ -67,6 +67,7 @@ def test_a_long_sum_stays_exact_after_a_short_example(path):
     assert [total(np.ones(count, np.float32)) for count in (3, 5, 2**25)] == [3, 5, 2**25]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("axis", "long"), [(0, (2**25, 1)), (1, (1, 2**25)), (None, (2**12, 2**13))])
 def test_a_described_sum_is_accurate_at_any_length(axis, long, path):
     kernel = ckw.fuse(lambda x: x.sum(axis)).emit(TensorInfo(np.float32, ("n", "m")))

@@ -82,6 +82,7 @@ def test_depthwise(path):
     check(ops.conv2d, path, [("n", "h", "w", 5), (5, 3, 3, 1)], "nhw", IMAGES, expected, **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["windows", "definition"])
 def test_pool2d(name, path):
     def expected(x):
@@ -103,6 +104,7 @@ def close(got, want):
     reference.close(got, want, slack=10)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("example", [(2, 70000, 3), (3, 600, 700)])
 def test_a_product_whose_depth_is_split(example, path):
     def make(m, k, n):
@@ -145,6 +147,7 @@ def test_resize(path, name):
         share_a_kernel(fused, expected, make, (1, 3, 4, 5), (2, 7, 9, 6), (3, 2, 2, 2), (2, 31, 67, 17), check=close)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_convolutions_gradients_keep_the_images_size_open(stride):
     def loss(x, w):

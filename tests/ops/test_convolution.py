@@ -108,6 +108,7 @@ def each_is_accurate(got, x, w):
     assert (error <= 2e-5 * reference.conv2d(abs(x), abs(w), padding=ONE)).all()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["winograd2", "winograd4"])
 def test_each_result_is_accurate_for_its_own_window(rng, path, name):
     for x, w in uneven(rng, (1, 9, 10, 21), (70, 3, 3, 21)):
@@ -135,6 +136,7 @@ def test_infinities_and_nan_stay_in_their_windows(rng, path, name):
     close(ops.conv2d(x, w, padding=1, implementation=general(path) if name == "general" else name), expected, slack=2)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["general", "winograd2", "depthwise"])
 def test_float16_views(rng, path, name):

@@ -141,10 +141,11 @@ def test_source_needs_no_driver_and_a_launch_says_what_to_install(tmp_path):
 
 
 def test_a_wish_for_a_missing_device_lists_those_present(monkeypatch):
+    name = ckw.context().device.name
     monkeypatch.setenv("PYOPENCL_CTX", "no such platform")
     with pytest.raises(ckw.DeviceError, match="the devices are") as caught:
         ckw.Context()
-    assert ckw.context().device.name in str(caught.value)
+    assert name in str(caught.value)
 
 
 @pytest.mark.slow
@@ -181,7 +182,8 @@ def test_cpu_threads_can_be_capped(tmp_path):
     code = (
         SCRIPT + "import os; print(work(), ckw.context().target.compute_units, 'POCL_MAX_PTHREAD_COUNT' in os.environ)"
     )
-    units = 1 if ckw.context().uses_host_memory else ckw.context().target.compute_units
+    device = ckw.context().device
+    units = 1 if devices.is_cpu(device) else device.max_compute_units
     assert run_python(tmp_path, code, CKW_THREADS=1) == f"6 {units} False"
 
 
@@ -252,3 +254,15 @@ def test_what_nvidias_driver_is_taken_to_offer(monkeypatch, major, takes_wgmma, 
     target = nvidia.extend(ckw.Target(("nvidia", "gpu"), max_items=1024, local_bytes=48 * 1024), device, None)
     assert (target.nvidia, target.wgmma, target.local_bytes // 1024) == expected
     assert binaries == [b".target sm_90a\n"] * (major == 9)
+    monkeypatch.delenv("CKW_PATHS", raising=False)
+    device.type = driver.cl.device_type.GPU
+    assert devices._paths(device, None)[0] == ("nvidia" if major == 9 else "gpu")
+
+
+def test_an_export_does_without_wgmma(tmp_path):
+    a = ckw.TensorInfo(np.float16, (256, 256))
+    with ckw.Context() as made:
+        made.target = ckw.Target(("nvidia", "gpu", "portable"), local_bytes=200 * 1024, nvidia=90, wgmma=True)
+        assert "wgmma" in ckw.ops.matmul.emit(a, a).features
+        (source,) = (path.read_text() for path in ckw.ops.matmul.export(tmp_path, a, a) if path.suffix == ".cl")
+    assert "mma.sync" in source and "wgmma" not in source

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ckw
+from ckw.runtime.device import devices
 from tests.templates.accuracy import BOUNDS, arguments, evaluator, reference, ulps
 
 NAMES = list(BOUNDS)
@@ -67,6 +68,8 @@ def test_pairs_on_a_cpu_without_x86s_instructions():
 @pytest.mark.slow
 @pytest.mark.parametrize("lanes", [1, 2, 4, 8, 16])
 def test_results_do_not_depend_on_the_width(natural, lanes, rng):
+    if not devices.is_cpu(ckw.context().device):
+        pytest.skip("a GPU's compiler fuses other products at each width, and no GPU gets these functions by default")
     dtype, evaluate = natural
     x, y = shuffled(dtype, 2000, rng)
     with ckw.Context(paths="cpu"):

@@ -110,7 +110,7 @@ def check(name, found, expected, x, y):
         wrong = ~np.isclose(found, expected, 4 * info.eps, 4 * (np.nan_to_num(slack) + info.smallest_subnormal), True)
     else:
         wrong = ulps(found, expected.astype(np.longdouble)) > 0
-        if name in ("fmax", "fmin", "maximum"):  # NumPy leaves the choice between two zeros open.
+        if name in ("fmax", "fmin", "maximum", "nextafter"):  # NumPy's choice between two zeros varies.
             wrong &= (x != 0) | (y != 0)
     at = wrong.argmax()
     return [f"{name}({x[at]}, {y[at]}) is {found[at]}, not {expected[at]}"] if wrong.any() else []

@@ -59,11 +59,11 @@ def test_faults_are_named(fault, reference, message):
 
 @thorough
 def test_a_fault_at_one_work_group_size_and_a_hang():
-    arguments = {"out": ckw.TensorInfo("int32", 64)}
-    source = "kernel void fill(global int *out) { out[get_global_id(0)] = get_local_size(0) == 16; }"
-    fill = ckw.SourceKernel(source, "fill", arguments=arguments, outputs="out", grid=64)
-    with pytest.raises(AssertionError, match=r"work_group=\(16,\)"):
-        check(fill, np.zeros(64, np.int32), reference=np.zeros(64), budget=600)
+    arguments = {"out": ckw.TensorInfo("int32", 512)}
+    source = "kernel void fill(global int *out) { out[get_global_id(0)] = get_local_size(0) == 256; }"
+    fill = ckw.SourceKernel(source, "fill", arguments=arguments, outputs="out", grid=512)
+    with pytest.raises(AssertionError, match=r"work_group=\(256,\)"):
+        check(fill, np.zeros(512, np.int32), reference=np.zeros(512), budget=600)
 
     @ckw.kernel
     def count(w, x, *, STEP=ckw.choice(1, 2)):

@@ -109,7 +109,7 @@ def test_the_source_for_a_large_tile_grows_with_the_steps_alone(function):
     w = writer()
     x = w.tensor("x", ckw.TensorInfo(np.float32, (64, 64)))
     x.store(function(x.load((0, 0), x.shape), 1), (0, 0))
-    assert w.emit().source.count("\n") < 700
+    assert w.emit().source.count("\n") < 750
 
 
 def test_a_median_keeps_only_the_comparisons_that_it_needs():

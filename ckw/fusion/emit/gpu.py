@@ -130,7 +130,7 @@ def _through_local_memory(body: Body, plan: Schedule) -> bool:
     if not turned or not sides or not {*nest.reads}.isdisjoint(nest.writes):
         return False
     side = w.choice(f"{plan.name}_side", *sides)
-    lines = w.choice(f"{plan.name}_lines", *(each for each in (4, 8, 16, 2, 1) if each * side <= w.target.max_items))
+    lines = w.choice(f"{plan.name}_lines", *(each for each in (8, 4, 16, 2, 1) if each * side <= w.target.max_items))
     at = starts(w.groups, {var: side if var in (across, down) else 1 for var in nest.rows})
     line, lane = w.items(lines, side)
     # The extra column puts the elements of each column in different banks.

@@ -163,7 +163,7 @@ def _chunk(plan: Schedule, target: Target) -> int:
     if nest.height * nest.length <= _SMALL:
         return nest.length
     if target.path == "gpu":
-        parts = cdiv(16 * units, nest.height) if plan.along else cdiv(8192 * units, nest.height)
+        parts = cdiv(16 * units, nest.height) if plan.along else cdiv(2048 * units, nest.height)
         least, most = (2**12, 2**19) if plan.along else (32, 2**12)
         chunk = min(max(power_of_two_above(cdiv(nest.length, parts)), least), most)
         chunk = chunk if nest.length >= 4 * chunk else nest.length
@@ -172,7 +172,7 @@ def _chunk(plan: Schedule, target: Target) -> int:
     elif plan.reduces_columns:
         chunk = min(max(nest.length * cdiv(nest.height, COLUMN_BLOCK) // (8 * units), 16), 512)
     else:
-        chunk = max(2**14 // nest.height, 64)
+        chunk = min(max(2**14 // nest.height, 64), 512)
     # The partial results must stay far smaller than what is read, however much that is broadcast.
     most_parts = max(sum(typical(each.span) for each in nest.reads) // (8 * nest.height), 2**16 // nest.height, 1)
     return int(max(chunk, cdiv(nest.length, most_parts)))

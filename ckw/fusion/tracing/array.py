@@ -37,7 +37,7 @@ def _dtype(array: Traced) -> DType:
 
 
 def _part(getter: Callable[[Any], Any]) -> Any:
-    return property(getter, lambda self, value: getter(self).__setitem__(..., value))
+    return property(getter, lambda self, value: getter(self).__setitem__(..., value), doc="A view of this part.")
 
 
 def _missing(name: str) -> BadAttributeError:

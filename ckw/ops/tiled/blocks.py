@@ -49,8 +49,8 @@ def _default_block(target: ckw.Target, product: Product) -> _Block:
     def shaped(BM: int, BN: int) -> _Block:
         # 64 accumulators of 4 bytes fill an item's registers. A smaller block keeps its items and has smaller tiles.
         TM, TN = (8 if BM >= 128 else _QUAD), (8 if BN >= 128 and size <= 4 else _QUAD)
-        # Beside so many, there is no room for a deep slab of single elements and their addresses.
-        deepest = 8 if TM * TN == 64 and min(product.left.multiple, product.right.multiple) < _QUAD else 16
+        # With a deep slab beside so many, an item takes over 128 registers, and only half as many run at once.
+        deepest = 8 if TM * TN == 64 else 16
         return _Block(BM, BN, min(deepest, max(_QUAD, power_of_two_above(depth))), TM, TN)
 
     def halved(block: _Block) -> _Block:

@@ -49,11 +49,11 @@ def _patch(w: KernelWriter, out: Any, window: Window, dtype: np.dtype[Any]) -> P
         vectors = power_of_two_below(min(8 // pixels, channels // lanes)) if width <= 4 else 1
         return Patch(1, pixels, capped(out.dim(3), lanes * vectors))
     lanes = w.choice("LANES", math.gcd(lanes, channels), 1, 2, 4)  # Unaligned vectors are slower than single elements.
-    pixels = w.choice("PIXELS", even_piece(width, 2 if lanes > 2 else 4), 1, 2, 4, 8)
+    pixels = w.choice("PIXELS", even_piece(width, 2), 1, 2, 4, 8)
     # A GPU's groups share no cache but a distant one, so rows that overlap are best read by one work-item.
     overlap = window.stride[0] < window.size[0] <= _UNROLLED_HEIGHT and window.size[1] <= _UNROLLED_WIDTH
     plenty = images * height * width * channels >= _LEAST_FOR_ROWS * w.target.compute_units
-    rows = w.choice("ROWS", even_piece(height, 4) if plenty else 1, 1, 2, 4, 8) if overlap else 1
+    rows = w.choice("ROWS", even_piece(height, 2 if lanes > 2 else 4) if plenty else 1, 1, 2, 4, 8) if overlap else 1
     return Patch(rows, pixels, lanes)
 
 

@@ -209,7 +209,8 @@ def default_device() -> cl.Device:
 
 
 def _paths(device: cl.Device, wanted: str | Iterable[str] | None) -> tuple[str, ...]:
-    wanted = wanted or os.environ.get("CKW_PATHS") or ("cpu" if is_cpu(device) else "gpu")
+    default = "cpu" if is_cpu(device) else "nvidia" if nvidia.is_tested(device) else "gpu"
+    wanted = wanted or os.environ.get("CKW_PATHS") or default
     names = [name.strip() for name in (wanted.split(",") if isinstance(wanted, str) else wanted) if name.strip()]
     if unknown := [name for name in names if name not in PATHS]:
         raise ArgumentError(f"{unknown[0]!r} is not a path; the paths are {', '.join(PATHS)}")

@@ -11,7 +11,7 @@ import numpy as np
 from ckw.cl.target import Target
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime.device import driver
-from ckw.runtime.device.build import compile_source
+from ckw.runtime.device.build import compile_source, is_nvidia
 from ckw.writer.writer import KernelWriter
 
 if TYPE_CHECKING:
@@ -22,11 +22,18 @@ _OLDEST, _HOPPER = 70, 90
 _HOPPER_LOCAL_BYTES = 200 * 1024
 
 
+def _capability(device: cl.Device) -> int:
+    return int(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv) if is_nvidia(device) else 0
+
+
+def is_tested(device: cl.Device) -> bool:
+    """Whether the nvidia path has run on such a GPU, and so is its default."""
+    return _capability(device) == _HOPPER
+
+
 def extend(target: Target, device: cl.Device, context: cl.Context) -> Target:
     """The target on the nvidia path. It is unchanged for any other device."""
-    if "cl_nv_device_attribute_query" not in device.extensions.split():
-        return target
-    capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    capability = _capability(device)
     if capability != _HOPPER:
         return replace(target, nvidia=capability if capability >= _OLDEST else 0)
     target = replace(target, nvidia=capability, local_bytes=_HOPPER_LOCAL_BYTES)

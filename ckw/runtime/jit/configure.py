@@ -189,6 +189,8 @@ def emit(target: Target, request: Request, device: Context | None, builds: bool 
 def for_export(target: Target, request: Request, device: Context | None) -> tuple[Kernel, Config, Config]:
     """The kernel, its work-group sizes by stage, and its configuration."""
     kernel, config = emit(target, request, device, builds=True)
+    if "wgmma" in kernel.features:  # Only ckw's runtime can load it.
+        return for_export(replace(target, wgmma=False), request, None)
     sizes = pinned_groups(kernel, config.get("work_group"))
     if device is not None:
         commands = _build(device, request, kernel, config)

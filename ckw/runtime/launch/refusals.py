@@ -78,7 +78,10 @@ def launch_error(
 ) -> DeviceError:
     """The launch that failed had one of these `groups`."""
     message, status = f"{context.device.name} could not launch '{name}': {error}", driver.cl.status_code
-    if getattr(error, "code", None) not in (status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE):
+    code = getattr(error, "code", None)
+    if code == status.OUT_OF_HOST_MEMORY:  # NVIDIA's word for having no room for all work-items' private arrays.
+        message += "; if the kernel has large tiles or private arrays, make them smaller"
+    elif code not in (status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE):
         return DeviceError(message)
     refusal = LaunchRefusedError(message)
     refusal.items, refusal.started, refusal.may_repeat = max(map(math.prod, groups)), started, may_repeat

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from ckw.errors import Location
 from ckw.ir import build, formulas
 from ckw.ir import statements as ir
 from ckw.ir.batches import unshared
@@ -30,6 +31,7 @@ LAST_ITEM = 2**32 - 1
 _MOST_SHADOW_BYTES = 2**28  # For a local or private tensor, which needs a shadow for each group or work-item.
 _ALIGNMENT = 64
 # The kinds of access to local memory that each kind races with, if another work-item makes them.
+_FENCE = "mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 _RIVALS = {"load": ("store",), "store": ("load",), "atomic": ("load", "store")}
 
 Fault = Literal["outside", "undefined", "race"]
@@ -277,7 +279,7 @@ class _Stage:
 
     def _races(self, probe: AccessProbe, access: Access) -> list[Statement]:
         """Each element has a stamp of its last load and of its last store, which says who made it between which
-        barriers. Of two accesses that race, whichever the device happens to run second finds the other's stamp.
+        barriers. Each access stamps before it looks, so of two that race, at least one finds the other's stamp.
         """
         loads, stores = (self._own_shadow(access, kind, U32) for kind in ("load", "store"))
         if loads is None or stores is None or probe.site.method not in _RIVALS:
@@ -287,12 +289,12 @@ class _Stage:
         lowest = build.add(build.mul(build.cast(passed.symbol, U32), count), const(U32, 1))
         own = build.add(lowest, build.cast(_number(self._stage.items), U32))
         checks: list[Statement] = [passed]
+        if (mine := stamps.get(probe.site.method)) is not None:
+            checks += [ir.Store(mine, own), ir.Raw((_FENCE,), Location.here())]
         for kind in _RIVALS[probe.site.method]:
             load, stamp = _marks(stamps[kind], probe.shape, const(U32, 0))
             is_rivals = build.all_of([build.invert(build.less(stamp, lowest)), build.invert(build.equal(stamp, own))])
             checks += [load, *self._trap(probe, "race", is_rivals)]
-        if (mine := stamps.get(probe.site.method)) is not None:
-            checks.append(ir.Store(mine, own))
         return checks
 
     def _trap(self, probe: AccessProbe, fault: Fault, faulty: Node) -> list[Statement]:

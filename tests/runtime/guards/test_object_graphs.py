@@ -139,6 +139,7 @@ class World:
         return self.space["read"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seeds", [range(start, start + 50) for start in (0, 50, 100)], ids=str)
 def test_calls_agree_with_python_after_any_changes(seeds):
     x, out, traces, calls = np.ones(4), np.zeros(1), 0, 0

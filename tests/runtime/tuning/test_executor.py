@@ -86,6 +86,7 @@ def test_workers_on_one_device_time_one_at_a_time(client, tmp_path):
     assert (tmp_path / "log").read_text().split() == ["in", "out"] * 20
 
 
+@pytest.mark.thorough
 def test_a_task_that_keeps_failing_ends_the_search():
     class Broken(concurrent.futures.Executor):
         def submit(self, *task):

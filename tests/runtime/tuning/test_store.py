@@ -163,6 +163,7 @@ def test_an_imported_name_cannot_leave_the_folder(tmp_path):
     assert sorted(each.kernel for each in ckw.tuning_results()) == ["../../out", "tell"]
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_eight_writers_and_one_killed_in_the_middle_of_a_write(tmp_path, fresh):
     code = """

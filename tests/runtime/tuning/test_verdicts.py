@@ -98,6 +98,7 @@ def test_writers_at_one_time_lose_no_rejection():
     assert len(ckw.tuning_results()[0].rejections) == 16
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_tuning_again_without_the_reference_does_not_bring_back_what_it_rejected():
     kernel = faulty("slow", "fast")
