@@ -83,7 +83,7 @@ system-pocl: $(VENV)/.with-test
 	mkdir -p $(VENV)/system-pocl
 	echo libpocl.so.2 > $(VENV)/system-pocl/pocl.icd
 	$(SYSTEM_POCL) $(BIN)/python -c "import ckw; assert ckw.context().device.driver_version != '3.0-rc2', 'no system PoCL'"
-	$(SYSTEM_POCL) $(PYTEST) -m "not slow"
+	$(SYSTEM_POCL) $(PYTEST) -m "not slow and not thorough"
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
+
+import numpy as np
 
 from ckw.errors import RequirementError
 from ckw.fusion import graph
@@ -15,6 +18,7 @@ from ckw.ir import sizes
 from ckw.ir.sizes import Assumptions
 from ckw.runtime.api import Context
 from ckw.runtime.caches import Cache
+from ckw.runtime.device.memory import POOLED_FROM
 from ckw.runtime.guards import Observer
 from ckw.runtime.jit import configure
 from ckw.runtime.jit.configure import Request
@@ -140,6 +144,9 @@ class Compiled:
             script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
 
     def _allocation(self, script: Script, current: Context, output: NewArray) -> str:
-        empty = current.pool.empty_device if self._work.on_device else current.pool.empty_host
+        empty: Any = current.pool.empty_device if self._work.on_device else current.pool.empty_host
+        size = math.prod(output.shape) * output.dtype.itemsize
+        if not self._work.on_device and isinstance(size, int) and size < POOLED_FROM:
+            empty = np.empty
         array = script.call(empty, listed(map(script.size, output.shape)), script.name(output.dtype))
         return array if output.axes is None else f"{array}.transpose({script.name(output.axes)})"

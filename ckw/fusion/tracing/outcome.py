@@ -63,11 +63,11 @@ class Returned:
 
 
 def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
-    match template:
-        case FromKernel(position, is_scalar):
-            return outputs[position][()] if is_scalar and type(outputs[position]) is np.ndarray else outputs[position]
-        case FromCall(position):
-            return passed[position]
+    if type(template) is FromKernel:  # A `match` would take a twentieth of a small call.
+        output = outputs[template.position]
+        return output[()] if template.is_scalar and type(output) is np.ndarray else output
+    if type(template) is FromCall:
+        return passed[template.position]
     if not trees.is_container(template):
         return template
     return trees.refill(
