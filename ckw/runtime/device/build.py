@@ -32,10 +32,6 @@ def file_name(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)[:64] or "_"
 
 
-def is_nvidia(device: cl.Device) -> bool:
-    return "cl_nv_device_attribute_query" in device.extensions.split()
-
-
 class BuiltFunction:
     """One kernel function. OpenCL keeps its arguments as state, so it is called under `Context.launching`."""
 
@@ -51,8 +47,6 @@ class BuiltFunction:
         self.kernel.set_arg_types(types)
         self.prototype = prototype
         self.max_items: int = self.kernel.get_work_group_info(driver.cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        if is_nvidia(device):  # It says 256 of every kernel. A launch with more fails only if registers run out.
-            self.max_items = device.max_work_group_size
 
 
 def _build(program: cl.Program, device: cl.Device, options: Sequence[str]) -> cl.Program:

@@ -11,7 +11,7 @@ import numpy as np
 from ckw.cl.target import Target
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime.device import driver
-from ckw.runtime.device.build import compile_source, is_nvidia
+from ckw.runtime.device.build import compile_source
 from ckw.writer.writer import KernelWriter
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ _HOPPER_LOCAL_BYTES = 200 * 1024
 
 
 def _capability(device: cl.Device) -> int:
-    return int(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv) if is_nvidia(device) else 0
+    if "cl_nv_device_attribute_query" not in device.extensions.split():
+        return 0
+    return int(10 * device.compute_capability_major_nv + device.compute_capability_minor_nv)
 
 
 def is_tested(device: cl.Device) -> bool:
