@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ckw.cl.target import Target
 from ckw.ir.node import Node
 from ckw.ir.ops import Op
 from ckw.ir.program import Bindings
@@ -26,6 +27,18 @@ def vector_alignment(type: Type, lanes: int) -> int:
 def moves_as_words(type: Type, lanes: int) -> bool:
     """Whether an aligned vector has too many small lanes for a GPU to move it in one piece as it is."""
     return type.size < 4 and lanes > 4
+
+
+def array_extent(array: Buffer, target: Target) -> dict[str, int]:
+    """The size and alignment to declare.
+
+    PoCL 3.0 may lay the work-items' copies of a private array end to end, and still take each to be aligned.
+    """
+    size, alignment = max(1, array.size.arg if array.size else 1), max(array.alignment, target.vector_bytes)
+    if array.space == "private":
+        size += -size % (BOUNDARY // array.type.size)
+        alignment = math.gcd(alignment, size * array.type.size)
+    return {"size": size, "alignment": alignment}
 
 
 class Alignments:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ckw import templates
 from ckw.cl import resources, x86
-from ckw.cl.alignment import Alignments
+from ckw.cl.alignment import Alignments, array_extent
 from ckw.cl.code import Line
 from ckw.cl.expressions import Speller
 from ckw.cl.helpers import Helpers
@@ -107,7 +107,6 @@ def generate(program: Program, target: Target, choices: Mapping[str, tuple[Any, 
     }
     code = templates.render(
         "source.cl.j2",
-        alignment=target.vector_bytes,
         builtins=x86.declarations("".join(helpers.definitions.values())) if target.lacks_x86_builtins else (),
         helpers=helpers.definitions.values(),
         contracts=contracts,
@@ -215,8 +214,7 @@ def _function(
                 "name": name,
                 "type": type_name(each.type),
                 "space": each.space,
-                "alignment": each.alignment,
-                "size": max(1, each.size.arg if each.size else 1),
+                **array_extent(each, lowering.target),
             }
             for each, name in arrays.items()
         ],

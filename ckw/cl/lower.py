@@ -53,7 +53,7 @@ class Lowering:
         self, target: Target, speller: Speller, helpers: Helpers, widths: Widths, alignments: Alignments
     ) -> None:
         self._alignments = alignments
-        self._target, self._helpers, self._widths = target, helpers, widths
+        self.target, self._helpers, self._widths = target, helpers, widths
         self._speller = speller
         self._variables: dict[Variable, Expr] = {}
         self._counters: list[Node] = []
@@ -172,13 +172,13 @@ class Lowering:
                 needed = self._widths.counter(symbol, start, stop, step)
                 in_tile = bool(symbol.flags & IN_TILE)
                 self._plain_reads |= plain_reads(body) if in_tile else set()
-                counter = values.define(symbol, I64 if self._target.long_counters and not in_tile else needed)
+                counter = values.define(symbol, I64 if self.target.long_counters and not in_tile else needed)
                 counter.small = needed is I32
                 self._counters.append(symbol)
                 self._alignments.counter(symbol, start, step)
                 line = _compound("for", operands, self._block(body))
                 self._counters.pop()
-                if self._target.bunches_prefetches and any(isinstance(each, Prefetch) for each in body):
+                if self.target.bunches_prefetches and any(isinstance(each, Prefetch) for each in body):
                     unroll = unroll or 1
                 line.defines, line.details = counter, {"unroll": unroll, "in_tile": in_tile}
                 return line
@@ -218,7 +218,7 @@ class Lowering:
     def _place(self, access: Access, qualifier: str) -> Expr | None:
         """The accessed memory as an lvalue, if it can be one."""
         buffer, lanes = access.buffer, access.lanes
-        if lanes == 1 and self._counters and self._target.long_counters and buffer.space == "global":
+        if lanes == 1 and self._counters and self.target.long_counters and buffer.space == "global":
             # LLVM would add the counter to several offsets as one vector, and then take it apart again.
             rest = _without(access.offset, self._counters[-1])
             if rest is not None:
@@ -227,19 +227,19 @@ class Lowering:
         if lanes == 1:
             return Expr(buffer.type, 1, "{0}[{1}]", (self._pointer(buffer), self.values(access.offset)), trivial=True)
         if isinstance(buffer, TileArray) and (
-            self._target.clang_vectors or self._alignments.proves(buffer, access.offset, lanes)
+            self.target.clang_vectors or self._alignments.proves(buffer, access.offset, lanes)
         ):
             form = f"{self._helpers.use('at', buffer.type, lanes)}({{0}}[{{1}}])"
             return Expr(buffer.type, lanes, form, (self._pointer(buffer), self.values(access.offset)), trivial=True)
         aligned = self._needs_alignment(access) and self._alignments.proves(access.buffer, access.offset, access.lanes)
-        if not aligned and not self._target.clang_vectors:
+        if not aligned and not self.target.clang_vectors:
             return None
         vector = self._helpers.use("aligned" if aligned else "unaligned", buffer.type, lanes)
         form = f"*({buffer.space} {qualifier}{vector} *){{0:0}}"
         return Expr(buffer.type, lanes, form, (self._address(buffer, access.offset),), UNARY, trivial=True)
 
     def _needs_alignment(self, access: Access) -> bool:
-        return self._target.path == "gpu" and access.lanes > 1 and access.buffer.space != "private"
+        return self.target.path == "gpu" and access.lanes > 1 and access.buffer.space != "private"
 
     def _mover(self, verb: str, access: Access) -> str | None:
         """The helper that a GPU needs to move a whole vector in one piece, if any."""
@@ -278,7 +278,7 @@ class Lowering:
     def _store(self, access: Access, node: Node, stream: bool) -> Line:
         buffer, lanes = access.buffer, access.lanes
         shared, each = split_mask(access.mask)
-        streams = stream and self._target.x86 and buffer.space == "global" and lanes * buffer.type.size >= 16
+        streams = stream and self.target.x86 and buffer.space == "global" and lanes * buffer.type.size >= 16
         if buffer.space == "image":
             at = self._typed(access.offset, I32, 2)
             line = Line(

@@ -54,7 +54,7 @@ class Scans(Groups):
         else:
             value = shared.load((item, 0), value.width)
             for distance in (2**power for power in range((team - 1).bit_length())):
-                before = shared.load((item - distance, 0), value.width)
+                before = shared.load((item - distance, 0), value.width, where=rank >= distance)
                 value = where(rank >= distance, elementwise(combine, before, value), value)
                 self.barrier()
                 shared.store(value, (item, 0))

@@ -80,3 +80,14 @@ def test_small_lanes_that_move_as_words_keep_their_places(dtype, rng):
         for row, start in zip(out, (0, shift), strict=True):
             parts = np.split(x[start:][:96], [16, 32, 48, 64, 72, 80, 88])
             np.testing.assert_array_equal(row[start:][:96], np.concatenate([each[::-1] for each in parts]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "expected"), [("u1", 4, (16, 16)), ("f4", 11, (12, 16)), ("f4", 32, (32, 64))]
+)
+def test_a_private_array_is_aligned_only_to_what_divides_its_size(dtype, count, expected):
+    w = ckw.KernelWriter("k", ckw.Target(("cpu",), vector_bytes=64))
+    x, own = w.tensor("x", ckw.TensorInfo(dtype, count)), w.private(dtype, count)
+    own.store(x.load(0, count), 0)
+    x.store(own.load(x.load(0).astype(np.int32)), 0)
+    assert "[{}] __attribute__((aligned({})))".format(*expected) in w.emit().source
