@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
-
-import numpy as np
 
 from ckw.errors import RequirementError
 from ckw.fusion import graph
@@ -18,7 +15,6 @@ from ckw.ir import sizes
 from ckw.ir.sizes import Assumptions
 from ckw.runtime.api import Context
 from ckw.runtime.caches import Cache
-from ckw.runtime.device.memory import POOLED_FROM
 from ckw.runtime.guards import Observer
 from ckw.runtime.jit import configure
 from ckw.runtime.jit.configure import Request
@@ -144,9 +140,6 @@ class Compiled:
             script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
 
     def _allocation(self, script: Script, current: Context, output: NewArray) -> str:
-        empty: Any = current.pool.empty_device if self._work.on_device else current.pool.empty_host
-        size = math.prod(output.shape) * output.dtype.itemsize
-        if not self._work.on_device and isinstance(size, int) and size < POOLED_FROM:
-            empty = np.empty
+        empty = current.pool.empty_device if self._work.on_device else current.pool.empty_host
         array = script.call(empty, listed(map(script.size, output.shape)), script.name(output.dtype))
         return array if output.axes is None else f"{array}.transpose({script.name(output.axes)})"

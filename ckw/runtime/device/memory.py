@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _ALIGNMENT = 64
 _MAX_BLOCKS = 64
 # Below this size the C allocator recycles memory well enough, and more cheaply.
-POOLED_FROM = 2**16
+_POOLED_FROM = 2**16
 
 
 class Pool:
@@ -67,7 +67,7 @@ class Pool:
     def empty_host(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An aligned array whose memory returns to the pool once no view of it is left."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < POOLED_FROM:
+        if size < _POOLED_FROM:
             return np.empty(shape, dtype)
         self.check(size, "an array")
         block = self._reuse(size)
