@@ -1,10 +1,11 @@
-"""Finds the barriers that have to order more than local memory, which is dear on a GPU."""
+"""Memory fences, and which barriers need more than a local one, as that is dear on a GPU."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ckw.errors import Location
 from ckw.ir.statements import (
     Barrier,
     Block,
@@ -42,6 +43,11 @@ def global_fences(body: Block) -> set[Barrier]:
                         written[place].append(at)
     spans = [span for x, at in written.items() for span in ((at[0], used[x][-1]), (used[x][0], at[-1]))]
     return {each for at, each in barriers if any(first <= at <= last for first, last in spans)}
+
+
+def memory_fence() -> Raw:
+    """Keeps one work-item's accesses in order, and waits for no other."""
+    return Raw(("mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",), Location.here())
 
 
 def needs_proxy_fences(body: Block) -> bool:

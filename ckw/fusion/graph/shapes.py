@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ckw.ir.sizes import Size, current, equal, example, holds, magnitude, matches
+from ckw.runtime.values import arguments
 
 Shape = tuple[Size, ...]
 
@@ -26,9 +27,7 @@ def count(shape: Sequence[Size]) -> Size:
     return math.prod(shape)
 
 
-@functools.lru_cache(maxsize=1024)
-def c_strides(shape: Shape) -> Shape:
-    return tuple(count(shape[axis + 1 :]) for axis in range(len(shape)))
+c_strides = functools.lru_cache(maxsize=1024)(arguments.c_strides)
 
 
 def extent(size: Size) -> Size:

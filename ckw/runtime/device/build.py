@@ -67,10 +67,15 @@ def _binary(program: cl.Program, device: cl.Device) -> bytes:
     return bytes(program.binaries[program.devices.index(device)])
 
 
+def opencl_version(device: cl.Device) -> int:
+    """The major one."""
+    return int(device.version.split()[1].partition(".")[0])
+
+
 def _holds(fact: Fact, device: cl.Device) -> bool:
     if fact == "rounds_correctly":
         return bool(device.single_fp_config & driver.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
-    return bool(min(int(device.version.split()[1].partition(".")[0]), 3) == int(fact.removeprefix("opencl_")))
+    return min(opencl_version(device), 3) == int(fact.removeprefix("opencl_"))
 
 
 def compile_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str] = ()) -> cl.Program:

@@ -19,7 +19,7 @@ from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
 from ckw.runtime.device import driver, embedded, environment, intel, nvidia
-from ckw.runtime.device.build import compile_source
+from ckw.runtime.device.build import compile_source, opencl_version
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -60,13 +60,9 @@ def is_pocl_on_cpu(device: cl.Device) -> bool:
     return is_pocl(device) and is_cpu(device)
 
 
-def _is_at_least(device: cl.Device, major: int) -> bool:
-    return int(device.version.split()[1].partition(".")[0]) >= major
-
-
 def takes_addresses(device: cl.Device) -> bool:
     """Intel's runtime copies a buffer's host memory unless it is aligned to 128 bytes. PoCL never does."""
-    if not is_cpu(device) or is_pocl(device) or not _is_at_least(device, 2):
+    if not is_cpu(device) or is_pocl(device) or opencl_version(device) < 2:
         return False
     return bool(device.svm_capabilities & driver.cl.device_svm_capabilities.FINE_GRAIN_SYSTEM)
 
@@ -75,7 +71,7 @@ def has_subgroups(device: cl.Device) -> bool:
     """They are an extension before OpenCL 2.1, and since then a device need not name it."""
     if "cl_khr_subgroups" in device.extensions.split():
         return True
-    return _is_at_least(device, 3) and device.max_num_sub_groups > 0
+    return opencl_version(device) >= 3 and device.max_num_sub_groups > 0
 
 
 def compute_units(device: cl.Device) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ckw.errors import Location
+from ckw.cl.fences import memory_fence
 from ckw.ir import build, formulas
 from ckw.ir import statements as ir
 from ckw.ir.batches import unshared
@@ -31,7 +31,6 @@ LAST_ITEM = 2**32 - 1
 _MOST_SHADOW_BYTES = 2**28  # For a local or private tensor, which needs a shadow for each group or work-item.
 _ALIGNMENT = 64
 # The kinds of access to local memory that each kind races with, if another work-item makes them.
-_FENCE = "mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 _RIVALS = {"load": ("store",), "store": ("load",), "atomic": ("load", "store")}
 
 Fault = Literal["outside", "undefined", "race"]
@@ -290,7 +289,7 @@ class _Stage:
         own = build.add(lowest, build.cast(_number(self._stage.items), U32))
         checks: list[Statement] = [passed]
         if (mine := stamps.get(probe.site.method)) is not None:
-            checks += [ir.Store(mine, own), ir.Raw((_FENCE,), Location.here())]
+            checks += [ir.Store(mine, own), memory_fence()]
         for kind in _RIVALS[probe.site.method]:
             load, stamp = _marks(stamps[kind], probe.shape, const(U32, 0))
             is_rivals = build.all_of([build.invert(build.less(stamp, lowest)), build.invert(build.equal(stamp, own))])
