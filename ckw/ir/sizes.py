@@ -17,11 +17,14 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ckw.errors import ArgumentError
 from ckw.ir import build, poly
 from ckw.ir.node import Node, index, postorder
+
+if TYPE_CHECKING:
+    from ckw.ir.local_sizes import LocalSizes
 
 T = TypeVar("T")
 
@@ -30,6 +33,14 @@ _UNBOUNDED = 2**62
 
 class NeedsSizeError(ArgumentError):
     """Python asked for the value of a size that is only described, and so has none."""
+
+
+class UndecidedError(ArgumentError):
+    """The answer to a question about a size changes within the call, as these local symbols do."""
+
+    def __init__(self, message: str, symbols: Sequence[Symbol] = ()) -> None:
+        super().__init__(message)
+        self.symbols = symbols
 
 
 @dataclass(frozen=True)
@@ -188,24 +199,24 @@ def _terms(size: Size) -> Terms:
     return size.terms if isinstance(size, Symbolic) else {(): size} if size else {}
 
 
-def _size(terms: Terms) -> Any:
+def from_terms(terms: Terms) -> Any:
     constant = poly.as_constant(terms)
     return Symbolic(terms) if constant is None else constant
 
 
 @functools.lru_cache(maxsize=4096)
 def _add(a: Size, b: Size) -> Any:
-    return _size(poly.combine(_terms(a), _terms(b)))
+    return from_terms(poly.combine(_terms(a), _terms(b)))
 
 
 @functools.lru_cache(maxsize=4096)
 def _subtract(a: Size, b: Size) -> Any:
-    return _size(poly.combine(_terms(a), _terms(b), -1))
+    return from_terms(poly.combine(_terms(a), _terms(b), -1))
 
 
 @functools.lru_cache(maxsize=4096)
 def _multiply(a: Size, b: Size) -> Any:
-    return _size(poly.multiply(_terms(a), _terms(b)))
+    return from_terms(poly.multiply(_terms(a), _terms(b)))
 
 
 def _rank(atoms: tuple[Symbol | Quotient, ...]) -> tuple[int, list[str]]:
@@ -223,17 +234,17 @@ def _floor_divide(a: Size, b: Size) -> Any:
     leading = max(divisor, key=_rank)
     while part := poly.divide(rest, leading, divisor[leading])[0]:
         whole, rest = poly.combine(whole, part), poly.combine(rest, poly.multiply(part, divisor), -1)
-    left = _size(rest)
+    left = from_terms(rest)
     if isinstance(b, int):
         carry = rest.get((), 0) // b
         whole, left = poly.shift(whole, carry), left - carry * b
         if isinstance(left, Symbolic) and all(factor < 0 for atoms, factor in left.terms.items() if atoms):
-            return _size(whole) - (b - 1 - left) // b  # So that `-(-n // b)` is plainly `(n + b - 1) // b`.
+            return from_terms(whole) - (b - 1 - left) // b  # So that `-(-n // b)` is plainly `(n + b - 1) // b`.
     if left == 0 or (proven(left) and proven(b - 1 - left)):
-        return _size(whole)
+        return from_terms(whole)
     if left == -1 or (proven(-1 - left) and proven(b + left)):
-        return _size(whole) - 1
-    return _size(whole) + Symbolic({(Quotient(left, b),): 1})
+        return from_terms(whole) - 1
+    return from_terms(whole) + Symbolic({(Quotient(left, b),): 1})
 
 
 def _remainder(a: Size, b: Size) -> Any:
@@ -249,7 +260,7 @@ def gcd(a: Size, b: Size) -> Any:
             return abs(part)
     terms = [*_terms(a).items(), *_terms(b).items()]
     shared = [atom for atom in dict.fromkeys(terms[0][0]) if atom.lo >= 0 and all(atom in each for each, _ in terms)]
-    return _size({tuple(shared): math.gcd(*(factor for _, factor in terms))})
+    return from_terms({tuple(shared): math.gcd(*(factor for _, factor in terms))})
 
 
 def _least(terms: Terms) -> int | None:
@@ -271,9 +282,9 @@ def _proven(size: Symbolic) -> bool:
     for atom in poly.atoms(size.terms):
         factor, rest = poly.divide(size.terms, (atom,))
         if isinstance(atom, Quotient) and isinstance(atom.denominator, int) and atom not in poly.atoms(factor):
-            slope, lost = _size(factor), atom.denominator - 1
+            slope, lost = from_terms(factor), atom.denominator - 1
             if (rises := proven(slope)) or proven(-slope):
-                return proven(slope * (atom.numerator - lost * rises) + _size(rest) * atom.denominator)
+                return proven(slope * (atom.numerator - lost * rises) + from_terms(rest) * atom.denominator)
     return False
 
 
@@ -283,7 +294,7 @@ def upper_bound(size: Size) -> Any:
         return size if proven(size) else 0
     if any(atom.lo < 0 for atom in poly.atoms(size.terms)):
         return _UNBOUNDED
-    return _size({atoms: factor for atoms, factor in size.terms.items() if factor > 0})
+    return from_terms({atoms: factor for atoms, factor in size.terms.items() if factor > 0})
 
 
 def evaluate(
@@ -334,6 +345,7 @@ class Assumptions:
         self.examples, self.described = dict(examples or {}), described
         self.guards: dict[Symbolic, None] = {}  # Each is at least 0.
         self.nodes: dict[Symbol, Node] = {}  # What each is, in the kernel that is being written.
+        self.local: LocalSizes | None = None
 
     def __enter__(self) -> Assumptions:
         self._token = _current.set(self)
@@ -344,14 +356,17 @@ class Assumptions:
 
     def declare(self, name: str, least: int, example: int) -> Symbol:
         """A new symbol, whose name is like this one."""
-        while any(each.name == name for each in self.examples):
+        while any(each.name == name for each in (*self.examples, *(self.local.most if self.local else ()))):
             name += "_"
         self.examples[symbol := Symbol(name, least)] = example
         return symbol
 
     def assume(self, size: Size) -> None:
         """That it is at least 0."""
-        if isinstance(size, Symbolic) and not proven(size):
+        if is_local(size):
+            if not prefer(size):
+                raise _undecided(f"whether {size!r} >= 0", size)
+        elif isinstance(size, Symbolic) and not proven(size):
             self.guards[size] = None
 
     def adapt(self, gap: Symbolic) -> None:
@@ -365,6 +380,8 @@ class Assumptions:
                     return
 
     def fix(self, size: Size) -> int:
+        if is_local(size):
+            raise _undecided(f"the value of {size!r}", size)
         if self.described:
             raise NeedsSizeError(f"Python needs the value of {size!r}, which is dynamic")
         value: int = evaluate(size, self.examples)
@@ -378,6 +395,16 @@ _current: ContextVar[Assumptions] = ContextVar("assumptions")
 
 def current() -> Assumptions:
     return _current.get()
+
+
+def is_local(size: Size) -> bool:
+    """Whether it changes within a call. See `local_sizes`."""
+    assumptions = _current.get(None) if isinstance(size, Symbolic) else None
+    return bool(assumptions and assumptions.local and assumptions.local.among(size))
+
+
+def _undecided(what: str, size: Size) -> UndecidedError:
+    return UndecidedError(f"Python needs to know {what}, which changes within the call", symbols([size]))
 
 
 def implied(claims: Iterable[Symbolic], given: Collection[Size]) -> bool:
@@ -407,7 +434,10 @@ def example(size: Size) -> int:
     >>> example(3)
     3
     """
-    value: int = evaluate(size, current().examples) if isinstance(size, Symbolic) else size
+    if not isinstance(size, Symbolic):
+        return size
+    known, local = current().examples, current().local
+    value: int = evaluate(size, known | local.examples if local else known)
     return value
 
 
@@ -417,6 +447,10 @@ def holds(size: Size) -> bool:
         return size >= 0
     if (always := proven(size)) or proven(-1 - size):
         return always
+    if is_local(size):
+        if (always := prefer(size)) or prefer(-1 - size):
+            return always
+        raise _undecided(f"whether {size!r} >= 0", size)
     outcome = example(size) >= 0
     current().assume(size if outcome else -1 - size)
     return outcome
@@ -456,10 +490,11 @@ def rely_on(guards: Iterable[Symbolic]) -> None:
 
 def prefer(size: Size) -> bool:
     """Whether code may take it to be at least 0. A yes has a guard, while code for a no must serve every call."""
-    size = plain(size)
-    return proven(size) or (
-        isinstance(size, Symbolic) and not current().described and example(size) >= 0 and holds(size)
-    )
+    if proven(size := plain(size)) or isinstance(size, int):
+        return proven(size)
+    if (local := current().local) and local.among(size):
+        return local.surely(size)
+    return not current().described and example(size) >= 0 and holds(size)
 
 
 def fix_nodes(roots: Sequence[Node]) -> dict[Node, int] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ckw.fusion.graph.nodes import DType, GraphNode, Shape
+from ckw.fusion.graph.steps import Block
 from ckw.ir.sizes import Symbol
 from ckw.runtime.values.forms import Form
 
@@ -23,7 +24,8 @@ class Update:
 class Computation:
     """A call brings an array for each input, then a number for each scalar, then an int for each symbol.
 
-    `names` has one for each input, result and scalar. With `contract`, any product may fuse with a sum.
+    `names` has one for each input, result and scalar. With `contract`, any product may fuse with a sum. The `steps` run
+    first, and may write the inputs and the `variables`. The results and updates then read what those hold.
     """
 
     name: str
@@ -36,3 +38,5 @@ class Computation:
     symbols: tuple[Symbol, ...] = ()
     on_device: bool = False
     contract: bool = False
+    steps: Block = ()
+    variables: tuple[GraphNode, ...] = ()
