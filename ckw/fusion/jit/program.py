@@ -14,16 +14,16 @@ from ckw.fusion.emit.epilogue import rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
 from ckw.fusion.emit.routines import write_steps
-from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
+from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.calls import OperatorCall
-from ckw.fusion.lowering.calls import SettledCall, settle, view_of
+from ckw.fusion.lowering.calls import settle
 from ckw.fusion.lowering.choices import Draft, SharedChoices
-from ckw.fusion.lowering.lower import NestMaker
 from ckw.fusion.lowering.merge import drop_unused, merge
-from ckw.fusion.lowering.nests import Allocation, Invocation, Nest, Place
-from ckw.fusion.lowering.partition import largest_temporary, partition, spell_out
+from ckw.fusion.lowering.nests import Allocation, Nest, Place
+from ckw.fusion.lowering.partition import largest_temporary, spell_out
 from ckw.fusion.lowering.residuals import residuals
 from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
+from ckw.fusion.lowering.stored import store
 from ckw.writer.api import KernelWriter, Target
 
 
@@ -58,52 +58,11 @@ class Pipeline:
     workspace: float
 
 
-def _invocation(node: GraphNode, places: dict[GraphNode, Place], strides: dict[GraphNode, Shape]) -> Invocation:
-    choice: SettledCall = node.arg
-    call = choice.call
-
-    def placed(each: GraphNode) -> Place:
-        base, steps, offset = view_of(each, strides)
-        return Place(places[base].buffer, each.shape, steps, places[base].offset + offset)
-
-    pairs = zip(call.kinds, call.spread(node.args), strict=True)
-    inputs = tuple(placed(each) if kind == "array" else each for kind, each in pairs)
-    return Invocation(choice.label, choice.implementation, inputs, choice.options, node.shape, node.dtype)
-
-
 def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = ()) -> list[Nest]:
-    """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten.
-
-    What is `kept` is stored, whatever that costs.
-    """
-    order = graph.postorder(roots)
-    strides = layouts.infer(roots, {})
-    calls = [node for node in order if node.op is MicroOp.CALL]
-    operands = [
-        view_of(each, strides)[0]
-        for node in calls
-        for kind, each in zip(node.arg.call.kinds, node.arg.call.spread(node.args), strict=True)
-        if kind == "array"
-    ]
-    stored = partition(roots, [*operands, *kept])
-    places = dict(job.inputs)
-    copies = []
-    for number, (root, (_, place)) in enumerate(zip(roots, job.results + job.updates, strict=True)):
-        in_order = root not in operands or place.strides == layouts.dense(root.shape, strides[root])
-        if number < len(job.results) and root not in places and in_order:
-            places[root] = place
-        else:
-            copies.append((root, place))
-    for node in order:
-        if node in stored and node not in places:
-            buffer = Allocation(f"t{len(places) - len(job.inputs)}", node.dtype, node.size)
-            places[node] = Place(buffer, node.shape, layouts.dense(node.shape, strides[node]))
-    lowering = NestMaker(places, strides)
-    nests = []
-    for node in order:
-        if node in stored:
-            nests += lowering.nests(node, _invocation(node, places, strides) if node.op is MicroOp.CALL else None)
-    return nests + [lowering.copy(*each) for each in copies]
+    """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten."""
+    stored = store(job.inputs, roots, [place for _, place in job.results], kept)
+    maker, wanted = stored.maker(), zip(roots, job.results + job.updates, strict=True)
+    return stored.nests + [maker.copy(root, place) for root, (_, place) in wanted if stored.places[root] is not place]
 
 
 def _name(nest: Nest) -> str:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape
+from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts
 from ckw.fusion.graph.indices import Index, LoopVar, address, as_index, axis_vars
 from ckw.fusion.graph.shapes import count
+from ckw.fusion.lowering.ranges import capacity
 from ckw.ir.sizes import Size, example
 
 
@@ -46,6 +47,12 @@ class Place:
     shape: Shape
     strides: Shape
     offset: Size = 0
+
+    @staticmethod
+    def new(name: str, dtype: DType, shape: Shape, *models: Shape) -> Place:
+        """A temporary whose axes lie in the order of these strides. It has room for the most that a local size is."""
+        room = tuple(map(capacity, shape))
+        return Place(Allocation(name, dtype, count(room)), shape, layouts.dense(room, *models))
 
     @staticmethod
     def over(buffer: Allocation, at: Index, variables: Sequence[LoopVar]) -> Place:

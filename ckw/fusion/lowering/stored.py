@@ -1,0 +1,81 @@
+"""Gives a place and a loop nest to each array of a graph that has to be in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ckw.fusion import graph
+from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
+from ckw.fusion.lowering.calls import SettledCall, view_of
+from ckw.fusion.lowering.lower import NestMaker
+from ckw.fusion.lowering.nests import Invocation, Nest, Place
+from ckw.fusion.lowering.partition import partition
+
+# What can be computed for one element, wherever that is wanted.
+ELEMENTWISE = frozenset(
+    MicroOp[name] for name in ("INPUT", "SCALAR", "CONST", "INDEX", "TEST", "MAP", "SELECT", "REINDEX", "COPY")
+)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The nests are in an order that works."""
+
+    nests: list[Nest]
+    places: dict[GraphNode, Place]
+    strides: dict[GraphNode, Shape]
+
+    def maker(self) -> NestMaker:
+        return NestMaker(self.places, self.strides)
+
+
+def _invocation(node: GraphNode, places: dict[GraphNode, Place], strides: dict[GraphNode, Shape]) -> Invocation:
+    choice: SettledCall = node.arg
+    call = choice.call
+
+    def placed(each: GraphNode) -> Place:
+        base, steps, offset = view_of(each, strides)
+        return Place(places[base].buffer, each.shape, steps, places[base].offset + offset)
+
+    pairs = zip(call.kinds, call.spread(node.args), strict=True)
+    inputs = tuple(placed(each) if kind == "array" else each for kind, each in pairs)
+    return Invocation(choice.label, choice.implementation, inputs, choice.options, node.shape, node.dtype)
+
+
+def store(
+    inputs: Mapping[GraphNode, Place],
+    roots: Sequence[GraphNode],
+    homes: Sequence[Place] = (),
+    kept: Sequence[GraphNode] = (),
+    loose: bool = False,
+    stem: str = "t",
+) -> Stored:
+    """The first roots go straight to their `homes`, where they can. What is `kept` is stored, whatever that costs.
+
+    Roots that are `loose` are not stored for their own sake. Temporaries have names that start with `stem`.
+    """
+    order = graph.postorder(roots)
+    strides = layouts.infer(roots, {})
+    operands = [
+        view_of(each, strides)[0]
+        for node in order
+        if node.op is MicroOp.CALL
+        for kind, each in zip(node.arg.call.kinds, node.arg.call.spread(node.args), strict=True)
+        if kind == "array"
+    ]
+    stored = partition(roots, [*operands, *kept])
+    stored -= {root for root in roots if loose and root.op in ELEMENTWISE and root not in operands}
+    places = dict(inputs)
+    for root, place in zip(roots, homes, strict=False):
+        if root not in operands or place.strides == layouts.dense(root.shape, strides[root]):
+            places.setdefault(root, place)
+    for node in order:
+        if node in stored and node not in places:
+            places[node] = Place.new(f"{stem}{len(places) - len(inputs)}", node.dtype, node.shape, strides[node])
+    maker = NestMaker(places, strides)
+    nests = []
+    for node in order:
+        if node in stored:
+            nests += maker.nests(node, _invocation(node, places, strides) if node.op is MicroOp.CALL else None)
+    return Stored(nests, places, strides)
