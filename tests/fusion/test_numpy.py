@@ -254,7 +254,6 @@ def fill_a_numpy_array(x):
         (lambda x: x.cumsum(), ckw.TraceError, "ndarray.cumsum"),
         (lambda x: np.add.accumulate(x), ckw.TraceError, "np.add.accumulate"),
         (lambda x: special.gamma(x), ckw.TraceError, "gamma"),
-        (lambda x: np.array([x, x]), ckw.TraceError, "into a NumPy array"),
         (lambda x: x if x.sum() > 0 else -x, ckw.TraceError, "np.where"),
         (lambda x: x[x > 0], ckw.TraceError, "traced mask"),
         (lambda x: np.pad(x, 1, "mean"), ckw.TraceError, "mode='mean'"),

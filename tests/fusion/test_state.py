@@ -91,7 +91,7 @@ def test_a_traced_value_cannot_be_kept():
         (lambda x: kept.append(x.sum()), X, "keeping a traced value in 'kept"),
         (replace, {"w": X}, "keeping a traced value in .weights.w"),
         (wrap, X, "returning arrays in a Layer"),
-        (lambda x: setattr(x + 1, "shape", (2, 2)), X, r"setting an array's \.shape"),
+        (lambda x: setattr(x, "shape", (2, 2)), X, r"setting the \.shape of"),
     ]:
         with pytest.raises(ckw.TraceError, match=words):
             ckw.fuse(function)(argument)

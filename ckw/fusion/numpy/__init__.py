@@ -1,9 +1,9 @@
 """What NumPy's functions do to traced arrays."""
 
-from ckw.fusion.numpy import complexes, elementwise, indexing, makers, products, reductions, shaping, views
+from ckw.fusion.numpy import complexes, elementwise, grids, indexing, makers, products, reductions, shaping, views
 from ckw.fusion.tracing.handlers import Handlers
 
 _PARTS = (elementwise, complexes, reductions, views, shaping, indexing, products)
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})
 # NumPy has no hook for these, so they are called in its place.
-MAKERS = Handlers(makers.TABLE)
+MAKERS = Handlers({**makers.TABLE, **grids.TABLE})

@@ -15,7 +15,7 @@ from ckw.fusion.graph import INT64, DType, GraphNode, MicroOp, Shape, layouts, s
 from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.lengths import as_shape, size_operand
-from ckw.fusion.tracing.array import Traced, array, node_of, supported
+from ckw.fusion.tracing.array import Traced, array, node_of, result, supported
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_size, is_number
 from ckw.ir.arguments import element_type
@@ -132,7 +132,23 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return parts if sparse else np.stack(parts)
 
 
-def _converted(a: Traced, dtype: Any = None, order: Any = None, *, copy: bool | None = None, ndmin: int = 0) -> Any:
+def _from_items(items: Any, dtype: DType | None) -> Traced:
+    """Nested sequences as a new array. Given a dtype, each item is converted straight to it."""
+    if type(items) not in (list, tuple) or not items:
+        return array(node_of(items, dtype))
+    return array(node_of(np.stack([_from_items(each, dtype) for each in items])))
+
+
+def _scalar(kind: type, value: Any) -> Any:
+    """`np.float32(value)` and its like."""
+    return result(node_of(value, supported(kind)))
+
+
+def _converted(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, ndmin: int = 0) -> Any:
+    if type(a) is not Traced:
+        if copy is False:
+            raise ValueError("Unable to avoid copy while creating an array as requested")
+        a, copy = _from_items(a, None if dtype is None else supported(dtype)), None
     a = array(a.node) if a.is_scalar else a
     made = a.astype(a.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
     if copy is False and made is not a:
@@ -145,6 +161,8 @@ TABLE: Table = {
     np.asanyarray: _converted,
     np.array: functools.partial(_converted, copy=True),
     np.ascontiguousarray: functools.partial(_converted, order="C", ndmin=1),
+    np.asfortranarray: functools.partial(_converted, order="F", ndmin=1),
+    np.generic: _scalar,
     np.zeros: functools.partial(_filled_with, 0),
     np.empty: functools.partial(_filled_with, 0),
     np.ones: functools.partial(_filled_with, 1),

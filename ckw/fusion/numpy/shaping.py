@@ -161,6 +161,13 @@ def _tile(a: Any, reps: Any) -> Any:
     return array(node, None if a.in_c_order else steps)
 
 
+def _resize(a: Any, new_shape: Any) -> Any:
+    flat, shape = traced(a).ravel(), as_shape(new_shape)
+    if 0 in flat.sizes or 0 in shape:
+        return array(graph.const(0, flat.dtype, shape))
+    return array(graph.reshape(along(flat.node, 0, shapes.count(shape), lambda at: at % flat.sizes[0]), shape))
+
+
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
@@ -187,6 +194,7 @@ TABLE: Table = {
     np.roll: _roll,
     np.repeat: _repeat,
     np.tile: _tile,
+    np.resize: _resize,
     np.diff: _diff,
     np.vstack: functools.partial(_stacked, np.atleast_2d, 0),
     np.hstack: functools.partial(_stacked, np.atleast_1d, 1),

@@ -17,6 +17,7 @@ from ckw.fusion.mistakes import BadAttributeError, UnsupportedError, blame, unsu
 from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.known import call_numpy
 from ckw.fusion.tracing.numbers import Number, as_number, is_number
+from ckw.fusion.tracing.patterns import uniform
 from ckw.fusion.tracing.storage import Lens, PartLens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
 from ckw.fusion.tracing.trace import active, current
@@ -79,7 +80,16 @@ class Traced(NDArrayOperatorsMixin):
         self.sizes: Shape = views[-1].shape if views else storage.node.shape
         self.part = next((each.number for each in views if type(each) is PartLens), None) if views else None
 
-    shape: tuple[Any, ...] = _attribute("shape", lambda self: tuple(map(as_number, self.sizes)))
+    def _set_shape(self, shape: Any) -> None:
+        if self.is_scalar or current().seen.original(self) is not self:
+            unsupported("setting the .shape of an array that the function did not make", "use x = x.reshape(...)")
+        view = self.reshape(shape)
+        if view.storage is not self.storage:
+            raise BadAttributeError("this shape cannot be given to the array in place; use .reshape()", users_line())
+        rely_on(self.storage.doubts)
+        self.views, self.sizes = view.views, view.sizes
+
+    shape: Any = property(lambda self: tuple(map(as_number, self.sizes)), _set_shape)
     size: Any = _attribute("size", lambda self: as_number(shapes.count(self.sizes)))
     nbytes: Any = _attribute("nbytes", lambda self: as_number(shapes.count(self.sizes) * self.itemsize))
     dtype: DType = _attribute("dtype", _dtype)
@@ -88,8 +98,8 @@ class Traced(NDArrayOperatorsMixin):
     T: Any = _attribute("T", np.transpose)
     mT: Any = _attribute("mT", np.matrix_transpose)
     real, imag = _part(np.real), _part(np.imag)
-    flat = _attribute("flat", lambda self: call_numpy(np.ravel, [self], {}, _missing("flat")).flat)
-    strides = _attribute("strides", lambda self: self.__getattr__("strides"))
+    flat: Any = property(lambda self: Flat(self), lambda self, value: Flat(self).__setitem__(slice(None), value))
+    strides: Any = _attribute("strides", lambda self: tuple(as_number(x * self.itemsize) for x in self.steps()))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # So that isinstance(x, np.ndarray) says what it would without the decorator.
@@ -217,8 +227,8 @@ class Traced(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if (values := self.known_values()) is None and (values := current().computed_now(self.node)) is None:
             unsupported(
-                "putting a traced array into a NumPy array, which needs its values,",
-                "use np.stack, and start new arrays with np.zeros_like(x, shape=...)",
+                "giving a traced array to code that needs its values",
+                "call that code through ckw.on_host, or outside the fused function",
             )
         made = np.asarray(values, dtype)
         return self.lend(made) if made is values and not copy and not current().blind else made
@@ -269,6 +279,37 @@ class Traced(NDArrayOperatorsMixin):
         return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conj, __copy__, __round__ = conjugate, __deepcopy__, _method(np.round)
+
+
+class Flat:
+    """An array's `.flat`."""
+
+    def __init__(self, base: Traced) -> None:
+        self.base = base
+
+    def copy(self) -> Any:
+        return self.base.flatten()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.copy()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """As in NumPy, too few values are repeated."""
+        base = self.base
+        flat, new = base.viewed(Lens((shapes.count(base.sizes),))), array(node_of(value, base.dtype))
+        if shapes.count(new.sizes) == 1:
+            flat[key] = new.reshape(())
+        elif 0 not in new.sizes:
+            flat[key] = np.resize(new, flat[key].shape)
+
+    def __len__(self) -> int:
+        return operator.index(self.base.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.copy().__array__(dtype)
 
 
 for _name in (
@@ -326,8 +367,10 @@ def result(node: GraphNode, out: Any = None, steps: Steps = None) -> Traced:
     if type(out) is np.ndarray and (values := current().computed_now(node)) is not None:
         out[...] = values
         return out  # type: ignore[return-value]
+    if type(out) is np.ndarray and (promote := current().as_target) and not current().knows(node):
+        out = promote(out)
     if not isinstance(out, Traced):
-        unsupported("writing into a NumPy array", "make it with np.zeros_like(x, shape=...), or pass it as an argument")
+        unsupported(f"writing traced values into this {type(out).__name__}", "give a plain NumPy array as out=")
     out.assign(node)
     return out
 
@@ -361,13 +404,18 @@ def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
         node = graph.const(value, own) if register is None else current().scalar(register, own)
     elif isinstance(value, list | tuple) and _holds_traced(value):
         node = node_of(current().handlers.table[np.stack](value))
+    elif type(value) is Flat:
+        node = value.copy().node
     elif isinstance(value, type | np.dtype):
         unsupported("a type in place of a number", "pass a number of that type, such as 0.5 or np.float32(0.5)")
+    elif (promoted := current().stand_in(value)) is not value:
+        node = promoted.node
     else:
         check_plain(value, "operand")
         if not hasattr(value, "dtype") and not hasattr(value, "__dlpack__"):
             supported((value := np.asarray(value)).dtype)
-        node = current().capture(value)
+        is_plain = type(value) is np.ndarray and find_type(value.dtype) is not None and not current().seen.doubt
+        node = (is_plain and uniform(current(), value)) or current().capture(value)
     return node if dtype is None else graph.cast(node, dtype)
 
 
@@ -376,7 +424,7 @@ def _holds_traced(value: Any) -> bool:
 
 
 def traced(value: Any) -> Traced:
-    if isinstance(value, Traced):
+    if isinstance(value, Traced) or type(value := current().stand_in(value)) is Traced:
         return value
     node = node_of(value)
     return Traced(Storage(node, node.arg.strides if node.op is MicroOp.INPUT else None), writeable=False)

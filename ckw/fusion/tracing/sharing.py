@@ -136,7 +136,7 @@ def _overlaid(old: GraphNode, new: GraphNode, hazard: _Hazard, distance: int) ->
             return graph.conform(new, old.shape)
         shape = old.shape
         old, new = (graph.conform(each, tuple(map(operator.index, each.shape))) for each in (old, new))
-        if found := _locate(address(axes(source.shape), source.strides, steps), target):
+        if found := locate(address(axes(source.shape), source.strides, steps), target):
             coordinates, tests = found
             written_there = graph.reindex(new, old.shape, coordinates)
             return graph.conform(graph.select(graph.test(old.shape, tests), written_there, old), shape)
@@ -146,7 +146,7 @@ def _overlaid(old: GraphNode, new: GraphNode, hazard: _Hazard, distance: int) ->
     )
 
 
-def _locate(at: Index, view: View) -> tuple[list[Index], list[Index]] | None:
+def locate(at: Index, view: View) -> tuple[list[Index], list[Index]] | None:
     """The coordinates of the element `at` after a view's first, and indices that are negative if it has none there.
 
     None if the view's axes interleave.

@@ -33,7 +33,7 @@ _CALL = object()  # The owner of a call's own arguments.
 _COMPUTING = frozenset({Traced, Number, int, float, complex})
 _OF_MEMORY = frozenset({"flags", "strides", "base", "data", "ctypes", "__array_interface__"})
 _MAX_DEPTH = 4  # A list may hold itself.
-_CONVERTERS = (np.asarray, np.asanyarray, np.array, np.ascontiguousarray)
+_CONVERTERS = (np.asarray, np.asanyarray, np.array, np.ascontiguousarray, np.asfortranarray)
 
 
 @dataclass
@@ -161,6 +161,10 @@ class Substitutes(Observer):
 
     def pure(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         args, keywords = tuple([self.use(x) for x in args]), {name: self.use(x) for name, x in keywords.items()}
+        return self._computed(function, args, keywords)
+
+    def _computed(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """A pure function of arguments that have been read."""
         if isinstance(function, type) and issubclass(function, BaseException):
             return function(*static(args), **keywords)
         is_array_work = type(function) is np.ufunc and Traced in map(type, args)

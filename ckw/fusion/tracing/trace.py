@@ -78,6 +78,9 @@ class Trace:
         self.blind = 0  # How many functions are running that are the user's, and cannot be watched.
         # While a function of tiles is traced: by register, the numbers that it uses, as the IR has them.
         self.tile_operands: dict[int, ir.Node] | None = None
+        # By the id of an array that owns memory and has been promoted: it, and what gives stand-ins for its views.
+        self.promoted: dict[int, tuple[NDArray[Any], Callable[[NDArray[Any]], Any]]] = {}
+        self.as_target: Callable[[Any], Any] | None = None  # Promotes an array that is about to be written.
         self._copies: dict[int, tuple[Any, Source]] = {}
         self._constants = itertools.count()
         self._strides: dict[GraphNode, Shape] = {}
@@ -89,6 +92,11 @@ class Trace:
         self.sources.append(Source(name, node, form, array))
         return self.sources[-1]
 
+    def stand_in(self, value: Any) -> Any:
+        """The traced array that a NumPy array has turned into, if it has. Any other value is itself."""
+        found = self.promoted.get(id(owner_of(value))) if self.promoted and type(value) is np.ndarray else None
+        return value if found is None else found[1](value)
+
     def capture(self, value: Any) -> GraphNode:
         """An array that the function made, or found in some way that cannot be followed, with the values it has now."""
         array, known = normalise(value, "captured"), self._copies.get(id(value))
@@ -99,12 +107,18 @@ class Trace:
         source = known[1]
         return self.sharing.read(Member(source.name, array), source.node) if self.seen.doubt else source.node
 
+    def knows(self, node: GraphNode) -> bool:
+        """Whether an array follows from no argument, so that it has `values`."""
+        leaves = evaluate.needs(node)
+        given = (self.sources[each.arg.slot].is_argument for each in leaves or () if each.op is MicroOp.INPUT)
+        return leaves is not None and not any(given) and not _has_gradient(node)
+
     def values(self, node: GraphNode) -> NDArray[Any] | None:
         """Those of an array that follows from no argument. The trace then holds only for the same values."""
-        leaves = evaluate.needs(node)
-        sources = {each: self.sources[each.arg.slot] for each in leaves or () if each.op is MicroOp.INPUT}
-        if leaves is None or any(each.is_argument for each in sources.values()) or _has_gradient(node):
+        if not self.knows(node):
             return None
+        leaves = evaluate.needs(node) or []
+        sources = {each: self.sources[each.arg.slot] for each in leaves if each.op is MicroOp.INPUT}
         for source in (each for each in sources.values() if each.path is not None):
             if type(source.value) is Constant:
                 self.seen.follow(source.value, "{}.serial", source.value.serial, replace=False)
@@ -149,6 +163,14 @@ class Trace:
 def _has_gradient(node: GraphNode) -> bool:
     """Whether one is being taken through it, which its bare values would lose."""
     return any(each.op is MicroOp.COPY and each.arg is not None for each in graph.postorder([node]))
+
+
+def owner_of(array: NDArray[Any]) -> NDArray[Any]:
+    """The last array among its bases."""
+    link: Any = array
+    while (link := getattr(link, "base", None)) is not None:
+        array = link if type(link) is np.ndarray else array
+    return array
 
 
 def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:

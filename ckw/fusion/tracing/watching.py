@@ -17,15 +17,16 @@ from ckw.fusion.graph.indices import Index, axis_vars
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Traced
+from ckw.fusion.tracing.making import Making
 from ckw.fusion.tracing.sharing import Member
-from ckw.fusion.tracing.substitutes import Held, Substitutes, flat, is_numeric_array
+from ckw.fusion.tracing.substitutes import Held, flat, is_numeric_array
 from ckw.fusion.tracing.trace import restrided
 from ckw.runtime.guards import purity
 from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import View
 
 
-class Watcher(Substitutes):
+class Watcher(Making):
     def kept(self, value: Any, place: str) -> Any:
         def keep(leaf: Any) -> Any:
             if type(leaf) is Traced and (leaf := self._real(leaf)) is None:
@@ -36,6 +37,7 @@ class Watcher(Substitutes):
 
     def _replace_within(self, value: Any, swap: Callable[[Any], Any], done: set[int]) -> Any:
         """`swap` of a value, and in place of everything inside it that the trace made. Only tuples are made anew."""
+        value = self.shared_out(value)
         if id(value) in done or (type(value) is not Traced and self.path(value)) or purity.is_constant(value):
             return value
         if trees.is_stand_in(value) or purity.is_inert(type(value)):

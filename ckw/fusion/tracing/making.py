@@ -1,0 +1,197 @@
+"""Arrays that the function makes. They are NumPy's own until one has to take a traced value or a traced index.
+
+Then its memory is *promoted*: from there on, each use of that array, or of any view of it, gets a stand-in.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckw.fusion.mistakes import UnsupportedError, unsupported
+from ckw.fusion.tracing import patterns
+from ckw.fusion.tracing.array import Storage, Traced, supported, traced
+from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
+from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
+from ckw.fusion.tracing.trace import Setting, owner_of
+from ckw.runtime.guards.operators import IN_PLACE
+from ckw.runtime.values.arguments import View
+
+# By what they write to, which is their first parameter.
+_WRITERS = {
+    np.copyto: "dst",
+    np.fill_diagonal: "a",
+    np.put: "a",
+    np.putmask: "a",
+    np.place: "arr",
+    np.put_along_axis: "arr",
+}
+_WRITING_METHODS = ("fill", "put", "__setitem__", *(f"__{name}__" for name in IN_PLACE))
+_OF_SEQUENCES = (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select)
+# Memory that was never written is as good as zeros, which kernels need not read.
+_BLANK: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
+
+
+class Making(Substitutes):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.trace.as_target = self._target
+        # By id, the arrays from NumPy's pure functions that nothing else has been given.
+        self._private: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+
+    def close(self) -> None:
+        super().close()
+        self.trace.promoted, self.trace.as_target = {}, None
+
+    def is_made(self, value: Any) -> bool:
+        """Whether it is a NumPy array of numbers for which nothing stands yet."""
+        return type(value) is np.ndarray and is_numeric_array(value) and self.path(value) is None
+
+    def is_unknown(self, *values: Any) -> bool:
+        """Whether any of these, or of their items or bounds, has values that NumPy cannot be given."""
+        leaves = flat([(x.start, x.stop, x.step) if type(x) is slice else x for x in flat(values)])
+        return any(type(each) is Traced and not self.trace.knows(each.node) for each in leaves)
+
+    def promote(self, array: NDArray[Any]) -> Traced:
+        """Its stand-in."""
+        owner = owner_of(array)
+        if id(owner) not in self.trace.promoted:
+            self.trace.promoted[id(owner)] = owner, self._promoted(array, owner).view
+        found: Traced = self.trace.stand_in(array)
+        return found
+
+    def _promoted(self, array: NDArray[Any], owner: NDArray[Any]) -> Promoted:
+        supported(owner.dtype)
+        if not is_dense(owner) or not owner.dtype.isnative:
+            unsupported("writing traced values to memory that is laid out like this", "write to a copy")
+        # After anything unseen, an array may be one that outlasts the call. It must then really be written.
+        if id(owner) not in self._private and (self.doubt or self.effect or self.path(owner)):
+            return Promoted(owner, self.use(self.adopt(owner, "made")))
+        real = widest(array, owner)
+        view = View.of(real)
+        assert view is not None
+        return Promoted(real, Traced(Storage(patterns.pieced(self.trace, real), view.strides)))
+
+    def shared_out(self, value: Any) -> Any:
+        """Notes that something outside the trace gets this. Returns its stand-in, if it has one."""
+        if self.is_made(value):
+            self._private.pop(id(owner_of(value)), None)
+        return self._current(value)
+
+    def _current(self, value: Any) -> Any:
+        return self.trace.stand_in(value) if self.trace.promoted and self.path(value) is None else value
+
+    def _target(self, value: Any) -> Any:
+        if type(value) is np.flatiter and self.is_made(value.base):
+            return self.promote(value.base).flat
+        return self.promote(value) if self.is_made(value) else value
+
+    def use(self, value: Any) -> Any:
+        if type(value) is np.flatiter and self.is_made(value.base):
+            return value if (now := self._current(value.base)) is value.base else now.flat
+        return super().use(self._current(value))
+
+    def identical(self, a: Any, b: Any) -> bool:
+        return super().identical(self._current(a), self._current(b))
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return super().attribute(self._current(owner), name)
+
+    def _iterable(self, value: Any) -> Any:
+        return self._rows(value) if self.is_made(value) and value.ndim else super()._iterable(value)
+
+    def _rows(self, array: NDArray[Any]) -> Iterator[Any]:
+        """It may be promoted on the way."""
+        return (self._current(array)[at] for at in range(len(array)))
+
+    def item(self, owner: Any, key: Any) -> Any:
+        if type(owner) in _INDEXED:
+            return self.trace.setting.makers.call(type(owner), (owner, self.use(key)), {})
+        if self.is_made(owner := self._current(owner)) and self.is_unknown(key := self.use(key)):
+            return self._read(owner, key)
+        return super().item(owner, key)
+
+    def _read(self, array: NDArray[Any], key: Any) -> Any:
+        """What is copied out needs no promotion, but a view may be written to."""
+        parts = key if type(key) is tuple else (key,)
+        copies = any(type(each) is list or getattr(each, "ndim", 0) for each in parts)
+        is_element = len(parts) == array.ndim and not any(x is None or x is ... or type(x) is slice for x in parts)
+        return (traced(array) if copies or is_element else self.promote(array))[key]
+
+    def set_item(self, owner: Any, key: Any, value: Any) -> None:
+        if self.is_made(owner.base if type(owner) is np.flatiter else owner):
+            key, value = self.use(key), self.use(value)
+            owner = self._target(owner) if self.is_unknown(key, value) else owner
+        super().set_item(owner, key, value)
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if self.is_array(type(owner)) or type(owner) is Traced:
+            value = self.use(value)
+            owner = self._target(owner) if self.is_made(owner) and self.is_unknown(value) else owner
+        super().set_attribute(self._current(owner), name, value)
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if name in IN_PLACE and self.is_made(operands[0]):
+            other = self.use(operands[1])
+            operands = (self._target(operands[0]) if self.is_unknown(other) else operands[0], other)
+        return super().operate(name, *map(self._current, operands))
+
+    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        if function is np.ndarray and len(args) < 3 and keywords.keys() <= {"shape", "dtype", "order"}:
+            function = np.empty
+        return super().call(function, *args, **keywords)
+
+    def _computed(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        function, makers, given = _BLANK.get(function, function), self.trace.setting.makers, (*args, *keywords.values())
+        if isinstance(function, type) and issubclass(function, np.generic) and self.is_unknown(*given):
+            return makers.call(np.generic, (function, *args), keywords)
+        if function in makers.table and self.is_unknown(*given):
+            return makers.call(function, args, keywords)
+        if self._writes(function, args, keywords) and self.is_unknown(*given):
+            function, args, keywords = self._with_targets(function, args, keywords)
+        try:
+            result = super()._computed(function, args, keywords)
+        except UnsupportedError:
+            if not self._overlooks(function, args) or not self.is_unknown(*given):
+                raise
+            first = [*map(traced, args[0])] if function in _OF_SEQUENCES else traced(args[0])
+            return function(first, *args[1:], **keywords)
+        if function in makers.table and type(result) is np.ndarray and not any(result is each for each in given):
+            self._private[id(result)] = result
+        return result
+
+    def _overlooks(self, function: Any, args: tuple[Any, ...]) -> bool:
+        """Whether NumPy may not have looked for traced values where they are: in lists, or in lesser arguments."""
+        if type(function) is np.ufunc:
+            return Traced not in map(type, args)
+        return bool(args) and function in self.trace.handlers.table and type(args[0]) is not Traced
+
+    def _writes(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """Whether the call may write to a NumPy array, or is a method of one."""
+        owner = getattr(function, "__self__", None)
+        if type(function) is np.ufunc:
+            return any(map(self.is_made, flat([*args[function.nin :], keywords.get("out")])))
+        is_writer = function in _WRITERS or (type(owner) is np.ufunc and function.__name__ == "at")
+        return is_writer or self.is_made(owner) or any(map(self.is_made, flat([keywords.get("out")])))
+
+    def _with_targets(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """The call, with stand-ins for what it writes to."""
+        owner, out = getattr(function, "__self__", None), keywords.get("out")
+        if out is not None:
+            keywords = {**keywords, "out": tuple(map(self._target, out)) if type(out) is tuple else self._target(out)}
+        if type(function) is np.ufunc:
+            args = (*args[: function.nin], *map(self._target, args[function.nin :]))
+        elif self.is_made(owner):
+            name = function.__name__
+            function = getattr(self.promote(owner) if name in _WRITING_METHODS else traced(owner), name)  # type: ignore[arg-type]
+        elif function in _WRITERS or function.__name__ == "at":
+            if args:
+                args = (self._target(args[0]), *args[1:])
+            elif (name := _WRITERS[function]) in keywords:
+                keywords = {**keywords, name: self._target(keywords[name])}
+        return function, args, keywords

@@ -1,0 +1,96 @@
+"""The memory of a NumPy array that has had to turn into a traced one, and the traced view for each array in it."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ckw.fusion.graph import layouts
+from ckw.fusion.graph.indices import address, axes
+from ckw.fusion.mistakes import unsupported
+from ckw.fusion.tracing.array import Traced
+from ckw.fusion.tracing.sharing import locate
+from ckw.fusion.tracing.storage import Lens, PartLens
+from ckw.runtime.values import overlap
+from ckw.runtime.values.arguments import View
+
+
+class Promoted:
+    """`whole` stands for the array `real`, in which all the others lie."""
+
+    def __init__(self, real: NDArray[Any], whole: Traced) -> None:
+        self._real, self.whole = real.view(), whole  # The function may yet assign the shape of either.
+        self._views: dict[int, tuple[NDArray[Any], Traced]] = {}
+
+    def view(self, array: NDArray[Any]) -> Traced:
+        """The same one each time."""
+        if id(array) not in self._views:
+            self._views[id(array)] = array, self._located(array)
+        return self._views[id(array)][1]
+
+    def _located(self, array: NDArray[Any]) -> Traced:
+        real, whole = self._real, Traced(self.whole.storage, self.whole.views, self.whole.writeable)
+        if not array.size:
+            return whole.viewed(Lens(array.shape, (address([], [], 0),) * whole.ndim), array.flags.writeable)
+        distance = overlap.distance(real, array) or 0
+        if real.dtype.kind == "c" and array.dtype == real.real.dtype and not _mixes_parts(array):
+            number = distance // array.itemsize % 2
+            whole, distance = whole.viewed(PartLens(whole.sizes, None, number)), distance - number * array.itemsize
+        elif array.dtype != real.dtype:
+            unsupported(
+                "writing traced values to an array that has a view of another dtype", "take the view afterwards"
+            )
+        own, strides = View.of(real), [each // real.itemsize for each in array.strides]
+        assert own is not None
+        if (array.shape, array.strides, distance) == (real.shape, real.strides, 0):
+            return Traced(whole.storage, whole.views, whole.writeable and array.flags.writeable)
+        view, start = View(array.shape, tuple(strides)), distance // real.itemsize
+        if (lens := _straight(view, start, own)) is not None:
+            return whole.viewed(lens, array.flags.writeable)
+        flat: Traced = whole.transpose(layouts.order(own.strides, abs)).viewed(Lens((own.size,)))
+        return strided(flat, view, start, array.flags.writeable)
+
+
+def _straight(view: View, start: int, parent: View) -> Lens | None:
+    """None unless each coordinate in the parent follows one axis, as it does for slices and transposes."""
+    found = locate(address(axes(view.shape), view.strides, start), parent)
+    return (
+        Lens(view.shape, tuple(found[0]))
+        if found and all(each.linear and len(each.vars) < 2 for each in found[0])
+        else None
+    )
+
+
+def strided(flat: Traced, view: View, start: int, writeable: bool) -> Traced:
+    """A view of an array with one axis. That is cut into rows where it can be, so that writes are easy to place."""
+    size = operator.index(flat.sizes[0])
+    steps = sorted(
+        {1, *(abs(step) for step, count in zip(view.strides, view.shape, strict=True) if step and count > 1)}
+    )
+    rows = -(-view.span // steps[-1])
+    first = min(start - view.lead, size - rows * steps[-1])
+    if first >= 0 and not any(wide % narrow for narrow, wide in itertools.pairwise(steps)):
+        shape = (rows, *[wide // narrow for narrow, wide in itertools.pairwise(steps)][::-1])
+        if (lens := _straight(view, start - first, View.packed(shape))) is not None:
+            rowed: Traced = flat[first : first + rows * steps[-1]].viewed(Lens(shape))
+            return rowed.viewed(lens, writeable)
+    return flat.viewed(Lens(view.shape, (address(axes(view.shape), view.strides, start),)), writeable)
+
+
+def _mixes_parts(array: NDArray[Any]) -> bool:
+    """Whether a real view of complex memory has both real and imaginary parts in it."""
+    return any(size > 1 and step % (2 * array.itemsize) for size, step in zip(array.shape, array.strides, strict=True))
+
+
+def is_dense(array: NDArray[Any]) -> bool:
+    """Whether it has each element of its memory once, and runs forwards."""
+    view = View.of(array)
+    return view is not None and not view.lead and view.span == view.size and not view.overlaps_itself
+
+
+def widest(array: NDArray[Any], owner: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if it is all of its owner's memory, as after a reshape, since its shape is the one in use."""
+    return array if (array.dtype, array.size) == (owner.dtype, owner.size) and is_dense(array) else owner
