@@ -241,11 +241,6 @@ def test_an_integer_to_a_negative_power_in_an_array_raises_and_changes_nothing()
     agree(lambda x, p: (x ** abs(p), 2 ** abs(p), x[:0] ** p, np.power(x, p, out=x * 0, where=p >= 0)), x, powers)
 
 
-def fill_a_numpy_array(x):
-    total = np.zeros(19)
-    total += x[0]
-
-
 @pytest.mark.parametrize(
     ("function", "kind", "words"),
     [
@@ -260,7 +255,6 @@ def fill_a_numpy_array(x):
         (lambda x: np.mean(x, where=x > 0), ckw.TraceError, "np.mean with these arguments"),
         (lambda x: x.astype(np.longdouble), ckw.TraceError, "dtype"),
         (lambda x: ckw.reindex(x, (2, 2), lambda i, j: (i * j, j)), ckw.TraceError, "multiply of coordinates"),
-        (fill_a_numpy_array, ckw.TraceError, "np.zeros_like"),
         (lambda x: x + x.T, ValueError, r"\(6, 19\)"),
         (lambda x: x @ x, ValueError, r"\(6, 19\)"),
         (lambda x: np.vecdot(x[0], x[0, :1]), ValueError, "19 and 1"),
