@@ -9,14 +9,7 @@ from rich.table import Table
 
 import benchmarks
 import ckw
-from ckw.runtime.tuning.display import duration
-
-
-def cells(row):
-    peers = ", ".join(f"{peer} {duration(seconds) if seconds else 'missing'}" for peer, seconds in row.peers.items())
-    ratio = f"{row.ratio:.2f}x" if row.ratio else ""
-    verdict = f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
-    return row.work, duration(row.seconds) if row.seconds else "", peers, ratio, verdict, row.note
+from benchmarks.harness import cells
 
 
 def main(names):

@@ -18,6 +18,7 @@ import pyopencl
 
 import ckw
 from ckw.runtime.jit.ledger import BUILD_SECONDS
+from ckw.runtime.tuning.display import duration
 
 # Other libraries' idle threads spin for a while after their last call.
 PAUSE = 0.15
@@ -40,7 +41,14 @@ class Row:
     @property
     def ratio(self):
         times = [each for name, each in self.peers.items() if each and name in (self.against or self.peers)]
-        return min(times) / self.seconds if times else None
+        return min(times) / self.seconds if times and self.seconds else None
+
+
+def cells(row):
+    peers = ", ".join(f"{peer} {duration(seconds) if seconds else 'missing'}" for peer, seconds in row.peers.items())
+    ratio = f"{row.ratio:.2f}x" if row.ratio else ""
+    verdict = f"{row.target:g}x {'met' if row.ratio >= row.target else 'MISSED'}" if row.target and ratio else ""
+    return row.work, duration(row.seconds) if row.seconds else "", peers, ratio, verdict, row.note
 
 
 @dataclass
@@ -90,10 +98,14 @@ def sample(name):
     return module
 
 
+def caches_in(folder):
+    return {name: os.path.join(folder, name) for name in ("POCL_CACHE_DIR", "CKW_CACHE_DIR")}
+
+
 def elsewhere(function, *arguments, folder=None):
     """What a benchmark's function returns in a new process, whose caches are in `folder` or else start empty."""
     with tempfile.TemporaryDirectory() as empty:
-        caches = {name: os.path.join(folder or empty, name) for name in ("POCL_CACHE_DIR", "CKW_CACHE_DIR")}
+        caches = caches_in(folder or empty)
         command = [sys.executable, "-m", function.__module__, function.__name__, *map(str, arguments)]
         done = subprocess.run(command, env=os.environ | caches, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
