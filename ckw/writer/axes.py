@@ -73,7 +73,7 @@ def _scan_by_doubling(tile: Tile, axis: int, combine: Combine) -> Tile:
     return tile
 
 
-def _scan_lanes(tile: Tile, combine: Combine) -> Tile:
+def scan_lanes(tile: Tile, combine: Combine) -> Tile:
     """Each vector is scanned, and then takes in the last lane of the one before."""
     pieces: list[Tile] = []
     for run in chunks(tile.width):
@@ -90,7 +90,7 @@ def _scan(combine: Combine, values: TileLike, axis: int | None, dtype: DTypeLike
     if is_on_device(tile):
         kind = "sum" if combine is operator.add else "prod"
         return cast(in_both_widths(lambda each: large_scan(kind, each, axis), [tile]), type)
-    scanned = _scan_lanes(tile, combine) if axis == tile.ndim - 1 else stack(itertools.accumulate(tile, combine))
+    scanned = scan_lanes(tile, combine) if axis == tile.ndim - 1 else stack(itertools.accumulate(tile, combine))
     return cast(scanned, type)
 
 

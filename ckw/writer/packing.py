@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -30,3 +31,9 @@ def packed_runs(tile: Tile, mask: Tile, target: Target) -> Iterator[tuple[Tile, 
             piece = Tile([bits], piece.shape).view(tile.dtype)
             wanted = Tile([count], ()) > np.arange(len(run), dtype=np.int32)
         yield piece, wanted, Tile([build.cast(count, INDEX)], ())
+
+
+def count_true(mask: Tile, lanes: int) -> Tile:
+    """`mask.sum()` of one row, by counting the bits of so many lanes at a time."""
+    counts = [across.count_lanes(build.take(mask.row(0), run), len(run)) for run in chunks(mask.width, lanes)]
+    return Tile([functools.reduce(build.add, [build.cast(each, INDEX) for each in counts])], ())

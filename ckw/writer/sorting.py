@@ -70,8 +70,8 @@ def _flip(bits: Tile) -> Tile:
     return where(bits < 0, bits ^ bits.type.hi, bits)
 
 
-def _key(tile: Tile) -> Tile:
-    """NaN comes last."""
+def to_key(tile: Tile) -> Tile:
+    """Integers in the order of the values, from which `from_key` gives those back. NaN comes last."""
     if tile.type is INDEX:
         return cast(tile, I32 if all(I32.lo <= row.lo and row.hi <= I32.hi for row in tile.rows) else I64)
     if tile.type.kind != "f":
@@ -80,23 +80,27 @@ def _key(tile: Tile) -> Tile:
     return where(tile != tile, bits.type.hi, _flip(bits))
 
 
-def _ranks(tile: Tile) -> list[Tile]:
+def ordinal(tile: Tile) -> Tile:
     """Keys that tie where the values do, as -0.0 does with 0.0."""
+    return where(tile == 0, 0, to_key(tile)) if tile.type.kind == "f" else to_key(tile)
+
+
+def _ranks(tile: Tile) -> list[Tile]:
     if tile.type.kind == "c":
         real, imag = tile.real, tile.imag
         return [where(real != real, np.int32(2), 0) + (imag != imag), *_ranks(real), *_ranks(imag)]
-    return [where(tile == 0, 0, _key(tile)) if tile.type.kind == "f" else _key(tile)]
+    return [ordinal(tile)]
 
 
-def _value(key: Tile, type: Type) -> Tile:
+def from_key(key: Tile, type: Type) -> Tile:
     return _flip(key).view(type.dtype) if type.kind == "f" else cast(key, type)
 
 
 def _sort(tile: Tile, axis: int) -> Tile:
     if tile.type.kind == "c":
-        keys = _network([*_ranks(tile), _key(tile.real), _key(tile.imag)], axis)
-        return complex(*(_value(key, tile.type.part) for key in keys[-2:]))
-    return _value(_network([_key(tile)], axis)[0], tile.type)
+        keys = _network([*_ranks(tile), to_key(tile.real), to_key(tile.imag)], axis)
+        return complex(*(from_key(key, tile.type.part) for key in keys[-2:]))
+    return from_key(_network([to_key(tile)], axis)[0], tile.type)
 
 
 def _argsort(tile: Tile, axis: int) -> Tile:

@@ -244,10 +244,10 @@ def test_an_integer_to_a_negative_power_in_an_array_raises_and_changes_nothing()
 @pytest.mark.parametrize(
     ("function", "kind", "words"),
     [
-        (lambda x: np.sort(x), ckw.TraceError, "np.sort"),
+        (lambda x: np.packbits(x > 0), ckw.TraceError, "np.packbits"),
         (lambda x: np.linalg.inv(x), ckw.TraceError, "np.linalg.inv"),
-        (lambda x: x.cumsum(), ckw.TraceError, "ndarray.cumsum"),
-        (lambda x: np.add.accumulate(x), ckw.TraceError, "np.add.accumulate"),
+        (lambda x: x.tobytes(), ckw.TraceError, "ndarray.tobytes"),
+        (lambda x: np.gcd.accumulate(x), ckw.TraceError, "np.gcd.accumulate"),
         (lambda x: special.gamma(x), ckw.TraceError, "gamma"),
         (lambda x: x if x.sum() > 0 else -x, ckw.TraceError, "np.where"),
         (lambda x: x[x > 0], ckw.TraceError, "traced mask"),

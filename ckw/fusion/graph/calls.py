@@ -37,6 +37,8 @@ class OperatorCall:
     normalise: Callable[..., Mapping[str, Any]] | None = None
     gradient: Callable[..., Any] | None = None
     required: frozenset[Symbolic] = frozenset()  # The guards on described sizes that hold once it has been defined.
+    # The operator on NumPy's arrays, if its definition is too slow for anything but a last resort.
+    meaning: Callable[..., Any] | None = None
 
     def __repr__(self) -> str:
         return f"{self.name}{self.kinds}{self.forced}"

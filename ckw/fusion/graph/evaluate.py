@@ -15,9 +15,17 @@ from ckw.fusion.graph.nodes import COMBINE, GraphNode, MicroOp, astype
 from ckw.ir.node import postorder
 from ckw.ir.sizes import Size, Symbol, example, symbols
 
+
+def _ordinal(x: Any) -> Any:
+    bits = np.where(x == 0, 0, x.view(f"i{x.itemsize}"))
+    largest = np.iinfo(bits.dtype).max
+    return np.where(x != x, largest, np.where(bits < 0, bits ^ largest, bits))
+
+
 # The writer's functions that stand for one of NumPy's or SciPy's.
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "length": np.sqrt,
+    "ordinal": _ordinal,
     "real": np.real,
     "imag": np.imag,
     "complex": np.vectorize(complex, [complex]),
@@ -41,7 +49,9 @@ def _is_product(node: GraphNode) -> bool:
 
 
 def _operands(node: GraphNode) -> tuple[GraphNode, ...]:
-    return node.args[0].args if _is_product(node) else node.args[:1] if node.op is MicroOp.CALL else node.args
+    if node.op is MicroOp.CALL:
+        return node.args[1:] if node.arg.meaning else node.args[:1]
+    return node.args[0].args if _is_product(node) else node.args
 
 
 def needs(root: GraphNode) -> list[GraphNode] | None:
@@ -82,6 +92,8 @@ def _compute(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
     match node.op:
         case MicroOp.CONST:
             return node.arg
+        case MicroOp.CALL if node.arg.meaning:
+            return node.arg.meaning(*operands, **node.arg.options)
         case MicroOp.COPY | MicroOp.CALL:
             return operands[0]
         case MicroOp.MAP:

@@ -140,5 +140,6 @@ def candidates(
             ranks[each.name], needs[each.name] = rough.ask(each.priority), guards
         else:  # So that it is asked again when it may say yes.
             sizes.rely_on(guards)
-    ranks[DEFINITION], needs[DEFINITION] = 0, ()
+    if not ranks or call.meaning is None:
+        ranks[DEFINITION], needs[DEFINITION] = 0, ()
     return Serving({name: needs[name] for name in sorted(ranks, key=lambda name: -ranks[name])}, exact.options)

@@ -1,9 +1,23 @@
 """What NumPy's functions do to traced arrays."""
 
-from ckw.fusion.numpy import complexes, elementwise, grids, indexing, makers, products, reductions, shaping, views
+from ckw.fusion.numpy import (
+    complexes,
+    elementwise,
+    grids,
+    indexing,
+    makers,
+    products,
+    quantiles,
+    reductions,
+    scans,
+    searches,
+    shaping,
+    sorts,
+    views,
+)
 from ckw.fusion.tracing.handlers import Handlers
 
-_PARTS = (elementwise, complexes, reductions, views, shaping, indexing, products)
+_PARTS = (elementwise, complexes, reductions, views, shaping, indexing, products, scans, sorts, searches, quantiles)
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})
 # NumPy has no hook for these, so they are called in its place.
-MAKERS = Handlers({**makers.TABLE, **grids.TABLE})
+MAKERS = Handlers({**makers.TABLE, **grids.TABLE, **sorts.UNHOOKED})

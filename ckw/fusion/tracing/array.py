@@ -267,6 +267,12 @@ class Traced(NDArrayOperatorsMixin):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def sort(self, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **options)
+
+    def partition(self, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **options)
+
     def __pow__(self, exponent: Any) -> Any:
         # NumPy's operator squares for a Python 2, and the square of a bool is an int8, unlike its power.
         squares = self.dtype == bool and type(exponent) is int and exponent == 2
@@ -314,7 +320,19 @@ class Flat:
 
 for _name in (
     *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "dot", "round", "trace"),
-    *("swapaxes", "squeeze", "ravel", "take", "repeat", "diagonal"),
+    *(
+        "swapaxes",
+        "squeeze",
+        "ravel",
+        "take",
+        "repeat",
+        "diagonal",
+        "cumsum",
+        "cumprod",
+        "argsort",
+        "argpartition",
+        "searchsorted",
+    ),
 ):
     setattr(Traced, _name, _method(getattr(np, _name)))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):

@@ -1,0 +1,85 @@
+"""The kernels behind scans and sorts, on each path."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import ckw
+from tests.fusion.agree import agree, floats, same, share_a_kernel
+from tests.fusion.test_ordering import values
+
+
+def scattered(dtype, *shape):
+    """Half of them are ties or extremes."""
+    return np.where(floats(*shape) > 0, values(dtype, *shape), (floats(*shape, seed=1) * 50).astype(int).astype(dtype))
+
+
+@pytest.mark.memory
+def test_scans(path):
+    agree(lambda x, y: (x.cumsum() * 2, np.maximum.accumulate(y)), values("i1", 1031), values("f4", 300, 5))
+
+
+@pytest.mark.memory
+def test_short_sorts(path):
+    agree(lambda x: np.sort(x) + 1, scattered("f4", 19, 37), kernels=1)
+
+
+@pytest.mark.memory
+def test_long_sort(path):
+    agree(lambda x: np.sort(x), scattered("i8", 4099))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [("f8", (70001,), 0), ("u4", (3, 5000), 1), ("f2", (2, 45, 21), 1), ("?", (33, 3), 1), ("u1", (4500, 2), 0)],
+)
+def test_sorts(path, dtype, shape, axis):
+    agree(lambda x: np.sort(x, axis), scattered(dtype, *shape))
+
+
+@pytest.mark.thorough
+def test_orders_quantiles_and_searches(path):
+    def work(x, table):
+        return x.argsort(stable=True), np.nanpercentile(x, [5, 50], 1), np.interp(x, table, table**2)
+
+    agree(work, scattered("f8", 9, 70), np.sort(floats(100) * 40))
+
+
+@pytest.mark.thorough
+def test_scans_keep_numpys_order_where_it_matters(path):
+    def scans(x, y, z):
+        return x.cumprod(), y.cumsum(), z.cumprod(), z.cumsum(), np.logaddexp.accumulate(x)
+
+    agree(scans, np.array([1e-300, 1e200, 1e200, 1e-100] * 80), np.ones(3000, "f2"), np.array([np.inf, 2, 1j]))
+
+
+@pytest.mark.thorough
+def test_many_cores():
+    with ckw.Context(paths="cpu") as context:
+        context.target = dataclasses.replace(context.target, compute_units=8)
+        agree(lambda x: (np.sort(x), x.cumsum()), scattered("i4", 140001))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("length", [90, 5000])
+def test_one_kernel_serves_other_sizes(path, length):
+    def work(x):
+        return np.sort(x), x.cumsum(1)
+
+    def make(*shape):
+        return (scattered("i4", *shape),)
+
+    fused = ckw.fuse(work)
+    fused.explain(*make(2, 3))
+    share_a_kernel(fused, work, make, (2, 3), (3, length), (2, 2), (17, 33), (4, length + 20))
+
+
+@pytest.mark.thorough
+def test_described_sizes(path):
+    kernel = ckw.fuse(lambda x: np.sort(x).cumsum(0)).emit(ckw.TensorInfo(np.int64, ("m", "n")))
+    for shape in [(0, 4), (3, 0), (1, 1), (5, 9000), (300, 7)]:
+        x, out = scattered("i8", *shape), np.empty(shape, np.int64)
+        ckw.launch(kernel, x, out)
+        same(out, np.sort(x).cumsum(0))
