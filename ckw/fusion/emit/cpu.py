@@ -112,7 +112,7 @@ def _vectors(body: Body, plan: Schedule, natural: int) -> int:
         return max(1, min(_line(body, nest.writes[0]), 16) // natural)
     weight = max(_usual_weight(nest), _weight(nest) / 32)
     bent = [at.steps(vector)[1] for at in (x.indices[0] for x in nest.loads) if vector and at.slope(vector) is None]
-    if nest.atomic or sum(max(step, 1) for step in bent) > 1 or len(nest.stores) > 2 or weight > 48:
+    if sum(max(step, 1) for step in bent) > 1 or len(nest.stores) > 2 or weight > 48:
         return 1
     return 2 if bent or weight > 8 else 4
 
@@ -125,7 +125,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
     height = choose_height(w, plan, 4 if nest.sweep else natural)
     counts = dict.fromkeys(nest.rows, 1) | {across: width}
-    lined = [x for x in nest.stores if not x.atomic and width % _line(body, x.buffer) == 0]
+    lined = [x for x in nest.stores if width % _line(body, x.buffer) == 0]
     shift = Index()
     if down:
         if not nest.sweep:  # Going down, a transposed array is read in order, and each store is a line of its own.

@@ -255,12 +255,7 @@ class LoopFrame:
         values = {(x.buffer, x.address): tiles.broadcast_to(self.value(x.value), self.shape) for x in stores}
         for store in stores:
             buffer, at = store.buffer, store.address
-            if store.atomic:
-                value, place = values[buffer, at], tiles.broadcast_to(self.index(at), self.shape)
-                inside = [self.index(as_index(var)) < var.size for var in self.body.nest.rows]
-                wanted = functools.reduce(operator.and_, inside, value != 0)
-                self.body.memory.flat(buffer).atomic("add", value, (place,), where=wanted)
-            elif (buffer, at) in values:
+            if (buffer, at) in values:
                 step = _ways(at.terms.get(self.across, 1)) if self.across else 1
                 whole = all((buffer, at + lane) in values for lane in range(step))
                 self._write(

@@ -43,12 +43,12 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if across is None:
         return across_rows(plan, LoopFrame(body, starts(w.grid, {})))
     natural = lanes(nest, w.target)
-    apart = nest.atomic or any(abs(slope(each.indices[0], across) or 0) > 4 for each in nest.loads)
+    apart = any(abs(slope(each.indices[0], across) or 0) > 4 for each in nest.loads)
     few = bool(nest.sweep) and nest.height < _GROUP * w.target.compute_units
     ragged = typical(across.size) >= _LEAST_RAGGED and not _is_aligned(nest, across, natural)
     width = choose_width(w, plan, 1 if apart or few or ragged else natural, 1, 2, 4, 8, 16)
     height = choose_height(w, plan, 4)
-    if not nest.sweep and not nest.atomic and not down and typical(across.size) >= _LEAST_RAGGED:
+    if not nest.sweep and not down and typical(across.size) >= _LEAST_RAGGED:
         several = min(natural, _MAX_REGISTER_STEPS)
         light = ragged and width == 1 and len(nest.nodes) * several <= _MAX_REGISTER_NODES
         if (count := w.choice(f"{plan.name}_spaced", several if light else 1, 1, 2, 4, 8)) > 1:

@@ -115,14 +115,21 @@ def _compute(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
             return np.einsum(operands[0], axes, operands[1], axes, [each for each in axes if each not in node.arg[1]])
         case MicroOp.REDUCE:
             return COMBINE[node.arg[0]].reduce(operands[0], node.arg[1], node.dtype)
-    return _scatter(node, operands[0], values)
+        case MicroOp.PACK:
+            return np.resize(operands[0][operands[1]], shapes.examples(node.shape))
+    return _scatter(node, values)
 
 
-def _scatter(node: GraphNode, terms: Any, values: Mapping[GraphNode, Any]) -> Any:
-    total = np.zeros(shapes.examples(node.shape), node.dtype)
+def _scatter(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
+    terms, base, wanted = (values[each] for each in node.args[:3])
+    total, combine = base.copy(), node.arg.combine
     places = [np.broadcast_to(_at(each, node.args[0], values), terms.shape) for each in node.indices]
-    inside = np.all([(at >= 0) & (at < size) for at, size in zip(places, total.shape, strict=True)], 0)
-    np.add.at(total, tuple(at[inside] for at in places), terms[inside])
+    wanted = wanted & np.all([(at >= 0) & (at < size) for at, size in zip(places, total.shape, strict=True)], 0)
+    chosen = tuple(at[wanted] for at in places)
+    if combine is None:
+        total[chosen] = terms[wanted]
+    else:
+        combine.at(total, chosen, *[terms[wanted]] * (combine.nin - 1))
     return total
 
 

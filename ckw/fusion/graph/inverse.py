@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ckw.fusion.graph import nodes as graph
 from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Index, LoopVar, as_index, axes, axis_vars, divisible_var, within
-from ckw.fusion.graph.nodes import GraphNode, MicroOp, Shape
+from ckw.fusion.graph.nodes import GraphNode, Shape
+from ckw.fusion.graph.scatters import ADD, scatter
 from ckw.ir.sizes import Size, magnitude
 from ckw.ir.types import computed_dtype
 
@@ -82,7 +83,8 @@ def transpose(node: GraphNode, values: GraphNode) -> GraphNode:
             wanted = graph.select(graph.test(found.shape, found.tests), picked, graph.const(0, values.dtype))
             return graph.reduce("sum", graph.broadcast(wanted, found.shape), range(len(source), len(found.shape)))
     wide = graph.cast(values, computed_dtype(values.dtype))
-    return graph.cast(graph.make(MicroOp.SCATTER, wide.dtype, source, (wide,), None, node.indices), values.dtype)
+    wanted = inside(source, node.shape, node.indices)
+    return graph.cast(scatter(graph.const(0, wide.dtype, source), wide, node.indices, ADD, wanted), values.dtype)
 
 
 def inside(source: Shape, shape: Shape, coordinates: Sequence[Index]) -> GraphNode:

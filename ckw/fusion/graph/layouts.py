@@ -122,6 +122,8 @@ def strides_of(node: GraphNode, known: Mapping[GraphNode, Shape]) -> Shape:
             return dense(node.shape, *(known[each] for each in node.args if each.shape))
         case MicroOp.REDUCE:
             return dense(node.shape, tuple(known[node.args[0]][axis] for axis in graph.kept(node)))
+        case MicroOp.SCATTER:
+            return dense(node.shape, known[node.args[1]])
         case MicroOp.TEST | MicroOp.INDEX:
             return (0,) * node.ndim
     return c_strides(node.shape)

@@ -48,12 +48,19 @@ class MicroOp(StrEnum):
     # One index for each axis of the source, outside which the result is arbitrary. arg: "reshape", "conform" or None
     REINDEX = auto()
     REDUCE = auto()  # arg: (kind, axes), which are removed
-    SCATTER = auto()  # The transpose of REINDEX: adds each element of the source at its indices.
+    SCATTER = (
+        auto()
+    )  # args: values, the array that they land on, which are wanted. An index for each axis. arg: Landing
+    PACK = auto()  # args: values and a mask, with one axis. The chosen values side by side, as far as they go.
     COPY = auto()  # The same values in C order. arg: a tag that keeps it distinct
     CALL = auto()  # An operator. args: its definition's result, then its inputs. arg: an OperatorCall
     LOAD = auto()  # Scalar. arg: an Allocation; one index, the address
     FOLD = auto()  # Scalar. arg: (kind, variables)
     RESULT = auto()  # Scalar: what an operator's implementation is storing.
+
+
+# How many operands come before the arrays that the indices read.
+_BEFORE_DATA = {MicroOp.REINDEX: 1, MicroOp.SCATTER: 3}
 
 
 @dataclass(frozen=True)
@@ -158,7 +165,7 @@ def rebuild(
     indices = [each.substitute({**data, **(values or {})}) for each in node.indices]
     if node.op is MicroOp.TEST:
         return test(shape, indices)
-    return make(node.op, node.dtype, shape, args[: node.op in (MicroOp.REINDEX, MicroOp.SCATTER)], node.arg, indices)
+    return make(node.op, node.dtype, shape, args[: _BEFORE_DATA.get(node.op, 0)], node.arg, indices)
 
 
 def rewrite(roots: Sequence[GraphNode], rule: Callable[[GraphNode], GraphNode]) -> list[GraphNode]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.emit import cpu, gpu
+from ckw.fusion.emit import cpu, gpu, scatters
 from ckw.fusion.emit.epilogue import rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
@@ -22,6 +22,7 @@ from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
 from ckw.fusion.lowering.residuals import residuals
+from ckw.fusion.lowering.scatters import spread_out
 from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
 from ckw.fusion.lowering.stored import store
 from ckw.writer.api import KernelWriter, Target
@@ -60,13 +61,13 @@ class Pipeline:
 
 def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = ()) -> list[Nest]:
     """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten."""
-    stored = store(job.inputs, roots, [place for _, place in job.results], kept)
+    stored = store(job.inputs, roots, [place for _, place in job.results], kept, updated=[x for _, x in job.updates])
     maker, wanted = stored.maker(), zip(roots, job.results + job.updates, strict=True)
-    return stored.nests + [maker.copy(root, place) for root, (_, place) in wanted if stored.places[root] is not place]
+    return stored.nests + [maker.copy(root, place) for root, (_, place) in wanted if stored.places[root] != place]
 
 
 def _name(nest: Nest) -> str:
-    return nest.levels[0][0].arg[0] if nest.levels else "scatter" if nest.atomic else "map"
+    return nest.levels[0][0].arg[0] if nest.levels else "scatter" if nest.scatters else "map"
 
 
 def plan(
@@ -79,6 +80,7 @@ def plan(
 
     def draft(choose: Choose, layered: bool) -> Draft:
         settled = settle(roots, target, choose, rehearse, workspace)
+        settled.roots = graph.rewrite(settled.roots, functools.partial(spread_out, target=target))
         kept = residuals(settled.roots) if layered else []
         nests = lower(job, settled.roots, kept)
         merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
@@ -99,6 +101,7 @@ def write(w: KernelWriter, program: Pipeline, tensors: Sequence[Any], scalars: S
             write_call(w, memory, step.nest, program.workspace)
         else:
             with w.stage(step.name):
-                (gpu if w.target.path == "gpu" else cpu).write_stage(Body(w, memory, step.nest), step)
+                writer = scatters if step.nest.scatters else gpu if w.target.path == "gpu" else cpu
+                writer.write_stage(Body(w, memory, step.nest), step)
 
     write_steps(w, Memory(w, tensors, scalars, program.scratch), program.steps, write_step)

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
-from ckw.fusion.graph.indices import Data, Index, LoopVar, as_index, axis_vars, within
+from ckw.fusion.graph import GraphNode, MapFunction, MicroOp, Shape, layouts
+from ckw.fusion.graph.indices import Data, Index, LoopVar, as_index, axis_vars
+from ckw.fusion.graph.scatters import Manner, independent_axes
 from ckw.fusion.lowering import loops
 from ckw.fusion.lowering.nests import Invocation, Nest, Place, Write, call_nest, fold
 from ckw.fusion.lowering.partition import Coordinates, bind, chosen_side
+from ckw.fusion.lowering.scatters import Lands, is_unset
 
 
 def _loops(shape: Shape, strides: Shape, stem: str) -> tuple[list[LoopVar], Coordinates]:
@@ -69,7 +71,8 @@ class NestMaker:
         if call is not None:
             return [call_nest(call, place)]
         if node.op is MicroOp.SCATTER:
-            return [self.copy(graph.const(0, node.dtype, node.shape), place), self._scatter(node, place)]
+            is_there = is_unset(base := node.args[1]) or self._places.get(base) is place
+            return [*([] if is_there else [self.copy(base, place)]), self._scatter(node, place)]
         if node.op is not MicroOp.REDUCE:
             return [_nest(rows, [], Write(place.buffer, place.address(at), self._compute(node, at)))]
         source, (kind, over) = node.args[0], node.arg
@@ -80,13 +83,16 @@ class NestMaker:
         return [_nest(rows, sweep, Write(place.buffer, place.address(at), fold(kind, sweep, body)))]
 
     def _scatter(self, node: GraphNode, place: Place) -> Nest:
-        source = node.args[0]
+        """Its sweep has the axes along which values may meet, in C order."""
+        (source, _, wanted), manner = node.args[:3], node.arg.manner
         rows, at = _loops(source.shape, self._strides[source], "r")
-        target = self._indices(node, source, at)
-        value = graph.select(
-            graph.test((), within(target, node.shape)), self.element(source, at), graph.const(0, node.dtype)
-        )
-        return _nest(rows, [], Write(place.buffer, place.address(target), value, atomic=True))
+        apart = {Manner.AT_ONCE: range(source.ndim), Manner.PACKED: [0]}.get(manner) or independent_axes(node)
+        sweep = [var for axis, var in enumerate(axis_vars(source.shape, "r")) if axis not in apart and var in rows]
+        operands = self.element(source, at), self.element(wanted, at)
+        value = graph.apply(MapFunction(Lands(node.arg)), node.dtype, *operands)
+        store = Write(place.buffer, place.address(self._indices(node, source, at)), value, scatters=True)
+        rows = [var for var in rows if var not in sweep]
+        return Nest(tuple(rows), tuple(sweep), (store,)) if manner is Manner.PACKED else _nest(rows, sweep, store)
 
 
 def _nest(rows: Sequence[LoopVar], sweep: Sequence[LoopVar], store: Write) -> Nest:

@@ -107,7 +107,7 @@ def _allowed(nest: Nest) -> bool:
 
 def join(first: Nest, second: Nest) -> Nest | None:
     """One nest that does the work of both, where the second may read what the first stores."""
-    if second.call or first.atomic or second.atomic or (first.call and {*first.writes}.isdisjoint(second.reads)):
+    if second.call or first.scatters or second.scatters or (first.call and {*first.writes}.isdisjoint(second.reads)):
         return None
     link = _link(first, second)
     aligned = None if link is None else _align(first, second, link)

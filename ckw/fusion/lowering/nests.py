@@ -77,12 +77,12 @@ def fold(kind: str, over: Sequence[LoopVar], body: GraphNode) -> GraphNode:
 
 @dataclass(frozen=True)
 class Write:
-    """The address is a plain sum of the variables, unless the value is added atomically."""
+    """The address is a plain sum of the variables, unless it `scatters`. Then the value is marked by `Lands`."""
 
     buffer: Allocation
     address: Index
     value: GraphNode
-    atomic: bool = False
+    scatters: bool = False
 
     @property
     def target(self) -> GraphNode:
@@ -161,8 +161,8 @@ class Nest:
         return typical(self.exact_length)
 
     @property
-    def atomic(self) -> bool:
-        return any(store.atomic for store in self.stores)
+    def scatters(self) -> bool:
+        return any(store.scatters for store in self.stores)
 
     @property
     def revisits(self) -> bool:

@@ -134,7 +134,7 @@ def _unroll_interleaved(nest: Nest, vector: LoopVar) -> Nest:
             continue
         steps = [(slope(at, var), slope(at, vector)) for at, _ in _accesses(nest)]
         between = any(own and far and abs(own) * var.size <= abs(far) <= MAX_INTERLEAVED for own, far in steps)
-        if between and not nest.atomic and len(nest.nodes) * var.size <= _MAX_UNROLLED_NODES:
+        if between and len(nest.nodes) * var.size <= _MAX_UNROLLED_NODES:
             nest = loops.unroll(nest, var)
     return nest
 
@@ -146,7 +146,7 @@ def transposed(at: Index, vector: LoopVar, down: LoopVar) -> bool:
 def _down(nest: Nest, vector: LoopVar) -> LoopVar | None:
     """The variable to tile with: one that a far-strided access is contiguous in, or in a sum, one that shares loads."""
     others = [var for var in nest.rows[::-1] if var != vector and typical(var.size) >= 4]
-    if nest.atomic or len(nest.nodes) > _MAX_TILED_NODES:
+    if len(nest.nodes) > _MAX_TILED_NODES:
         return None
     if nest.sweep:
         vectors = [
@@ -263,7 +263,7 @@ def _bends(nest: Nest, name: str) -> bool:
 def split_border(nest: Nest) -> list[Nest]:
     """Sets a thin border along the innermost long axis apart, if what is left then reads plain runs of memory."""
     short = list(itertools.takewhile(lambda var: typical(var.size) < MAX_INTERLEAVED, nest.rows[::-1]))
-    if nest.atomic or nest.height * nest.length < _LEAST_BORDERED or len(short) == len(nest.rows):
+    if nest.height * nest.length < _LEAST_BORDERED or len(short) == len(nest.rows):
         return [nest]
     var = nest.rows[-1 - len(short)]
     gathers = sum(each.indices[0].slope(var) is None for each in nest.loads)
@@ -294,6 +294,8 @@ def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Sche
     """One for each launch."""
     if nest.call:
         return [Schedule(name, nest)]
+    if nest.scatters:
+        return [Schedule(name, loops.collapse(nest))]
     pieces = split_border(nest) if target.path == "cpu" and not nest.revisits else [nest]
     if len(pieces) > 1 and choose(f"{name}_border", True, False):
         named = zip((name, f"{name}_first", f"{name}_last"), pieces, strict=True)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
+from ckw.fusion.graph.scatters import chain
 from ckw.fusion.lowering.calls import SettledCall, view_of
 from ckw.fusion.lowering.lower import NestMaker
 from ckw.fusion.lowering.nests import Invocation, Nest, Place
+from ckw.fusion.lowering.overwrites import Overwrites, read_first
 from ckw.fusion.lowering.partition import partition
 
 # What can be computed for one element, wherever that is wanted.
@@ -50,10 +52,12 @@ def store(
     kept: Sequence[GraphNode] = (),
     loose: bool = False,
     stem: str = "t",
+    updated: Sequence[Place] = (),
 ) -> Stored:
     """The first roots go straight to their `homes`, where they can. What is `kept` is stored, whatever that costs.
 
     Roots that are `loose` are not stored for their own sake. Temporaries have names that start with `stem`.
+    The last roots are bound for the `updated` places. One that only scatters into the input there does so in place.
     """
     order = graph.postorder(roots)
     strides = layouts.infer(roots, {})
@@ -64,18 +68,30 @@ def store(
         for kind, each in zip(node.arg.call.kinds, node.arg.call.spread(node.args), strict=True)
         if kind == "array"
     ]
-    stored = partition(roots, [*operands, *kept])
+
+    def suits(place: Place, *nodes: GraphNode) -> bool:
+        """An operator takes what is stored to have no gaps."""
+        return all(x not in operands or place.strides == layouts.dense(x.shape, strides[x]) for x in nodes)
+
+    scattered = {}
+    for root, place in zip(roots[::-1], updated[::-1], strict=False):
+        base, run = chain(root)
+        if run and inputs.get(base) == place and suits(place, *run):
+            scattered[base] = root
+    stored = partition(roots, [*operands, *kept, *read_first(order, scattered)])
     stored -= {root for root in roots if loose and root.op in ELEMENTWISE and root not in operands}
-    places = dict(inputs)
+    overwrites = Overwrites(order, stored, scattered, roots)
+    places = {**inputs, **{root: inputs[x] for x, root in scattered.items() if x in overwrites.earlier(root)}}
     for root, place in zip(roots, homes, strict=False):
-        if root not in operands or place.strides == layouts.dense(root.shape, strides[root]):
+        if suits(place, root, *overwrites.earlier(root)):
             places.setdefault(root, place)
+    taken = {*overwrites.bases.values()}
     for node in order:
-        if node in stored and node not in places:
+        if node in stored and node not in places and node not in taken:
             places[node] = Place.new(f"{stem}{len(places) - len(inputs)}", node.dtype, node.shape, strides[node])
+    places |= {each: places[node] for node in overwrites.bases.keys() - taken for each in overwrites.earlier(node)}
     maker = NestMaker(places, strides)
     nests = []
-    for node in order:
-        if node in stored:
-            nests += maker.nests(node, _invocation(node, places, strides) if node.op is MicroOp.CALL else None)
+    for node in overwrites.order:
+        nests += maker.nests(node, _invocation(node, places, strides) if node.op is MicroOp.CALL else None)
     return Stored(nests, places, strides)

@@ -4,12 +4,14 @@ from ckw.fusion.numpy import (
     complexes,
     elementwise,
     grids,
+    histograms,
     indexing,
     makers,
     products,
     quantiles,
     reductions,
     scans,
+    scatters,
     searches,
     shaping,
     sorts,
@@ -17,7 +19,10 @@ from ckw.fusion.numpy import (
 )
 from ckw.fusion.tracing.handlers import Handlers
 
-_PARTS = (elementwise, complexes, reductions, views, shaping, indexing, products, scans, sorts, searches, quantiles)
+_PARTS = (
+    *(elementwise, complexes, reductions, views, shaping, indexing, products),
+    *(scans, sorts, searches, quantiles, scatters, histograms),
+)
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})
 # NumPy has no hook for these, so they are called in its place.
 MAKERS = Handlers({**makers.TABLE, **grids.TABLE, **sorts.UNHOOKED})

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, inverse, shapes
+from ckw.fusion.graph import GraphNode, MicroOp, inverse, packs, shapes
+from ckw.fusion.graph.scatters import ADD, LARGEST, coordinate, scatter
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.derivatives import DERIVATIVES, length, times_the_others
 from ckw.fusion.numpy.views import broadcast_to
-from ckw.fusion.tracing.array import Traced, array
+from ckw.fusion.tracing.array import Traced, array, node_of
 from ckw.ir.types import computed_dtype, kind_of
 from ckw.runtime.guards import observed
 from ckw.writer import api as tiles
@@ -61,6 +62,29 @@ def _of_map(node: GraphNode, g: Traced, number: int) -> Any:
     return rule and rule(g, y, base, *rest)
 
 
+def _of_scatter(node: GraphNode, g: Traced) -> Iterator[tuple[GraphNode, Any]]:
+    """Of values that replace, only the last counts. Those that tie for an extreme share its gradient."""
+    (values, base, wanted), combine = node.args[:3], node.arg.combine
+
+    def there(whole: Traced) -> Traced:
+        return array(graph.reindex(whole.node, values.shape, node.indices))
+
+    if combine is np.add:
+        won, kept = array(wanted), True
+    elif combine is None:
+        number = packs.numbered(values.shape)
+        last = array(scatter(graph.const(-1, number.dtype, node.shape), number, node.indices, LARGEST, wanted))
+        won, kept = array(wanted) & (there(last) == array(number)), last < 0
+    elif combine in (np.maximum, np.minimum):
+        won, kept = array(wanted) & (there(array(node)) == array(values)), array(node) == array(base)
+        ties = scatter(node_of(kept, g.dtype), node_of(won, g.dtype), node.indices, ADD, wanted)
+        g = g / array(ties)
+    else:
+        unsupported(f"the gradient of np.{combine.__name__}.at", "use np.add.at, np.maximum.at or np.minimum.at")
+    yield values, np.where(won, there(g), 0)
+    yield base, np.where(kept, g, 0)
+
+
 def _pull(node: GraphNode, g: Traced, wanted: set[GraphNode]) -> Iterator[tuple[GraphNode, Any]]:
     """What each wanted operand gets of the node's gradient."""
     source = node.args[0]
@@ -73,8 +97,10 @@ def _pull(node: GraphNode, g: Traced, wanted: set[GraphNode]) -> Iterator[tuple[
         case MicroOp.REINDEX:
             yield source, array(inverse.transpose(node, g.node))
         case MicroOp.SCATTER:
-            taken = array(graph.reindex(g.node, source.shape, node.indices))
-            yield source, np.where(array(inverse.inside(node.shape, source.shape, node.indices)), taken, 0)
+            yield from _of_scatter(node, g)
+        case MicroOp.PACK:
+            at = [coordinate(packs.positions(node.args[1], node.shape[0]))]
+            yield source, array(scatter(graph.const(0, g.dtype, source.shape), g.node, at))
         case MicroOp.REDUCE:
             yield source, _of_reduction(node, g)
         case MicroOp.CALL:

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, INT64, GraphNode, Shape, layouts, shapes
+from ckw.fusion.graph import BOOL, INT64, GraphNode, Shape, layouts, packs, shapes
 from ckw.fusion.graph.indices import Data, Index, as_index, axes
+from ckw.fusion.graph.scatters import REPLACE, Landing, coordinate
 from ckw.fusion.mistakes import BadIndexError, unsupported
+from ckw.fusion.numpy.landing import land
 from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.numpy.views import position, subscripted
 from ckw.fusion.tracing.array import Traced, array, following, node_of, result, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, is_number, static
-from ckw.fusion.tracing.storage import Lens
+from ckw.fusion.tracing.storage import Lens, Steps
 from ckw.fusion.tracing.trace import current
 from ckw.ir import sizes
-from ckw.ir.sizes import Size, Symbolic
+from ckw.ir.sizes import Size, Symbolic, proven
 
 
 def _is_array(part: Any) -> bool:
@@ -41,7 +44,7 @@ def _gives_view(parts: Sequence[Any]) -> bool:
     return all(_is_position(part) or not _is_array(part) for part in parts)
 
 
-def _parts(key: Any) -> list[Any]:
+def key_parts(key: Any) -> list[Any]:
     """Integers become sizes, and lists of them arrays."""
     parts: list[Any] = []
     for part in key if isinstance(key, tuple) else (key,):
@@ -75,21 +78,28 @@ def _checked(index: Traced, size: Size, axis: int, picked: Shape) -> GraphNode:
     """Negative indices count from the end. They are checked unless there are none in `picked`."""
     if index.dtype.kind not in "iu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    if (
+        (counted := packs.counting(index.node)) is not None
+        and proven(counted.lo)
+        and sizes.prefer(size - 1 - counted.hi)
+    ):
+        return index.node
     at, length = index.astype(INT64), size_operand(size)
     if 0 not in picked:
         message = f"an index is out of bounds for axis {axis}" + f" with size {size}" * isinstance(size, int)
         current().raise_if(((at < -length) | (at >= length)).any().node, BadIndexError, message)
-    if isinstance(size, Symbolic) and size not in picked:
+    if isinstance(size, Symbolic) and size not in picked and not sizes.is_local(size):
         sizes.current().assume(size - 1)  # There must be an element to read while the indices are checked.
     return node_of(at if index.dtype.kind == "u" and index.itemsize < 8 else np.where(at < 0, at + length, at))
 
 
+def _indices(shape: Shape, coordinates: Sequence[Index | GraphNode]) -> list[Index]:
+    return [coordinate(graph.broadcast(each, shape)) if isinstance(each, GraphNode) else each for each in coordinates]
+
+
 def gather(x: Traced, shape: Shape, coordinates: Sequence[Index | GraphNode]) -> GraphNode:
     """A coordinate that is an array broadcasts against the result."""
-    indices = [
-        as_index(Data(graph.broadcast(each, shape))) if isinstance(each, GraphNode) else each for each in coordinates
-    ]
-    return graph.reindex(x.node, shape, indices)
+    return graph.reindex(x.node, shape, _indices(shape, coordinates))
 
 
 def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
@@ -115,10 +125,27 @@ def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
 
 
 def _getitem(x: Traced, key: Any) -> Any:
-    parts = _parts(key)
+    parts = key_parts(key)
     if _gives_view(parts):
         view = _basic(array(x.node) if x.is_scalar else x, parts)
         return view if view.sizes or any(part is Ellipsis for part in parts) else result(view.node)
+    found = picked(x, parts)
+    return result(graph.reindex(found.view.node, found.shape, found.at), steps=found.steps)
+
+
+@dataclass(frozen=True)
+class Picked:
+    """What index arrays take from a view: an array of this shape, whose elements are `at` these coordinates there."""
+
+    view: Traced
+    shape: Shape
+    at: Sequence[Index]
+    steps: Steps = None
+
+
+def picked(x: Traced, parts: Sequence[Any]) -> Picked:
+    if _gives_view(parts):
+        return Picked(view := _basic(x, parts), view.sizes, axes(view.sizes))
     picking = [at for at, part in enumerate(parts) if _is_array(part) or _is_integer(part)]
     together = picking[-1] - picking[0] < len(picking)
     parts = _spread(x, parts)
@@ -129,15 +156,15 @@ def _getitem(x: Traced, key: Any) -> Any:
     }
     x = _basic(x, [slice(None) if axis in picks else part for axis, part in enumerate(parts)])
     try:
-        picked = shapes.common(*(each.sizes for each in picks.values()))
+        common = shapes.common(*(each.sizes for each in picks.values()))
     except ValueError:
         raise IndexError(
             f"indexing arrays of shapes {[shapes.examples(each.sizes) for each in picks.values()]} do not broadcast"
         ) from None
     first = min(picks) if together else 0
     rest = [size for axis, size in enumerate(x.sizes) if axis not in picks]
-    shape = (*rest[:first], *picked, *rest[first:])
-    plain = iter(axes(shape)[:first] + axes(shape)[first + len(picked) :])
+    shape = (*rest[:first], *common, *rest[first:])
+    plain = iter(axes(shape)[:first] + axes(shape)[first + len(common) :])
     coordinates: list[Index | GraphNode] = []
     for axis, size in enumerate(x.sizes):
         if axis not in picks:
@@ -145,22 +172,31 @@ def _getitem(x: Traced, key: Any) -> Any:
         elif _is_integer(parts[axis]):
             coordinates.append(as_index(position(parts[axis], size, axis)))
         else:
-            index = _checked(picks[axis], size, axis, picked)
+            index = _checked(picks[axis], size, axis, common)
             coordinates.append(graph.reshape(index, index.shape + (1,) * (len(rest) - first)))
 
     def steps() -> Shape:
         """NumPy lays the picked axes outermost, and keeps the others in their order."""
         inner = layouts.order([step for axis, step in enumerate(x.steps()) if axis not in picks], abs)
-        order = [*range(first, first + len(picked)), *(axis + len(picked) * (axis >= first) for axis in inner)]
+        order = [*range(first, first + len(common)), *(axis + len(common) * (axis >= first) for axis in inner)]
         return layouts.by_order(shape, order)
 
-    return result(gather(x, shape, coordinates), steps=steps if rest else following(shape, *picks.values()))
+    return Picked(x, shape, _indices(shape, coordinates), steps if rest else following(shape, *picks.values()))
+
+
+def assign(found: Picked, new: GraphNode, landing: Landing = REPLACE) -> None:
+    while new.ndim > len(found.shape) and shapes.is_one(new.shape[0]):
+        new = graph.reshape(new, new.shape[1:])
+    if not shapes.fits(new.shape, found.shape):
+        given, wanted = shapes.examples(new.shape), shapes.examples(found.shape)
+        raise ValueError(f"values of shape {given} could not be broadcast to the indexed shape {wanted}")
+    land(found.view, graph.broadcast(new, found.shape), found.at, landing)
 
 
 def _setitem(x: Traced, key: Any, value: Any) -> None:
     if x.is_scalar:
         raise TypeError(f"a {x.dtype} scalar does not support item assignment")
-    parts = _parts(key)
+    parts = key_parts(key)
     if _gives_view(parts):
         view = _basic(x, parts)
         # `x[1:] += y` ends by assigning the updated view to itself.
@@ -168,8 +204,8 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
             view.assign(node_of(value, x.dtype))
         return
     mask, new = traced(parts[0]) if _is_array(parts[0]) else None, node_of(value, x.dtype)
-    if len(parts) > 1 or mask is None or mask.dtype != BOOL or not sizes.equal(new.size, 1):
-        unsupported("assignment through an index array", "assign to slices, or one value through a mask")
+    if len(parts) > 1 or mask is None or mask.dtype != BOOL or not shapes.is_static(new.shape) or new.size != 1:
+        return assign(picked(x, parts), new)
     if not shapes.same(mask.sizes, x.sizes[: mask.ndim]):
         raise IndexError(
             f"a mask of shape {shapes.examples(mask.sizes)} does not match an array of shape {shapes.examples(x.sizes)}"
@@ -178,32 +214,40 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
     x.assign(graph.select(wanted, graph.reshape(new, ()), x.node))
 
 
+def placed(index: Traced, size: Size, mode: str) -> Any:
+    """The indices that `take` and `put` use in each mode."""
+    at = index.astype(INT64, casting="unsafe" if 0 in index.sizes else "same_kind")  # An empty list is float64.
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode == "raise":
+        return at
+    return at % size_operand(1 if size == 0 else size) if mode == "wrap" else at.clip(0, size_operand(size - 1))
+
+
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = traced(a)
     a, axis = (a.ravel(), 0) if axis is None else (np.atleast_1d(a), normalize_axis_index(axis, a.ndim or 1))
-    size, index = a.sizes[axis], traced(indices)
-    index = index.astype(INT64, casting="unsafe" if 0 in index.sizes else "same_kind")  # An empty list is float64.
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    index = placed(traced(indices), a.sizes[axis], mode)
     if 0 in a.sizes[:axis]:  # NumPy then looks at no index.
         return result(graph.const(0, a.dtype, (*a.sizes[:axis], *index.sizes, *a.sizes[axis + 1 :])), out)
-    if mode != "raise":
-        index = (
-            index % size_operand(1 if size == 0 else size) if mode == "wrap" else index.clip(0, size_operand(size - 1))
-        )
     return result(a[(*[slice(None)] * axis, index)].node, out)
 
 
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    x, index = traced(arr), traced(indices)
-    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+def picked_along(x: Traced, index: Traced, axis: int) -> Picked:
     if index.ndim != x.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     others = (*x.sizes[:axis], 1, *x.sizes[axis + 1 :])
     shape = shapes.common(index.sizes, others)
     coordinates: list[Index | GraphNode] = [*graph.broadcast_coordinates(others, shape)]
     coordinates[axis] = _checked(index, x.sizes[axis], axis, shape)
-    return array(gather(x, shape, coordinates), following(shape, index))
+    return Picked(x, shape, _indices(shape, coordinates), following(shape, index))
+
+
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = traced(arr)
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    found = picked_along(x, traced(indices), axis)
+    return array(graph.reindex(x.node, found.shape, found.at), found.steps)
 
 
 TABLE: Table = {

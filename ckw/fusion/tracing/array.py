@@ -320,19 +320,8 @@ class Flat:
 
 for _name in (
     *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "dot", "round", "trace"),
-    *(
-        "swapaxes",
-        "squeeze",
-        "ravel",
-        "take",
-        "repeat",
-        "diagonal",
-        "cumsum",
-        "cumprod",
-        "argsort",
-        "argpartition",
-        "searchsorted",
-    ),
+    *("swapaxes", "squeeze", "ravel", "take", "put", "repeat", "diagonal"),
+    *("cumsum", "cumprod", "argsort", "argpartition", "searchsorted"),
 ):
     setattr(Traced, _name, _method(getattr(np, _name)))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):

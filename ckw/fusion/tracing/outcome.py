@@ -16,6 +16,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.computation import Computation, Update
 from ckw.fusion.graph.indices import axes
+from ckw.fusion.graph.scatters import unless_failed
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, node_of
@@ -127,10 +128,11 @@ def work(
 ) -> Work:
     """`failed` is one more result. Unless it is 0, the call raises, and leaves its arguments as they were."""
     changes = []
-    for source, storage in written:
-        node = (
-            storage.node if failed is None else graph.select(graph.cast(failed, graph.BOOL), source.node, storage.node)
-        )
+    contents = [storage.node for _, storage in written]
+    if failed is not None:
+        updates = {source.node: storage.node for source, storage in written}
+        results, contents = unless_failed(graph.cast(failed, graph.BOOL), results, updates)
+    for (source, storage), node in zip(written, contents, strict=True):
         for box in storage.boxes():
             shape = tuple(side.count for side in box)
             at = [each * side.step + side.start for each, side in zip(axes(shape), box, strict=True)]
