@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,17 +12,19 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.emit.frames import Body, LoopFrame
-from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts
+from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts, tiling
 from ckw.fusion.graph import ACCUMULATE, GraphNode, MicroOp
 from ckw.fusion.graph.indices import Index, LoopVar, as_index
 from ckw.fusion.lowering.loops import trimmed
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, typical
 from ckw.fusion.lowering.partition import own_cost, shares
+from ckw.fusion.lowering.ranges import capacity
 from ckw.fusion.lowering.schedule import COLUMN_BLOCK, MAX_DYNAMIC_RUN, Schedule, lanes
 from ckw.ir.sizes import example, prefer
 from ckw.writer import api as tiles
 from ckw.writer.api import cdiv, round_up
 from ckw.writer.operands import as_tile
+from ckw.writer.trusted import assume
 
 # Stores bypass the caches once a stage moves more than those hold.
 _STREAM_FROM = 2**25
@@ -71,13 +74,20 @@ def _starts_aligned(body: Body, store: Write, vector: LoopVar, size: int) -> boo
     return _row_start(body, as_now, vector) % max(size // store.buffer.dtype.itemsize, 1) == Index()
 
 
+def _written(nest: Nest, buffer: Allocation) -> int:
+    """About how many bytes. An `Assign` may write a small part of a large array."""
+    own = (each.address.vars for each in nest.stores if each.buffer is buffer)
+    return sum(math.prod(typical(var.size) for var in each) for each in own) * buffer.dtype.itemsize
+
+
 def _choose_streams(body: Body, plan: Schedule, stores: Sequence[Write]) -> None:
     """`stores` are those that can write whole cache lines. Streaming a part of one costs more than it saves."""
     nest = plan.nest
     moved = sum(each.typical_bytes for each in nest.reads + nest.writes)
-    large = [x.buffer for x in stores if x.buffer not in nest.reads and x.buffer.typical_bytes >= moved / 16]
+    large = [x.buffer for x in stores if x.buffer not in nest.reads and _written(nest, x.buffer) >= moved / 16]
     if (
         large
+        and not body.in_order
         and moved >= _STREAM_FROM / 8
         and body.w.choice(f"{plan.name}_stream", moved >= _STREAM_FROM, moved < _STREAM_FROM)
     ):
@@ -95,7 +105,7 @@ def _runs(nest: Nest, vector: LoopVar) -> dict[Allocation, list[Index]]:
 
 
 def _worth_prefetching(body: Body, plan: Schedule) -> dict[Allocation, list[Index]]:
-    runs = _runs(plan.nest, plan.vector) if plan.vector else {}
+    runs = _runs(plan.nest, plan.vector) if plan.vector and not body.in_order else {}
     wanted = bool(runs) and body.w.choice(f"{plan.name}_prefetch", True, False)
     return runs if wanted else {}
 
@@ -112,20 +122,33 @@ def _vectors(body: Body, plan: Schedule, natural: int) -> int:
         return max(1, min(_line(body, nest.writes[0]), 16) // natural)
     weight = max(_usual_weight(nest), _weight(nest) / 32)
     bent = [at.steps(vector)[1] for at in (x.indices[0] for x in nest.loads) if vector and at.slope(vector) is None]
+    if body.in_order and not nest.sweep:  # A loop's own overhead is small, and rows are often short.
+        return 1
     if sum(max(step, 1) for step in bent) > 1 or len(nest.stores) > 2 or weight > 48:
         return 1
     return 2 if bent or weight > 8 else 4
 
 
+def _last_width(nest: Nest, vector: LoopVar, natural: int) -> int:
+    """That of the tiles which end a row of any length. Masks are cheap only on neighbours."""
+    addresses = [*(each.indices[0] for each in nest.loads), *(each.address for each in nest.stores)]
+    return natural if all(at.slope(vector) in (0, 1) for at in addresses) else 1
+
+
 def _across_rows(body: Body, plan: Schedule) -> None:
     w, nest, across, down = body.w, body.nest, plan.vector, plan.down
     if across is None:
-        return across_rows(plan, LoopFrame(body, starts(w.grid, {})))
+        return across_rows(plan, LoopFrame(body, next(tiling(body, {}))[0]))
     natural = lanes(nest, w.target)
     width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
     height = choose_height(w, plan, 4 if nest.sweep else natural)
     counts = dict.fromkeys(nest.rows, 1) | {across: width}
-    lined = [x for x in nest.stores if width % _line(body, x.buffer) == 0]
+    if body.in_order:
+        least = {across: min(_last_width(nest, across, natural), width)}
+        for at, spans in tiling(body, counts | ({down: height} if down else {}), least):
+            across_rows(plan, LoopFrame(body, at, across, spans[across], down, spans[down] if down else 1))
+        return None
+    lined = [x for x in nest.stores if x.address.linear and width % _line(body, x.buffer) == 0]
     shift = Index()
     if down:
         if not nest.sweep:  # Going down, a transposed array is read in order, and each store is a line of its own.
@@ -158,7 +181,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
 def _columns(body: Body, plan: Schedule) -> None:
     """A work-item keeps the results of many columns in an array, so that it reads memory in order, not downwards."""
     w, nest, across = body.w, body.nest, body.nest.rows[-1]
-    (*outer, last), end = nest.sweep, None
+    last, end = nest.sweep[-1], None
     if not isinstance(last.size, int):
         nest, end = trimmed(nest, last, across)
         body = replace(body, nest=nest)
@@ -170,8 +193,19 @@ def _columns(body: Body, plan: Schedule) -> None:
     size = typical(across.size)
     blocks = max(cdiv(size * len(folds), COLUMN_BLOCK), cdiv(2 * w.target.compute_units * size, nest.height))
     block = round_up(cdiv(size, blocks), width)
-    at = starts(w.grid, dict.fromkeys(nest.rows, 1) | {across: block})
+    if body.in_order:
+        block = round_up(min(COLUMN_BLOCK // len(folds), typical(capacity(across.size))), width)
     totals = {each: w.private(each.dtype, block, "totals") for each in folds}
+    for at, spans in tiling(body, dict.fromkeys(nest.rows, 1) | {across: block}, {across: 0}):
+        _block_of_columns(body, at, totals, (together, width, spans[across]), end)
+
+
+def _block_of_columns(
+    body: Body, at: dict[LoopVar, Any], totals: dict[GraphNode, Any], counts: tuple[int, int, int], end: Index | None
+) -> None:
+    """`counts` are the steps that are taken together, the columns in a tile, and those in the block."""
+    w, nest, across, (together, width, block) = body.w, body.nest, body.nest.rows[-1], counts
+    *outer, last = nest.sweep
     columns = block if isinstance(across.size, int) else tiles.minimum(block, across.size - at[across])
 
     def frame(column: Any, steps: dict[LoopVar, Any]) -> LoopFrame:
@@ -238,16 +272,23 @@ def _worth_keeping(nest: Nest) -> list[list[GraphNode]]:
 def _along_rows(body: Body, plan: Schedule) -> None:
     """A row stays in the cache between its passes. The last vector steps back to end with it, if it is static."""
     w, nest, down = body.w, body.nest, plan.down
-    *outer, across = nest.sweep
+    across = nest.sweep[-1]
     static, natural = isinstance(across.size, int), lanes(nest, w.target)
     natural = min(natural, typical(across.size)) if static else natural
     height = w.choice(f"{plan.name}_height", 4, 1, 2, 8) if down else 1
     vectors = 1 if down else 4 if _weight(nest) <= 32 else 2 if _weight(nest) <= 64 else 1
     most = max(typical(across.size) // natural, 1)
     width = w.choice(f"{plan.name}_width", *(min(each, most) * natural for each in (vectors, 1, 2, 4, 8)))
-    capacity = typical(across.size) if static else MAX_DYNAMIC_RUN
-    at = starts(w.grid, {var: height if var == down else 1 for var in nest.rows})
-    row = LoopFrame(body, at, down, height)
+    for at, spans in tiling(body, {var: height if var == down else 1 for var in nest.rows}):
+        _passes(plan, LoopFrame(body, at, down, spans[down] if down else 1), width, natural)
+
+
+def _passes(plan: Schedule, row: LoopFrame, width: int, natural: int) -> None:
+    """Over the rows that are the lanes of this frame."""
+    body, down, height = row.body, plan.down, row.width
+    w, nest = body.w, body.nest
+    *outer, across = nest.sweep
+    longest = across.size if isinstance(across.size, int) else MAX_DYNAMIC_RUN
     _choose_streams(
         body, plan, [x for x in nest.stores if nest.swept(x) and _starts_aligned(body, x, across, w.target.line_bytes)]
     )
@@ -255,14 +296,14 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     body.streamed_from = {buffer: start for buffer, start in starts_of.items() if start != Index()}
     dear_values = _worth_keeping(nest)
     if any(dear_values):  # A guard sees to it, and this tells the simplifier.
-        w.require(as_tile(across.size) <= capacity)
+        (functools.partial(assume, w) if body.in_order else w.require)(as_tile(across.size) <= longest)
     passes = enumerate(dear_values)
     ahead = _worth_prefetching(body, plan) if nest.revisits and nest.rows else {}
     kept: dict[GraphNode, Any] = {}
 
     def sweep() -> Iterator[tuple[LoopFrame, Any]]:
         earlier, (number, dear) = dict(kept), next(passes)
-        fresh = {node: w.private(node.dtype, capacity, "kept") for node in dear}
+        fresh = {node: w.private(node.dtype, longest, "kept") for node in dear}
         kept.update(fresh)
 
         def visit(at: dict[LoopVar, Any], count: int, valid: Any) -> Iterator[tuple[LoopFrame, Any]]:

@@ -10,6 +10,7 @@ from typing import Any
 from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.emit.sized import sized
+from ckw.fusion.emit.stages import stage
 from ckw.fusion.graph import DType, GraphNode, MicroOp
 from ckw.fusion.lowering.nests import Nest, Place
 from ckw.ir.dimension import fixed
@@ -25,15 +26,15 @@ class Prefixed:
     A configuration whose scratch takes more than `workspace` bytes gives way to another.
     """
 
-    def __init__(self, w: KernelWriter, prefix: str, workspace: float) -> None:
-        self._w, self._prefix = w, prefix
+    def __init__(self, w: KernelWriter, prefix: str, workspace: float, status: Tensor | None = None) -> None:
+        self._w, self._prefix, self._status = w, prefix, status
         self._room: Any = None if workspace == math.inf else int(workspace)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._w, name)
 
     def stage(self, name: str) -> Any:
-        return self._w.stage(f"{self._prefix}_{name}")
+        return stage(self._w, f"{self._prefix}_{name}", self._status)
 
     def scratch(self, dtype: Any, shape: Any, name: str = "scratch") -> Tensor:
         tensor = sized(self._w.scratch(dtype, shape, name), shape if isinstance(shape, tuple | list) else [shape])
@@ -95,7 +96,7 @@ class Output:
             self.views[store.target].store(value, at, axes=axes, step=step, **options)
 
 
-def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) -> None:
+def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float, status: Tensor | None = None) -> None:
     call, body = nest.call, Body(w, memory, nest)
     assert call is not None
 
@@ -108,7 +109,7 @@ def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float) ->
     touched = [*(store.target for store in nest.stores), *nest.loads]
     out = Output(body, call.dtype, {each: tensor(Place.over(each.arg, each.indices[0], nest.rows)) for each in touched})
     prefix = "_".join(filter(None, (call.name, call.implementation.name)))
-    observed(call.implementation.write)(Prefixed(w, prefix, workspace), *inputs, out=out, **call.options)
+    observed(call.implementation.write)(Prefixed(w, prefix, workspace, status), *inputs, out=out, **call.options)
 
 
 def rehearse(nest: Nest, target: Target) -> None:

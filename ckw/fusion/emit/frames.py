@@ -23,9 +23,10 @@ from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
 from ckw.fusion.lowering.schedule import MAX_INTERLEAVED, transposed
 from ckw.ir import build
 from ckw.ir.node import LOADED
-from ckw.ir.sizes import Size, Symbolic
+from ckw.ir.sizes import Size, Symbolic, prefer
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tile
+from ckw.writer.operands import as_index as as_coordinate
 from ckw.writer.operands import as_tile, elementwise
 
 _MAX_NESTING = 8
@@ -56,7 +57,8 @@ def _divides(at: Index, var: LoopVar) -> bool:
 class Body:
     """What all the frames of one stage share. `streamed` are the buffers to write past the caches.
 
-    Those in `streamed_from` are so only in the rows for which that index, their place in a cache line, is 0.
+    Those in `streamed_from` are so only in the rows for which that index, their place in a cache line, is 0. A nest
+    that runs `in_order` has no grid of its own: it is inside a serial stage.
     """
 
     w: KernelWriter
@@ -64,6 +66,7 @@ class Body:
     nest: Nest
     streamed: Sequence[Allocation] = ()
     streamed_from: Mapping[Allocation, Index] = field(default_factory=dict)
+    in_order: bool = False
 
     @functools.cached_property
     def uses(self) -> Counter[GraphNode]:
@@ -185,9 +188,10 @@ class LoopFrame:
 
     def _load(self, buffer: Allocation, at: Index) -> Any:
         across, down = (var if var in at.vars else None for var in (self.across, self.down))
-        if buffer in self.body.nest.writes:  # Stray lanes would race with the stores.
-            view, start, axes = self._exactly(buffer, at)
-            return view.load(start, self.shape if axes else (), axes=axes or None)
+        if buffer in self.body.memory.registers:
+            return self.body.memory.registers[buffer][...]
+        if self._is_exact(buffer, at):
+            return self._load_exactly(buffer, at)
         flat = self.body.memory.flat(buffer)
         if not across and not down:
             return flat.load(self.index(at))
@@ -205,6 +209,29 @@ class LoopFrame:
         return tiles.stack(
             [self._run(buffer, row, at.terms[across] if across else 0, self.width if across else 1) for row in rows]
         )
+
+    def _is_exact(self, buffer: Allocation, at: Index) -> bool:
+        """Whether to load just the lanes that the loops have.
+
+        Stray ones would race with the stores to their array. In a serial stage they would be all that needs a check.
+        """
+        nest = self.body.nest
+        if not at.affine or not (self.body.in_order or buffer in nest.writes):
+            return False
+        if any(store.buffer is buffer and store.address == at for store in nest.stores):
+            return True
+        ways = _ways(at.terms.get(self.across, 1)) if self.across and buffer not in nest.writes else 1
+        if ways > 1 and isinstance(phase := at.constant % ways, int) and self._interleaved(buffer, at - phase, ways):
+            return False
+        return not at.data and prefer(at.lo) and prefer(buffer.span - 1 - at.hi)
+
+    def _load_exactly(self, buffer: Allocation, at: Index) -> Any:
+        view, start, axes = self._exactly(buffer, at)
+        shape = tuple(size for var, size in ((self.down, self.height), (self.across, self.width)) if var in at.vars)
+        if self.across and self.down and transposed(at, self.across, self.down):
+            return view.load(start, shape[::-1], axes=axes[::-1]).T
+        tile = view.load(start, shape, axes=axes or None)
+        return tile.reshape(-1, 1) if self.down in at.vars and self.across not in at.vars else tile
 
     def _run(self, buffer: Allocation, at: Index, step: Size, count: int) -> Any:
         flat, ways = self.body.memory.flat(buffer), _ways(step)
@@ -248,14 +275,23 @@ class LoopFrame:
             narrow, wide = order[axes[-1]], LoopVar("wide", order[axes[-1]].size * ways)
             order[axes[-1]], start[axes[-1]] = wide, start[axes[-1]] * ways
             at = at - as_index(narrow) * ways + as_index(wide)
-        return self.body.memory.tensor(Place.over(buffer, at, order)), start, axes
+        rest = Index((atom, factor) for atom, factor in at.terms.items() if not isinstance(atom, LoopVar))
+        shift = as_coordinate(self.index(rest), "an offset") if rest.terms else None
+        return self.body.memory.tensor(Place.over(buffer, at, order), shift), start, axes
 
     def store(self, stores: Sequence[Write], where: Any = None) -> None:
         """Everything is computed before anything is written, as an argument may be updated in place."""
         values = {(x.buffer, x.address): tiles.broadcast_to(self.value(x.value), self.shape) for x in stores}
         for store in stores:
             buffer, at = store.buffer, store.address
-            if (buffer, at) in values:
+            if buffer in self.body.memory.registers:
+                self.body.memory.registers[buffer].set(values[buffer, at])
+            elif not at.affine:
+                place = tiles.broadcast_to(self.index(at), self.shape)
+                inside = [self.index(as_index(var)) < var.size for var in self.body.nest.rows]
+                wanted = functools.reduce(operator.and_, inside)
+                self.body.memory.flat(buffer).store(values[buffer, at], (place,), where=wanted)
+            elif (buffer, at) in values:
                 step = _ways(at.terms.get(self.across, 1)) if self.across else 1
                 whole = all((buffer, at + lane) in values for lane in range(step))
                 self._write(

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from ckw.fusion.graph import DType
-from ckw.fusion.lowering.nests import Allocation, Nest, Place, typical
+from ckw.fusion.lowering.nests import Allocation, Place, typical
 from ckw.ir.sizes import Size, proven, symbols
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tensor
 from ckw.writer.operands import as_tile
+from ckw.writer.trusted import window
 
 
 def _fit(buffer: Allocation, block: list[Allocation]) -> int:
     return -abs(max(typical(each.span) for each in block) - typical(buffer.span))
 
 
-def share_scratch(nests: Sequence[Nest]) -> list[list[Allocation]]:
+class Work(Protocol):
+    """That of one stage."""
+
+    @property
+    def reads(self) -> list[Allocation]: ...
+    @property
+    def writes(self) -> list[Allocation]: ...
+
+
+def share_scratch(nests: Sequence[Work]) -> list[list[Allocation]]:
     """Groups of temporaries that can take turns in one block.
 
     What follows from constants alone keeps its block, so that the runtime can cache it.
@@ -31,7 +41,7 @@ def share_scratch(nests: Sequence[Nest]) -> list[list[Allocation]]:
     for at, nest in enumerate(nests):
         if nest.reads and all(each.constant or each in lasting for each in nest.reads):
             lasting.update(nest.writes)
-        for buffer in nest.writes:
+        for buffer in nest.writes + nest.reads:  # A variable may be read though it was never written.
             if buffer.slot is None and buffer not in home:
                 spare = [] if buffer in lasting else free.setdefault(buffer.dtype, [])
                 spare.sort(key=functools.partial(_fit, buffer))
@@ -56,26 +66,35 @@ def _forms(numbers: Iterable[Any]) -> list[object]:
 
 
 class Memory:
-    """`arguments` are the kernel's tensors and then its `scalars`."""
+    """A buffer is one of the kernel's `tensors`, or `scratch`, or inside a serial stage, one of its `registers`."""
 
     def __init__(
         self, w: KernelWriter, tensors: Sequence[Tensor], scalars: Sequence[Any], blocks: list[list[Allocation]]
     ) -> None:
-        self.scalars, self._tensors = scalars, tensors
-        self._scratch: dict[Allocation, Tensor] = {}
+        self.scalars, self.tensors = scalars, tensors
+        self.registers: dict[Allocation, Any] = {}
+        self.scratch: dict[Allocation, Tensor] = {}
         self._views: dict[Place, Tensor] = {}
         for block in blocks:
             scratch = w.scratch(block[0].dtype, _largest([each.span for each in block]), name=block[0].name)
-            self._scratch |= dict.fromkeys(block, scratch)
+            self.scratch |= dict.fromkeys(block, scratch)
 
-    def tensor(self, place: Place) -> Tensor:
+    def whole(self, buffer: Allocation) -> Tensor:
+        return self.scratch[buffer] if buffer in self.scratch or buffer.slot is None else self.tensors[buffer.slot]
+
+    def tensor(self, place: Place, shift: Any = None) -> Tensor:
+        """With a `shift`, which only the device may know, it starts so much further on and is not checked."""
+        if shift is not None:
+            return window(
+                self.whole(place.buffer), place.shape, place.strides, shift + (place.offset - place.buffer.lead)
+            )
         if place not in self._views:
             self._views[place] = self._view(place)
         return self._views[place]
 
     def _view(self, place: Place) -> Tensor:
         buffer, shape = place.buffer, list(place.shape)
-        whole = self._scratch[buffer] if buffer.slot is None else self._tensors[buffer.slot]
+        whole = self.whole(buffer)
         own = (*whole.shape, *map(whole.stride, range(whole.ndim)), buffer.lead)
         if _forms(own) == _forms((*shape, *place.strides, place.offset)):
             return whole

@@ -9,26 +9,75 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.emit.frames import LoopFrame
+from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.graph import ACCUMULATE, COMBINE
 from ckw.fusion.graph.indices import LoopVar
 from ckw.fusion.lowering.nests import typical
 from ckw.fusion.lowering.schedule import Schedule
+from ckw.ir.sizes import Size
 from ckw.ir.types import kind_of
 from ckw.writer import api as tiles
-from ckw.writer.api import KernelWriter, cdiv, round_up
+from ckw.writer.api import KernelWriter, Tensor, cdiv, round_up
+from ckw.writer.operands import as_tile
 
 # The most steps of a sum in one run, where nothing bounds their number.
 _RUN = 512
 
+Counts = dict[LoopVar, int]
 # The frames that together cover a row's sweep, each with the lanes that count, or None for all.
 Sweep = Callable[[], Iterator[tuple[LoopFrame, Any]]]
+
+
+def stage(w: KernelWriter, name: str, status: Tensor | None) -> contextlib.AbstractContextManager[None]:
+    """One that does nothing if the `status` says that a `Check` has failed."""
+    return w.stage(name) if status is None else _unless_failed(w, name, status)
+
+
+@contextlib.contextmanager
+def _unless_failed(w: KernelWriter, name: str, status: Tensor) -> Iterator[None]:
+    with w.stage(name):
+        with w.if_(status.load(0) != 0):
+            w.return_()
+        yield
 
 
 def starts(declare: Callable[..., Any], counts: dict[LoopVar, int]) -> dict[LoopVar, Any]:
     """Where each work-item or group starts, if it takes `counts[var]` steps of each loop."""
     ids = declare(*[cdiv(var.size, count) for var, count in counts.items()] or [1])
     return {var: each * counts[var] for var, each in zip(counts, ids if len(counts) > 1 else [ids], strict=False)}
+
+
+def _stretches(w: KernelWriter, size: Size, count: int, least: int) -> Iterator[tuple[Any, int]]:
+    """Loops that cover a range, each with the start and the length of its tile. Only the last may pass the end."""
+    left = size % count if least else 0
+    if size != left:
+        with w.loop(0, size - left, count) as i:
+            yield i, count
+    if isinstance(left, int):
+        yield from [(as_tile(size - left), left)] * (left > 0)
+    elif least < count:
+        with w.loop(size - left, size, least) as i:
+            yield i, least
+    else:
+        with w.if_(as_tile(left) > 0):
+            yield as_tile(size - left), least
+
+
+def tiling(body: Body, counts: Counts, least: Counts | None = None) -> Iterator[tuple[dict[LoopVar, Any], Counts]]:
+    """Where each tile starts and how many steps of each loop it spans: once for a grid, or else in loops.
+
+    Those end in smaller tiles, of the `least` steps or of 1, so that the whole ones need no checks. With a
+    `least` of 0 the last tile passes the end instead, as in a grid.
+    """
+    if not body.in_order:
+        yield starts(body.w.grid, counts), counts
+    elif not counts:
+        yield {}, {}
+    else:
+        (var, count), *rest = counts.items()
+        for start, length in _stretches(body.w, var.size, count, (least or {}).get(var, 1)):
+            for at, lengths in tiling(body, dict(rest), least):
+                yield {var: start, **at}, {var: length, **lengths}
 
 
 @contextlib.contextmanager

@@ -210,6 +210,11 @@ class Index:
     def linear(self) -> bool:
         return all(isinstance(atom, LoopVar) for atom in self.terms)
 
+    @property
+    def affine(self) -> bool:
+        """Whether it is linear in the loop variables, whatever else is added to them."""
+        return all(isinstance(atom, LoopVar) or not variables(atom) for atom in self.terms)
+
     def slope(self, var: LoopVar) -> Size | None:
         """How far this moves for each step of `var`, if that is always the same."""
         if any(not isinstance(atom, LoopVar) and var in variables(atom) for atom in self.terms):

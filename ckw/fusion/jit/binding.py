@@ -62,7 +62,7 @@ def bind(
     computation, assumptions = work.computation, setting.assumptions
     with assumptions:
         layout, values = lay_out(computation, assumptions.described), work.values(trace)
-    first, count = len(computation.inputs), len(layout.forms)
+    first = len(computation.inputs)
     arrays: Sequence[Any] = values[:first]
     if setting.context is None or any(type(each.value) is TensorInfo for each in trace.sources):
         names = _equal_names(assumptions)
@@ -71,12 +71,12 @@ def bind(
         outputs = infos[first:]
     else:
         outputs = [allocate(setting.context, x, computation.on_device, x.shape) for x in layout.outputs]  # type: ignore[arg-type]
-    numbers = dict(zip(computation.names[count:], values[first:], strict=False))
+    numbers = dict(zip(computation.names[first + len(computation.results) :], values[first:], strict=False))
     scalars = None
     if alone:
         pairs = list(zip(work.registers, computation.scalars, strict=True))
         arithmetic = Arithmetic(computation.name, trace.tape, pairs, list(numbers))
-        numbers, scalars = _distinct(arithmetic.parameters.values(), computation.names[:count]), arithmetic.write
+        numbers, scalars = _distinct(arithmetic.parameters.values(), layout.job.tensors), arithmetic.write
     unbound = layout.unbound([each for each in computation.symbols if each not in trace.tape.symbols])
     definition = JobDefinition(layout, list(numbers), unbound, assumptions, scalars, workspace)
     captured = {computation.names[at]: at for at, each in enumerate(work.sources) if not each.is_argument}

@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from ckw.errors import RequirementError
 from ckw.fusion import graph
 from ckw.fusion.graph.computation import Computation
+from ckw.fusion.graph.steps import FailedError, graphs, walk
 from ckw.fusion.jit.layout import Arrangement, FusedKernel, JobDefinition, NewArray, lay_out
 from ckw.fusion.jit.program import Pipeline
 from ckw.ir import sizes
@@ -53,6 +56,11 @@ def allocate(current: Context, output: NewArray, on_device: bool, shape: Sequenc
     return array if output.axes is None else array.transpose(output.axes)
 
 
+def _raise_if_failed(status: Any) -> None:
+    if number := int((status if isinstance(status, np.ndarray) else status.get())[0]):
+        raise FailedError(number - 1)
+
+
 def request_for(
     current: Context, work: Computation, layout: Arrangement, values: Sequence[Any], pinned: Mapping[str, Any]
 ) -> Request:
@@ -61,7 +69,7 @@ def request_for(
     examples, unbound = sizes.current().examples, layout.unbound(work.symbols)
     outputs = [allocate(current, x, work.on_device, [*map(sizes.example, x.shape)]) for x in layout.outputs]
     arguments = [*values[:first], *outputs, *values[first:last], *map(examples.get, unbound)]
-    definition = JobDefinition(layout, work.names[count:], unbound, Assumptions(examples))
+    definition = JobDefinition(layout, work.names[first + len(work.results) :], unbound, Assumptions(examples))
     declarations: list[Any] = [*(each.info for each in layout.forms), *map(type, arguments[count:])]
     return Request(definition, definition.names, arguments, declarations, pinned)
 
@@ -127,14 +135,18 @@ class Compiled:
         if ready is not None:
             given = [*variables[:first], *made, *variables[first:last], *map(script.symbols.__getitem__, unbound)]
             script.lines.append(script.call(ready.run, listed(given)))
+        if layout.job.status is not None:
+            script.lines.append(script.call(_raise_if_failed, made.pop()))
         script.lines.append(f"return [{', '.join(made)}]")
         plan = ready.kernel.plan if ready and isinstance(ready.kernel, FusedKernel) else None
         return _Variant(script.function("values"), plan, seen.doubt)
 
     def _check_growth(self, script: Script) -> None:
         work = self._work
-        nodes = graph.postorder([*work.results, *(each.values for each in work.updates)])
-        largest = max((node.size for node in nodes), key=sizes.magnitude, default=0)
+        computed = (node for step in walk(work.steps) for node in graphs(step))
+        nodes = graph.postorder([*work.results, *(each.values for each in work.updates), *computed])
+        known = (node.size for node in nodes if all(each in work.symbols for each in sizes.symbols([node.size])))
+        largest = max(known, key=sizes.magnitude, default=0)
         limits = {x: _MOST_GROWTH * max(sizes.current().examples[x], _LEAST_EXAMPLE) for x in sizes.symbols([largest])}
         if grown := [f"{script.symbols[symbol]} > {limit}" for symbol, limit in limits.items()]:
             script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")

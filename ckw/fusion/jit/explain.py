@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ckw.fusion.emit.serial import SerialPlan
 from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.shapes import count
@@ -59,6 +60,9 @@ def describe(name: str, program: Pipeline, launches: int) -> str:
     lines: list[str] = []
     moved: Size = 0
     for step in program.steps:
+        if isinstance(step, SerialPlan):
+            lines.append(f"{step.name}: {sum(isinstance(each, Nest) for each in step.stage.items)} statements in order")
+            continue
         nest = step.nest
         work = [
             node.arg.name if node.op is MicroOp.MAP else node.arg[0] if node.op is MicroOp.FOLD else "where"
@@ -78,5 +82,5 @@ def describe(name: str, program: Pipeline, launches: int) -> str:
         f"{name}: {program.micro_ops} micro-ops in {program.nests} loop nests became {launches} "
         f"kernel{'s' * (launches != 1)}, moving {_bytes(moved)} with {_bytes(scratch)} of temporaries"
     )
-    heading += ", besides the operators' own" * any(step.nest.call for step in program.steps)
+    heading += ", besides the operators' own" * any(isinstance(x, Schedule) and x.nest.call for x in program.steps)
     return "\n".join([heading, *lines])

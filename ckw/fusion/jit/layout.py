@@ -15,10 +15,12 @@ from ckw.fusion.graph import DType, GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.calls import DEFINITION
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.indices import as_index
+from ckw.fusion.graph.steps import Check, walk
 from ckw.fusion.jit import program
 from ckw.fusion.jit.program import Job, Pipeline
 from ckw.fusion.lowering.nests import Allocation, Place
 from ckw.ir import sizes
+from ckw.ir.local_sizes import NO_LEAST
 from ckw.ir.sizes import Assumptions, Symbol, proven
 from ckw.runtime.api import Constant
 from ckw.runtime.device import driver
@@ -28,6 +30,8 @@ from ckw.runtime.tuning.identity import digest
 from ckw.runtime.values.forms import Form
 from ckw.writer.api import KernelWriter, Target, Tile
 from ckw.writer.operands import as_tile
+
+_STATUS = np.dtype(np.int32)
 
 # From the writer and a tile for each number that the kernel takes, to one for each scalar of the graph.
 Scalars = Callable[[KernelWriter, Sequence[Tile]], Sequence[Tile]]
@@ -44,7 +48,7 @@ class NewArray:
 
 @dataclass(frozen=True)
 class Arrangement:
-    """`forms` are those of the kernel's tensors: the inputs, and then the outputs."""
+    """`forms` are those of the kernel's tensors: the inputs, and then the outputs, of which a status is the last."""
 
     job: Job
     outputs: Sequence[NewArray]
@@ -52,7 +56,7 @@ class Arrangement:
 
     @property
     def is_idle(self) -> bool:
-        return not self.job.roots
+        return not self.job.roots and not self.job.steps
 
     def unbound(self, symbols: Sequence[Symbol]) -> list[Symbol]:
         """Those that are no dimension or stride of a tensor, and so have to be passed as numbers."""
@@ -93,7 +97,15 @@ def lay_out(work: Computation, in_c_order: bool = False) -> Arrangement:
         strides = tuple(stride * step for stride, step in zip(whole.strides, update.steps, strict=True))
         start = whole.address([*map(as_index, update.starts)]).constant
         updates.append((update.values, Place(whole.buffer, update.values.shape, strides, start)))
-    return Arrangement(Job(work.name, names[: len(forms)], inputs, results, updates, work.contract), outputs, forms)
+    names, status = names[: len(forms)], None
+    if any(isinstance(step, Check) for step in walk(work.steps)):
+        name = next(each for count in range(len(work.names) + 1) if (each := "failed" + "_" * count) not in work.names)
+        names, status = (*names, name), Allocation(name, _STATUS, 1, len(forms))
+        outputs.append(NewArray(_STATUS, (1,), None))
+        kind = driver.Array if work.on_device else np.ndarray
+        forms.append(Form(kind, _STATUS, (1,), (1,), dynamic_offset=work.on_device))
+    job = Job(work.name, names, inputs, results, updates, work.contract, work.steps, status)
+    return Arrangement(job, outputs, forms)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,7 +161,7 @@ class JobDefinition(Definition):
             assumptions.nodes = {each: tile.row(0) for each, tile in zip(self._symbols, handles[last:], strict=True)}
             derived = self._bind_symbols(handles[:first])
             for symbol in assumptions.nodes:  # This spares the kernel its tests for empty axes.
-                if symbol.lo:
+                if symbol.lo > NO_LEAST and symbol.lo:
                     w.require(as_tile(sizes.symbolic(symbol)) >= symbol.lo)
             scalars = self._scalars(w, handles[first:last]) if self._scalars else handles[first:last]
             plan = program.plan(job, target, w.choice, self._workspace, w.given)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from ckw.fusion.lowering.calls import Settled, choice_name
 from ckw.fusion.lowering.nests import Nest
 from ckw.fusion.lowering.repeats import equal_steps, form
 from ckw.fusion.lowering.schedule import Choose, Schedule
+from ckw.fusion.lowering.stages import Serial
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Draft:
     """A graph's merged nests, for one choice of implementations."""
 
     settled: Settled
-    nests: list[Nest]
+    nests: Sequence[Nest | Serial]
     unmerged: int
     stores_residuals: bool
 
@@ -55,7 +56,8 @@ class SharedChoices:
             return values[0]
 
         made = draft(default, True)
-        calls = [Schedule(choice_name(nest.call.name), nest) for nest in made.nests if nest.call]
+        nests = [each for each in made.nests if isinstance(each, Nest)]
+        calls = [Schedule(choice_name(nest.call.name), nest) for nest in nests if nest.call]
         repeats = {step.name: first.name for first, *rest in equal_steps(calls, ()) for step in rest}
 
         def choose(name: str, *values: str) -> Any:

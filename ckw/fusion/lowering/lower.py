@@ -15,7 +15,7 @@ from ckw.fusion.lowering.partition import Coordinates, bind, chosen_side
 from ckw.fusion.lowering.scatters import Lands, is_unset
 
 
-def _loops(shape: Shape, strides: Shape, stem: str) -> tuple[list[LoopVar], Coordinates]:
+def loops_over(shape: Shape, strides: Shape, stem: str) -> tuple[list[LoopVar], Coordinates]:
     """Variables from the outermost axis in memory to the innermost, and the coordinates that they make."""
     named = axis_vars(shape, stem)
     return [named[axis] for axis in layouts.order(strides) if shape[axis] not in (0, 1)], tuple(map(as_index, named))
@@ -34,7 +34,11 @@ class NestMaker:
             self._done[node, at] = self._places[node].load(at) if node in self._places else self._compute(node, at)
         return self._done[node, at]
 
-    def _indices(self, node: GraphNode, over: GraphNode, at: Coordinates) -> list[Index]:
+    def reads(self, node: GraphNode) -> list[Coordinates]:
+        """Where the elements made so far have needed this array."""
+        return [at for each, at in self._done if each is node]
+
+    def indices(self, node: GraphNode, over: GraphNode, at: Coordinates) -> list[Index]:
         data = [atom for index in node.indices for atom in index.atoms() if isinstance(atom, Data)]
         values: dict[Any, Index] = {atom: as_index(Data(self.element(atom.node, at))) for atom in data}
         values.update(bind(over, at))
@@ -47,11 +51,11 @@ class NestMaker:
             case MicroOp.COPY:
                 return self.element(node.args[0], at)
             case MicroOp.REINDEX:
-                return self.element(node.args[0], tuple(self._indices(node, node, at)))
+                return self.element(node.args[0], tuple(self.indices(node, node, at)))
             case MicroOp.TEST:
-                return graph.test((), self._indices(node, node, at))
+                return graph.test((), self.indices(node, node, at))
             case MicroOp.INDEX:
-                return graph.make(MicroOp.INDEX, node.dtype, (), indices=self._indices(node, node, at))
+                return graph.make(MicroOp.INDEX, node.dtype, (), indices=self.indices(node, node, at))
             case MicroOp.SELECT if side := chosen_side(node, at):
                 return self.element(side, at)
         args = [self.element(each, at) for each in node.args]
@@ -62,39 +66,39 @@ class NestMaker:
         )
 
     def copy(self, node: GraphNode, place: Place) -> Nest:
-        rows, at = _loops(node.shape, place.strides, "r")
-        return _nest(rows, [], Write(place.buffer, place.address(at), self.element(node, at)))
+        rows, at = loops_over(node.shape, place.strides, "r")
+        return plain_nest(rows, [], Write(place.buffer, place.address(at), self.element(node, at)))
 
     def nests(self, node: GraphNode, call: Invocation | None) -> list[Nest]:
         place = self._places[node]
-        rows, at = _loops(node.shape, place.strides, "r")
+        rows, at = loops_over(node.shape, place.strides, "r")
         if call is not None:
             return [call_nest(call, place)]
         if node.op is MicroOp.SCATTER:
             is_there = is_unset(base := node.args[1]) or self._places.get(base) is place
             return [*([] if is_there else [self.copy(base, place)]), self._scatter(node, place)]
         if node.op is not MicroOp.REDUCE:
-            return [_nest(rows, [], Write(place.buffer, place.address(at), self._compute(node, at)))]
+            return [plain_nest(rows, [], Write(place.buffer, place.address(at), self._compute(node, at)))]
         source, (kind, over) = node.args[0], node.arg
         sizes, steps = (tuple(each[axis] for axis in over) for each in (source.shape, self._strides[source]))
-        sweep, inner = _loops(sizes, steps, "s")
+        sweep, inner = loops_over(sizes, steps, "s")
         full = dict(zip([*graph.kept(node), *over], [*at, *inner], strict=True))
         body = self.element(source, tuple(full[axis] for axis in range(source.ndim)))
-        return [_nest(rows, sweep, Write(place.buffer, place.address(at), fold(kind, sweep, body)))]
+        return [plain_nest(rows, sweep, Write(place.buffer, place.address(at), fold(kind, sweep, body)))]
 
     def _scatter(self, node: GraphNode, place: Place) -> Nest:
         """Its sweep has the axes along which values may meet, in C order."""
         (source, _, wanted), manner = node.args[:3], node.arg.manner
-        rows, at = _loops(source.shape, self._strides[source], "r")
+        rows, at = loops_over(source.shape, self._strides[source], "r")
         apart = {Manner.AT_ONCE: range(source.ndim), Manner.PACKED: [0]}.get(manner) or independent_axes(node)
         sweep = [var for axis, var in enumerate(axis_vars(source.shape, "r")) if axis not in apart and var in rows]
         operands = self.element(source, at), self.element(wanted, at)
         value = graph.apply(MapFunction(Lands(node.arg)), node.dtype, *operands)
-        store = Write(place.buffer, place.address(self._indices(node, source, at)), value, scatters=True)
+        store = Write(place.buffer, place.address(self.indices(node, source, at)), value, scatters=True)
         rows = [var for var in rows if var not in sweep]
-        return Nest(tuple(rows), tuple(sweep), (store,)) if manner is Manner.PACKED else _nest(rows, sweep, store)
+        return Nest(tuple(rows), tuple(sweep), (store,)) if manner is Manner.PACKED else plain_nest(rows, sweep, store)
 
 
-def _nest(rows: Sequence[LoopVar], sweep: Sequence[LoopVar], store: Write) -> Nest:
+def plain_nest(rows: Sequence[LoopVar], sweep: Sequence[LoopVar], store: Write) -> Nest:
     nest = loops.remove_divisions(Nest(tuple(rows), tuple(sweep), (store,)))
     return nest.renamed(nest.rows, nest.sweep)

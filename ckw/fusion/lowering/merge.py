@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphlib
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ckw.fusion.graph import GraphNode, MicroOp
@@ -109,11 +109,14 @@ def join(first: Nest, second: Nest) -> Nest | None:
     """One nest that does the work of both, where the second may read what the first stores."""
     if second.call or first.scatters or second.scatters or (first.call and {*first.writes}.isdisjoint(second.reads)):
         return None
+    if not all(store.address.affine for store in first.stores + second.stores):
+        return None
     link = _link(first, second)
     aligned = None if link is None else _align(first, second, link)
     if aligned is None or (forwarded := _forward(*aligned)) is None:
         return None
-    merged = replace(aligned[0], stores=(*aligned[0].stores, *forwarded.stores))
+    again = {store.target for store in forwarded.stores}
+    merged = replace(aligned[0], stores=(*(x for x in aligned[0].stores if x.target not in again), *forwarded.stores))
     return merged if _allowed(merged) else None
 
 
@@ -202,9 +205,9 @@ def merge(nests: Sequence[Nest], worthwhile: Callable[[Nest], bool]) -> list[Nes
     return order
 
 
-def drop_unused(nests: Sequence[Nest]) -> list[Nest]:
-    """Removes the stores to scratch that nothing reads, and with them the work that only they needed."""
-    read: set[Allocation] = set()
+def drop_unused(nests: Sequence[Nest], wanted: Collection[Allocation] = ()) -> list[Nest]:
+    """Removes the stores to scratch that nothing reads or `wanted`, and with them the work that only they needed."""
+    read = set(wanted)
     kept = []
     for nest in reversed(nests):
         if stores := tuple(each for each in nest.stores if each.buffer.slot is not None or each.buffer in read):

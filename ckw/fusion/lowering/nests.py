@@ -77,7 +77,7 @@ def fold(kind: str, over: Sequence[LoopVar], body: GraphNode) -> GraphNode:
 
 @dataclass(frozen=True)
 class Write:
-    """The address is a plain sum of the variables, unless it `scatters`. Then the value is marked by `Lands`."""
+    """The address names no element twice, unless it `scatters`. Then the value is marked by `Lands`."""
 
     buffer: Allocation
     address: Index
@@ -165,6 +165,16 @@ class Nest:
         return any(store.scatters for store in self.stores)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has only the maps and folds that any kind of stage can do."""
+        return self.call is None and not self.scatters
+
+    @property
+    def kind(self) -> str:
+        """For the name of its stage."""
+        return self.levels[0][0].arg[0] if self.levels else "scatter" if self.scatters else "map"
+
+    @property
     def revisits(self) -> bool:
         """Whether it goes over a row more than once, or does more there than reduce it."""
         return len(self.levels) > 1 or any(map(self.swept, self.stores))
@@ -194,9 +204,10 @@ class Nest:
     def replacing(self, values: Mapping[GraphNode, GraphNode]) -> Nest:
         """With other nodes in place of some."""
         new = dict(values)
-        for node in graph.postorder([store.value for store in self.stores], values):
+        for node in graph.postorder(self.roots, values):
             new[node] = graph.rebuild(node, new)
-        return replace(self, stores=tuple(replace(store, value=new[store.value]) for store in self.stores))
+        moved = (replace(x, address=graph.rebuild(x.target, new).indices[0], value=new[x.value]) for x in self.stores)
+        return replace(self, stores=tuple(moved))
 
     def renamed(self, rows: Sequence[LoopVar], sweep: Sequence[LoopVar]) -> Nest:
         """Its variables regrouped, under the names that all nests use, so that equal work is one node."""

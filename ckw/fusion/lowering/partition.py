@@ -10,7 +10,7 @@ from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.indices import Div, Index, LoopVar, Mod, Ramp, as_index, axes, axis_vars
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.lowering.nests import typical
-from ckw.ir.sizes import current, example
+from ckw.ir.sizes import current, example, is_local
 
 Coordinates = tuple[Index, ...]
 # How many times a node is computed, for each kernel and each place in it.
@@ -72,7 +72,9 @@ def spell_out(node: GraphNode, most: int) -> GraphNode:
     length, too_large = count([source.shape[axis] for axis in over]), typical(node.size) > most
     if typical(length) > (_MAX_SPELLED_OUT_TO_FIT if too_large else MAX_SPELLED_OUT):
         return node
-    if not isinstance(length, int) and (not too_large or current().described):  # Else it is worth fixing.
+    if not isinstance(length, int) and (
+        not too_large or current().described or is_local(length)
+    ):  # Else it is worth fixing.
         return node
     places: list[list[Index]] = [list(axes(node.shape))]
     for axis in over:

@@ -77,5 +77,6 @@ def capacity(length: Size) -> Size:
     if (most := _known().ceiling(length)) is None:
         raise UnboundedError(repr(length))
     if proven(most) or all(each.lo >= 0 for each in sizes.symbols([most])):
-        return sizes.upper_bound(most)
+        bound: Size = sizes.upper_bound(most)
+        return bound
     return most if most >= 0 else 0

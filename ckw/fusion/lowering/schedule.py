@@ -127,6 +127,13 @@ def worth_merging(nest: Nest, target: Target) -> bool:
     return vector_var(nest, target) in nest.sweep
 
 
+def worth_merging_in_order(nest: Nest, target: Target) -> bool:
+    """Within a serial stage there is no launch to save, but only passes over memory."""
+    if not nest.revisits:
+        return True
+    return bool(nest.rows) and nest.length <= _SMALL and vector_var(nest := loops.collapse(nest), target) in nest.sweep
+
+
 def _unroll_interleaved(nest: Nest, vector: LoopVar) -> Nest:
     """A short axis that lies between the vector's elements, such as three colours, is written out."""
     for var in [*nest.rows, *nest.sweep][::-1]:
@@ -288,6 +295,13 @@ def _arrange(name: str, nest: Nest, target: Target) -> Schedule:
     down = _down(nest, vector)
     nest = nest.substitute({}, _last(nest.rows, down, vector), _last(nest.sweep, vector))
     return Schedule(name, nest, vector in nest.sweep, down)
+
+
+def schedule_in_order(name: str, nest: Nest, target: Target) -> Schedule:
+    """For a nest inside a serial stage, where a sum of any length is one pass."""
+    plan = _arrange(name, nest, target)
+    rough = any(each.dtype.char in "fF" for level in plan.nest.levels for each in level)
+    return replace(plan, unbounded=rough and not prefer(MAX_DYNAMIC_RUN - plan.nest.exact_length))
 
 
 def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Schedule]:

@@ -1,0 +1,65 @@
+"""Who does the work of a serial stage: one work-item, which goes through each nest with loops."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion.emit import cpu
+from ckw.fusion.emit.frames import Body, LoopFrame
+from ckw.fusion.emit.own_memory import OwnMemory
+from ckw.fusion.graph import GraphNode
+from ckw.fusion.graph.indices import Index
+from ckw.fusion.lowering.nests import Allocation, Nest, Write
+from ckw.fusion.lowering.schedule import schedule_in_order
+from ckw.writer.api import KernelWriter, Tensor
+
+
+class Crew:
+    """`status` takes the number of a `Check` that fails, plus 1."""
+
+    def __init__(self, w: KernelWriter, name: str, memory: OwnMemory, status: Tensor | None) -> None:
+        self.w, self.name, self.memory, self._status = w, name, memory, status
+        self._numbers = itertools.count()
+        self.leads: Any = None  # Whether this work-item is the one to store what all have, if there are several.
+
+    def body(self, nest: Nest) -> Body:
+        return Body(self.w, self.memory, nest, in_order=True)
+
+    def run(self, nest: Nest) -> None:
+        plan = schedule_in_order(f"{self.name}_{nest.kind}{next(self._numbers)}", nest, self.w.target)
+        cpu.write_stage(self.body(plan.nest), plan)
+
+    def _frame(self, node: GraphNode) -> LoopFrame:
+        nowhere = Allocation("value", node.dtype, 1)
+        return LoopFrame(self.body(Nest((), (), (Write(nowhere, Index(), node),))), {})
+
+    def value(self, node: GraphNode | None) -> Any:
+        """That of a scalar expression, for the whole crew."""
+        assert node is not None
+        return self._frame(node).value(node)
+
+    def index(self, node: GraphNode) -> Any:
+        """The same for an INDEX, before it is given a dtype."""
+        return self._frame(node).index(node.indices[0])
+
+    def report(self, number: int) -> None:
+        assert self._status is not None
+        self._status.store(np.int32(number), 0, where=self.leads)
+
+    def fail(self, number: int) -> None:
+        self.report(number + 1)
+        self.w.return_()
+
+    def meet(self) -> None:
+        """Afterwards, nothing that has been done is in the way of what follows."""
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """For a block that the crew has met before, and after which it is as if it had met again."""
+        yield
+        self.meet()

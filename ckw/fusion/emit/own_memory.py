@@ -1,0 +1,81 @@
+"""A serial stage's memory: scalars in registers, small arrays of its own, and arrays that change places."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from typing import Any
+
+from ckw.fusion.emit.memory import Memory
+from ckw.fusion.lowering.nests import Allocation, Nest, Place
+from ckw.fusion.lowering.stages import Serial
+from ckw.writer import api as tiles
+from ckw.writer.api import KernelWriter, Tensor
+
+_MOST_PRIVATE_BYTES = 1024
+_MOST_PRIVATE_ARRAYS = 32
+
+
+def in_registers(stage: Serial) -> list[Allocation]:
+    """The buffers of one element that no vector touches."""
+    nests = [item for item in stage.items if isinstance(item, Nest)]
+    accesses = [node for nest in nests for node in (*nest.loads, *(store.target for store in nest.stores))]
+    apart = {node.arg for node in accesses if node.vars} | {x for nest in nests if nest.scatters for x in nest.writes}
+    return [x for x in dict.fromkeys(stage.reads + stage.writes) if x.span == 1 and x not in apart]
+
+
+def kept_inside(stage: Serial, own: Collection[Allocation], is_alone: bool) -> list[Allocation]:
+    """Those of its `own` buffers, which no other stage touches, that need no scratch."""
+    registers = [each for each in in_registers(stage) if each in own]
+    shared = {each for item in stage.items if isinstance(item, Nest) and item.scatters for each in item.writes}
+    small = [
+        each
+        for each in stage.writes
+        if is_alone and each in own and each not in (*registers, *stage.swapped, *shared)
+        if isinstance(each.span, int) and 0 < each.typical_bytes <= _MOST_PRIVATE_BYTES
+    ]
+    return [*registers, *stage.swapped, *small[:_MOST_PRIVATE_ARRAYS]]
+
+
+class OwnMemory(Memory):
+    """Its views are not checked. `inside` are the buffers that the kernel has no memory for."""
+
+    def __init__(self, w: KernelWriter, outer: Memory, stage: Serial, inside: Collection[Allocation]) -> None:
+        super().__init__(w, outer.tensors, outer.scalars, [])
+        self._w, self._outer, self.scratch = w, outer, dict(outer.scratch)
+        self._offsets: dict[Allocation, Any] = {}
+        self._written = [each for each in stage.writes if each not in inside]
+        for buffer in in_registers(stage):
+            start = tiles.zeros((), buffer.dtype) if buffer in inside else outer.flat(buffer).load(0)
+            self.registers[buffer] = w.var(start, buffer.dtype)
+            self.registers[buffer].suggest_name(buffer.name)
+        pools: dict[Hashable, list[Allocation]] = {}
+        for buffer in stage.swapped:
+            pools.setdefault((buffer.dtype, buffer.span), []).append(buffer)
+        for pool in pools.values():
+            self._share(pool)
+        for buffer in inside:
+            if buffer not in self.registers and buffer not in self.scratch:
+                self.scratch[buffer] = w.private(buffer.dtype, buffer.span, buffer.name)  # type: ignore[arg-type]
+
+    def _share(self, pool: list[Allocation]) -> None:
+        first = pool[0]
+        line = max(self._w.target.line_bytes // first.dtype.itemsize, 1)
+        pitch = (first.span + line - 1) // line * line
+        scratch = self._w.scratch(first.dtype, pitch * len(pool), "swapped")
+        for number, buffer in enumerate(pool):
+            self.scratch[buffer], self._offsets[buffer] = scratch, self._w.var(pitch * number)
+            self._offsets[buffer].suggest_name(buffer.name)
+
+    def tensor(self, place: Place, shift: Any = None) -> Tensor:
+        return super().tensor(place, self._offsets.get(place.buffer, 0) + (0 if shift is None else shift))
+
+    def swap(self, first: Allocation, second: Allocation) -> None:
+        former = self._offsets[first][...]
+        self._offsets[first].set(self._offsets[second])
+        self._offsets[second].set(former)
+
+    def write_back(self, where: Any) -> None:
+        """Stores the registers that outlast the stage."""
+        for buffer in self._written:
+            if buffer in self.registers:
+                self._outer.flat(buffer).store(self.registers[buffer], 0, where=where)

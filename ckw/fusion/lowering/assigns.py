@@ -1,0 +1,85 @@
+"""Lowers one `Assign` to nests: in place if no element is read after it is written, and else by way of copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ckw.fusion import graph
+from ckw.fusion.graph import GraphNode, MicroOp, layouts
+from ckw.fusion.graph.indices import Index, LoopVar, as_index, axes
+from ckw.fusion.graph.shapes import c_strides
+from ckw.fusion.graph.steps import Assign
+from ckw.fusion.lowering.lower import loops_over, plain_nest
+from ckw.fusion.lowering.nests import Nest, Place, Write
+from ckw.fusion.lowering.partition import Coordinates
+from ckw.fusion.lowering.stored import store
+from ckw.ir.sizes import prefer
+
+Places = Mapping[GraphNode, Place]
+
+
+def _never_equal(a: Index, b: Index) -> bool:
+    """Each has values of its own for the loop variables."""
+    if not (gap := a - b).vars and not (a.vars or b.vars):
+        return not gap.data and (prefer(gap.lo - 1) or prefer(-1 - gap.hi))
+    if a.data or b.data:
+        return False
+    steps = [step for step in (*a.terms.values(), *b.terms.values()) if isinstance(step, int)]
+    if len(steps) == len(a.terms) + len(b.terms) and isinstance(rest := gap.constant % math.gcd(*steps), int) and rest:
+        return True
+    return prefer(a.lo - b.hi - 1) or prefer(b.lo - a.hi - 1)
+
+
+def _is_harmless(read: Coordinates, written: Coordinates) -> bool:
+    """Whether the only write that can change what an element reads is its own."""
+    pairs = list(zip(read, written, strict=True))
+    pinned = {var for a, b in pairs if a == b and len(a.vars) == 1 for var in a.vars if a.slope(var)}
+    if read == written or all(each.vars <= pinned for each in written):
+        return True
+    return any(_never_equal(a, b) for a, b in pairs if a != b)
+
+
+def _set_aside(value: GraphNode, rows: Sequence[LoopVar], name: str) -> tuple[Nest, GraphNode]:
+    """A nest that stores the value wherever it differs, and its load from there."""
+    own = [var for var in rows if var in value.vars]
+    place, at = Place.new(name, value.dtype, tuple(var.size for var in own)), [*map(as_index, own)]
+    return plain_nest(own, [], Write(place.buffer, place.address(at), value)), place.load(at)
+
+
+def lower_new(values: GraphNode, place: Place, places: Places, stem: str) -> list[Nest]:
+    """For memory that the values do not read."""
+    stored = store(places, [values], [place], stem=stem)
+    return stored.nests + ([] if stored.places[values] is place else [stored.maker().copy(values, place)])
+
+
+def lower_scalar(node: GraphNode, places: Places, stem: str) -> tuple[list[Nest], GraphNode]:
+    """The nests that it needs first, and its expression."""
+    stored = store(places, [node], loose=True, stem=stem)
+    return stored.nests, stored.maker().element(node, ())
+
+
+def lower_assign(step: Assign, places: Places, stem: str) -> list[Nest]:
+    values, target, place = step.values, step.target, places[step.target]
+    if 0 in values.shape:
+        return []
+    coordinates = axes(values.shape) if step.at is None else step.at
+    part = graph.make(MicroOp.REINDEX, target.dtype, values.shape, (target,), None, coordinates)
+    stored = store(places, [values, *part.args[1:]], loose=True, stem=stem)
+    maker = stored.maker()
+    strides = layouts.viewed(place.strides, part.shape, coordinates) or c_strides(part.shape)
+    rows, at = loops_over(part.shape, strides, "r")
+    written, value = tuple(maker.indices(part, part, at)), maker.element(values, at)
+    nests, address = [*stored.nests], place.address(written)
+    if not rows:
+        return [*nests, plain_nest([], [], Write(place.buffer, address, value))]
+    clashes = [place.load(read) for read in maker.reads(target) if not _is_harmless(read, written)]
+    # A row or a column that is broadcast is far less to copy than the result is.
+    early = clashes if all(len(each.vars) < len(rows) for each in clashes) else [value, *clashes]
+    aside = {}
+    for node in dict.fromkeys(early):
+        if node is value or value not in aside or node in graph.postorder(address.data):
+            nest, aside[node] = _set_aside(node, rows, f"{stem}_old")
+            nests.append(nest)
+    (final,) = Nest(tuple(rows), (), (Write(place.buffer, address, value),)).replacing(aside).stores
+    return [*nests, plain_nest(rows, [], final)]

@@ -1,0 +1,153 @@
+"""Lowers blocks of steps to code for one stage: runs of merged nests, inside loops and branches."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ckw.fusion import graph
+from ckw.fusion.graph import INT64, GraphNode, MicroOp, liveness
+from ckw.fusion.graph.indices import Data, Index, as_index
+from ckw.fusion.graph.liveness import Exits, Live
+from ckw.fusion.graph.steps import Assign, Block, Branch, Check, Let, Step, blocks, graphs, walk
+from ckw.fusion.lowering import ranges
+from ckw.fusion.lowering.assigns import Places, lower_assign, lower_new, lower_scalar
+from ckw.fusion.lowering.merge import drop_unused, merge
+from ckw.fusion.lowering.nests import Allocation, Nest
+from ckw.fusion.lowering.partition import largest_temporary, spell_out
+from ckw.fusion.lowering.stored import ELEMENTWISE
+from ckw.fusion.lowering.swaps import is_move, reads_around
+
+# The micro-ops that one work-item, or one group, can do.
+_IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.CALL}
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """A step that is no `Assign`. `value` is its condition or, for a `Let`, an INDEX, as a scalar expression."""
+
+    step: Step
+    value: GraphNode | None = None
+    blocks: tuple[Code, ...] = ()
+
+    @functools.cached_property
+    def reads(self) -> list[Allocation]:
+        """Not counting its blocks."""
+        return [x.arg for x in graph.postorder([self.value] if self.value else []) if x.op is MicroOp.LOAD]
+
+    @property
+    def writes(self) -> list[Allocation]:
+        return []
+
+
+@dataclass(frozen=True, eq=False)
+class Swap:
+    """Two buffers change places, so that each holds what the other did."""
+
+    first: Allocation
+    second: Allocation
+
+    @property
+    def reads(self) -> list[Allocation]:
+        return [self.first, self.second]
+
+    writes = reads
+
+
+Item = Nest | Control | Swap
+Code = tuple[Item, ...]
+
+
+def items(code: Iterable[Item]) -> Iterator[Item]:
+    """Every one, at every depth."""
+    for item in code:
+        yield item
+        for inner in item.blocks if isinstance(item, Control) else ():
+            yield from items(inner)
+
+
+def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bool) -> list[GraphNode]:
+    """With definitions in place of the `wanted` calls of operators."""
+    return graph.rewrite(roots, lambda x: graph.copy(x.args[0]) if x.op is MicroOp.CALL and wanted(x) else x)
+
+
+def with_graphs(step: Step, nodes: Sequence[GraphNode]) -> Step:
+    """With these in place of its `graphs`."""
+    new = dict(zip(graphs(step), nodes, strict=True))
+
+    def renewed(index: Index) -> Index:
+        return index.substitute({Data(each): as_index(Data(new[each])) for each in index.data})
+
+    match step:
+        case Assign(target, _, at):
+            return replace(step, values=graph.cast(nodes[0], target.dtype), at=at and tuple(map(renewed, at)))
+        case Let(_, value):
+            return replace(step, value=renewed(value))
+        case Branch():
+            return replace(step, condition=nodes[0])
+        case Check():
+            return replace(step, wrong=nodes[0])
+    return step
+
+
+def can_run_in_order(block: Block) -> bool:
+    """Whether one stage has a way to do all the work of these steps, leaving aside the memory for it."""
+    nodes = graph.postorder(node for step in walk(block) for node in graphs(step))
+    return all(node.op in _IN_ORDER and (node.op is not MicroOp.CALL or node.arg.meaning is None) for node in nodes)
+
+
+class BlockMaker:
+    """Where a step gives a whole variable that is `swapped` new contents, the old ones need not be written over."""
+
+    def __init__(self, places: Places, swapped: Live, worthwhile: Callable[[Nest], bool], numbers: Iterator[int]):
+        self._places, self._swapped, self._worthwhile, self._numbers = places, swapped, worthwhile, numbers
+
+    def _stem(self) -> str:
+        return f"t{next(self._numbers)}_"
+
+    def block(self, block: Block, after: Live, exits: Exits) -> Code:
+        live = liveness.along(block, after, exits)
+        code: list[Item] = []
+        run: list[Nest] = []
+        with ranges.scope():
+            for step, (earlier, later) in zip(block, itertools.pairwise(live), strict=True):
+                nests, item = self.step(step, later, exits)
+                run += nests
+                if item is not None:
+                    code += [*self._merged(run, earlier, item.reads), item]
+                    run = []
+                ranges.passed(step)
+            return (*code, *self._merged(run, after))
+
+    def _merged(self, run: Sequence[Nest], live: Live, wanted: Sequence[Allocation] = ()) -> list[Nest]:
+        if sum(bool(nest.rows or nest.sweep) for nest in run) > 1:
+            run = merge(run, self._worthwhile)
+        return drop_unused(run, {*wanted, *(self._places[each].buffer for each in live if each in self._places)})
+
+    def step(self, step: Step, after: Live, exits: Exits) -> tuple[list[Nest], Control | Swap | None]:
+        """Nests, and what comes after them."""
+        roots = defined(graphs(step))
+        own = with_graphs(step, graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots))))
+        if isinstance(own, Assign):
+            return self._assign(own, after)
+        nests: list[Nest] = []
+        value = None
+        if isinstance(own, Let | Branch | Check):
+            node = graph.make(MicroOp.INDEX, INT64, (), indices=[own.value]) if isinstance(own, Let) else graphs(own)[0]
+            nests, value = lower_scalar(node, self._places, self._stem())
+        inner = []
+        for number, block in enumerate(blocks(step)):
+            with ranges.inside(step, number):
+                inner.append(self.block(block, *liveness.at_end_of_blocks(step, after, exits)))
+        return nests, Control(step, value, tuple(inner))
+
+    def _assign(self, step: Assign, after: Live) -> tuple[list[Nest], Swap | None]:
+        place = self._places[step.target]
+        if step.target in self._swapped and step.values in self._swapped and is_move(step, after):
+            return [], Swap(place.buffer, self._places[step.values].buffer)
+        if step.target in self._swapped and reads_around(step):
+            spare = replace(place, buffer=replace(place.buffer, name=f"{place.buffer}_next"))
+            return lower_new(step.values, spare, self._places, self._stem()), Swap(place.buffer, spare.buffer)
+        return lower_assign(step, self._places, self._stem()), None

@@ -1,0 +1,185 @@
+"""Lowers a computation's steps to stages: parallel nests for its outermost `Assign`s, and serial ones for the rest."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ckw.fusion import graph
+from ckw.fusion.graph import INT64, GraphNode, MicroOp, liveness
+from ckw.fusion.graph.evaluate import symbols_in
+from ckw.fusion.graph.indices import Data, Index, as_index
+from ckw.fusion.graph.steps import Assign, Block, Check, External, Let, Scope, Step, blocks, graphs, targets, walk
+from ckw.fusion.lowering import ranges
+from ckw.fusion.lowering.assigns import lower_assign, lower_new
+from ckw.fusion.lowering.blocks import BlockMaker, Code, Control, Item, Swap, can_run_in_order, items
+from ckw.fusion.lowering.merge import drop_unused, merge
+from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
+from ckw.fusion.lowering.schedule import worth_merging, worth_merging_in_order
+from ckw.fusion.lowering.swaps import swappable
+from ckw.fusion.lowering.variables import Variables, rooms
+from ckw.ir.sizes import Symbol
+from ckw.writer.api import Target
+
+# So many elements take a serial stage no longer than another launch would.
+_FEW = 2**13
+_NEVER_LEFT = -(2**62)
+
+
+@dataclass(frozen=True, eq=False)
+class Serial:
+    """A stage whose code runs in order, on one work-item or in one group."""
+
+    code: Code
+
+    @functools.cached_property
+    def items(self) -> list[Item]:
+        return list(items(self.code))
+
+    @functools.cached_property
+    def swapped(self) -> list[Allocation]:
+        """These exist only inside it, and have no fixed address."""
+        return list(dict.fromkeys(each for item in self.items if isinstance(item, Swap) for each in item.reads))
+
+    @functools.cached_property
+    def reads(self) -> list[Allocation]:
+        return list(dict.fromkeys(each for item in self.items for each in item.reads))
+
+    @functools.cached_property
+    def writes(self) -> list[Allocation]:
+        return list(dict.fromkeys(each for item in self.items for each in item.writes))
+
+    @property
+    def checks(self) -> bool:
+        return any(isinstance(item, Control) and isinstance(item.step, Check) for item in self.items)
+
+
+def fits_in_kernel(block: Block) -> bool:
+    """Whether these steps can all run inside one stage. Local sizes from outside them must be declared, or symbols."""
+
+    def has_room(block: Block) -> None:
+        with ranges.scope():
+            for step in block:
+                for node in graph.postorder(graphs(step)):
+                    for size in node.shape if node.op in (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE) else ():
+                        ranges.capacity(size)
+                for number, inner in enumerate(blocks(step)):
+                    with ranges.inside(step, number):
+                        has_room(inner)
+                ranges.passed(step)
+
+    if any(isinstance(step, External) for step in walk(block)) or not can_run_in_order(block):
+        return False
+    try:
+        rooms(block, {})
+        has_room(block)
+    except ranges.UnboundedError:
+        return False
+    return True
+
+
+class StageMaker:
+    """`finish(places)` gives the nests for the results and updates. `unmerged` counts the outermost nests."""
+
+    def __init__(self, steps: Block, variables: Variables, target: Target) -> None:
+        self._steps, self._variables, self._target = steps, variables, target
+        self._numbers, self.unmerged = itertools.count(), 0
+        self._in_order = functools.partial(worth_merging_in_order, target=target)
+
+    def stages(self, finish: Callable[[Mapping[GraphNode, Place]], list[Nest]]) -> list[Nest | Serial]:
+        code: list[Item] = []
+        run: list[Nest] = []
+        with ranges.scope():
+            for number, step in enumerate(self._steps):
+                if isinstance(step, Assign):
+                    run += () if number in self._variables.needless else self._assign(number, step)
+                    continue
+                nests, control = self._control(number, step)
+                code += [*self._merged([*run, *nests]), control]
+                run = []
+                ranges.passed(step)
+            last = len(self._steps)
+            code += self._merged([*run, *finish(self._variables.places(last, self._variables.live[last]))])
+        with ranges.scope():
+            return list(self._grouped(_used(code)))
+
+    def _merged(self, run: Sequence[Nest]) -> list[Nest]:
+        self.unmerged += len(run)
+        return merge(run, functools.partial(worth_merging, target=self._target))
+
+    def _places(self, number: int, step: Step) -> dict[GraphNode, Place]:
+        touched = (node for each in walk((step,)) for node in (*graphs(each), *targets(each)))
+        return self._variables.places(number, liveness.variables_in(touched))
+
+    def _assign(self, number: int, step: Assign) -> list[Nest]:
+        places, stem = self._variables.places(number, liveness.variables_in(graphs(step))), f"t{next(self._numbers)}_"
+        place = self._variables.places(number + 1, frozenset([step.target]))[step.target]
+        if place is places.get(step.target) or not liveness.is_whole(step):
+            return lower_assign(step, places | {step.target: place}, stem)
+        if 0 in step.values.shape:
+            return []
+        return lower_new(step.values, Place(place.buffer, step.values.shape, place.strides), places, stem)
+
+    def _control(self, number: int, step: Step) -> tuple[list[Nest], Control]:
+        """Arrays that are swapped inside it are copied to memory of its own first, and back afterwards."""
+        places, (earlier, later) = self._places(number, step), self._variables.live[number : number + 2]
+        swapped = dict.fromkeys(swappable(step, later, {}))
+        own = {node: Place.new(f"{places[node].buffer}_now", node.dtype, node.shape) for node in swapped}
+        maker = BlockMaker(places | own, frozenset(own), self._in_order, self._numbers)
+        nests, control = maker.step(step, later, {})
+        assert isinstance(control, Control)
+        if isinstance(step, Let):  # Later stages read it from memory.
+            cell = Place.new(step.symbol.name, INT64, ())
+            nests.append(Nest((), (), (Write(cell.buffer, Index(), control.value),)))  # type: ignore[arg-type]
+            return nests, Control(step, graph.make(MicroOp.INDEX, INT64, (), indices=[as_index(Data(cell.load(())))]))
+        if not own:
+            return nests, control
+        first = [x for node in own if node in earlier for x in lower_new(node, own[node], places, "t")]
+        last = [x for node in own if node in later for x in lower_new(node, places[node], own, "t")]
+        return nests, Control(Scope(_NEVER_LEFT, ()), None, ((*first, control, *last),))
+
+    def _grouped(self, code: Sequence[Item]) -> Iterator[Nest | Serial]:
+        """Small nests join the serial stage beside them, and so do those that need a `Let`."""
+        lets: list[Control] = []
+        group: list[Item] = []
+        needs_order = False
+        for item in (*code, None):
+            if isinstance(item, Control):
+                ranges.passed(item.step)
+            named = {each.step.symbol for each in (*lets, *group) if _is_let(each)}  # type: ignore[union-attr]
+            must = isinstance(item, Control) or (isinstance(item, Nest) and not named.isdisjoint(_symbols(item)))
+            if item is not None and (must or (isinstance(item, Nest) and _is_small(item))):
+                group.append(item)
+                needs_order |= must
+                continue
+            yield from [Serial((*lets, *group))] if needs_order else group  # type: ignore[misc]
+            lets += [each for each in group if isinstance(each, Control) and _is_let(each)]
+            group, needs_order = [], False
+            if isinstance(item, Nest):
+                yield item
+
+
+def _is_let(item: Item) -> bool:
+    return isinstance(item, Control) and isinstance(item.step, Let)
+
+
+def _is_small(nest: Nest) -> bool:
+    return nest.is_plain and nest.height * nest.length <= _FEW
+
+
+def _symbols(nest: Nest) -> set[Symbol]:
+    lengths = graph.make(MicroOp.INDEX, INT64, (), indices=[as_index(x.size) for x in (*nest.rows, *nest.sweep)])
+    return {x for node in (lengths, *nest.roots, *(store.target for store in nest.stores)) for x in symbols_in(node)}
+
+
+def _used(code: Sequence[Item]) -> list[Item]:
+    """Without the outermost stores that nothing reads."""
+    read: set[Allocation] = set()
+    kept: list[Item] = []
+    for item in reversed(code):
+        for each in drop_unused([item], read) if isinstance(item, Nest) else [item]:
+            kept.append(each)
+            read.update(buffer for inner in items([each]) for buffer in inner.reads)
+    return kept[::-1]

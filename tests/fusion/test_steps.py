@@ -1,0 +1,216 @@
+"""Steps inside one kernel."""
+
+import numpy as np
+import pytest
+
+import ckw
+from ckw.fusion.emit.serial import SerialPlan
+from ckw.fusion.graph.steps import FailedError
+from ckw.fusion.jit import program as programs
+from ckw.fusion.jit.compile import Compiled
+from ckw.fusion.jit.layout import lay_out
+from ckw.fusion.lowering.nests import Nest
+from ckw.fusion.lowering.stages import fits_in_kernel
+from ckw.ir.sizes import Assumptions
+from tests.fusion.by_hand import InNumPy, agrees, computation
+
+CPU = ckw.Target(("cpu", "portable"), compute_units=4, vector_bytes=32)
+
+
+def definite(n, dtype=np.float64):
+    a = np.random.default_rng(n).random((n, n))
+    return (a @ a.T + n * np.eye(n)).astype(dtype)
+
+
+def planned(program, *arrays):
+    with Assumptions():
+        job = lay_out(computation(program, arrays)[0]).job
+        return programs.plan(job, CPU, lambda name, default, *others: default)
+
+
+def cholesky(m, a):
+    for i in m.range(a.shape[0]):
+        for j in m.range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+        a[i, i] = np.sqrt(a[i, i] - a[i, :i] @ a[i, :i])
+
+
+def elimination(m, a):
+    for k in m.range(a.shape[0]):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= a[k + 1 :, k, None] * a[k, k + 1 :]
+
+
+def columns(m, a):
+    for i in m.range(a.shape[0]):
+        a[i, i:] -= a[i, :i] @ a[:i, i:] / 2**20
+        a[i:, i] -= a[i:, :i] @ a[:i, i] / 2**20
+        a[i, i] -= a[i, :i] @ a[:i, i] / 2**20
+
+
+def shortest_paths(m, a):
+    for k in m.range(a.shape[0]):
+        a[...] = np.minimum(a, a[:, k, None] + a[k, :] - 1e-3)
+
+
+def durbin(m, a):
+    y, alpha = m.var(a[0] * 0), m.var(0.5)
+    for k in m.range(1, a.shape[0]):
+        alpha[...] = -(a[1, k] + a[1, :k][::-1] @ y[:k]) / 1000
+        y[:k] += alpha * y[:k][::-1]
+        y[k] = alpha
+    return y, alpha
+
+
+def seidel(m, a):
+    for i in m.range(1, a.shape[0] - 1):
+        a[i, 1:-1] += a[i - 1, :-2] + a[i, 2:] + a[i + 1, 1:-1]
+        for j in m.range(1, a.shape[0] - 1):
+            a[i, j] = (a[i, j] + a[i, j - 1]) / 5
+
+
+def leapfrog(m, a):
+    u, v = m.var(a), m.var(a * 2)
+    for _ in m.range(5):
+        u[1:-1] = u[1:-1] + (v[2:] - v[:-2]) / 4
+        t = m.var(u)
+        u[...] = v
+        v[...] = t
+        a[...] = (a[::-1] + u[:, ::-1]) / 2
+    return u, v + 1
+
+
+def jumps(m, a):
+    seen, total = m.var(0), m.var(0.0)
+    with m.scope() as everything:
+        for i in m.range():
+            with m.scope() as row:
+                for j in m.range(a.shape[0]):
+                    with m.scope() as element:
+                        for _ in m.when(a[1, j] < a[1, 0]):
+                            m.leave(element)
+                        seen[...] = seen + 1
+                        for _ in m.when(seen % 7 == 0):
+                            m.leave(row)
+                        for _ in m.when(seen > 40):
+                            m.leave(everything)
+                        with m.scope() as rest:
+                            for _ in m.when(seen % 2 == 0):
+                                m.leave(rest)
+                            total[...] = total + a[j].max()
+                        total[...] = total + i
+                total[...] = total * 1.25
+            a[2] += total / 1000
+        total[...] = 0
+    return seen, total
+
+
+def normalised_rows(m, a):
+    for _ in m.range(3):
+        top = m.var(np.exp(a / a.max()))
+        a[...] = top / top.sum(1)[:, None]
+        a[::2] += a.sum(0) * 0.5
+
+
+def outermost(m, a):
+    b = m.var(a * 2)
+    b[1:-1, 1:] += b[2:, :-1]
+    b[0] = b[1] + b.sum(0)
+    c = m.var(b)
+    c[:, 3] /= c[2, 3]
+    a[1::2] = a[1::2] + c[1::2]
+    a[1] = a[:, 2] * 1
+    return c, a.sum(1)
+
+
+PROGRAMS = [cholesky, elimination, columns, shortest_paths, durbin, seidel, leapfrog, jumps, normalised_rows, outermost]
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("program", [elimination, durbin, leapfrog, jumps])
+def test_small_programs(path, program):
+    agrees(program, definite(13), dynamic=program is elimination)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize(("size", "dtype", "dynamic"), [(21, np.float32, True), (300, np.float64, False)])
+def test_programs(path, program, size, dtype, dynamic):
+    agrees(program, definite(size, np.float64 if program in (durbin, jumps) else dtype), dynamic=dynamic)
+
+
+def segments(m, starts, values):
+    count = m.let(starts[1], values.shape[0])
+    for i in m.range(starts.shape[0] - 1):
+        m.check(starts[i + 1] < starts[i], 3)
+        first, length = m.let(starts[i], values.shape[0]), m.let(starts[i + 1] - starts[i], values.shape[0])
+        values[first : first + length] -= values[first : first + length].sum()
+    values[...] = values * 2
+    values[starts[2]] = values[:count].sum()
+    return (values + 1,)
+
+
+def test_sizes_from_data_and_a_check_that_stops_later_stages(path, rng):
+    starts, values = np.array([0, 5, 5, 40, 9000, 9999]), rng.random(10_000)
+    agrees(segments, starts, values)
+    starts[1], before = -1, values.copy()
+    work, arguments = computation(segments, [starts, values])
+    with pytest.raises(FailedError) as failure:
+        Compiled(work, {}).run(ckw.context(), arguments)
+    assert failure.value.number == 3
+    np.testing.assert_array_equal(values, before)
+
+
+@pytest.mark.thorough
+def test_one_kernel_serves_empty_arrays(path):
+    work, _ = computation(elimination, [definite(20)], dynamic=True)
+    compiled = Compiled(work, {})
+    for size in (20, 0, 1, 2):
+        a, expected = definite(size), definite(size)
+        compiled.run(ckw.context(), [a, size])
+        elimination(InNumPy(), expected)
+        np.testing.assert_allclose(a, expected)
+
+
+def nests(plan):
+    (stage,) = [step.stage for step in plan.steps if isinstance(step, SerialPlan)]
+    return [each for each in stage.items if isinstance(each, Nest)]
+
+
+def test_a_write_that_reads_only_other_parts_is_in_place():
+    plan = planned(elimination, definite(200))
+    assert len(nests(plan)) == 2
+    assert not plan.scratch
+
+
+def test_a_row_is_set_aside_sooner_than_the_whole_result():
+    assert [len(nest.rows) for nest in nests(planned(shortest_paths, definite(200)))] == [1, 1, 2]
+
+
+def test_swapped_arrays_are_not_copied_in_the_loop():
+    (stage,) = [step.stage for step in planned(leapfrog, definite(200)).steps if isinstance(step, SerialPlan)]
+    *_, (_, _, _, loop, *_) = [item.blocks[0] for item in stage.code]
+    assert sum(isinstance(each, Nest) for each in loop.blocks[0]) == 2
+
+
+def test_a_variable_that_ends_as_a_result_lives_in_the_output():
+    def program(m, a):
+        b = m.var(a * 2)
+        b[1] = 0
+        return (m.var(b),)
+
+    plan = planned(program, definite(200))
+    assert [step.nest.height for step in plan.steps] == [40_000, 200]
+    assert not plan.scratch
+
+
+def test_an_array_with_no_bound_does_not_fit_in_a_kernel():
+    def program(m, starts, values, most):
+        for i in m.range(2):
+            length = m.let(starts[i], most)
+            values[:length] = m.var(values[:length] * 2)[::-1]
+
+    for most in (None, 9):
+        work, _ = computation(lambda m, a, b: program(m, a, b, most), [np.arange(3), np.ones(9)])  # noqa: B023
+        with Assumptions():
+            assert fits_in_kernel(work.steps) == (most is not None)
