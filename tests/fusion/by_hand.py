@@ -10,6 +10,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import MapFunction, MicroOp
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.indices import Data, as_index, axes
+from ckw.fusion.graph.scatters import ADD, coordinate, scatter
 from ckw.fusion.graph.shapes import c_strides
 from ckw.fusion.graph.steps import Assign, Branch, Check, FailedError, Leave, Let, Repeat, Scope
 from ckw.fusion.jit.compile import Compiled
@@ -46,6 +47,9 @@ class InNumPy:
         except _Left as left:
             if left.args[0] is not label:
                 raise
+
+    def add_at(self, target, places, values):
+        np.add.at(target, places, values.copy())
 
     def leave(self, label):
         raise _Left(label)
@@ -142,6 +146,9 @@ class AsSteps:
     def scope(self):
         with self._block(lambda body: Scope(label, body)):
             yield (label := next(self._numbers))
+
+    def add_at(self, target, places, values):
+        self.steps.append(Assign(target.node, scatter(target.node, values.node, [coordinate(places.node)], ADD)))
 
     def leave(self, label):
         self.steps.append(Leave(label))

@@ -162,6 +162,19 @@ def test_sizes_from_data_and_a_check_that_stops_later_stages(path, rng):
 
 
 @pytest.mark.thorough
+def test_scatters_in_place(path, rng):
+    def program(m, places, x):
+        counts = m.var(x * 0)
+        m.add_at(counts, places[0], x[:20])
+        for i in m.range(places.shape[0]):
+            m.add_at(x, places[i, :i], x[:i] + counts[:i])
+            counts[...] = counts + x
+        return (counts,)
+
+    agrees(program, rng.integers(0, 30, (15, 20)), rng.random(30))
+
+
+@pytest.mark.thorough
 def test_one_kernel_serves_empty_arrays(path):
     work, _ = computation(elimination, [definite(20)], dynamic=True)
     compiled = Compiled(work, {})

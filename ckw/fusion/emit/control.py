@@ -11,7 +11,7 @@ from ckw.fusion.emit.crews import Crew
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.steps import Branch, Check, Leave, Let, Repeat, Scope
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.blocks import Code, Control, Swap, items
+from ckw.fusion.lowering.blocks import Code, Control, Swap, left_scopes
 from ckw.fusion.lowering.nests import Nest
 from ckw.ir import sizes
 from ckw.ir.local_sizes import NO_LEAST
@@ -33,15 +33,9 @@ class _Loop:
     continues: set[int] = field(default_factory=set)
 
 
-def _left(code: Code) -> set[int]:
-    """The labels of the scopes round this code that it may leave."""
-    steps = [item.step for item in items(code) if isinstance(item, Control)]
-    return {x.label for x in steps if isinstance(x, Leave)} - {x.label for x in steps if isinstance(x, Scope)}
-
-
 def _is_left_last(label: int, code: Code) -> bool:
     """Whether the scope is left only where nothing comes after, but for more iterations of a loop."""
-    if label in _left(code[:-1]):
+    if label in left_scopes(code[:-1]):
         return False
     last = code[-1] if code else None
     if not isinstance(last, Control) or isinstance(last.step, Repeat):
@@ -62,7 +56,7 @@ class ControlWriter:
                 if isinstance(item, Nest):
                     self.crew.run(item)
                 elif isinstance(item, Swap):
-                    self.crew.memory.swap(item.first, item.second)
+                    self.crew.swap(item)
                 else:
                     self._control(item, ends if item is code[-1] else frozenset())
         assumptions.nodes = outer
@@ -75,7 +69,8 @@ class ControlWriter:
             case Branch():
                 self._branch(item, ends)
             case Repeat():
-                self._repeat(step, item.blocks[0], ends)
+                for crew in self.crew.for_loop(item):
+                    (self if crew is self.crew else ControlWriter(crew))._repeat(step, item.blocks[0], ends)
             case Scope(label):
                 self._scope(label, item.blocks[0], ends)
             case Leave(label):
@@ -113,7 +108,7 @@ class ControlWriter:
     def _loop(self, count: Any, body: Code, ends: Ends) -> Iterator[Any]:
         """Gives the counter. Afterwards it goes on leaving any scope that was left from inside."""
         w = self.w
-        loop = _Loop(ends - {None}, {label: w.var(False) for label in sorted(_left(body) - ends)})
+        loop = _Loop(ends - {None}, {label: w.var(False) for label in sorted(left_scopes(body) - ends)})
         self.crew.meet()
         self._loops.append(loop)
         if count is None:

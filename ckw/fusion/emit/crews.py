@@ -9,43 +9,59 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.emit import cpu
+from ckw.fusion.emit import cpu, scatters
 from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.own_memory import OwnMemory
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.indices import Index
+from ckw.fusion.lowering.blocks import Control, Swap
 from ckw.fusion.lowering.nests import Allocation, Nest, Write
-from ckw.fusion.lowering.schedule import schedule_in_order
+from ckw.fusion.lowering.schedule import Schedule, schedule_in_order
 from ckw.writer.api import KernelWriter, Tensor
 
 
 class Crew:
     """`status` takes the number of a `Check` that fails, plus 1."""
 
-    def __init__(self, w: KernelWriter, name: str, memory: OwnMemory, status: Tensor | None) -> None:
+    def __init__(
+        self, w: KernelWriter, name: str, memory: OwnMemory, status: Tensor | None, numbers: Iterator[int] | None = None
+    ) -> None:
         self.w, self.name, self.memory, self._status = w, name, memory, status
-        self._numbers = itertools.count()
+        self.numbers = numbers or itertools.count()  # For the names of its nests.
         self.leads: Any = None  # Whether this work-item is the one to store what all have, if there are several.
 
     def body(self, nest: Nest) -> Body:
         return Body(self.w, self.memory, nest, in_order=True)
 
-    def run(self, nest: Nest) -> None:
-        plan = schedule_in_order(f"{self.name}_{nest.kind}{next(self._numbers)}", nest, self.w.target)
-        cpu.write_stage(self.body(plan.nest), plan)
+    def schedule(self, nest: Nest) -> Schedule:
+        return schedule_in_order(f"{self.name}_{nest.kind}{next(self.numbers)}", nest, self.w.target)
 
-    def _frame(self, node: GraphNode) -> LoopFrame:
+    def run(self, nest: Nest) -> None:
+        plan = self.schedule(nest)
+        (scatters.write_in_order if nest.scatters else cpu.write_stage)(self.body(plan.nest), plan)
+
+    def swap(self, swap: Swap) -> None:
+        self.memory.swap(swap.first, swap.second)
+
+    def for_loop(self, item: Control) -> Iterator[Crew]:
+        """Gives, once, the crew that is to run this loop."""
+        yield self
+
+    def finish(self) -> None:
+        self.memory.write_back(self.leads)
+
+    def frame(self, node: GraphNode) -> LoopFrame:
         nowhere = Allocation("value", node.dtype, 1)
         return LoopFrame(self.body(Nest((), (), (Write(nowhere, Index(), node),))), {})
 
     def value(self, node: GraphNode | None) -> Any:
         """That of a scalar expression, for the whole crew."""
         assert node is not None
-        return self._frame(node).value(node)
+        return self.frame(node).value(node)
 
     def index(self, node: GraphNode) -> Any:
         """The same for an INDEX, before it is given a dtype."""
-        return self._frame(node).index(node.indices[0])
+        return self.frame(node).index(node.indices[0])
 
     def report(self, number: int) -> None:
         assert self._status is not None

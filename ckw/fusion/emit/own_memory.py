@@ -26,11 +26,10 @@ def in_registers(stage: Serial) -> list[Allocation]:
 def kept_inside(stage: Serial, own: Collection[Allocation], is_alone: bool) -> list[Allocation]:
     """Those of its `own` buffers, which no other stage touches, that need no scratch."""
     registers = [each for each in in_registers(stage) if each in own]
-    shared = {each for item in stage.items if isinstance(item, Nest) and item.scatters for each in item.writes}
     small = [
         each
         for each in stage.writes
-        if is_alone and each in own and each not in (*registers, *stage.swapped, *shared)
+        if is_alone and each in own and each not in (*registers, *stage.swapped)
         if isinstance(each.span, int) and 0 < each.typical_bytes <= _MOST_PRIVATE_BYTES
     ]
     return [*registers, *stage.swapped, *small[:_MOST_PRIVATE_ARRAYS]]
@@ -43,11 +42,12 @@ class OwnMemory(Memory):
         super().__init__(w, outer.tensors, outer.scalars, [])
         self._w, self._outer, self.scratch = w, outer, dict(outer.scratch)
         self._offsets: dict[Allocation, Any] = {}
-        self._written = [each for each in stage.writes if each not in inside]
         for buffer in in_registers(stage):
             start = tiles.zeros((), buffer.dtype) if buffer in inside else outer.flat(buffer).load(0)
             self.registers[buffer] = w.var(start, buffer.dtype)
             self.registers[buffer].suggest_name(buffer.name)
+        # The registers that later stages, or the caller, may read.
+        self.lasting = [each for each in stage.writes if each in self.registers and each not in inside]
         pools: dict[Hashable, list[Allocation]] = {}
         for buffer in stage.swapped:
             pools.setdefault((buffer.dtype, buffer.span), []).append(buffer)
@@ -75,7 +75,5 @@ class OwnMemory(Memory):
         self._offsets[second].set(former)
 
     def write_back(self, where: Any) -> None:
-        """Stores the registers that outlast the stage."""
-        for buffer in self._written:
-            if buffer in self.registers:
-                self._outer.flat(buffer).store(self.registers[buffer], 0, where=where)
+        for buffer in self.lasting:
+            self._outer.flat(buffer).store(self.registers[buffer], 0, where=where)

@@ -176,6 +176,21 @@ class _Scatter:
                 self.one_by_one(at, nest.sweep)
 
 
+def write_in_order(body: Body, plan: Schedule) -> None:
+    """Inside a serial stage."""
+    work, nest = _Scatter(body, plan.name), body.nest
+    runs = [var for var in nest.rows if slope(work.address, var) == 1 and typical(var.size) >= 4]
+    if work.landing.manner is Manner.PACKED and nest.sweep:
+        with nested_loops(body.w, nest.rows) as at:
+            work.packed(at, *nest.sweep)
+    elif runs:
+        with body.w.loop(0, runs[-1].size, _ROW_PART) as first:
+            others = [*(var for var in nest.rows if var != runs[-1]), *nest.sweep]
+            work.in_runs({runs[-1]: first}, others, runs[-1], None, 1)
+    else:
+        work.one_by_one({}, [*nest.rows, *nest.sweep])
+
+
 def write_stage(body: Body, plan: Schedule) -> None:
     work, nest, on_gpu = _Scatter(body, plan.name), body.nest, body.w.target.path == "gpu"
     manner, rows = work.landing.manner, dict.fromkeys(body.nest.rows, 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ckw.fusion.emit.control import ControlWriter
 from ckw.fusion.emit.crews import Crew
+from ckw.fusion.emit.group import Group, group_size, is_shared
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.emit.own_memory import OwnMemory, kept_inside
 from ckw.fusion.emit.stages import stage
@@ -17,11 +18,12 @@ from ckw.writer.api import KernelWriter, Target, Tensor
 
 @dataclass(frozen=True, eq=False)
 class SerialPlan:
-    """`inside` are the buffers that need no scratch."""
+    """`inside` are the buffers that need no scratch. It takes a group if that has a `largest` nest to share."""
 
     name: str
     stage: Serial
     inside: list[Allocation]
+    largest: int
 
     @property
     def reads(self) -> list[Allocation]:
@@ -34,15 +36,16 @@ class SerialPlan:
 
 def plan_serial(name: str, stage: Serial, own: Collection[Allocation], target: Target) -> SerialPlan:
     """Its `own` buffers are the temporaries that no other stage touches."""
-    return SerialPlan(name, stage, kept_inside(stage, own, True))
+    largest = stage.largest if target.path == "gpu" and any(map(is_shared, stage.items)) else 0
+    return SerialPlan(name, stage, kept_inside(stage, own, not largest), largest)
 
 
 def write_serial(w: KernelWriter, memory: Memory, plan: SerialPlan, status: Tensor | None, is_set: bool) -> None:
     """The `status` `is_set` once an earlier stage has had a `Check`."""
     with stage(w, plan.name, status if is_set else None):
-        crew = Crew(w, plan.name, OwnMemory(w, memory, plan.stage, plan.inside), status)
+        parts = w, plan.name, OwnMemory(w, memory, plan.stage, plan.inside), status
+        crew = Group(*parts, group_size(w, plan.name, plan.largest)) if plan.largest else Crew(*parts)
         if plan.stage.checks and not is_set:
             crew.report(0)
         ControlWriter(crew).block(plan.stage.code)
-        crew.meet()
-        crew.memory.write_back(crew.leads)
+        crew.finish()

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, layouts
 from ckw.fusion.graph.indices import Index, LoopVar, as_index, axes
+from ckw.fusion.graph.liveness import is_whole
+from ckw.fusion.graph.scatters import chain
 from ckw.fusion.graph.shapes import c_strides
 from ckw.fusion.graph.steps import Assign
 from ckw.fusion.lowering.lower import loops_over, plain_nest
@@ -47,6 +49,11 @@ def _set_aside(value: GraphNode, rows: Sequence[LoopVar], name: str) -> tuple[Ne
     return plain_nest(own, [], Write(place.buffer, place.address(at), value)), place.load(at)
 
 
+def scatters_in_place(step: Assign) -> bool:
+    """Whether it only scatters into its target."""
+    return is_whole(step) and step.values.op is MicroOp.SCATTER and chain(step.values)[0] is step.target
+
+
 def lower_new(values: GraphNode, place: Place, places: Places, stem: str) -> list[Nest]:
     """For memory that the values do not read."""
     stored = store(places, [values], [place], stem=stem)
@@ -65,7 +72,10 @@ def lower_assign(step: Assign, places: Places, stem: str) -> list[Nest]:
         return []
     coordinates = axes(values.shape) if step.at is None else step.at
     part = graph.make(MicroOp.REINDEX, target.dtype, values.shape, (target,), None, coordinates)
-    stored = store(places, [values, *part.args[1:]], loose=True, stem=stem)
+    updated = [place] * scatters_in_place(step)
+    stored = store(places, [values, *part.args[1:]], loose=True, stem=stem, updated=updated)
+    if updated and stored.places[values] is place:
+        return stored.nests
     maker = stored.maker()
     strides = layouts.viewed(place.strides, part.shape, coordinates) or c_strides(part.shape)
     rows, at = loops_over(part.shape, strides, "r")

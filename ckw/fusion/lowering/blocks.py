@@ -11,17 +11,18 @@ from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MicroOp, liveness
 from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.liveness import Exits, Live
-from ckw.fusion.graph.steps import Assign, Block, Branch, Check, Let, Step, blocks, graphs, walk
+from ckw.fusion.graph.steps import Assign, Block, Branch, Check, Leave, Let, Scope, Step, blocks, graphs, walk
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import Places, lower_assign, lower_new, lower_scalar
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
+from ckw.fusion.lowering.scatters import in_one_part
 from ckw.fusion.lowering.stored import ELEMENTWISE
 from ckw.fusion.lowering.swaps import is_move, reads_around
 
 # The micro-ops that one work-item, or one group, can do.
-_IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.CALL}
+_IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,12 @@ def items(code: Iterable[Item]) -> Iterator[Item]:
         yield item
         for inner in item.blocks if isinstance(item, Control) else ():
             yield from items(inner)
+
+
+def left_scopes(code: Code) -> set[int]:
+    """The labels of the scopes round this code that it may leave."""
+    steps = [item.step for item in items(code) if isinstance(item, Control)]
+    return {x.label for x in steps if isinstance(x, Leave)} - {x.label for x in steps if isinstance(x, Scope)}
 
 
 def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bool) -> list[GraphNode]:
@@ -129,7 +136,8 @@ class BlockMaker:
     def step(self, step: Step, after: Live, exits: Exits) -> tuple[list[Nest], Control | Swap | None]:
         """Nests, and what comes after them."""
         roots = defined(graphs(step))
-        own = with_graphs(step, graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots))))
+        most = largest_temporary(roots)
+        own = with_graphs(step, graph.rewrite(roots, lambda node: in_one_part(spell_out(node, most))))
         if isinstance(own, Assign):
             return self._assign(own, after)
         nests: list[Nest] = []

@@ -83,10 +83,9 @@ class _Cut:
         return index.substitute(self._vars | {Data(each): as_index(Data(self.array(each))) for each in index.data})
 
 
-def _packed(node: GraphNode, target: Target) -> GraphNode:
+def _packed(node: GraphNode, parts: int) -> GraphNode:
     """Each part is packed on its own, from the count of those before it."""
     values, mask = node.args
-    parts = _parts(mask.size, target)
     cut = _Cut(mask.shape, 0, parts, 64 if parts > 1 else 1)
     wanted, start = both(cut.array(mask), cut.inside), Index()
     if parts > 1:
@@ -158,10 +157,15 @@ def _colliding(node: GraphNode) -> list[int]:
     return [axis for axis in range(node.args[0].ndim) if axis not in independent]
 
 
+def in_one_part(node: GraphNode) -> GraphNode:
+    """A rewrite rule for what one work-item will do."""
+    return _packed(node, 1) if node.op is MicroOp.PACK else node
+
+
 def spread_out(node: GraphNode, target: Target) -> GraphNode:
     """A rewrite rule that gives a scatter or a pack the form in which many work-items can share it."""
     if node.op is MicroOp.PACK:
-        return _packed(node, target)
+        return _packed(node, _parts(node.args[1].size, target))
     if node.op is not MicroOp.SCATTER or node.arg.manner is not Manner.IN_ORDER or not (colliding := _colliding(node)):
         return node
     values = node.args[0]

@@ -299,6 +299,8 @@ def _arrange(name: str, nest: Nest, target: Target) -> Schedule:
 
 def schedule_in_order(name: str, nest: Nest, target: Target) -> Schedule:
     """For a nest inside a serial stage, where a sum of any length is one pass."""
+    if nest.scatters:
+        return Schedule(name, loops.collapse(nest))
     plan = _arrange(name, nest, target)
     rough = any(each.dtype.char in "fF" for level in plan.nest.levels for each in level)
     return replace(plan, unbounded=rough and not prefer(MAX_DYNAMIC_RUN - plan.nest.exact_length))

@@ -26,6 +26,7 @@ from ckw.writer.api import Target
 # So many elements take a serial stage no longer than another launch would.
 _FEW = 2**13
 _NEVER_LEFT = -(2**62)
+_MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,27 @@ class Serial:
         return list(dict.fromkeys(each for item in self.items for each in item.writes))
 
     @property
+    def largest(self) -> int:
+        """The most elements that a nest has in the example."""
+        with ranges.scope():
+            return _largest(self.code)
+
+    @property
     def checks(self) -> bool:
         return any(isinstance(item, Control) and isinstance(item.step, Check) for item in self.items)
+
+
+def _largest(code: Code) -> int:
+    found = [1]
+    for item in code:
+        if isinstance(item, Nest):
+            found.append(item.height * item.length)
+        elif isinstance(item, Control):
+            for number, inner in enumerate(item.blocks):
+                with ranges.inside(item.step, number):
+                    found.append(_largest(inner))
+            ranges.passed(item.step)
+    return max(found)
 
 
 def fits_in_kernel(block: Block) -> bool:
@@ -63,7 +83,7 @@ def fits_in_kernel(block: Block) -> bool:
         with ranges.scope():
             for step in block:
                 for node in graph.postorder(graphs(step)):
-                    for size in node.shape if node.op in (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE) else ():
+                    for size in node.shape if node.op in _MAY_BE_STORED else ():
                         ranges.capacity(size)
                 for number, inner in enumerate(blocks(step)):
                     with ranges.inside(step, number):

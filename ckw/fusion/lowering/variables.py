@@ -10,6 +10,7 @@ from ckw.fusion.graph.liveness import Live
 from ckw.fusion.graph.shapes import c_strides, count
 from ckw.fusion.graph.steps import Assign, Block, blocks, graphs, targets, walk
 from ckw.fusion.lowering import ranges
+from ckw.fusion.lowering.assigns import scatters_in_place
 from ckw.fusion.lowering.nests import Allocation, Place
 from ckw.ir.sizes import Size, is_local, prefer
 
@@ -74,6 +75,8 @@ class Variables:
         self, number: int, step: Assign, now: Mapping[GraphNode, _Version], inputs: Mapping[GraphNode, Place]
     ) -> dict[GraphNode, _Version]:
         source, target = step.values, step.target
+        if scatters_in_place(step):
+            return {}
         if source.op is MicroOp.INPUT and source.dtype == target.dtype:
             rooms = [self._rooms.get(each, each.shape) for each in (source, target)]
             if source.shape == target.shape == rooms[0] == rooms[1] and source.arg.strides == target.arg.strides:
