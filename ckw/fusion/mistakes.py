@@ -34,6 +34,10 @@ class BadNumberError(TraceError, OverflowError):
     pass
 
 
+class BadDivisionError(TraceError, ZeroDivisionError):
+    pass
+
+
 class UnsupportedError(TraceError):
     """NumPy can do it, and a fused function cannot."""
 

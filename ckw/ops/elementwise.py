@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import apply, operator
+from ckw.fusion.numpy.special import logistic
 from ckw.ir.types import computed_dtype
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
@@ -77,12 +78,6 @@ def leaky_relu(x: Array, slope: Array = 0.01) -> Array:
     return np.where(wide > 0, wide, wide * slope.astype(wide.dtype)).astype(x.dtype)
 
 
-def _logistic(x: Array) -> Array:
-    # The exponential never overflows, so neither does the gradient.
-    small = np.exp(np.where(x < 0, x, -x))
-    return np.where(x < 0, small, 1) / (1 + small)
-
-
 @operator(inputs=("x",))
 def sigmoid(x: Array) -> Array:
     """`1 / (1 + exp(-x))`.
@@ -90,7 +85,7 @@ def sigmoid(x: Array) -> Array:
     >>> sigmoid(np.float32([0, 1000]))
     array([0.5, 1. ], dtype=float32)
     """
-    return _logistic(_wide(x)).astype(x.dtype)
+    return logistic(_wide(x)).astype(x.dtype)
 
 
 @operator(inputs=("x",))
@@ -114,7 +109,7 @@ def gelu(x: Array, approximate: bool = False) -> Array:
     if checks.flag("approximate", approximate):
         # (1 + tanh(u)) / 2 is the logistic function of 2u, which keeps its precision where x is negative.
         bounded = np.clip(wide, -100, 100)
-        share = _logistic(bounded * (math.sqrt(8 / math.pi) + math.sqrt(8 / math.pi) * 0.044715 * bounded * bounded))
+        share = logistic(bounded * (math.sqrt(8 / math.pi) + math.sqrt(8 / math.pi) * 0.044715 * bounded * bounded))
     else:
         share = 0.5 + 0.5 * apply(ckw.erf, wide * math.sqrt(0.5))
     return (wide * share).astype(x.dtype)

@@ -130,7 +130,9 @@ def test_it_matches_numpy(name):
 
 
 def test_the_manual_lists_every_function():
-    listed = {*re.findall(r"`(?:linalg\.)?(\w+)`", (Path(__file__).parents[2] / "docs/fusion.md").read_text("utf-8"))}
+    listed = {
+        *re.findall(r"`(?:linalg\.|\.)?(\w+)`", (Path(__file__).parents[2] / "docs/fusion.md").read_text("utf-8"))
+    }
     assert {each.__name__ for each in HANDLERS.table if callable(each)} - listed == {"getitem", "setitem", "around"}
 
 
@@ -244,15 +246,15 @@ def test_an_integer_to_a_negative_power_in_an_array_raises_and_changes_nothing()
 @pytest.mark.parametrize(
     ("function", "kind", "words"),
     [
-        (lambda x: np.packbits(x > 0), ckw.TraceError, "np.packbits"),
+        (lambda x: np.i0(x), ckw.TraceError, "np.i0"),
         (lambda x: np.linalg.inv(x), ckw.TraceError, "np.linalg.inv"),
         (lambda x: x.tobytes(), ckw.TraceError, "ndarray.tobytes"),
         (lambda x: np.gcd.accumulate(x), ckw.TraceError, "np.gcd.accumulate"),
-        (lambda x: special.gamma(x), ckw.TraceError, "gamma"),
+        (lambda x: special.j0(x), ckw.TraceError, "j0"),
         (lambda x: x if x.sum() > 0 else -x, ckw.TraceError, "np.where"),
         (lambda x: x[x > 0], ckw.TraceError, "traced mask"),
         (lambda x: np.pad(x, 1, "mean"), ckw.TraceError, "mode='mean'"),
-        (lambda x: np.mean(x, where=x > 0), ckw.TraceError, "np.mean with these arguments"),
+        (lambda x: np.ptp(x, out=x[0, 0, ...]), ckw.TraceError, "np.ptp with these arguments"),
         (lambda x: x.astype(np.longdouble), ckw.TraceError, "dtype"),
         (lambda x: ckw.reindex(x, (2, 2), lambda i, j: (i * j, j)), ckw.TraceError, "multiply of coordinates"),
         (lambda x: x + x.T, ValueError, r"\(6, 19\)"),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, Ramp, axis_vars
-from ckw.fusion.graph.nodes import COMBINE, GraphNode, MicroOp, astype
+from ckw.fusion.graph.nodes import COMBINE, GraphNode, MicroOp, astype, view
 from ckw.ir.node import postorder
 from ckw.ir.sizes import Size, Symbol, example, symbols
 
@@ -35,8 +35,8 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 
 
 def _on_arrays(node: GraphNode) -> Callable[..., Any] | None:
-    function = node.arg.on_tiles
-    if isinstance(function, np.ufunc) or (function is astype and len(node.arg.options) == 1):
+    function: Callable[..., Any] = node.arg.on_tiles
+    if isinstance(function, np.ufunc) or (function in (astype, view) and len(node.arg.options) == 1):
         return function
     return _BY_NAME.get(node.arg.name) if str(getattr(function, "__module__", "")).startswith("ckw.") else None
 

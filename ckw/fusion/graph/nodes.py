@@ -91,6 +91,10 @@ def astype(tile: Any, dtype: DType, **options: Any) -> Any:
     return tile.astype(dtype, **options)
 
 
+def view(tile: Any, dtype: DType) -> Any:
+    return tile.view(dtype)
+
+
 class GraphNode:
     __slots__ = ("__weakref__", "_digest", "arg", "args", "dtype", "indices", "op", "shape", "vars")
 

@@ -1,12 +1,16 @@
 """What NumPy's functions do to traced arrays."""
 
 from ckw.fusion.numpy import (
+    assembling,
+    calculus,
     complexes,
+    digits,
     elementwise,
     grids,
     histograms,
     indexing,
     makers,
+    memory,
     products,
     quantiles,
     reductions,
@@ -15,6 +19,10 @@ from ckw.fusion.numpy import (
     searches,
     shaping,
     sorts,
+    spacing,
+    special,
+    statistics,
+    vectors,
     views,
 )
 from ckw.fusion.tracing.handlers import Handlers
@@ -22,7 +30,8 @@ from ckw.fusion.tracing.handlers import Handlers
 _PARTS = (
     *(elementwise, complexes, reductions, views, shaping, indexing, products),
     *(scans, sorts, searches, quantiles, scatters, histograms),
+    *(statistics, calculus, assembling, digits, vectors, spacing),
 )
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})
 # NumPy has no hook for these, so they are called in its place.
-MAKERS = Handlers({**makers.TABLE, **grids.TABLE, **sorts.UNHOOKED})
+MAKERS = Handlers({**makers.TABLE, **grids.TABLE, **spacing.TABLE, **memory.TABLE, **special.TABLE, **sorts.UNHOOKED})

@@ -12,6 +12,7 @@ from ckw.fusion.graph import BOOL, INT64, DType, GraphNode, MapFunction, layouts
 from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.numpy.lengths import as_shape
+from ckw.fusion.numpy.special import composed
 from ckw.fusion.tracing.array import (
     Traced,
     array,
@@ -29,7 +30,6 @@ from ckw.fusion.tracing.numbers import Number, as_number, static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.arguments import element_type
 from ckw.ir.types import BF16, kind_of
-from ckw.writer import api as tiles
 from ckw.writer.tile import UFUNCS
 
 _COMPARISONS = frozenset({np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal})
@@ -74,10 +74,7 @@ def _refuse_negative_powers(base: Any, exponent: Any, where: Any) -> None:
 def call(
     ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
 ) -> Any:
-    # SciPy's ufuncs are known by name, as SciPy is not imported.
-    function: Any = ufunc if ufunc in UFUNCS else {"erf": tiles.erf, "erfc": tiles.erfc}.get(ufunc.__name__)
-    if function is None:
-        unsupported(f"the ufunc {ufunc.__name__}")
+    special = None if ufunc in UFUNCS else composed(ufunc)
     if type(inputs[-1]) is Coordinate:
         return NotImplemented
     operands = [each if type(each) is Traced or weak(each) else traced(each) for each in inputs]
@@ -87,12 +84,13 @@ def call(
         _refuse_negative_powers(operands[0], operands[1], where)
     convert = _compared if ufunc in _COMPARISONS else node_of
     nodes = [*map(convert, operands, loop)]
+    whole = special and node_of(special(*map(array, nodes)), loop[-1])
     if out is None and ufunc.nout == 1:
-        node = graph.apply(MapFunction(function), loop[-1], *nodes)
+        node = whole or graph.apply(MapFunction(ufunc), loop[-1], *nodes)
         return result(node, None, following(node.shape, *operands))
     results = []
     for number, (target, own) in enumerate(zip(outs, loop[ufunc.nin :], strict=True)):
-        node = graph.apply(MapFunction(function, output=number if ufunc.nout > 1 else None), own, *nodes)
+        node = whole or graph.apply(MapFunction(ufunc, output=number if ufunc.nout > 1 else None), own, *nodes)
         if where is not True and isinstance(target, Traced):
             node = graph.select(node_of(where, BOOL), graph.cast(node, target.dtype), target.node)
         results.append(result(node, target, following(node.shape, *operands)))

@@ -17,7 +17,7 @@ from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.lengths import as_shape, size_operand
 from ckw.fusion.tracing.array import Traced, array, node_of, result, supported
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import Number, as_size, is_number
+from ckw.fusion.tracing.numbers import Number, as_size
 from ckw.ir.arguments import element_type
 from ckw.ir.sizes import Size, equal, holds
 from ckw.ir.types import kind_of
@@ -43,7 +43,7 @@ def _filled_with(value: int, shape: Any, dtype: Any = None, order: Any = "C") ->
     return _in_order(graph.const(value, supported(dtype), as_shape(shape)), order)
 
 
-def _counting(shape: Shape, axis: int = 0) -> Any:
+def counting(shape: Shape, axis: int = 0) -> Any:
     """Each element's coordinate along an axis."""
     if 0 in shape or shape[axis] == 1:
         return array(graph.const(0, INT64, shape))
@@ -84,7 +84,7 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
     _check_exact(INT64 if all(isinstance(each, int | np.integer) for each in given) else _FLOAT64, first, end)
     if kind_of(final) != "f" or (first, stride) != (0, 1):
         _check_exact(final, first, first + stride, stride, end - sign, (end - first) * sign - 1)
-    values = _counting((length,))
+    values = counting((length,))
     values = values if stride == 1 else values * size_operand(stride)
     return array(node_of(values if first == 0 else values + size_operand(first), final))
 
@@ -110,25 +110,12 @@ def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Traced:
     return array(_band(rows, columns, k, dtype, (1,)))
 
 
-def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Traced:
-    if not all(is_number(each) and each.__class__ in (int, float, np.float64) for each in (start, stop)):
-        unsupported("np.linspace between anything but Python's numbers", "scale np.linspace(0, 1, num)")
-    (count,), final = as_shape([num]), supported(dtype)
-    low, high = (array(node_of(each, _FLOAT64)) for each in (start, stop))
-    at, last = _counting((count,)), array(node_of(size_operand(count - 1), INT64))
-    gaps = np.maximum(last if endpoint else last + 1, 1)
-    step = (high - low) / gaps
-    values = np.where(step == 0, at / gaps * (high - low), at * step) + low
-    values = np.where((at == last) & (last > 0), high, values) if endpoint else values
-    return array(node_of(np.floor(values) if final.kind in "iu" else values, final))
-
-
 def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     shape, final = as_shape(tuple(dimensions)), supported(dtype)
     if kind_of(final) != "f":
         _check_exact(final, 1, *(size - 1 for size in shape if size != 0))
     thin = [tuple(size if each == axis else 1 for each in range(len(shape))) for axis, size in enumerate(shape)]
-    parts = tuple(_counting(own if sparse else shape, axis).astype(final) for axis, own in enumerate(thin))
+    parts = tuple(counting(own if sparse else shape, axis).astype(final) for axis, own in enumerate(thin))
     return parts if sparse else np.stack(parts)
 
 
@@ -163,6 +150,8 @@ TABLE: Table = {
     np.ascontiguousarray: functools.partial(_converted, order="C", ndmin=1),
     np.asfortranarray: functools.partial(_converted, order="F", ndmin=1),
     np.generic: _scalar,
+    np.isscalar: lambda element: type(element) is Traced and element.is_scalar,
+    np.iterable: lambda y: type(y) is not Traced or bool(y.ndim),
     np.zeros: functools.partial(_filled_with, 0),
     np.empty: functools.partial(_filled_with, 0),
     np.ones: functools.partial(_filled_with, 1),
@@ -171,6 +160,5 @@ TABLE: Table = {
     np.eye: _eye,
     np.identity: _identity,
     np.tri: _tri,
-    np.linspace: _linspace,
     np.indices: _indices,
 }

@@ -17,6 +17,7 @@ from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.applied import apply
 from ckw.fusion.numpy.derivatives import length
+from ckw.fusion.numpy.special import logsumexp
 from ckw.fusion.numpy.views import broadcast_to, rearranged
 from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
@@ -28,6 +29,19 @@ _BLOCK = 4096
 _KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
     np.logical_or: "max",
     np.logical_and: "min",
+}
+
+
+def _log_sum(x: Any, **options: Any) -> Any:
+    x = x.astype(np.logaddexp.resolve_dtypes((x.dtype, x.dtype, None))[0])
+    return logsumexp(x, **options)
+
+
+_COMPOSED: dict[Any, Any] = {
+    np.fmax: np.nanmax,
+    np.fmin: np.nanmin,
+    np.logaddexp: _log_sum,
+    np.logical_xor: lambda x, **options: np.count_nonzero(x, **options) % 2 == 1,
 }
 
 
@@ -66,6 +80,8 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Traced:
+    if ufunc in _COMPOSED and dtype is None and initial is None and where is True:
+        return result(_COMPOSED[ufunc](traced(a), axis=axis, keepdims=keepdims).node, out)
     if ufunc not in _KINDS:
         unsupported(f"np.{ufunc.__name__}.reduce")
     x, kind = traced(a), _KINDS[ufunc]
@@ -106,7 +122,7 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims
     return _finish(graph.cast(mean, final), x, over, keepdims, out)
 
 
-def _squared_size(x: Any) -> Any:
+def squared_size(x: Any) -> Any:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
@@ -129,7 +145,7 @@ def _spread(
     count = as_number(shapes.count([x.sizes[axis] for axis in over])) - static(
         ddof if correction is None else correction
     )
-    squares = _squared_size(gap)
+    squares = squared_size(gap)
     divisor = np.maximum(array(node_of(count, squares.dtype)), 0) if type(count) is Number else float(max(count, 0))
     variance = squares.sum(over) / divisor
     final = squares.dtype if final.kind == "c" and dtype is None else final
@@ -182,10 +198,19 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     x = x if np.issubdtype(x.dtype, np.inexact) else x.astype(np.float64)
     over = _axes(x, axis)
     if ord is None or ord == (2 if len(over) == 1 else "fro"):
-        return apply(length, _squared_size(x).sum(over, keepdims=keepdims))
-    if len(over) != 1 or ord not in (1, math.inf):
+        return apply(length, squared_size(x).sum(over, keepdims=keepdims))
+    size, ord = abs(x), static(ord)
+    if len(over) == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = size.sum(over[abs(ord) != 1], keepdims=True)
+        return (np.max if ord > 0 else np.min)(sums, over, keepdims=keepdims)
+    if len(over) != 1 or isinstance(ord, str):
         unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
-    return (np.sum if ord == 1 else np.max)(abs(x), over, keepdims=keepdims)
+    if abs(ord) == math.inf:
+        return (np.max if ord > 0 else np.min)(size, over, keepdims=keepdims)
+    total = ((size != 0).astype(size.dtype) if ord == 0 else size if ord == 1 else size**ord).sum(
+        over, keepdims=keepdims
+    )
+    return total if ord in (0, 1) else total ** (1 / ord)
 
 
 TABLE: Table = {

@@ -168,9 +168,14 @@ def _resize(a: Any, new_shape: Any) -> Any:
     return array(graph.reshape(along(flat.node, 0, shapes.count(shape), lambda at: at % flat.sizes[0]), shape))
 
 
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
+    a = traced(a)
+    if n and (prepend is not None or append is not None):
+        edge = _resized(a.sizes, normalize_axis_index(axis, a.ndim), 1)
+        parts = [traced(each) for each in (prepend, a, append) if each is not None]
+        a = concatenate([each if each.ndim else array(graph.broadcast(each.node, edge)) for each in parts], axis)
     for _ in range(n):
         before = (slice(None),) * normalize_axis_index(axis, a.ndim)
         a = (np.not_equal if a.dtype == bool else np.subtract)(a[*before, 1:], a[*before, :-1])

@@ -263,6 +263,7 @@ TABLE: Table = {
     np.array_split: functools.partial(_split, False),
     np.hsplit: functools.partial(_split_along, np.hsplit, 1),
     np.vsplit: functools.partial(_split_along, np.vsplit, 0),
+    np.dsplit: functools.partial(_split_along, np.dsplit, 2),
     np.unstack: _unstack,
     np.reshape: _reshape,
     np.ravel: _ravel,

@@ -34,7 +34,10 @@ def _attribute(name: str, getter: Callable[[Any], Any]) -> Any:
 
 def _dtype(array: Traced) -> DType:
     dtype = array.storage.node.dtype
-    return dtype if array.part is None else np.finfo(dtype).dtype
+    for view in array.views:
+        if type(view) is not Lens:
+            dtype = np.finfo(dtype).dtype if type(view) is PartLens else getattr(view, "dtype", dtype)
+    return dtype
 
 
 def _part(getter: Callable[[Any], Any]) -> Any:
@@ -264,6 +267,15 @@ class Traced(NDArrayOperatorsMixin):
     def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()
 
+    def view(self, *args: Any, **options: Any) -> Any:
+        try:
+            return self.storage.trace.setting.makers.call(np.ndarray.view, (self, *args), options)
+        except UnsupportedError as error:
+            return call_numpy(np.ndarray.view, (self, *args), options, error)
+
+    def __contains__(self, value: Any) -> Any:
+        return (self == value).any()
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
@@ -320,7 +332,7 @@ class Flat:
 
 for _name in (
     *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "dot", "round", "trace"),
-    *("swapaxes", "squeeze", "ravel", "take", "put", "repeat", "diagonal"),
+    *("swapaxes", "squeeze", "ravel", "take", "put", "repeat", "choose", "diagonal"),
     *("cumsum", "cumprod", "argsort", "argpartition", "searchsorted"),
 ):
     setattr(Traced, _name, _method(getattr(np, _name)))

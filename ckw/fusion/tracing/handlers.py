@@ -15,10 +15,14 @@ Table = Mapping[Any, Callable[..., Any]]
 
 
 def _name(function: Any, method: str = "__call__") -> str:
+    if type(function) is tuple:
+        return ".".join(function)
     if isinstance(function, np.ufunc):
         return f"np.{function.__name__}{'' if method == '__call__' else f'.{method}'}"
     special = {"getitem": "indexing", "setitem": "assignment"}.get(function.__name__)
-    return special or f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
+    return special or f"{getattr(function, '__module__', 'numpy.ndarray')}.{function.__name__}".replace(
+        "numpy", "np", 1
+    )
 
 
 def _explain(error: Exception, name: str, handler: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Exception:

@@ -5,8 +5,11 @@ Then its memory is *promoted*: from there on, each use of that array, or of any 
 
 from __future__ import annotations
 
+import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -144,7 +147,20 @@ class Making(Substitutes):
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         if function is np.ndarray and len(args) < 3 and keywords.keys() <= {"shape", "dtype", "order"}:
             function = np.empty
+        elif (name := self._in_scipy(function)) and self.is_unknown(*map(self._current, (*args, *keywords.values()))):
+            return self.trace.setting.makers.call(name, self.use(args), self.use(keywords))
         return super().call(function, *args, **keywords)
+
+    def _in_scipy(self, function: Any) -> tuple[str, str] | None:
+        """Its key among the makers, if it is one of SciPy's functions that can be traced."""
+        if type(function) not in (FunctionType, MethodType) or not str(function.__module__).startswith("scipy."):
+            return None
+        keys = (key for key in self.trace.setting.makers.table if type(key) is tuple and key[0] in sys.modules)
+        key = next((key for key in keys if operator.attrgetter(key[1])(sys.modules[key[0]]) == function), None)
+        if key and type(function) is MethodType:
+            self.same_object(self.follow(function, "{}.__self__", function.__self__))
+            self.follow(function, "{}.__func__", function.__func__)
+        return key
 
     def _computed(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         function, makers, given = _BLANK.get(function, function), self.trace.setting.makers, (*args, *keywords.values())

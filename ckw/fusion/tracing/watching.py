@@ -152,6 +152,8 @@ def _view(whole: Any, array: Traced) -> Any:
     if any(each.terms for each in first):
         return None
     whole = whole if array.part is None else whole.imag if array.part else whole.real
+    if whole.dtype != array.dtype:
+        return None
     start = whole[(*(slice(int(each.constant), None) for each in first), ...)]
     strides = [int(each) * whole.itemsize for each in array.steps()]
     return np.lib.stride_tricks.as_strided(start, shape, strides, writeable=array.writeable)
