@@ -57,7 +57,12 @@ class Script:
 
     def enclose(self, start: int, *handlers: str) -> None:
         """Puts the lines from `start` on into a `try`."""
-        self.lines[start:] = ["try:", *(f"    {line}" for line in self.lines[start:] or ["pass"]), *handlers]
+        self.indent(start)
+        self.lines[start:] = ["try:", *self.lines[start:], *handlers]
+
+    def indent(self, start: int) -> None:
+        """Makes a block of the lines from `start` on."""
+        self.lines[start:] = [f"    {line}" for line in self.lines[start:] or ["pass"]]
 
     def function(self, *parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines)

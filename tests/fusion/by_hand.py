@@ -171,12 +171,12 @@ def computation(program, arrays, dynamic=False):
     return Computation(program.__name__, names, inputs, forms, results, **steps), [*arrays, *lengths]
 
 
-def agrees(program, *arrays, dynamic=False):
+def agrees(program, *arrays, dynamic=False, code=Compiled):
     """Returns the plan of its kernel."""
     own = [each.copy() for each in arrays]
     expected = program(InNumPy(), *own) or ()
     work, values = computation(program, [each.copy() for each in arrays], dynamic)
-    results = (compiled := Compiled(work, {})).run(ckw.context(), values)
+    results = (compiled := code(work, {})).run(ckw.context(), values)
     for got, wanted in zip([*results, *values[: len(own)]], [*expected, *own], strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4 if got.dtype == np.float32 else 1e-9, atol=1e-11, strict=True)
     return compiled.plan

@@ -26,6 +26,9 @@ class Computation:
 
     `names` has one for each input, result and scalar. With `contract`, any product may fuse with a sum. The `steps` run
     first, and may write the inputs and the `variables`. The results and updates then read what those hold.
+
+    A part of a larger one may have a `status`, an input of one int32. Its kernel does nothing unless that is 0, and a
+    `Check` that fails puts 1 more than its number there.
     """
 
     name: str
@@ -40,3 +43,4 @@ class Computation:
     contract: bool = False
     steps: Block = ()
     variables: tuple[GraphNode, ...] = ()
+    status: GraphNode | None = None

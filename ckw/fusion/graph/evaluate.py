@@ -67,14 +67,14 @@ def symbols_in(root: GraphNode) -> list[Symbol]:
     found: list[Size] = []
     for node in postorder([root]):
         found += node.shape
-        found += (size for index in node.indices for size in _sizes(index))
+        found += (size for index in node.indices for size in sizes_in(index))
     return symbols(found)
 
 
-def _sizes(index: Index) -> Iterator[Size]:
+def sizes_in(index: Index) -> Iterator[Size]:
     yield from (index.constant, *index.terms.values())
     for atom in index.terms:
-        yield from () if isinstance(atom, LoopVar | Data) else (*_sizes(atom.inner), getattr(atom, "by", 0))
+        yield from () if isinstance(atom, LoopVar | Data) else (*sizes_in(atom.inner), getattr(atom, "by", 0))
 
 
 def evaluate(root: GraphNode, given: Mapping[GraphNode, Any]) -> NDArray[Any]:

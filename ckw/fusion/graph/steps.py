@@ -10,12 +10,12 @@ an earlier `Check` has failed or the value is then not selected.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ckw.fusion.graph.indices import Index
-from ckw.fusion.graph.nodes import GraphNode
+from ckw.fusion.graph.indices import Data, Index, as_index
+from ckw.fusion.graph.nodes import GraphNode, cast, rewrite
 from ckw.ir.sizes import Size, Symbol
 
 
@@ -152,3 +152,41 @@ def graphs(step: Step) -> tuple[GraphNode, ...]:
 def targets(step: Step) -> tuple[GraphNode, ...]:
     """The variables that the step itself writes, not counting its blocks."""
     return (step.target,) if isinstance(step, Assign) else step.results if isinstance(step, External) else ()
+
+
+def with_graphs(step: Step, nodes: Sequence[GraphNode]) -> Step:
+    """With these in place of its `graphs`."""
+    new = dict(zip(graphs(step), nodes, strict=True))
+
+    def renewed(index: Index) -> Index:
+        return index.substitute({Data(each): as_index(Data(new[each])) for each in index.data})
+
+    match step:
+        case Assign(target, _, at):
+            return replace(step, values=cast(nodes[0], target.dtype), at=at and tuple(map(renewed, at)))
+        case Let(_, value):
+            return replace(step, value=renewed(value))
+        case Branch():
+            return replace(step, condition=nodes[0])
+        case Check():
+            return replace(step, wrong=nodes[0])
+        case External():
+            return replace(step, operands=tuple(nodes))
+    return step
+
+
+def renamed(block: Block, variables: Mapping[GraphNode, GraphNode]) -> Block:
+    """With each of these variables in place of another, all at once."""
+
+    def name(node: GraphNode) -> GraphNode:
+        return variables.get(node, node)
+
+    def one(step: Step) -> Step:
+        step = with_graphs(step, rewrite(graphs(step), name))
+        if isinstance(step, Assign):
+            return replace(step, target=name(step.target))
+        if isinstance(step, External):
+            return replace(step, results=tuple(map(name, step.results)))
+        return with_blocks(step, [renamed(each, variables) for each in blocks(step)])
+
+    return tuple(map(one, block))

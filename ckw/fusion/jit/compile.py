@@ -22,6 +22,7 @@ from ckw.runtime.guards import Observer
 from ckw.runtime.jit import configure
 from ckw.runtime.jit.configure import Request
 from ckw.runtime.launch import advisories
+from ckw.runtime.launch.executable import Executable
 from ckw.runtime.launch.refusals import RefusalError
 from ckw.runtime.script import Script, listed
 from ckw.runtime.values import overlap
@@ -74,6 +75,60 @@ def request_for(
     return Request(definition, definition.names, arguments, declarations, pinned)
 
 
+@dataclass(frozen=True)
+class Lowered:
+    """The script gives up unless its `values` suit the kernel, which takes `inputs`, new outputs and `numbers`."""
+
+    layout: Arrangement
+    ready: Executable | None
+    script: Script
+    inputs: Sequence[str]
+    numbers: Sequence[str]
+    doubt: str | None
+
+    @property
+    def plan(self) -> Pipeline | None:
+        return self.ready.kernel.plan if self.ready and isinstance(self.ready.kernel, FusedKernel) else None
+
+
+def lower(
+    current: Context, work: Computation, values: Sequence[Any], pinned: Mapping[str, Any], may_tune: bool = True
+) -> Lowered:
+    """Builds one kernel for values like these, and runs nothing unless it tunes."""
+    first, last = len(work.inputs), len(work.inputs) + len(work.scalars)
+    with Assumptions(dict(zip(work.symbols, values[last:], strict=True))) as assumptions, Observer() as seen:
+        layout, script = lay_out(work), seen.script
+        variables = [f"a{at}" for at in range(len(values))]
+        script.lines.append(f"[{', '.join(variables)}] = values")
+        script.symbols = dict(zip(work.symbols, variables[last:], strict=True))
+        ready, aliasing = None, None
+        if not layout.is_idle:
+            request = request_for(current, work, layout, values, pinned)
+            stored = configure.stored(current, request, may_tune)
+            ready = configure.prepare(current, request, stored.best, tuple(range(first, len(layout.forms))))
+            assumptions.guards |= request.definition.assumptions.guards  # type: ignore[attr-defined]
+            aliasing = overlap.aliasing(values[:first]) if stored.by_aliasing else None
+        if seen.doubt is not None:
+            del script.lines[1:]
+        script.require(assumptions.guards)
+        _check_growth(script, work)
+        if aliasing is not None:
+            script.give_up(f"{script.call(overlap.aliasing, listed(variables[:first]))} != {script.name(aliasing)}")
+        script.attempt()
+    numbers = [*variables[first:last], *map(script.symbols.__getitem__, layout.unbound(work.symbols))]
+    return Lowered(layout, ready, script, variables[:first], numbers, seen.doubt)
+
+
+def _check_growth(script: Script, work: Computation) -> None:
+    computed = [node for step in walk(work.steps) for node in graphs(step)]
+    nodes = graph.postorder([*work.results, *(each.values for each in work.updates), *computed])
+    known = [node.size for node in nodes if {*sizes.symbols([node.size])} <= script.symbols.keys()]
+    largest = max(known, key=sizes.magnitude, default=0)
+    limits = {x: _MOST_GROWTH * max(sizes.current().examples[x], _LEAST_EXAMPLE) for x in sizes.symbols([largest])}
+    if grown := [f"{script.symbols[symbol]} > {limit}" for symbol, limit in limits.items()]:
+        script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
+
+
 class Compiled:
     """A computation's kernels: one for each context, and more if the guards on its sizes call for them."""
 
@@ -109,47 +164,15 @@ class Compiled:
         return results
 
     def _lower(self, current: Context, values: Sequence[Any]) -> _Variant:
-        work = self._work
-        first, last = len(work.inputs), len(work.inputs) + len(work.scalars)
-        with Assumptions(dict(zip(work.symbols, values[last:], strict=True))) as assumptions, Observer() as seen:
-            layout, script = lay_out(work), seen.script
-            unbound = layout.unbound(work.symbols)
-            variables = [f"a{at}" for at in range(len(values))]
-            script.lines.append(f"[{', '.join(variables)}] = values")
-            script.symbols = dict(zip(work.symbols, variables[last:], strict=True))
-            ready, aliasing = None, None
-            if not layout.is_idle:
-                request = request_for(current, work, layout, values, self._pinned)
-                stored = configure.stored(current, request, may_tune=True)
-                ready = configure.prepare(current, request, stored.best, tuple(range(first, len(layout.forms))))
-                assumptions.guards |= request.definition.assumptions.guards  # type: ignore[attr-defined]
-                aliasing = overlap.aliasing(values[:first]) if stored.by_aliasing else None
-            if seen.doubt is not None:
-                del script.lines[1:]
-            script.require(assumptions.guards)
-            self._check_growth(script)
-            if aliasing is not None:
-                script.give_up(f"{script.call(overlap.aliasing, listed(variables[:first]))} != {script.name(aliasing)}")
-            script.attempt()
-        made = [script.let(self._allocation(script, current, each)) for each in layout.outputs]
+        lowered = lower(current, self._work, values, self._pinned)
+        script, ready = lowered.script, lowered.ready
+        made = [script.let(self._allocation(script, current, each)) for each in lowered.layout.outputs]
         if ready is not None:
-            given = [*variables[:first], *made, *variables[first:last], *map(script.symbols.__getitem__, unbound)]
-            script.lines.append(script.call(ready.run, listed(given)))
-        if layout.job.status is not None:
+            script.lines.append(script.call(ready.run, listed([*lowered.inputs, *made, *lowered.numbers])))
+        if lowered.layout.job.status is not None:
             script.lines.append(script.call(_raise_if_failed, made.pop()))
         script.lines.append(f"return [{', '.join(made)}]")
-        plan = ready.kernel.plan if ready and isinstance(ready.kernel, FusedKernel) else None
-        return _Variant(script.function("values"), plan, seen.doubt)
-
-    def _check_growth(self, script: Script) -> None:
-        work = self._work
-        computed = (node for step in walk(work.steps) for node in graphs(step))
-        nodes = graph.postorder([*work.results, *(each.values for each in work.updates), *computed])
-        known = (node.size for node in nodes if all(each in work.symbols for each in sizes.symbols([node.size])))
-        largest = max(known, key=sizes.magnitude, default=0)
-        limits = {x: _MOST_GROWTH * max(sizes.current().examples[x], _LEAST_EXAMPLE) for x in sizes.symbols([largest])}
-        if grown := [f"{script.symbols[symbol]} > {limit}" for symbol, limit in limits.items()]:
-            script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
+        return _Variant(script.function("values"), lowered.plan, lowered.doubt)
 
     def _allocation(self, script: Script, current: Context, output: NewArray) -> str:
         empty = current.pool.empty_device if self._work.on_device else current.pool.empty_host

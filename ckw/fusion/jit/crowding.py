@@ -14,6 +14,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.jit.compile import Compiled, Runnable
+from ckw.fusion.jit.driving.driven import Driven
 from ckw.fusion.jit.program import Pipeline
 from ckw.runtime.api import Constant, Context, constant_cache
 from ckw.runtime.caches import Cache
@@ -31,6 +32,8 @@ def compiled(work: Computation, pinned: Mapping[str, Any]) -> Runnable:
     if (found := _compiled.get(key)) is None:
         # Pinned choices belong to the computation as it is.
         may_change = not pinned and any(each.kind is Constant for each in work.forms)
+        if work.steps:
+            return _compiled.put(key, Driven(work, pinned))
         found = _compiled.put(key, _EitherWay(work) if may_change else Compiled(work, pinned))
     return found
 

@@ -98,7 +98,9 @@ def lay_out(work: Computation, in_c_order: bool = False) -> Arrangement:
         start = whole.address([*map(as_index, update.starts)]).constant
         updates.append((update.values, Place(whole.buffer, update.values.shape, strides, start)))
     names, status = names[: len(forms)], None
-    if any(isinstance(step, Check) for step in walk(work.steps)):
+    if work.status is not None:
+        status = inputs[work.status].buffer
+    elif any(isinstance(step, Check) for step in walk(work.steps)):
         name = next(each for count in range(len(work.names) + 1) if (each := "failed" + "_" * count) not in work.names)
         names, status = (*names, name), Allocation(name, _STATUS, 1, len(forms))
         outputs.append(NewArray(_STATUS, (1,), None))

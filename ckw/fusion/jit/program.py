@@ -21,9 +21,9 @@ from ckw.fusion.emit.stages import stage
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.calls import OperatorCall
 from ckw.fusion.graph.evaluate import symbols_in
-from ckw.fusion.graph.steps import Assign, Block, Let, Step, graphs, walk
+from ckw.fusion.graph.steps import Assign, Block, Let, Step, graphs, walk, with_graphs
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.blocks import defined, with_graphs
+from ckw.fusion.lowering.blocks import defined
 from ckw.fusion.lowering.calls import settle
 from ckw.fusion.lowering.choices import Draft, SharedChoices
 from ckw.fusion.lowering.merge import drop_unused, merge
@@ -56,6 +56,10 @@ class Job:
         return [node for node, _ in self.results + self.updates]
 
     @property
+    def inherits_status(self) -> bool:
+        return any(place.buffer is self.status for place in self.inputs.values())
+
+    @property
     def digest(self) -> str:
         """The same in every process, but blind to the code of `ckw.apply`'s functions."""
         values = (f"{node.digest} {place.offset}" for node, place in self.results + self.updates)
@@ -81,6 +85,7 @@ class Pipeline:
     nests: int  # Before merging.
     workspace: float
     status: Allocation | None = None
+    inherits_status: bool = False
 
 
 def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = ()) -> list[Nest]:
@@ -146,7 +151,9 @@ def plan(
             steps += schedule(name := f"{nest.kind}{number}", nest, target, choices.of(name, nest))
     count = sum(bool(node.args) for node in graph.postorder(made.settled.roots))
     scratch = share_scratch([step.nest if isinstance(step, Schedule) else step for step in steps])
-    return Pipeline(steps, scratch, made.settled.chosen, count, made.unmerged, workspace, job.status)
+    return Pipeline(
+        steps, scratch, made.settled.chosen, count, made.unmerged, workspace, job.status, job.inherits_status
+    )
 
 
 def write(w: KernelWriter, program: Pipeline, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
@@ -158,7 +165,7 @@ def write(w: KernelWriter, program: Pipeline, tensors: Sequence[Any], scalars: S
                 writer = scatters if step.nest.scatters else gpu if w.target.path == "gpu" else cpu
                 writer.write_stage(Body(w, memory, step.nest), step)
 
-    memory, checked = Memory(w, tensors, scalars, program.scratch), False
+    memory, checked = Memory(w, tensors, scalars, program.scratch), program.inherits_status
     status = None if program.status is None else memory.flat(program.status)
     for is_parallel, run in itertools.groupby(program.steps, lambda step: isinstance(step, Schedule)):
         if is_parallel and not checked:

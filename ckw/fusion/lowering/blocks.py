@@ -9,9 +9,21 @@ from dataclasses import dataclass, replace
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MicroOp, liveness
-from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.liveness import Exits, Live
-from ckw.fusion.graph.steps import Assign, Block, Branch, Check, Leave, Let, Scope, Step, blocks, graphs, walk
+from ckw.fusion.graph.steps import (
+    Assign,
+    Block,
+    Branch,
+    Check,
+    Leave,
+    Let,
+    Scope,
+    Step,
+    blocks,
+    graphs,
+    walk,
+    with_graphs,
+)
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import Places, lower_assign, lower_new, lower_scalar
 from ckw.fusion.lowering.merge import drop_unused, merge
@@ -78,25 +90,6 @@ def left_scopes(code: Code) -> set[int]:
 def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bool) -> list[GraphNode]:
     """With definitions in place of the `wanted` calls of operators."""
     return graph.rewrite(roots, lambda x: graph.copy(x.args[0]) if x.op is MicroOp.CALL and wanted(x) else x)
-
-
-def with_graphs(step: Step, nodes: Sequence[GraphNode]) -> Step:
-    """With these in place of its `graphs`."""
-    new = dict(zip(graphs(step), nodes, strict=True))
-
-    def renewed(index: Index) -> Index:
-        return index.substitute({Data(each): as_index(Data(new[each])) for each in index.data})
-
-    match step:
-        case Assign(target, _, at):
-            return replace(step, values=graph.cast(nodes[0], target.dtype), at=at and tuple(map(renewed, at)))
-        case Let(_, value):
-            return replace(step, value=renewed(value))
-        case Branch():
-            return replace(step, condition=nodes[0])
-        case Check():
-            return replace(step, wrong=nodes[0])
-    return step
 
 
 def can_run_in_order(block: Block) -> bool:

@@ -49,6 +49,9 @@ class _Afterwards:
         return getattr(_current.get() or Observer(), hook)
 
 
+AFTERWARDS = _Afterwards()
+
+
 class Observer(Containers):
     """`with` makes it the current one. Afterwards `script` holds the checks, unless there is a `doubt`."""
 
@@ -63,7 +66,7 @@ class Observer(Containers):
 
     def __exit__(self, *exception: object) -> None:
         _current.reset(self._token)
-        self._twins, self._cell.cell_contents = {}, _Afterwards()
+        self._twins, self._cell.cell_contents = {}, AFTERWARDS
         self.close()
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:

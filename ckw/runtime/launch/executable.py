@@ -28,12 +28,12 @@ class Executable:
     ) -> None:
         self.context, self.kernel, self._work_group, self._new = context, kernel, work_group, new
         self._plans: Cache[object, Plan] = Cache(64, clearable=False)
-        self._plan(values)
+        self.plan(values)
         self._warm: warm.Warm = warm.never
         self._has_run = False
         self.advisories: tuple[str, ...] = ()
 
-    def _plan(self, values: Sequence[Any]) -> Plan:
+    def plan(self, values: Sequence[Any]) -> Plan:
         key = signature(values)
         return self._plans.get(key) or self._plans.put(key, Plan(self.context, self.kernel, values, self._work_group))
 
@@ -41,7 +41,7 @@ class Executable:
         try:
             if self._warm(values):
                 return
-            (plan := self._plan(values)).run(values)
+            (plan := self.plan(values)).run(values)
         except refusals.RefusalError as refusal:
             refusals.remember(self.context, self.kernel, refusal)
             raise

@@ -69,12 +69,18 @@ class Plan:
         self.prepared = Prepared(call, call.numbers(values), work_group)
         self._wide: Plan | None = None  # For arrays that are not aligned, which a signature does not show.
 
+    def where_they_lie(self, values: Sequence[Any]) -> Plan:
+        """This plan, or one that does not count on these arrays being aligned."""
+        if all(each.repacked or overlap.is_aligned(self.context, values[each.position]) for each in self.call.aligned):
+            return self
+        self._wide = self._wide or Plan(self.context, self.kernel.wide, values, self._work_group)
+        return self._wide
+
     def run(self, values: Sequence[Any]) -> None:
         """`values` must have the signature of those that the plan was made for."""
         context, bindings = self.context, self.call.bindings
-        if not all(each.repacked or overlap.is_aligned(context, values[each.position]) for each in self.call.aligned):
-            self._wide = self._wide or Plan(context, self.kernel.wide, values, self._work_group)
-            return self._wide.run(values)
+        if (plan := self.where_they_lie(values)) is not self:
+            return plan.run(values)
         placed, foreign = list(values), []
         for binding in bindings:
             value = values[binding.position]
@@ -85,7 +91,7 @@ class Plan:
                 if value.offset and not binding.argument.info.dynamic_offset and not binding.repacked:
                     return Plan(context, self.kernel, values, self._work_group).run(values)
                 if value.queue is not context.queue:
-                    foreign.append(self._admit(binding.name, value))
+                    foreign.append(admit(context, binding.name, value))
         numbers, prepared = self.call.numbers(values), self.prepared
         if exactly(numbers, self.call.steering) != prepared.steered_by:
             prepared = self.prepared = Prepared(self.call, numbers, self._work_group)
@@ -115,18 +121,6 @@ class Plan:
         context.advisories, context.last_path = (*self.advisories, *copied, *notes), self.path
         return None
 
-    def _admit(self, name: str, array: Any) -> Any:
-        """Takes an array that belongs to another queue."""
-        if array.context != self.context.cl_context:
-            raise ArgumentError(
-                f"'{name}' belongs to another OpenCL context; make it with ckw.to_device, "
-                "or call the kernel inside `with ckw.Context(queue=your_queue):`"
-            )
-        for event in array.events:  # A queue may wait only for events that have been flushed.
-            if (queue := event.command_queue) is not None:
-                queue.flush()
-        return array
-
     def _enqueue(self, prepared: Prepared, values: Sequence[Any], arrays: list[Any], numbers: list[Any]) -> list[str]:
         """Returns its advisories."""
         context, recipe = self.context, prepared.recipe
@@ -142,6 +136,19 @@ class Plan:
             for array in arrays:  # Inputs too: another queue must not overwrite one that is being read.
                 array.events[:] = (event,)
         return [advisories.about_constants(size)] if refused else []
+
+
+def admit(context: Context, name: str, array: Any) -> Any:
+    """Takes an array that belongs to another queue."""
+    if array.context != context.cl_context:
+        raise ArgumentError(
+            f"'{name}' belongs to another OpenCL context; make it with ckw.to_device, "
+            "or call the kernel inside `with ckw.Context(queue=your_queue):`"
+        )
+    for event in array.events:  # A queue may wait only for events that have been flushed.
+        if (queue := event.command_queue) is not None:
+            queue.flush()
+    return array
 
 
 @functools.lru_cache(maxsize=64)

@@ -48,10 +48,10 @@ def generate(plan: Plan, values: Sequence[Any], new: Collection[int] = (), notes
         x.repacked or x.is_image or not x.view.size or (x.on_host and not context.uses_host_memory) for x in bindings
     ):
         return None
-    return _Writer(plan, values, new).function((*plan.advisories, *notes))
+    return CallWriter(plan, values, new).function((*plan.advisories, *notes))
 
 
-class _Writer:
+class CallWriter:
     def __init__(self, plan: Plan, values: Sequence[Any], new: Collection[int]) -> None:
         self.plan, self.context, self.kernel, self.values, self.new = (
             plan,
@@ -71,20 +71,25 @@ class _Writer:
 
     def function(self, advisories: Sequence[str]) -> Warm:
         script, kernel = self.script, self.kernel
-        script.lines.append(f"[{', '.join(f'a{at}' for at in range(len(self.values)))}] = values")
-        script.give_up(*(f"not {self.numbers.value(each.condition)}" for each in kernel.program.requirements))
-        self._check_magnitude(kernel.size_check, NARROW_LIMIT)
-        self._check_magnitude(kernel.overflow_check, WIDE_LIMIT)
+        self.check_numbers()
         for binding in self.plan.call.bindings:
             self.memory[binding.argument.buffer] = self._memory(binding)
         self._check_places()
         stages = list(zip(kernel.entries, self.plan.prepared.commands, strict=True))
-        self._scratch([entry for entry, command in stages if command.step.cached])
+        self.scratch([entry for entry, command in stages if command.step.cached])
         launches = [self._launch(*each) for each in stages if not each[1].step.cached]
         script.attempt()
         self._enqueue(launches, advisories)
         script.lines.append("return True")
         return script.function("values")
+
+    def check_numbers(self) -> None:
+        """The function's first lines."""
+        script, kernel = self.script, self.kernel
+        script.lines.append(f"[{', '.join(f'a{at}' for at in range(len(self.values)))}] = values")
+        script.give_up(*(f"not {self.numbers.value(each.condition)}" for each in kernel.program.requirements))
+        self._check_magnitude(kernel.size_check, NARROW_LIMIT)
+        self._check_magnitude(kernel.overflow_check, WIDE_LIMIT)
 
     def _check_magnitude(self, bound: Magnitude, limit: int) -> None:
         terms = [
@@ -156,7 +161,7 @@ class _Writer:
                 safe = (second.argument.buffer, first.argument.buffer) in self.kernel.program.in_place
                 script.give_up(f"a{at} is not a{other} and {near}" if safe and not second.written else near)
 
-    def _scratch(self, cached: Sequence[Entry]) -> None:
+    def scratch(self, cached: Sequence[Entry]) -> None:
         script, call, kept = self.script, self.plan.call, 0
         buffers = call.scratch(self.kernel)
         if cached:
@@ -172,20 +177,21 @@ class _Writer:
 
     def _launch(self, entry: Entry, command: Command) -> tuple[Any, str, Sequence[str]]:
         """The driver's kernel, its arguments, and the parts of its `NDRange`."""
-        script, sources = self.script, [each.source for each in entry.parameters]
+        self.script.give_up(*(f"{self.numbers.value(each)} <= 0" for each in entry.counts if each.flags))
+        return command.function.kernel, self.arguments(entry), self.nd_range(entry, command)
+
+    def arguments(self, entry: Entry) -> str:
+        sources = [each.source for each in entry.parameters]
         arguments = [self.numbers.passed(each) if isinstance(each, Node) else self.memory[each] for each in sources]
-        if any(command.step.dynamic):
-            counts = [self.numbers.value(each) for each in entry.counts]
-            script.give_up(
-                *(f"{each} <= 0" for each, dynamic in zip(counts, command.step.dynamic, strict=True) if dynamic)
-            )
-            found = script.let(
-                script.call(geometry.for_any_counts(self.context, command.step, command.limits), *counts)
-            )
-            sizes = [f"{found}[{at}]" for at in range(len(command.nd_range))]
-        else:
-            sizes = [*map(script.name, command.nd_range)]
-        return command.function.kernel, ", ".join(merged(arguments, self._supplied())), sizes
+        return ", ".join(merged(arguments, self._supplied()))
+
+    def nd_range(self, entry: Entry, command: Command) -> list[str]:
+        script = self.script
+        if not any(command.step.dynamic):
+            return [*map(script.name, command.nd_range)]
+        sizes = geometry.for_any_counts(self.context, command.step, command.limits)
+        found = script.let(script.call(sizes, *map(self.numbers.value, entry.counts)))
+        return [f"{found}[{at}]" for at in range(len(command.nd_range))]
 
     def _supplied(self) -> dict[int, str]:
         script, cl, sizes = self.script, driver.cl, [self.numbers.value(each) for each in local_sizes(self.kernel)]
