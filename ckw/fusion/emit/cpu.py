@@ -279,8 +279,32 @@ def _along_rows(body: Body, plan: Schedule) -> None:
     vectors = 1 if down else 4 if _weight(nest) <= 32 else 2 if _weight(nest) <= 64 else 1
     most = max(typical(across.size) // natural, 1)
     width = w.choice(f"{plan.name}_width", *(min(each, most) * natural for each in (vectors, 1, 2, 4, 8)))
+    is_plain = body.in_order and len(nest.sweep) == 1 and not (static or down or nest.revisits)
     for at, spans in tiling(body, {var: height if var == down else 1 for var in nest.rows}):
-        _passes(plan, LoopFrame(body, at, down, spans[down] if down else 1), width, natural)
+        row = LoopFrame(body, at, down, spans[down] if down else 1)
+        (_plain_pass if is_plain else _passes)(plan, row, width, min(natural, width) if is_plain else natural)
+
+
+def _across_lanes(kind: str, total: Any) -> Any:
+    return total.reduce(kind, -1, total.dtype, False)
+
+
+def _plain_pass(plan: Schedule, row: LoopFrame, width: int, natural: int) -> None:
+    """It ends with single elements. A vector would wait for any that has just been stored, as in a recurrence."""
+    w, (across,) = row.body.w, row.body.nest.sweep
+    length = as_tile(across.size)
+    ends = {count: length // count * count for count in (width, natural)}
+
+    def sweep() -> Iterator[tuple[LoopFrame, Any]]:
+        for count, first in zip(ends, (0, ends[width]), strict=False):
+            with w.loop(first, ends[count], count) as start:
+                yield row.inner({across: start}, across=across, width=count), None
+
+    def rest() -> Iterator[tuple[LoopFrame, Any]]:
+        with w.loop(ends[natural], length) as start:
+            yield row.inner({across: start}), None
+
+    run_rows(plan, row, sweep, _across_lanes, (width,), rest=rest)
 
 
 def _passes(plan: Schedule, row: LoopFrame, width: int, natural: int) -> None:
@@ -332,10 +356,4 @@ def _passes(plan: Schedule, row: LoopFrame, width: int, natural: int) -> None:
                 valid = np.arange(count) >= count - left if count > left else None
                 yield from visit({**steps, across: across.size - count}, count, valid)
 
-    run_rows(
-        plan,
-        row,
-        sweep,
-        lambda kind, total: total.reduce(kind, -1, total.dtype, False),
-        (height, width) if height > 1 else (width,),
-    )
+    run_rows(plan, row, sweep, _across_lanes, (height, width) if height > 1 else (width,))

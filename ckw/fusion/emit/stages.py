@@ -124,8 +124,12 @@ def run_rows(
     finish: Callable[[str, Any], Any],
     shape: tuple[int, ...],
     writer: Any = None,
+    rest: Sweep | None = None,
 ) -> None:
-    """Reduces a row level by level, and then stores. `finish` turns accumulators of this shape into results."""
+    """Reduces a row level by level, and then stores. `finish` turns accumulators of this shape into results.
+
+    What the sweep leaves out is the `rest`, whose frames have the shape of the results.
+    """
     w, nest = row.body.w, row.body.nest
     # The next pass over a row waits for its sum, and a fused step takes longer to finish than a plain one.
     steps = COMBINE if nest.revisits else ACCUMULATE
@@ -149,6 +153,12 @@ def run_rows(
             carries.finish()
         for each, total in zip(level, totals, strict=True):
             row.known[each] = finish(each.arg[0], total).astype(each.dtype)
+        if rest:
+            totals = [w.var(row.known[each]) for each in level]
+            for frame, _ in rest():
+                for each, total in zip(level, totals, strict=True):
+                    total.set(steps[each.arg[0]](total, frame.value(each.args[0])))
+            row.known |= {each: total[...] for each, total in zip(level, totals, strict=True)}
     row.hoist([each.value for each in nest.stores], nest.sweep)
     if swept := [each for each in nest.stores if nest.swept(each)]:
         for frame, valid in sweep():
