@@ -14,11 +14,9 @@ from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.blocks import Code, Control, Swap, left_scopes
 from ckw.fusion.lowering.nests import Nest
 from ckw.ir import sizes
-from ckw.ir.local_sizes import NO_LEAST
 from ckw.ir.sizes import Symbol
 from ckw.writer import api as tiles
-from ckw.writer.operands import as_index, as_tile
-from ckw.writer.trusted import assume
+from ckw.writer.operands import as_index
 
 # The labels of the scopes that end where a block does. None stands for an iteration of the innermost loop.
 Ends = frozenset[int | None]
@@ -84,10 +82,7 @@ class ControlWriter:
 
     def _let(self, step: Let, value: GraphNode) -> None:
         number = as_index(self.crew.index(value), "a local size")
-        if step.most is not None:
-            assume(self.w, number <= step.most)
-        if step.symbol.lo > NO_LEAST:
-            assume(self.w, number >= step.symbol.lo)
+        self.crew.trust(number, step.symbol.lo, step.most)
         self.name(step.symbol, number)
         ranges.passed(step)
 
@@ -108,18 +103,11 @@ class ControlWriter:
     def _loop(self, count: Any, body: Code, ends: Ends) -> Iterator[Any]:
         """Gives the counter. Afterwards it goes on leaving any scope that was left from inside."""
         w = self.w
-        loop = _Loop(ends - {None}, {label: w.var(False) for label in sorted(left_scopes(body) - ends)})
+        loop = _Loop(ends - {None}, {label: self.crew.flag() for label in sorted(left_scopes(body) - ends)})
         self.crew.meet()
         self._loops.append(loop)
-        if count is None:
-            iteration = w.var(-1)
-            with w.while_(lambda: True), self.crew.apart():
-                iteration += 1
-                assume(w, (k := iteration[...]) >= 0)
-                yield k
-        else:
-            with w.loop(as_tile(count)) as k, self.crew.apart():
-                yield k
+        with self.crew.loop(count) as k, self.crew.apart():
+            yield k
         self._loops.pop()
         for label, leaving in loop.flags.items():
             with w.if_(leaving):

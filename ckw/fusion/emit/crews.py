@@ -17,7 +17,11 @@ from ckw.fusion.graph.indices import Index
 from ckw.fusion.lowering.blocks import Control, Swap
 from ckw.fusion.lowering.nests import Allocation, Nest, Write
 from ckw.fusion.lowering.schedule import Schedule, schedule_in_order
+from ckw.ir.local_sizes import NO_LEAST
+from ckw.ir.sizes import Size
 from ckw.writer.api import KernelWriter, Tensor
+from ckw.writer.operands import as_tile
+from ckw.writer.trusted import assume
 
 
 class Crew:
@@ -46,6 +50,31 @@ class Crew:
     def for_loop(self, item: Control) -> Iterator[Crew]:
         """Gives, once, the crew that is to run this loop."""
         yield self
+
+    @contextlib.contextmanager
+    def loop(self, count: Size | None) -> Iterator[Any]:
+        """Gives the counter."""
+        w = self.w
+        if count is None:
+            iteration = w.var(-1)
+            with w.while_(lambda: True):
+                iteration += 1
+                assume(w, (k := iteration[...]) >= 0)
+                yield k
+        else:
+            with w.loop(as_tile(count)) as k:
+                yield k
+
+    def flag(self) -> Any:
+        """A variable that starts as False."""
+        return self.w.var(False)
+
+    def trust(self, number: Any, least: int, most: Size | None) -> None:
+        """Tells the simplifier its range."""
+        if most is not None:
+            assume(self.w, number <= most)
+        if least > NO_LEAST:
+            assume(self.w, number >= least)
 
     def finish(self) -> None:
         self.memory.write_back(self.leads)

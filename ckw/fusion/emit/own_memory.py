@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from typing import Any
+from typing import Any, cast
 
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.stages import Serial
+from ckw.ir.sizes import Size
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tensor
+from ckw.writer.trusted import window
 
 _MOST_PRIVATE_BYTES = 1024
 _MOST_PRIVATE_ARRAYS = 32
@@ -42,6 +44,8 @@ class OwnMemory(Memory):
         super().__init__(w, outer.tensors, outer.scalars, [])
         self._w, self._outer, self.scratch = w, outer, dict(outer.scratch)
         self._offsets: dict[Allocation, Any] = {}
+        self._worker: Any = 0
+        self._workers, self._own = 1, cast(Collection[Allocation], ())
         for buffer in in_registers(stage):
             start = tiles.zeros((), buffer.dtype) if buffer in inside else outer.flat(buffer).load(0)
             self.registers[buffer] = w.var(start, buffer.dtype)
@@ -66,7 +70,32 @@ class OwnMemory(Memory):
             self.scratch[buffer], self._offsets[buffer] = scratch, self._w.var(pitch * number)
             self._offsets[buffer].suggest_name(buffer.name)
 
+    def divide(self, own: Collection[Allocation], worker: Any, workers: int) -> None:
+        """From now on there are several workers, each with its `own` copy of some buffers."""
+        self._worker, self._workers, self._own = worker, workers, own
+        for buffer in self.lasting:
+            del self.registers[buffer]
+        self.lasting = []
+
+    def _part(self, buffer: Allocation, elements: Size) -> tuple[Tensor, Any]:
+        """New scratch with room for each worker, and where this one's starts."""
+        line = max(self._w.target.line_bytes // buffer.dtype.itemsize, 1)
+        pitch = (elements + line - 1) // line * line
+        return self._w.scratch(buffer.dtype, pitch * self._workers, buffer.name), self._worker * pitch
+
+    def interleaved(self, buffer: Allocation, width: int) -> Tensor:
+        """A new array, with a copy of the buffer in each of so many columns."""
+        if isinstance(buffer.span, int) and buffer.typical_bytes <= _MOST_PRIVATE_BYTES:
+            return self._w.private(buffer.dtype, (buffer.span, width), buffer.name)
+        if self._w.target.path == "gpu" and width == 1:  # Neighbouring workers then touch neighbours.
+            scratch = self._w.scratch(buffer.dtype, buffer.span * self._workers, buffer.name)
+            return window(scratch, (buffer.span, 1), (self._workers, 1), self._worker)
+        scratch, start = self._part(buffer, buffer.span * width)
+        return window(scratch, (buffer.span, width), (width, 1), start)
+
     def tensor(self, place: Place, shift: Any = None) -> Tensor:
+        if (buffer := place.buffer) in self._own and buffer not in self._offsets:
+            self.scratch[buffer], self._offsets[buffer] = self._part(buffer, buffer.span)
         return super().tensor(place, self._offsets.get(place.buffer, 0) + (0 if shift is None else shift))
 
     def swap(self, first: Allocation, second: Allocation) -> None:

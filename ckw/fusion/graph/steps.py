@@ -46,13 +46,16 @@ class Let:
 class Repeat:
     """Runs the body with `counter` at 0, 1 and so on below `count`, which may be negative, or else until a `Leave`.
 
-    `name` is for people, such as "line 12".
+    `name` is for people, such as "line 12". If it has a set of `private` variables, even an empty one, its iterations
+    are independent: they may run in any order or at once, as long as each has its own copy of those. It then has no
+    `Check` or `External` in it, and nothing leaves it.
     """
 
     counter: Symbol
     count: Size | None
     body: Block
     name: str = ""
+    private: frozenset[GraphNode] | None = None
 
 
 @dataclass(frozen=True)

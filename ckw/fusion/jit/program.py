@@ -71,6 +71,8 @@ def _digest(step: Step) -> str:
 
     def text(value: Any) -> Any:
         is_block = isinstance(value, tuple) and all(isinstance(each, Step) for each in value)
+        if isinstance(value, frozenset):
+            return sorted(map(text, value))
         return value.digest if isinstance(value, GraphNode) else len(value) if is_block else value
 
     return f"{type(step).__name__}{[text(getattr(step, each.name)) for each in fields(step) if each.name != 'name']}"

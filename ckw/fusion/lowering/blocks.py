@@ -17,6 +17,7 @@ from ckw.fusion.graph.steps import (
     Check,
     Leave,
     Let,
+    Repeat,
     Scope,
     Step,
     blocks,
@@ -39,11 +40,15 @@ _IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroO
 
 @dataclass(frozen=True, eq=False)
 class Control:
-    """A step that is no `Assign`. `value` is its condition or, for a `Let`, an INDEX, as a scalar expression."""
+    """A step that is no `Assign`. `value` is its condition or, for a `Let`, an INDEX, as a scalar expression.
+
+    An independent loop has a set of the buffers that each iteration needs its `own` copy of.
+    """
 
     step: Step
     value: GraphNode | None = None
     blocks: tuple[Code, ...] = ()
+    own: frozenset[Allocation] | None = None
 
     @functools.cached_property
     def reads(self) -> list[Allocation]:
@@ -142,7 +147,13 @@ class BlockMaker:
         for number, block in enumerate(blocks(step)):
             with ranges.inside(step, number):
                 inner.append(self.block(block, *liveness.at_end_of_blocks(step, after, exits)))
-        return nests, Control(step, value, tuple(inner))
+        return nests, Control(step, value, tuple(inner), self._own(step, inner))
+
+    def _own(self, step: Step, inner: Sequence[Code]) -> frozenset[Allocation] | None:
+        if not isinstance(step, Repeat) or step.private is None:
+            return None
+        shared = {place.buffer for node, place in self._places.items() if node not in step.private}
+        return frozenset(buffer for item in items(inner[0]) for buffer in item.writes) - shared
 
     def _assign(self, step: Assign, after: Live) -> tuple[list[Nest], Swap | None]:
         place = self._places[step.target]

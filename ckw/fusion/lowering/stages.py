@@ -15,6 +15,7 @@ from ckw.fusion.graph.steps import Assign, Block, Check, External, Let, Scope, S
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import lower_assign, lower_new
 from ckw.fusion.lowering.blocks import BlockMaker, Code, Control, Item, Swap, can_run_in_order, items
+from ckw.fusion.lowering.independent import is_spread
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
 from ckw.fusion.lowering.schedule import worth_merging, worth_merging_in_order
@@ -31,9 +32,15 @@ _MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, 
 
 @dataclass(frozen=True, eq=False)
 class Serial:
-    """A stage whose code runs in order, on one work-item or in one group."""
+    """A stage whose code runs in order, on one work-item or in one group, or else is a `grid`."""
 
     code: Code
+
+    @property
+    def grid(self) -> Control | None:
+        """The independent loop that it is, after some `Let`s, if it is one."""
+        *lets, last = self.code
+        return last if isinstance(last, Control) and is_spread(last) and all(map(_is_let, lets)) else None
 
     @functools.cached_property
     def items(self) -> list[Item]:
@@ -170,15 +177,16 @@ class StageMaker:
                 ranges.passed(item.step)
             named = {each.step.symbol for each in (*lets, *group) if _is_let(each)}  # type: ignore[union-attr]
             must = isinstance(item, Control) or (isinstance(item, Nest) and not named.isdisjoint(_symbols(item)))
-            if item is not None and (must or (isinstance(item, Nest) and _is_small(item))):
+            is_grid = isinstance(item, Control) and is_spread(item)
+            if item is not None and not is_grid and (must or (isinstance(item, Nest) and _is_small(item))):
                 group.append(item)
                 needs_order |= must
                 continue
             yield from [Serial((*lets, *group))] if needs_order else group  # type: ignore[misc]
             lets += [each for each in group if isinstance(each, Control) and _is_let(each)]
             group, needs_order = [], False
-            if isinstance(item, Nest):
-                yield item
+            if item is not None:
+                yield item if isinstance(item, Nest) else Serial((*lets, item))
 
 
 def _is_let(item: Item) -> bool:

@@ -51,7 +51,7 @@ def swappable(step: Step, after: Live, exits: Exits, repeats: bool = False) -> I
     """Variables may come more than once."""
     if isinstance(step, Assign) and repeats and _is_worth_swapping(step.target):
         yield from (step.target, step.values) if is_move(step, after) else [step.target] * reads_around(step)
-    for block in blocks(step):
+    for block in () if isinstance(step, Repeat) and step.private is not None else blocks(step):
         end, inner = liveness.at_end_of_blocks(step, after, exits)
         for each, live in zip(block, liveness.along(block, end, inner)[1:], strict=True):
             yield from swappable(each, live, inner, repeats or isinstance(step, Repeat))

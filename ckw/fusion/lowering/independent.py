@@ -1,0 +1,100 @@
+"""Chooses how independent loops run: which share a grid, and which has its iterations as the lanes of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ckw.fusion.graph import MicroOp
+from ckw.fusion.graph.steps import Let, Repeat
+from ckw.fusion.lowering import ranges
+from ckw.fusion.lowering.blocks import Code, Control, Item, Swap, items
+from ckw.fusion.lowering.nests import Allocation, Nest, typical
+from ckw.fusion.lowering.partition import own_cost
+from ckw.ir.sizes import Size, Symbol, symbols
+
+# A loop or an array that is shorter than this does not fill a vector.
+_LEAST_LENGTH = 8
+_UNCOUNTED = 32
+
+
+def is_independent(item: Item) -> bool:
+    return isinstance(item, Control) and item.own is not None
+
+
+def is_spread(loop: Control) -> bool:
+    """Whether it should be a stage of its own, where it can be."""
+    return is_independent(loop) and count_of(loop) != 1
+
+
+def count_of(loop: Control) -> Size:
+    assert isinstance(loop.step, Repeat) and loop.step.count is not None
+    return loop.step.count
+
+
+def named(code: Code) -> set[Symbol]:
+    """The local symbols that it names, at any depth."""
+    steps = [item.step for item in items(code) if isinstance(item, Control)]
+    return {step.symbol if isinstance(step, Let) else step.counter for step in steps if isinstance(step, Let | Repeat)}
+
+
+def weighed(code: Code, times: int = 1) -> Iterator[tuple[Item, int]]:
+    """Each item at every depth, with about how often it runs. Its local sizes are known until the next is taken."""
+    with ranges.scope():
+        for item in code:
+            yield item, times
+            if isinstance(item, Control):
+                count = (item.step.count or _UNCOUNTED) if isinstance(item.step, Repeat) else 1
+                for number, inner in enumerate(item.blocks):
+                    trips = typical(count)
+                    with ranges.inside(item.step, number):
+                        yield from weighed(inner, times * trips)
+                ranges.passed(item.step)
+
+
+def work_of(nest: Nest) -> int:
+    return nest.height * nest.length * (1 + sum(map(own_cost, nest.nodes)))
+
+
+def allows_lanes(loop: Control, registers: set[Allocation]) -> bool:
+    """The `registers` are the buffers that the stage keeps as one number."""
+    inside = [*items(loop.blocks[0])]
+    shared = {buffer for item in inside for buffer in item.writes} - (loop.own or set())
+    plain = all(item.is_plain if isinstance(item, Nest) else not isinstance(item, Swap) for item in inside)
+    return plain and shared.isdisjoint(registers)
+
+
+def suits_lanes(loop: Control) -> bool:
+    """Whether it is long, and most of an iteration is work that could fill no vector of its own."""
+    if typical(count_of(loop)) < _LEAST_LENGTH:
+        return False
+    varying, lead = named((loop,)), 0
+    for item, times in weighed((loop,)):
+        if item is not loop and isinstance(item, Control) and is_independent(item) and suits_lanes(item):
+            return False
+        if isinstance(item, Nest):
+            lengths = [var.size for var in (*item.rows, *item.sweep)]
+            is_long = max(map(typical, lengths), default=1) >= _LEAST_LENGTH or varying & {*symbols(lengths)}
+            lead += times * work_of(item) * (-1 if is_long else 1)
+    return lead > 0
+
+
+def nested(loop: Control) -> Control | None:
+    """The independent loop that ends its body, if it is as long in each iteration and little comes before it."""
+    *before, last = loop.blocks[0] or (loop,)
+    if last is loop or not isinstance(last, Control) or not is_independent(last):
+        return None
+    for item in before:
+        is_number = isinstance(item, Nest) and not (item.rows or item.sweep) and {*item.writes} <= (loop.own or set())
+        if not is_number and not (isinstance(item, Control) and isinstance(item.step, Let)):
+            return None
+    return None if named((loop,)) & {*symbols([count_of(last)])} else last
+
+
+def runs_along(loop: Control) -> bool:
+    """Whether a loop in its body goes through shared memory in which neighbouring iterations have neighbours."""
+    assert isinstance(loop.step, Repeat)
+    counter, once = (loop.step.counter,), [item for item in loop.blocks[0] if isinstance(item, Nest) and not item.rows]
+    nests = [item for item in items(loop.blocks[0]) if isinstance(item, Nest) and (item not in once or item.sweep)]
+    accesses = [node for nest in nests for node in (*nest.nodes, *(store.target for store in nest.stores))]
+    starts = [node.indices[0].constant for node in accesses if node.op is MicroOp.LOAD]
+    return any(not isinstance(each, int) and each.terms.get(counter) in (1, -1) for each in starts)
