@@ -190,6 +190,8 @@ def renamed(block: Block, variables: Mapping[GraphNode, GraphNode]) -> Block:
             return replace(step, target=name(step.target))
         if isinstance(step, External):
             return replace(step, results=tuple(map(name, step.results)))
+        if isinstance(step, Repeat) and step.private:
+            step = replace(step, private=frozenset(map(name, step.private)))
         return with_blocks(step, [renamed(each, variables) for each in blocks(step)])
 
     return tuple(map(one, block))

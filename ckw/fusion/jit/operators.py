@@ -13,11 +13,11 @@ from numpy.typing import DTypeLike
 
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
-from ckw.fusion.graph import MicroOp, layouts, shapes
+from ckw.fusion.graph import GraphNode, MicroOp, layouts, shapes
 from ckw.fusion.graph.calls import DEFINITION, Implementation, OperatorCall
 from ckw.fusion.jit.fused import Fused
 from ckw.fusion.jit.program import Pipeline
-from ckw.fusion.jit.setting import REGISTRY
+from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, has_shape, node_of, result, traced
 from ckw.fusion.tracing.numbers import is_number, static
@@ -171,11 +171,7 @@ class Operator(Fused[P, R]):
         if (self._implementations or self._gradient) and all(0 not in each.shape for each in (node, *operands)):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
-            key = value_key(options)
-            known = tuple(self._implementations.values())
-            rules = self._normalise, self._gradient
-            call = OperatorCall(self.__name__, known, kinds, key, options, implementation, *rules, requirements())
-            node = graph.make(MicroOp.CALL, node.dtype, node.shape, (node, *operands), call)
+            node = self._called(node, operands, kinds, options, implementation)
         if out is not None and not (has_shape(out, node.shape) and out.dtype == node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__
             wanted = f"{node.dtype}{list(shapes.examples(node.shape))}"
@@ -183,6 +179,22 @@ class Operator(Fused[P, R]):
         if isinstance(out, Traced) and not out.writeable:
             raise ArgumentError(f"out of {self.__name__} is read-only; pass a writable array")
         return result(node, out, layouts.dense(node.shape, current().strides(node)))
+
+    def _called(
+        self,
+        node: GraphNode,
+        operands: Sequence[GraphNode],
+        kinds: tuple[str, ...],
+        options: Mapping[str, Any],
+        forced: str | None,
+    ) -> GraphNode:
+        known, rules = tuple(self._implementations.values()), (self._normalise, self._gradient)
+        call = OperatorCall(self.__name__, known, kinds, value_key(options), options, forced, *rules, requirements())
+        return graph.make(MicroOp.CALL, node.dtype, node.shape, (node, *operands), call)
+
+    def _in_graph(self, definition: GraphNode, *arrays: GraphNode) -> GraphNode:
+        """A call with no options, for a rewrite that has found the operator's definition."""
+        return self._called(definition, arrays, ("array",) * len(arrays), {}, None)
 
     @property
     def last_implementation(self) -> str | None:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ckw.fusion.jit.setting import REGISTRY, Folding
+from ckw.fusion.jit.registry import REGISTRY
+from ckw.fusion.jit.setting import Folding
 from ckw.fusion.tracing import replay
 from ckw.fusion.tracing.outcome import Conclusion, conclude
 from ckw.fusion.tracing.sharing import Placement

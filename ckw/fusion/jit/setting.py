@@ -11,6 +11,7 @@ import numpy as np
 from ckw.errors import ArgumentError
 from ckw.fusion.graph import GraphNode, shapes
 from ckw.fusion.jit.crowding import compiled
+from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy import HANDLERS, MAKERS
 from ckw.fusion.tracing.outcome import work
@@ -23,15 +24,6 @@ from ckw.writer.api import TensorInfo
 
 # What heuristics take a described size to be, as there is no telling. Each gets another, so that none look equal.
 _EXAMPLE, _EXAMPLE_STEP = 256, 16
-
-
-class Registry(dict[str, Any]):
-    """The operators by name. Each change to one makes every trace out of date."""
-
-    revision = 0
-
-
-REGISTRY = Registry()
 
 
 class Folding:

@@ -15,7 +15,7 @@ from ckw.fusion.reordering.accesses import accesses, written
 from ckw.fusion.reordering.accumulations import accumulation
 from ckw.fusion.reordering.dependence import Iterations
 from ckw.fusion.reordering.site import Site, attempt, with_inner
-from ckw.fusion.reordering.spelling import CannotError, as_node, everywhere, renamed
+from ckw.fusion.reordering.spelling import CannotError, as_node, everywhere
 from ckw.fusion.reordering.work import work_of
 from ckw.ir import sizes
 from ckw.ir.sizes import example, prefer, symbolic
@@ -67,7 +67,7 @@ def _with_own_totals(loop: Repeat, totals: dict[GraphNode, str], private: Live, 
         first.append(Assign(own[total], graph.broadcast(nothing, total.shape)))
         last.append(Assign(parts, own[total], (as_index(symbolic(loop.counter)), *axes(total.shape))))
         after.append(Assign(total, graph.combine(kind, [total, graph.reduce(kind, parts, [0])])))
-    body = (*first, *renamed(loop.body, own), *last)
+    body = (*first, *steps.renamed(loop.body, own), *last)
     return (*before, replace(loop, body=body, private=private.union(own.values())), *after)
 
 

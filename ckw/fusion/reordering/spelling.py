@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MapFunction, MicroOp, Shape
 from ckw.fusion.graph.indices import Atom, Data, Div, Index, LoopVar, Mod, Ramp, as_index, axes, axis_vars, maximum
-from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Let, Repeat, Step, blocks, with_blocks
+from ckw.fusion.graph.steps import (
+    Block,
+    Step,
+    blocks,
+    graphs,
+    with_blocks,
+    with_graphs,
+)
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbol
 
@@ -146,36 +152,9 @@ def with_symbols(root: GraphNode, symbols: Mapping[Symbol, Index]) -> GraphNode:
 
 def mapped(step: Step, change: Callable[[GraphNode], GraphNode]) -> Step:
     """With each of its own graphs changed, to one of the same shape."""
-
-    def of_index(index: Index) -> Index:
-        return index.substitute({Data(each): as_index(Data(change(each))) for each in index.data})
-
-    match step:
-        case Assign(target, values, at):
-            return Assign(target, change(values), at and tuple(map(of_index, at)))
-        case Let(_, value):
-            return replace(step, value=of_index(value))
-        case Branch(condition):
-            return replace(step, condition=change(condition))
-        case Check(wrong):
-            return replace(step, wrong=change(wrong))
-        case External(_, operands):
-            return replace(step, operands=tuple(map(change, operands)))
-    return step
+    return with_graphs(step, [*map(change, graphs(step))])
 
 
 def everywhere(block: Block, change: Callable[[Step], Step]) -> Block:
     """With each step at every depth changed."""
     return tuple(change(with_blocks(step, [everywhere(each, change) for each in blocks(step)])) for step in block)
-
-
-def renamed(block: Block, variables: Mapping[GraphNode, GraphNode]) -> Block:
-    """With other variables, of the same shapes, in place of some."""
-
-    def change(step: Step) -> Step:
-        step = mapped(step, lambda root: replacing(root, variables))
-        if isinstance(step, Repeat) and step.private:
-            return replace(step, private=frozenset(variables.get(each, each) for each in step.private))
-        return replace(step, target=variables.get(step.target, step.target)) if isinstance(step, Assign) else step
-
-    return everywhere(block, change)

@@ -39,15 +39,30 @@ def _operations(step: Step) -> tuple[int, int]:
     return count + 2 * stores, 1 + sum(node.op in (MicroOp.REDUCE, MicroOp.SCATTER) for node in nodes)
 
 
+def _total(step: Step) -> int:
+    """The operations in its blocks too."""
+    times = 1 if not isinstance(step, Repeat) else TYPICAL_COUNT if step.count is None else example(step.count)
+    return _operations(step)[0] + max(times, 0) * sum(_total(each) for block in steps.blocks(step) for each in block)
+
+
 class Costs:
     def __init__(self, target: Target) -> None:
         self._prices = _GPU if target.path == "gpu" else _CPU
         # Even on one core, a large step gains from a kernel of its own, with operators' implementations and swaps.
+        self._units, self._is_gpu = target.compute_units, target.path == "gpu"
         self._share = 1 - 1 / max(target.compute_units, 1.25)
 
     def is_worth_driving(self, step: Step) -> bool:
         """Whether Python should run this loop, branch or scope, and launch the steps inside."""
-        return self._gain_inside(step) > 0
+        return not self._is_grid(step) and self._gain_inside(step) > 0
+
+    def _is_grid(self, step: Step) -> bool:
+        """Whether it is an independent loop whose iterations are better shared out than launched one by one."""
+        if not isinstance(step, Repeat) or step.private is None:
+            return False
+        nodes = graph.postorder([node for each in steps.walk(step.body) for node in steps.graphs(each)])
+        fills = example(step.count or 0) >= self._units * (256 if self._is_gpu else 2)
+        return self._gain(step.body) <= 0 or (fills and all(node.op is not MicroOp.CALL for node in nodes))
 
     def is_worth_reading_back(self, block: Block) -> bool:
         """Whether Python should learn a size from data, so that these steps, which need it, can have grids."""
@@ -59,6 +74,8 @@ class Costs:
 
     def _gain_of(self, step: Step) -> float:
         prices = self._prices
+        if self._is_grid(step):
+            return _total(step) * prices.operation * self._share - prices.launch
         if steps.blocks(step):
             return max(self._gain_inside(step), -prices.launch)
         if not steps.graphs(step):

@@ -14,6 +14,8 @@ from ckw.fusion.jit.driving.launcher import Launcher
 from ckw.fusion.jit.driving.tree import Cut
 from ckw.fusion.jit.driving.variables import form_of
 from ckw.fusion.jit.program import Pipeline
+from ckw.fusion.jit.registry import REGISTRY
+from ckw.fusion.reordering.passes import reordered
 from ckw.ir.arguments import TensorArgument, stored_type
 from ckw.ir.sizes import Assumptions
 from ckw.ir.statements import Buffer
@@ -55,7 +57,8 @@ class Program:
 class Driven:
     def __init__(self, work: Computation, pinned: Mapping[str, Any]) -> None:
         self._work, self._pinned = work, pinned
-        self._whole = Compiled(work, pinned)
+        self._whole = Compiled(work, pinned)  # The latest that is one kernel.
+        self._kernels: Cache[Computation, Compiled] = Cache(_MAX_CUTS)
         self._cuts: Cache[Context, list[tuple[_Serves, Program | Compiled]]] = Cache(16, holds_plans=True)
         self._launchers: Cache[object, Launcher] = Cache(1024, holds_plans=True)
 
@@ -75,6 +78,7 @@ class Driven:
         work, script = self._work, Script()
         first = len(values) - len(work.symbols)
         with Assumptions(dict(zip(work.symbols, values[first:], strict=True))) as assumptions:
+            work = reordered(work, REGISTRY["matmul"]._in_graph)
             made = cut(work, current.target)
         script.symbols = {each: f"values[{at}]" for at, each in enumerate(work.symbols, first)}
         for symbol, value in assumptions.examples.items():
@@ -84,6 +88,7 @@ class Driven:
         script.require(assumptions.guards)
         script.lines.append("return True")
         if made is None:
+            self._whole = self._kernels.get(work) or self._kernels.put(work, Compiled(work, self._pinned))
             return script.function("values"), self._whole
 
         def launcher_for(piece: Computation) -> Launcher:
