@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import sys
+from types import FrameType
 from typing import NoReturn
 
 import numpy as np
 
 from ckw.errors import Error, Location, TraceError
+from ckw.runtime.guards.purity import is_library
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_NOT_USERS = (os.path.join(_PACKAGE, ""), os.path.join(os.path.dirname(np.__file__), ""))
+ELSEWHERE = "call it through ckw.on_host, or outside the fused function"
 
 
 class BadAxisError(TraceError, np.exceptions.AxisError):
@@ -50,9 +50,13 @@ MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
 _KINDS = (BadAxisError, BadIndexError, BadValueError, BadTypeError, BadNumberError)
 
 
+def is_users(frame: FrameType) -> bool:
+    return not is_library(module := frame.f_globals.get("__name__", "")) and module not in ("contextlib", "functools")
+
+
 def users_line() -> Location:
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_USERS):
+    while frame.f_back is not None and not is_users(frame):
         frame = frame.f_back
     return Location(frame.f_code, frame.f_lasti, frame.f_lineno)
 

@@ -93,6 +93,7 @@ OTHERS = {
     "bits": lambda x: (np.packbits(x > 0, 1), np.unpackbits(counts(x).astype("u1"), 0, 11, "little")),
     "several places": lambda x: (np.insert(x, [1, 1, 4], 7, 0), np.delete(x, [0, 2], 1), np.delete(x, np.s_[::2], 0)),
     "a traced place": lambda x: (np.delete(x[0], x[0].argmax()), x[np.ix_(x.argmax(0)[:3], [0, 2])]),
+    "bitwise": lambda x: [f.reduce(counts(x) + 8, axis) for f, axis in [(np.bitwise_and, 0), (np.bitwise_xor, None)]],
     "unwrap": lambda x: np.unwrap(5 * x),
     "indices": lambda x: (
         x[np.triu_indices_from(x, 1)],

@@ -1,13 +1,16 @@
 """Arrays that a fused function makes with NumPy, and then writes traced values to."""
 
 import types
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ckw
+from ckw.fusion.jit import setting
 from tests.fusion.agree import agree, agree_at_each, floats, same
-from tests.fusion.interpreted import interpreting
+from tests.fusion.interpreted import Interpreted, interpreting
 
 X = floats(6, 8, dtype=np.float64)
 
@@ -127,6 +130,9 @@ MADE_FROM_TRACED = [
     lambda x: (np.hanning(8)[x[0].argmax()], np.hanning(8).dot(x[0]), np.arange(8).take(x.argmax(1))),
     lambda x: (np.r_[0, x[0], 1:4, x.sum()], np.r_[x, x], np.r_["-1", x, x], np.r_["0,2", x[0], x[1]]),
     lambda x: (np.c_[x, np.ones(len(x))], np.c_[x[0], x[1].astype(np.float32)], np.c_[x[0, 0], 2]),
+    lambda x: (np.fromiter((v * 2 for v in x[0]), "f4", 5), np.array(x.T.flat), np.require(x, "f4", ["C"])),
+    lambda x: np.array([at[0] * value for at, value in np.ndenumerate(x[:2, :2])]),
+    lambda x: (x.flags.c_contiguous, x.T.flags["C_CONTIGUOUS"], np.isfortran(x.T), np.asarray_chkfinite(x)),
     lambda x: (np.resize(x, (5, 11)), x.T.flat[3:20:2], x + x.flat[0]),
 ]
 
@@ -174,6 +180,17 @@ def test_an_array_that_outlasts_the_call_is_really_written():
     with interpreting():
         function(X)
     same([buffer[2:], state.part], [X[0, 2:], X[1, 4:]])
+
+
+def test_another_librarys_object_sees_what_is_written_later():
+    def function(x):
+        made = np.zeros(8)
+        series, memory = pd.Series(made, copy=False), memoryview(made)
+        made[:] = x[0]
+        return x * series.sum() + memory[1]
+
+    with interpreting(), mock.patch.object(setting, "compiled", lambda work, pinned: Interpreted(work)):
+        agree(function, X)
 
 
 def test_a_large_array_of_a_few_boxes_is_not_read(path):

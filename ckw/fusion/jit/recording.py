@@ -8,7 +8,7 @@ from typing import Any
 
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.jit.setting import Folding
-from ckw.fusion.tracing import replay
+from ckw.fusion.tracing import excuses, replay
 from ckw.fusion.tracing.outcome import Conclusion, conclude
 from ckw.fusion.tracing.sharing import Placement
 from ckw.fusion.tracing.trace import active
@@ -78,7 +78,9 @@ def record(
         try:
             labels = [*names, *(f"arg{at}" for at in range(len(names), len(args)))]
             given = list(map(seen.argument, positional, args, labels))
-            returned = body(*given, **{name: seen.argument(named[name], x, name) for name, x in keywords.items()})
+            by_name = {name: seen.argument(named[name], x, name) for name, x in keywords.items()}
+            with excuses.in_function():
+                returned = body(*given, **by_name)
             outcome = conclude(owner.__name__, seen, returned, contract)
         finally:
             active.reset(token)

@@ -13,11 +13,12 @@ import numpy as np
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, DType, GraphNode, MicroOp, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.lengths import as_shape, size_operand
-from ckw.fusion.tracing.array import Traced, array, node_of, result, supported
+from ckw.fusion.tracing.array import Traced, array, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_size
+from ckw.fusion.tracing.trace import current
 from ckw.ir.arguments import element_type
 from ckw.ir.sizes import Size, equal, holds
 from ckw.ir.types import kind_of
@@ -126,6 +127,25 @@ def _from_items(items: Any, dtype: DType | None) -> Traced:
     return array(node_of(np.stack([_from_items(each, dtype) for each in items])))
 
 
+def _from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    made: Any = _converted(iter, dtype, copy=True)
+    if made.ndim != 1 or made.shape[0] < count:
+        raise ValueError("the iterator must give numbers, and at least `count` of them")
+    return made[:count] if count >= 0 else made
+
+
+def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    wanted = {each[0].upper() for each in requirements or ()}
+    order = "F" if "F" in wanted else "C" if "C" in wanted else None
+    return _converted(a, dtype, order, copy="O" in wanted or ("W" in wanted and not traced(a).writeable) or None)
+
+
+def _finite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    made = _converted(a, dtype, order)
+    current().raise_if((~np.isfinite(made)).any().node, BadValueError, "array must not contain infs or NaNs")
+    return made
+
+
 def _scalar(kind: type, value: Any) -> Any:
     """`np.float32(value)` and its like."""
     return result(node_of(value, supported(kind)))
@@ -149,6 +169,9 @@ TABLE: Table = {
     np.array: functools.partial(_converted, copy=True),
     np.ascontiguousarray: functools.partial(_converted, order="C", ndmin=1),
     np.asfortranarray: functools.partial(_converted, order="F", ndmin=1),
+    np.fromiter: _from_iterable,
+    np.require: _require,
+    np.asarray_chkfinite: _finite,
     np.generic: _scalar,
     np.isscalar: lambda element: type(element) is Traced and element.is_scalar,
     np.iterable: lambda y: type(y) is not Traced or bool(y.ndim),

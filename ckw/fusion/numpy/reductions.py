@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, COMBINE, INT64, GraphNode, MapFunction, MicroOp, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.mistakes import ELSEWHERE, unsupported
 from ckw.fusion.numpy.applied import apply
 from ckw.fusion.numpy.derivatives import length
 from ckw.fusion.numpy.special import logsumexp
@@ -37,7 +37,18 @@ def _log_sum(x: Any, **options: Any) -> Any:
     return logsumexp(x, **options)
 
 
+def _last_of_scan(ufunc: np.ufunc, x: Any, axis: Any, keepdims: bool) -> Any:
+    over = _axes(x, axis)
+    for each in over:
+        start = np.full_like(
+            x, np.array(ufunc.identity).astype(x.dtype), shape=(*x.shape[:each], 1, *x.shape[each + 1 :])
+        )
+        x = ufunc.accumulate(np.concatenate([start, x], each), each)[*[slice(None)] * each, -1:]
+    return x if keepdims else x.squeeze(over)
+
+
 _COMPOSED: dict[Any, Any] = {
+    **{each: functools.partial(_last_of_scan, each) for each in (np.bitwise_and, np.bitwise_or, np.bitwise_xor)},
     np.fmax: np.nanmax,
     np.fmin: np.nanmin,
     np.logaddexp: _log_sum,
@@ -83,7 +94,7 @@ def reduce(
     if ufunc in _COMPOSED and dtype is None and initial is None and where is True:
         return result(_COMPOSED[ufunc](traced(a), axis=axis, keepdims=keepdims).node, out)
     if ufunc not in _KINDS:
-        unsupported(f"np.{ufunc.__name__}.reduce")
+        unsupported(f"np.{ufunc.__name__}.reduce", ELSEWHERE)
     x, kind = traced(a), _KINDS[ufunc]
     over = _axes(x, axis)
     if ufunc.identity is None and initial is None and (where is not True or any(x.sizes[axis] < 1 for axis in over)):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.mistakes import ELSEWHERE, unsupported
 from ckw.fusion.numpy.applied import apply
 from ckw.fusion.tracing.array import result, traced
 from ckw.fusion.tracing.handlers import Table
@@ -163,11 +163,11 @@ def composed(ufunc: np.ufunc) -> Callable[..., Any]:
     """What one of SciPy's ufuncs does to arrays of the dtype that it computes in."""
     name = ufunc.__name__
     if name not in _UFUNCS or getattr(sys.modules.get("scipy.special"), name, None) is not ufunc:
-        unsupported(f"the ufunc {name}")
+        unsupported(f"the ufunc {name}", ELSEWHERE)
 
     def function(*operands: Any) -> Any:
         if operands[0].dtype.kind == "c" and name not in _ON_COMPLEX:
-            unsupported(f"scipy.special.{name} of complex numbers")
+            unsupported(f"scipy.special.{name} of complex numbers", ELSEWHERE)
         return _UFUNCS[name](*operands)
 
     return function
@@ -223,5 +223,8 @@ TABLE: Table = {
     ("scipy.special", "softmax"): _softmax,
     ("scipy.special", "log_softmax"): _log_softmax,
     ("scipy.special", "logsumexp"): logsumexp,
-    **{("scipy.stats", f"norm.{name}"): functools.partial(_normal, each) for name, each in _OF_NORMAL.items()},
+    **{
+        ("scipy.stats", f"norm.{name}", ELSEWHERE): functools.partial(_normal, each)
+        for name, each in _OF_NORMAL.items()
+    },
 }

@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ckw.errors import TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts, shapes
-from ckw.fusion.mistakes import BadAttributeError, UnsupportedError, blame, unsupported, users_line
+from ckw.fusion.mistakes import ELSEWHERE, BadAttributeError, UnsupportedError, blame, unsupported, users_line
 from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.known import call_numpy
 from ckw.fusion.tracing.numbers import Number, as_number, is_number
@@ -102,6 +102,8 @@ class Traced(NDArrayOperatorsMixin):
     mT: Any = _attribute("mT", np.matrix_transpose)
     real, imag = _part(np.real), _part(np.imag)
     flat: Any = property(lambda self: Flat(self), lambda self, value: Flat(self).__setitem__(slice(None), value))
+    flags: Any = _attribute("flags", lambda self: Flags(self))
+    device = "cpu"
     strides: Any = _attribute("strides", lambda self: tuple(as_number(x * self.itemsize) for x in self.steps()))
 
     @property  # type: ignore[misc]
@@ -273,6 +275,27 @@ class Traced(NDArrayOperatorsMixin):
         except UnsupportedError as error:
             return call_numpy(np.ndarray.view, (self, *args), options, error)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        unsupported("pickling a traced array", ELSEWHERE)
+
+    def __hash__(self) -> int:
+        if not self.is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(_by_value(lambda values: values, "making a key of a dict or set", "index an array with it")(self))
+
+    def __rmul__(self, other: Any) -> Any:
+        repeats = self.is_scalar and self.dtype.kind in "iu" and isinstance(other, list | tuple | str)
+        return other * operator.index(self) if repeats else super().__rmul__(other)
+
+    def __mul__(self, other: Any) -> Any:
+        return self.__rmul__(other) if self.is_scalar and type(other) in (list, tuple, str) else super().__mul__(other)
+
+    def __array_namespace__(self, *, api_version: Any = None) -> Any:
+        return np
+
+    def is_integer(self) -> Any:
+        return np.isfinite(self) & (np.trunc(self) == self)
+
     def __contains__(self, value: Any) -> Any:
         return (self == value).any()
 
@@ -297,6 +320,29 @@ class Traced(NDArrayOperatorsMixin):
         return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conj, __copy__, __round__ = conjugate, __deepcopy__, _method(np.round)
+
+
+class Flags:
+    """Those of an array's `.flags` that do not depend on where its memory is."""
+
+    def __init__(self, array: Traced) -> None:
+        vars(self)["_array"] = array
+
+    def __getattr__(self, name: str) -> bool:
+        array: Traced = vars(self)["_array"]
+        if name in ("writeable", "w"):
+            return array.writeable
+        if name == "fnc":
+            return self.f and not self.c
+        if name not in ("c", "f", "contiguous", "c_contiguous", "f_contiguous"):
+            raise _missing(f"flags.{name}")
+        return layouts.is_contiguous(array.sizes, array.steps(), name[0].upper())
+
+    def __getitem__(self, name: str) -> bool:
+        return self.__getattr__(name.lower())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        unsupported("setting a traced array's flags")
 
 
 class Flat:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.mistakes import MISTAKES, blamed, unsupported
+from ckw.fusion.mistakes import ELSEWHERE, MISTAKES, blamed, unsupported
 
 # By function. The key for a method of all ufuncs is `(np.ufunc, method)`, and its handler takes the ufunc first.
 Table = Mapping[Any, Callable[..., Any]]
@@ -30,7 +30,7 @@ def _explain(error: Exception, name: str, handler: Any, args: Sequence[Any], opt
         try:
             inspect.signature(handler).bind(*args, **options)
         except TypeError as mismatch:
-            unsupported(f"{name} with these arguments ({mismatch})")
+            unsupported(f"{name} with these arguments ({mismatch})", ELSEWHERE)
     return blamed(name, error)
 
 
@@ -40,7 +40,7 @@ class Handlers:
 
     def call(self, function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         if (handler := self.table.get(function)) is None:
-            unsupported(_name(function))
+            unsupported(_name(function), ELSEWHERE)
         try:
             return handler(*args, **options)
         except MISTAKES as error:
@@ -50,7 +50,7 @@ class Handlers:
         if method == "__call__" and ufunc in self.table:
             return self.call(ufunc, inputs, options)
         if (handler := self.table.get((np.ufunc, method))) is None:
-            unsupported(_name(ufunc, method))
+            unsupported(_name(ufunc, method), ELSEWHERE)
         try:
             return handler(ufunc, *inputs, **options)
         except MISTAKES as error:

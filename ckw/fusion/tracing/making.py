@@ -5,10 +5,11 @@ Then its memory is *promoted*: from there on, each use of that array, or of any 
 
 from __future__ import annotations
 
+import itertools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -17,7 +18,8 @@ from numpy.typing import NDArray
 
 from ckw.fusion.mistakes import UnsupportedError, unsupported
 from ckw.fusion.tracing import patterns
-from ckw.fusion.tracing.array import Storage, Traced, supported, traced
+from ckw.fusion.tracing.array import Flat, Storage, Traced, supported, traced
+from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
 from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
 from ckw.fusion.tracing.trace import Setting, owner_of
@@ -46,10 +48,14 @@ class Making(Substitutes):
         self.trace.as_target = self._target
         # By id, the arrays from NumPy's pure functions that nothing else has been given.
         self._private: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+        self.lent: list[NDArray[Any]] = []  # Another library's object may hold these, and read them at any time.
 
     def close(self) -> None:
         super().close()
-        self.trace.promoted, self.trace.as_target = {}, None
+        self.trace.promoted, self.trace.as_target, self.lent = {}, None, []
+
+    def lend(self, values: Iterable[Any]) -> None:
+        self.lent += filter(self.is_made, values)
 
     def is_made(self, value: Any) -> bool:
         """Whether it is a NumPy array of numbers for which nothing stands yet."""
@@ -130,6 +136,11 @@ class Making(Substitutes):
         if self.is_made(owner.base if type(owner) is np.flatiter else owner):
             key, value = self.use(key), self.use(value)
             owner = self._target(owner) if self.is_unknown(key, value) else owner
+        elif issubclass(type(owner), np.ndarray) and self.path(owner) is None and not owner.dtype.hasobject:
+            key, value = self.use(key), self.use(value)
+            if self.is_unknown(key, value):
+                what = f"an array of {owner.dtype}" if type(owner) is np.ndarray else f"a {type(owner).__name__}"
+                unsupported(f"writing traced values to {what}", "use plain arrays of numbers, one for each field")
         super().set_item(owner, key, value)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
@@ -147,6 +158,8 @@ class Making(Substitutes):
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         if function is np.ndarray and len(args) < 3 and keywords.keys() <= {"shape", "dtype", "order"}:
             function = np.empty
+        elif function is np.ndenumerate and len(args) == 1 and self.is_array(args[0].__class__):
+            return ((at, self.item(args[0], at)) for at in np.ndindex(static(self.use(args[0]).shape)))
         elif (name := self._in_scipy(function)) and self.is_unknown(*map(self._current, (*args, *keywords.values()))):
             return self.trace.setting.makers.call(name, self.use(args), self.use(keywords))
         return super().call(function, *args, **keywords)
@@ -163,6 +176,10 @@ class Making(Substitutes):
         return key
 
     def _computed(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        args = tuple([each.copy() if type(each) is Flat else each for each in args])
+        if function is np.fromiter and args and type(args[0]) is not Traced:
+            count = static(args[2] if len(args) > 2 else keywords.get("count", -1))
+            args = ([*itertools.islice(args[0], count if count >= 0 else None)], *args[1:])
         function, makers, given = _BLANK.get(function, function), self.trace.setting.makers, (*args, *keywords.values())
         if isinstance(function, type) and issubclass(function, np.generic) and self.is_unknown(*given):
             return makers.call(np.generic, (function, *args), keywords)

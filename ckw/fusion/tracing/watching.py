@@ -15,7 +15,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, layouts, shapes
 from ckw.fusion.graph.indices import Index, axis_vars
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.tracing import trees
+from ckw.fusion.tracing import excuses, trees
 from ckw.fusion.tracing.array import Traced
 from ckw.fusion.tracing.making import Making
 from ckw.fusion.tracing.sharing import Member
@@ -86,7 +86,7 @@ class Watcher(Making):
             return
         reached = list(flat(values))
         everything = any(map(_may_reach_anything, reached))
-        arrays = [each for each in map(self.original, reached) if isinstance(each, np.ndarray)]
+        arrays = [each for each in map(self.original, reached) if isinstance(each, np.ndarray)] + self.lent
         self._expose([each for each in self._captured.values() if everything or _shares(each.given, arrays)])
 
     def _expose(self, arrays: list[Held]) -> None:
@@ -115,11 +115,15 @@ class Watcher(Making):
         copies: list[tuple[Any, list[Any]]] = []
         reveal = functools.partial(self._reveal, computes=computes, copies=copies)
         args, keywords = tuple(map(reveal, args)), {name: reveal(each) for name, each in keywords.items()}
+        has_traced = functools.partial(trees.holds, (args, keywords), lambda x: type(x) is Traced)
         self.trace.blind += is_users
         try:
-            result = super().opaque(function, args, keywords)
+            with contextlib.nullcontext() if is_users else excuses.in_library(function, has_traced):
+                result = super().opaque(function, args, keywords)
         finally:
             self.trace.blind -= is_users
+        if not all(purity.is_plain(type(each)) or type(each) is np.ndarray for each in flat([result])):
+            self.lend(flat([*args, *keywords.values()]))
         if any([*map(id, trees.leaves(copy))] != [*map(id, before)] for copy, before in copies):
             unsupported("replacing an item of an argument", "return the new one, or assign to an array's [...]")
         return result
