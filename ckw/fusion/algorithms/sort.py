@@ -57,20 +57,27 @@ class _Columns:
     """A CPU work-item's own `count` vectors of keys, and one more that stands for all beyond them."""
 
     def __init__(self, keys: _Keys, memory: ckw.Tensor, worker: Any, count: Any) -> None:
-        self._keys, self._memory, self._worker, self._count = keys, memory, worker, count
+        self._keys, self._memory, self._worker = keys, memory, worker
+        self._end = inside(count * keys.lanes, memory.dim(1), keys.lanes)
         self.put(count, ckw.full(keys.lanes, keys.largest))
 
-    def _at(self, row: Any) -> tuple[Any, Any, int]:
-        return self._worker, inside(ckw.minimum(row, self._count), self._memory.dim(1)), 0
+    def _at(self, place: Any) -> tuple[Any, Any]:
+        return self._worker, ckw.minimum(place, ckw.array(self._end).astype(place.dtype))
+
+    def _load(self, place: Any) -> ckw.Tile:
+        return self._memory.load(self._at(place), self._keys.lanes)
+
+    def _store(self, place: Any, keys: ckw.Tile) -> None:
+        self._memory.store(keys, self._at(place))
 
     def get(self, row: Any) -> ckw.Tile:
-        return self._memory.load(self._at(row), self._keys.lanes)
+        return self._load(row * self._keys.lanes)
 
     def put(self, row: Any, keys: ckw.Tile) -> None:
-        self._memory.store(keys, self._at(row))
+        self._store(ckw.array(row * self._keys.lanes), keys)
 
     def sort(self) -> None:
-        sort_rows(self._keys.w, self._count, self.get, self.put)
+        sort_rows(self._keys.w, self._end, self._load, self._store, self._keys.lanes)
 
     def square(self, first: Any) -> ckw.Tile:
         """A row for each lane."""
@@ -94,7 +101,7 @@ def _side_by_side(keys: _Keys, as_rows: bool) -> None:
     across = ckw.cdiv(keys.outer if as_rows else keys.inner, lanes)
     jobs = across if as_rows else keys.outer * across
     workers = _workers(keys, expected(jobs))
-    memory = w.scratch(keys.dtype, (workers, count + 1, lanes), name="columns")
+    memory = w.scratch(keys.dtype, (workers, (count + 1) * lanes), name="columns")
     with w.stage("lines"):
         columns = _Columns(keys, memory, worker := w.grid(workers), count)
         with w.loop(*_share(worker, workers, jobs)) as job:
@@ -163,7 +170,7 @@ def _in_parts(keys: _Keys) -> None:
     jobs = keys.lines * parts
     workers = jobs if parts > 1 else _workers(keys, expected(jobs))
     runs = w.scratch(keys.dtype, 2 * workers * room + block, name="runs")
-    memory = w.scratch(keys.dtype, (workers, _LEAF + 1, lanes), name="columns")
+    memory = w.scratch(keys.dtype, (workers, (_LEAF + 1) * lanes), name="columns")
     with w.stage("parts"):
         worker = w.grid(workers)
         columns, sides = functools.partial(_Columns, keys, memory, worker), (worker * room, (workers + worker) * room)
@@ -218,7 +225,7 @@ def _by_groups(keys: _Keys) -> None:
             return memory.load((row, at), 1, where=at < length, fill=keys.largest)
 
         w.barrier()
-        sort_rows(w, length, get, lambda at, each: memory.store(each, (row, at), where=at < length), (rank, team))
+        sort_rows(w, length, get, lambda at, each: memory.store(each, (row, at), where=at < length), 1, (rank, team))
         w.barrier()
         with w.loop(rank, keys.length if runs is None else room, team) as k:
             if runs is None:
@@ -235,7 +242,7 @@ def sort(w: ckw.KernelWriter, x: Any, *, out: Any, axis: int) -> None:
     keys = _Keys(w, x, as_lines(out, axis))
     if w.target.path != "cpu":
         _by_groups(keys)
-    elif expected(keys.length) <= NETWORK_LENGTH:
+    elif expected(keys.length) <= NETWORK_LENGTH and prefer(4 * NETWORK_LENGTH - plain(keys.length)):
         _side_by_side(keys, are_rows(x))
     else:
         _in_parts(keys)
