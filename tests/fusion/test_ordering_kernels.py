@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ckw
-from tests.fusion.agree import agree, floats, same, share_a_kernel
+from tests.fusion.agree import agree, agree_at_each, floats, same, share_a_kernel
 from tests.fusion.test_ordering import values
 
 
@@ -83,3 +83,58 @@ def test_described_sizes(path):
         x, out = scattered("i8", *shape), np.empty(shape, np.int64)
         ckw.launch(kernel, x, out)
         same(out, np.sort(x).cumsum(0))
+
+
+def awkward_lines(dtype, length):
+    ramp = np.arange(length)
+    lines = [ramp, -ramp, ramp * 0, ramp % 2, ramp % 16, np.minimum(ramp, length - ramp), ramp > 2]
+    return np.concatenate([np.array(lines).astype(dtype), scattered(dtype, 30, length), values(dtype, 9, length)])
+
+
+@pytest.mark.memory
+def test_selection():
+    agree(lambda x: np.nanquantile(x, np.float64([0, 0.4, 1]), 1, method="lower"), awkward_lines("f4", 1001))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("dtype", "length"), [("i1", 131), ("u8", 1000), ("f4", 300)])
+def test_partitions(dtype, length):
+    fused, x = ckw.fuse(lambda x, k: (np.partition(x, k), np.argpartition(x.T, k, 0).T)), awkward_lines(dtype, length)
+    for k in (0, 5, length // 2, -1):
+        parted, order = fused(x, k)
+        same(np.sort(order), np.broadcast_to(np.arange(length), x.shape))
+        for each in (parted, np.take_along_axis(x, order, 1)):
+            same(each[:, k], np.sort(x)[:, k])
+            same(np.hstack([np.sort(each[:, :k]), np.sort(each[:, k:])]), np.sort(x))
+
+
+@pytest.mark.thorough
+def test_a_long_median_and_the_gradient_of_a_partition(path):
+    agree(lambda x: np.median(x), floats(300, 200, dtype="f8"))
+    value, slope = ckw.value_and_grad(lambda x: (np.partition(x, 9) * np.arange(200)).sum())(
+        x := floats(200, dtype="f8")
+    )
+    assert np.isclose(value, slope @ x)
+    same(np.sort(slope), np.arange(200.0))
+
+
+def queries(dtype):
+    """In order, dense and then sparse, then backwards, and then in no order."""
+    ordered = np.sort(scattered(dtype, 3000))
+    return np.concatenate([ordered, ordered[::40], ordered[::-3], scattered(dtype, 1001)])
+
+
+@pytest.mark.memory
+def test_interp():
+    xp = np.sort(floats(300, dtype="f8") * 40).round()
+    agree(lambda x, xp, fp: np.interp(x, xp, fp), queries("f8"), xp, values("f8", 300))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("dtype", "length"), [("f4", 2000), ("i2", 33), ("u8", 256)])
+def test_searches(dtype, length):
+    calls = [
+        (queries(dtype), np.sort(each))
+        for each in (scattered(dtype, length), values(dtype, length, special=False) % 99)
+    ]
+    agree_at_each(lambda v, a: (a.searchsorted(v) + 1, np.isin(v, a)), calls)

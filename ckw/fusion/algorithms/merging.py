@@ -18,13 +18,20 @@ def inside(at: Any, size: Any, width: int = 1) -> Any:
     return ckw.maximum(ckw.minimum(at, size - width), 0)
 
 
+def _sort_lanes(pair: ckw.Tile) -> ckw.Tile:
+    """Sorts each half, which is bitonic. They take their steps together, so that every lane compares something new."""
+    places = np.arange(pair.size)
+    held = places
+    for gap in (pair.size >> power for power in range(2, pair.size.bit_length())):
+        lows, lanes = places[places & gap == 0], np.argsort(held)
+        pair = ckw.concatenate(cleaned([pair[lanes[lows]], pair[lanes[lows + gap]]]))
+        held = np.concatenate([lows, lows + gap])
+    return pair[np.argsort(held)]
+
+
 def _sort_bitonic(keys: ckw.Tile, lanes: int) -> ckw.Tile:
-    rows = ckw.stack(cleaned([keys[at : at + lanes] for at in range(0, keys.size, lanes)]))
-    lane = np.arange(lanes)
-    for gap in (lanes >> power for power in range(1, lanes.bit_length())):
-        other = rows[:, lane ^ gap]
-        rows = ckw.where(lane & gap != 0, ckw.maximum(rows, other), ckw.minimum(rows, other))
-    return rows.reshape(-1)
+    rows = cleaned([keys[at : at + lanes] for at in range(0, keys.size, lanes)])
+    return ckw.concatenate([_sort_lanes(ckw.concatenate(rows[at : at + 2])) for at in range(0, len(rows), 2)])
 
 
 @dataclass(frozen=True)

@@ -4,118 +4,106 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ckw.fusion.algorithms.keys import CORE_KEYS, Keys, heavy_grid, share
 from ckw.fusion.algorithms.lines import are_rows, as_lines, expected
 from ckw.fusion.algorithms.merging import Runs, inside
 from ckw.fusion.algorithms.network import RADIX, sort_rows
-from ckw.ir.arguments import element_type
 from ckw.ir.powers import power_of_two_above, power_of_two_below
 from ckw.ir.sizes import plain, prefer
 from ckw.writer import api as ckw
-from ckw.writer.sorting import from_key, to_key
 
-# On a CPU: the longest line for the network alone, the most keys in a run that it makes for merging, the fewest keys
-# that are worth a core, and the keys that a work-item merges at once.
+# On a CPU: the longest line for the network alone, the most keys in a run that it makes for merging, and the vectors
+# that a work-item merges at once.
 NETWORK_LENGTH = 4096
-_LEAF = 256
-_CORE_KEYS = 2**14
+_LEAF = 512
 _CPU_VECTORS = 8
-_JOBS_PER_CORE = 4
 # On a GPU: the keys that a group sorts, and those that a work-item merges at once and in all.
 _GROUP_KEYS = 2048
 _GPU_BLOCK, _GPU_PIECE = 8, 32
 
 
-class _Keys:
-    """The lines of `x` and `out` as integers of at least 32 bits. Outside a line they are not less than any in it."""
-
-    def __init__(self, w: ckw.KernelWriter, x: Any, out: Any) -> None:
-        self.w, self._x, self._out = w, x, out
-        self.outer, self.length, self.inner = x.shape
-        self.lines = self.outer * self.inner
-        self._own = to_key(ckw.zeros((), x.dtype)).dtype
-        self.dtype = self._own if self._own.itemsize >= 4 else np.dtype(np.int32)
-        self.largest = self.dtype.type(np.iinfo(self.dtype).max)
-        self._fill = np.iinfo(x.dtype).max if x.dtype.kind in "iu" else True if x.dtype == bool else np.nan
-        self.lanes = w.target.vector_width(self.dtype)
-        self.block = _CPU_VECTORS * min(self.lanes, 8) if w.target.path == "cpu" else _GPU_BLOCK
-
-    def at(self, line: Any, position: Any) -> tuple[Any, Any, Any]:
-        return line // self.inner, position, line % self.inner
-
-    def load(self, at: Any, shape: Any, axes: Any = 1, where: Any = None) -> ckw.Tile:
-        return to_key(self._x.load(at, shape, axes=axes, where=where, fill=self._fill)).astype(self.dtype)
-
-    def store(self, keys: ckw.Tile, at: Any, axes: Any = 1) -> None:
-        self._out.store(from_key(keys.astype(self._own), element_type(self._x.dtype)), at, axes=axes)
-
-
 class _Columns:
     """A CPU work-item's own `count` vectors of keys, and one more that stands for all beyond them."""
 
-    def __init__(self, keys: _Keys, memory: ckw.Tensor, worker: Any, count: Any) -> None:
-        self._keys, self._memory, self._worker = keys, memory, worker
-        self._end = inside(count * keys.lanes, memory.dim(1), keys.lanes)
-        self.put(count, ckw.full(keys.lanes, keys.largest))
+    def __init__(self, keys: Keys, memory: ckw.Tensor, worker: Any, count: Any) -> None:
+        self._memory, self._worker, self.unit = memory, worker, keys.lanes
+        self.end = inside(count * self.unit, memory.dim(1), self.unit)
+        self.put(self.end, ckw.full(self.unit, keys.largest))
 
-    def _at(self, place: Any) -> tuple[Any, Any]:
-        return self._worker, ckw.minimum(place, ckw.array(self._end).astype(place.dtype))
+    def block(self, first: Any) -> list[Any]:
+        start = inside(first, self._memory.dim(1), RADIX * self.unit)
+        return [start + row * self.unit for row in range(RADIX)]
 
-    def _load(self, place: Any) -> ckw.Tile:
-        return self._memory.load(self._at(place), self._keys.lanes)
+    def place(self, at: Any) -> Any:
+        return ckw.minimum(at, ckw.array(self.end).astype(at.dtype))
 
-    def _store(self, place: Any, keys: ckw.Tile) -> None:
-        self._memory.store(keys, self._at(place))
+    def get(self, place: Any) -> ckw.Tile:
+        return self._memory.load((self._worker, place), self.unit)
 
-    def get(self, row: Any) -> ckw.Tile:
-        return self._load(row * self._keys.lanes)
-
-    def put(self, row: Any, keys: ckw.Tile) -> None:
-        self._store(ckw.array(row * self._keys.lanes), keys)
-
-    def sort(self) -> None:
-        sort_rows(self._keys.w, self._end, self._load, self._store, self._keys.lanes)
+    def put(self, place: Any, keys: ckw.Tile) -> None:
+        self._memory.store(keys, (self._worker, place))
 
     def square(self, first: Any) -> ckw.Tile:
-        """A row for each lane."""
-        return ckw.stack([self.get(first + row) for row in range(self._keys.lanes)]).T
+        """The vectors from this number on, with a row for each lane."""
+        return ckw.stack([self.get(self.place((first + row) * self.unit)) for row in range(self.unit)]).T
 
 
-def _workers(keys: _Keys, jobs: int) -> int:
-    return max(
-        min(jobs, _JOBS_PER_CORE * keys.w.target.compute_units, expected(keys.lines, keys.length) // _CORE_KEYS), 1
-    )
+@dataclass
+class _Shared:
+    """The keys of a GPU's team, which are one row of `memory`."""
+
+    keys: Keys
+    memory: ckw.Tensor
+    row: Any
+    end: Any
+    unit: int = 1
+
+    def block(self, first: Any) -> list[Any]:
+        return [first + row for row in range(RADIX)]
+
+    def place(self, at: Any) -> Any:
+        return at
+
+    def get(self, place: Any) -> ckw.Tile:
+        return self.memory.load((self.row, place), 1, where=place < self.end, fill=self.keys.largest)
+
+    def put(self, place: Any, keys: ckw.Tile) -> None:
+        self.memory.store(keys, (self.row, place), where=place < self.end)
 
 
-def _share(worker: Any, workers: int, jobs: Any) -> tuple[Any, Any]:
-    each = ckw.cdiv(jobs, workers)
-    return worker * each, ckw.minimum((worker + 1) * each, jobs)
+def _block(keys: Keys) -> int:
+    """The keys that are merged at once."""
+    return _CPU_VECTORS * keys.lanes if keys.w.target.path == "cpu" else _GPU_BLOCK
 
 
-def _side_by_side(keys: _Keys, as_rows: bool) -> None:
+def _side_by_side(keys: Keys, as_rows: bool) -> None:
     """On a CPU, each lane has a line."""
     w, lanes, count = keys.w, keys.lanes, ckw.round_up(keys.length, RADIX)
     across = ckw.cdiv(keys.outer if as_rows else keys.inner, lanes)
     jobs = across if as_rows else keys.outer * across
-    workers = _workers(keys, expected(jobs))
+    workers = keys.workers(jobs)
     memory = w.scratch(keys.dtype, (workers, (count + 1) * lanes), name="columns")
     with w.stage("lines"):
-        columns = _Columns(keys, memory, worker := w.grid(workers), count)
-        with w.loop(*_share(worker, workers, jobs)) as job:
+        columns = _Columns(keys, memory, worker := heavy_grid(w, workers), count)
+        with w.loop(*share(worker, workers, jobs)) as job:
             outer, inner = (job * lanes, 0) if as_rows else (job // across, job % across * lanes)
             with w.loop(0, count, lanes if as_rows else 1) as k:
                 if as_rows:
                     for row, each in enumerate(keys.load((outer, k, 0), (lanes, lanes), (0, 1)).T):
-                        columns.put(k + row, each)
+                        columns.put((k + row) * lanes, each)
                 else:
-                    columns.put(k, keys.load((outer, k, inner), lanes, 2))
-            columns.sort()
+                    columns.put(k * lanes, keys.load((outer, k, inner), lanes, 2))
+            sort_rows(w, columns)
             with w.loop(0, keys.length, lanes if as_rows else 1) as k:
                 keys.store(
-                    columns.square(k) if as_rows else columns.get(k), (outer, k, inner), (0, 1) if as_rows else 2
+                    columns.square(k) if as_rows else columns.get(k * lanes),
+                    (outer, k, inner),
+                    (0, 1) if as_rows else 2,
                 )
 
 
@@ -124,7 +112,7 @@ def _put_block(runs: ckw.Tensor, start: Any, at: Any, block: ckw.Tile) -> None:
 
 
 def _sort_part(
-    keys: _Keys,
+    keys: Keys,
     line: Any,
     first: Any,
     length: Any,
@@ -133,7 +121,7 @@ def _sort_part(
     sides: tuple[Any, Any],
 ) -> None:
     """A CPU work-item's merge sort, depth first to stay in the caches. It ends on the first of two `sides`."""
-    w, lanes, block = keys.w, keys.lanes, keys.block
+    w, lanes, block = keys.w, keys.lanes, _block(keys)
     depth = w.var(np.int64(lanes.bit_length() - 1))
     with w.while_(lambda: _LEAF << depth < length):
         depth += 1
@@ -147,8 +135,8 @@ def _sort_part(
         with w.if_(number % lanes == 0):
             with w.loop(leaf) as row:
                 at = number * leaf + row * lanes
-                leaves.put(row, keys.load(keys.at(line, first + at), lanes, where=at < length))
-            leaves.sort()
+                leaves.put(row * lanes, keys.load(keys.at(line, first + at), lanes, where=at < length))
+            sort_rows(w, leaves)
             with w.loop(0, pitch, lanes) as k:
                 for lane, each in enumerate(leaves.square(k)):
                     _put_block(runs, start(0, number + lane), k, each)
@@ -160,50 +148,50 @@ def _sort_part(
             level += 1
 
 
-def _in_parts(keys: _Keys) -> None:
+def _in_parts(keys: Keys) -> None:
     """On a CPU, a line is cut into a part for each core, unless there are lines enough."""
-    w, lanes, block = keys.w, keys.lanes, keys.block
+    w, lanes, block = keys.w, keys.lanes, _block(keys)
     wanted = power_of_two_above(ckw.cdiv(w.target.compute_units, expected(keys.lines)))
-    parts = min(wanted, power_of_two_below(expected(keys.length) // _CORE_KEYS))
+    parts = min(wanted, power_of_two_below(expected(keys.length) // CORE_KEYS))
     length = ckw.round_up(ckw.cdiv(keys.length, parts), block)
     room = length + (2 * length // _LEAF + lanes + 1) * (RADIX + block)
     jobs = keys.lines * parts
-    workers = jobs if parts > 1 else _workers(keys, expected(jobs))
+    workers = jobs if parts > 1 else keys.workers(jobs)
     runs = w.scratch(keys.dtype, 2 * workers * room + block, name="runs")
     memory = w.scratch(keys.dtype, (workers, (_LEAF + 1) * lanes), name="columns")
     with w.stage("parts"):
-        worker = w.grid(workers)
+        worker = heavy_grid(w, workers)
         columns, sides = functools.partial(_Columns, keys, memory, worker), (worker * room, (workers + worker) * room)
-        with w.loop(*((worker, worker + 1) if parts > 1 else _share(worker, workers, jobs))) as job:
+        with w.loop(*((worker, worker + 1) if parts > 1 else share(worker, workers, jobs))) as job:
             _sort_part(keys, job // parts, job % parts * length, length, columns, runs, sides)
             if parts == 1:
                 with w.loop(0, keys.length, lanes) as k:
                     keys.store(runs.load(sides[0] + k, lanes), keys.at(job, k))
-    _merge_parts(keys, runs, parts, length, room, _CORE_KEYS)
+    _merge_parts(keys, runs, parts, length, room, CORE_KEYS)
 
 
-def _merge_parts(keys: _Keys, runs: ckw.Tensor, parts: int, length: Any, room: Any, piece: int) -> None:
+def _merge_parts(keys: Keys, runs: ckw.Tensor, parts: int, length: Any, room: Any, piece: int) -> None:
     """Each line has `parts` runs, which are `room` apart in the first half of `runs`. A stage halves their number."""
     w, half = keys.w, keys.lines * parts * room
     for level in range(parts.bit_length() - 1):
         size, is_last = length * 2**level, 2 << level == parts
-        total = keys.length if is_last else 2 * size + keys.block
+        total = keys.length if is_last else 2 * size + _block(keys)
         with w.stage(f"merge{level}"):
-            line, pair, number = w.grid(keys.lines, parts >> (level + 1), ckw.cdiv(total, piece))
+            line, pair, number = heavy_grid(w, keys.lines, parts >> (level + 1), ckw.cdiv(total, piece))
             place, first = (line * parts + pair * (2 << level)) * room, number * piece
             source, target = place + level % 2 * half, place + (1 - level % 2) * half
-            both = Runs(w, runs, (source, source + room * 2**level), size, keys.block)
+            both = Runs(w, runs, (source, source + room * 2**level), size, _block(keys))
             put = functools.partial(_put_result, keys, line) if is_last else functools.partial(_put_block, runs, target)
             both.merge(first, ckw.minimum(first + piece, total), both.split(first), put)
 
 
-def _put_result(keys: _Keys, line: Any, at: Any, block: ckw.Tile) -> None:
+def _put_result(keys: Keys, line: Any, at: Any, block: ckw.Tile) -> None:
     keys.store(block, keys.at(line, at))
 
 
-def _by_groups(keys: _Keys) -> None:
+def _by_groups(keys: Keys) -> None:
     """On a GPU, a team of work-items sorts each part of a line."""
-    w, block = keys.w, keys.block
+    w, block = keys.w, _block(keys)
     most = min(_GROUP_KEYS, power_of_two_below(w.target.local_bytes // keys.dtype.itemsize))
     parts = power_of_two_above(ckw.cdiv(expected(keys.length), most))
     length = ckw.round_up(ckw.cdiv(keys.length, parts), block)
@@ -218,20 +206,16 @@ def _by_groups(keys: _Keys) -> None:
         group, (own, rank) = w.groups(ckw.cdiv(jobs, teams)), w.items(teams, team)
         job = group * teams + own
         memory, row = (w.local(keys.dtype, (teams, usual), name="keys"), own) if spare is None else (spare, job)
+        shared = _Shared(keys, memory, row, length)
         with w.loop(rank, length, team) as k:
-            memory.store(keys.load(keys.at(job // parts, job % parts * length + k), (), None), (row, k))
-
-        def get(at: Any) -> ckw.Tile:
-            return memory.load((row, at), 1, where=at < length, fill=keys.largest)
-
+            shared.put(k, keys.load(keys.at(job // parts, job % parts * length + k), 1))
         w.barrier()
-        sort_rows(w, length, get, lambda at, each: memory.store(each, (row, at), where=at < length), 1, (rank, team))
-        w.barrier()
+        sort_rows(w, shared, (rank, team))
         with w.loop(rank, keys.length if runs is None else room, team) as k:
             if runs is None:
-                keys.store(get(k), keys.at(job, k))
+                keys.store(shared.get(k), keys.at(job, k))
             else:
-                runs.store(get(k), job * room + k, where=job < jobs)
+                runs.store(shared.get(k), job * room + k, where=job < jobs)
     if runs is not None:
         _merge_parts(keys, runs, parts, length, room, _GPU_PIECE)
 
@@ -239,7 +223,7 @@ def _by_groups(keys: _Keys) -> None:
 def sort(w: ckw.KernelWriter, x: Any, *, out: Any, axis: int) -> None:
     """`np.sort` of real numbers."""
     x = as_lines(x, axis)
-    keys = _Keys(w, x, as_lines(out, axis))
+    keys = Keys(w, x, as_lines(out, axis))
     if w.target.path != "cpu":
         _by_groups(keys)
     elif expected(keys.length) <= NETWORK_LENGTH and prefer(4 * NETWORK_LENGTH - plain(keys.length)):

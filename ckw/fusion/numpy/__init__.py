@@ -17,6 +17,7 @@ from ckw.fusion.numpy import (
     scans,
     scatters,
     searches,
+    selections,
     shaping,
     sorts,
     spacing,
@@ -29,7 +30,7 @@ from ckw.fusion.tracing.handlers import Handlers
 
 _PARTS = (
     *(elementwise, complexes, reductions, views, shaping, indexing, products),
-    *(scans, sorts, searches, quantiles, scatters, histograms),
+    *(scans, sorts, selections, searches, quantiles, scatters, histograms),
     *(statistics, calculus, assembling, digits, vectors, spacing),
 )
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})

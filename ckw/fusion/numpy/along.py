@@ -10,13 +10,13 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from ckw.fusion import graph
-from ckw.fusion.graph import INT64, DType, GraphNode, MicroOp, Shape, layouts
+from ckw.fusion.graph import INT64, DType, GraphNode, MicroOp, Shape, layouts, shapes
 from ckw.fusion.graph.calls import Implementation, OperatorCall
 from ckw.fusion.graph.indices import Data, Index, as_index, axes
 from ckw.fusion.tracing.array import Traced, array, traced
 from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
-from ckw.ir.sizes import requirements
+from ckw.ir.sizes import plain, requirements
 
 
 def with_axis(a: Any, axis: Any) -> tuple[Traced, int]:
@@ -54,29 +54,37 @@ def _turned(node: GraphNode, order: Sequence[int]) -> GraphNode:
     return graph.reindex(node, shape, [axes(shape)[1 + order.index(axis)] for axis in range(node.ndim)])
 
 
+def _is_packed(x: Any, *_: Any, **__: Any) -> bool:
+    return tuple(map(plain, x.strides)) == shapes.c_strides(tuple(map(plain, x.shape)))
+
+
 @dataclass(frozen=True)
 class Algorithm:
-    """Work along an axis, as an operator. Each of these takes the array, `axis` and the same further options.
+    """Work along an axis, as an operator. Each of these takes the arrays, and then `axis` and further options.
 
-    The definition compares all pairs, and is for where no kernel can be launched. The meaning is on NumPy's arrays.
+    The definition serves where the kernel does not. If it is only a last resort, there is a `meaning` in NumPy.
     """
 
     kernel: Callable[..., None]
     definition: Callable[..., Traced]
-    meaning: Callable[..., Any]
+    meaning: Callable[..., Any] | None = None
     gradient: Callable[..., Any] | None = None
+    paths: tuple[str, ...] | None = None
 
-    def __call__(self, x: Traced, axis: int, last: bool = False, **options: Any) -> Traced:
-        """The array is taken as it lies in memory, unless the axis is to be `last`."""
+    def call(self, operands: Sequence[GraphNode], **options: Any) -> GraphNode:
+        """The kernel gets the first operand in C order."""
+        node, name = self.definition(*map(array, operands), **options).node, self.kernel.__name__
+        if any(0 in each.shape for each in operands):
+            return node
+        kernel = Implementation(name, self.kernel, self.paths, serves=_is_packed, priority=1, takes_empty=True)
+        rules: dict[str, Any] = {"gradient": self.gradient, "meaning": self.meaning, "required": requirements()}
+        call = OperatorCall(name, (kernel,), ("array",) * len(operands), tuple(options.items()), options, **rules)
+        return graph.make(MicroOp.CALL, node.dtype, node.shape, (node, *operands), call)
+
+    def __call__(self, x: Traced, axis: int, *others: Traced, last: bool = False, **options: Any) -> Traced:
+        """The arrays are taken as the first lies in memory, unless the axis is to be `last`."""
         order = layouts.order(layouts.dense(x.sizes, current().strides(x.node)))
         order = sorted(order, key=lambda each: last and each == axis)
-        source, name = _turned(x.node, order), self.kernel.__name__
-        options["axis"] = 1 + order.index(axis)
-        node = self.definition(array(source), **options).node
-        if 0 not in x.sizes:
-            kernels = (Implementation(name, self.kernel, priority=1, takes_empty=True),)
-            rules: dict[str, Any] = {"gradient": self.gradient, "meaning": self.meaning, "required": requirements()}
-            call = OperatorCall(name, kernels, ("array",), tuple(options.items()), options, **rules)
-            node = graph.make(MicroOp.CALL, node.dtype, node.shape, (node, source), call)
+        node = self.call([_turned(each.node, order) for each in (x, *others)], axis=1 + order.index(axis), **options)
         shape = tuple(node.shape[1 + order.index(each)] for each in range(x.ndim))
         return array(graph.reindex(node, shape, [Index(), *(axes(shape)[each] for each in order), Index()]))

@@ -12,10 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, DType, shapes
-from ckw.fusion.graph.indices import Data, as_index, axes
 from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.lengths import size_operand
-from ckw.fusion.numpy.sorts import in_order
+from ckw.fusion.numpy.selections import ranked
 from ckw.fusion.numpy.views import rearranged
 from ckw.fusion.tracing.array import Traced, array, has_shape, result, supported, traced, weak
 from ckw.fusion.tracing.handlers import Table
@@ -65,23 +64,23 @@ class _Sample:
         if len(over) != 1:
             moved = rearranged(np.moveaxis, x, sorted(over), range(-len(over), 0))
             self._lines = array(graph.reshape(moved.node, (*self.shape, length)))
-        self._sorted = in_order(self._lines, self._axis)
         self._is_inexact, self._skips_nan = kind_of(x.dtype) in "fc", skips_nan
         self.count = (x == x).sum(over) if skips_nan and self._is_inexact else traced(size_operand(length))
 
-    def at(self, rank: Any) -> Any:
-        """The value with so many before it, or the nearest that there is. `rank` may have further axes in front."""
-        shape = shapes.common(rank.sizes, self.shape)
-        rank = np.maximum(np.minimum(rank.astype(INT64), self.count - 1), 0)
-        coordinates = [*axes(shape)[len(shape) - len(self.shape) :]]
-        coordinates.insert(self._axis, as_index(Data(graph.broadcast(rank.node, shape))))
-        return array(graph.reindex(self._sorted.node, shape, coordinates))
+    def at(self, *ranks: Any) -> Any:
+        """The values with so many before them, or the nearest, stacked. Ranks may have further axes in front."""
+        shape = (len(ranks), *shapes.common(ranks[0].sizes, self.shape))
+        stacked: Any = np.stack([array(graph.broadcast(each.astype(INT64).node, shape[1:])) for each in ranks])
+        wanted = np.maximum(np.minimum(stacked, self.count - 1), 0).node
+        flat = array(graph.reshape(wanted, (shapes.count(shape[: len(shape) - len(self.shape)]), *self.shape)))
+        found = ranked(self._lines, rearranged(np.moveaxis, flat, 0, self._axis), self._axis)
+        return array(graph.reshape(rearranged(np.moveaxis, found, self._axis, 0).node, shape))
 
     def finish(self, values: Any, dtype: DType, keepdims: Any, out: Any) -> Traced:
         values = values.astype(dtype)
         if kind_of(dtype) in "fc":
             if self._is_inexact and not self._skips_nan:
-                values = np.where((last := self.at(self.count)) != last, last.astype(dtype), values)
+                values = np.where((self.x != self.x).any(self._over), np.nan, values)
             values = np.where(self.count == 0, np.nan, values)
         shape = values.sizes
         if static(keepdims):
@@ -103,7 +102,9 @@ def _median(
 ) -> Traced:
     sample = _Sample(a, axis, function is np.nanmedian)
     dtype, count = sample.dtype(function), sample.count
-    low, high = (sample.at(each // 2).astype(computed_dtype(dtype)) for each in (count - 1, count))
+    is_odd = count.node.op is graph.MicroOp.CONST and count.node.arg % 2
+    middle = sample.at(count // 2) if is_odd else sample.at((count - 1) // 2, count // 2)
+    low, high = (each.astype(computed_dtype(dtype)) for each in (middle[0], middle[-1]))
     return sample.finish(np.where(count % 2 == 1, low, (low + high) / 2), dtype, keepdims, out)
 
 
@@ -142,9 +143,9 @@ def _quantile(
         method == "linear" and function is np.quantile and np.asarray(like).dtype.kind != "f"
     )
     if takes_one:
-        return sample.finish(sample.at(place), dtype, keepdims, out)
+        return sample.finish(sample.at(place)[0], dtype, keepdims, out)
     rank = np.floor(place)
-    low, high = sample.at(rank), sample.at(rank + 1)
+    low, high = sample.at(rank, rank + 1)
     share, gap = place - rank, (high - low).astype(dtype)
     blend = np.where(share < 0.5, low + gap * share.astype(dtype), high - gap * (1 - share).astype(dtype))
     return sample.finish(blend, dtype, keepdims, out)

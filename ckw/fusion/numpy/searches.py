@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ckw.fusion import graph
+from ckw.fusion.algorithms.search import SPELLED_BITS, precedes, search
 from ckw.fusion.graph import INT64, shapes
 from ckw.fusion.graph.indices import Data, as_index
 from ckw.fusion.mistakes import BadValueError
+from ckw.fusion.numpy.along import Algorithm
 from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.numpy.sorts import ranks
 from ckw.fusion.tracing.array import Traced, array, result, traced
@@ -19,13 +22,12 @@ from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, example, is_local, prefer
-from ckw.ir.types import kind_of
 
-# The first steps are replaced by comparisons with evenly spaced elements, which need no gathers.
-_SPELLED_BITS = 4
 # No device has memory for a longer array.
 _MOST_BITS = 40
 _FEW_MEMBERS = 32
+# Fewer values than this are not worth a stage of their own.
+_MANY_VALUES = 4096
 
 
 def _element(table: Traced, at: Any) -> Any:
@@ -50,18 +52,16 @@ def _precedes(a: Any, b: Any, or_ties: bool) -> Any:
         for own, other in reversed([*zip(ranks(a), ranks(b), strict=True)]):
             before = (own < other) | ((own == other) & before)
         return before
-    if kind_of(a.dtype) == "f":
-        return (a <= b) | (b != b) if or_ties else ~(a >= b) & (a == a)
-    return a <= b if or_ties else a < b
+    return precedes(a, b, or_ties)
 
 
-def count_before(table: Traced, values: Any, or_ties: bool) -> Any:
+def _count_before(table: Traced, values: Any, or_ties: bool) -> Any:
     """How many elements of a sorted table precede each value of the same dtype. It is an int32 if that has room."""
     (length,), bits = table.sizes, _bits(table.sizes[0])
     dtype = np.dtype(np.int32 if bits < 31 else np.int64)
     end = length if isinstance(length, int) else size_operand(length).astype(dtype)
     found: Any = array(graph.const(0, dtype, values.sizes))
-    rest = max(bits - _SPELLED_BITS, 0)
+    rest = max(bits - SPELLED_BITS, 0)
 
     def tried(count: Any) -> Any:
         count = min(count, end) if type(count) is type(end) is int else np.minimum(count, end)
@@ -72,6 +72,31 @@ def count_before(table: Traced, values: Any, or_ties: bool) -> Any:
     for bit in reversed(range(rest)):
         found = tried(found + 2**bit)
     return found
+
+
+def _definition(values: Traced, table: Traced, *others: Traced, or_ties: bool, finish: Callable[..., Any]) -> Any:
+    count = _count_before(table, values, or_ties)
+    last = traced(size_operand(table.sizes[0] - 1)).astype(count.dtype)
+    return finish(count, values, last, *(functools.partial(_element, each) for each in (table, *others)))
+
+
+_SEARCH = Algorithm(search, _definition, paths=("cpu",))
+
+
+def _searched(values: Any, table: Any, *others: Any, or_ties: bool, finish: Callable[..., Any]) -> Any:
+    """As the kernel `search` describes. Each `finish` must work on tiles too."""
+    is_large = example(values.node.size) >= _MANY_VALUES and example(table.sizes[0]) >= 2 ** (SPELLED_BITS - 2)
+    if not is_large or table.dtype.kind == "c":
+        return _definition(values, table, *others, or_ties=or_ties, finish=finish)
+    return array(_SEARCH.call([each.node for each in (values, table, *others)], or_ties=or_ties, finish=finish))
+
+
+def _position(count: Any, *_: Any) -> Any:
+    return count.astype(INT64)
+
+
+def _is_member(count: Any, value: Any, last: Any, table: Callable[[Any], Any]) -> Any:
+    return (count > 0) & (table(np.maximum(count - 1, 0)) == value)
 
 
 def _vector(value: Any, name: str) -> Traced:
@@ -93,7 +118,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Tra
         current().raise_if(wrong.any().node, BadValueError, "Sorter index out of range.")
         table = _element(table, order.astype(INT64))
     dtype = np.result_type(table.dtype, values.dtype)
-    return result(count_before(table.astype(dtype), values.astype(dtype), side == "right").astype(INT64).node)
+    return result(_searched(values.astype(dtype), table.astype(dtype), or_ties=side == "right", finish=_position).node)
 
 
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
@@ -118,8 +143,11 @@ def _wrapped(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any]:
     return x % period, np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
 
 
-def _on_segment(x: Any, ends: tuple[Any, Any], start: Any, stop: Any) -> Any:
+def _on_segment(count: Any, x: Any, last: Any, xp: Callable[[Any], Any], fp: Callable[[Any], Any]) -> Any:
     """As NumPy does, it tries from the other end if an infinity makes a NaN."""
+    above = np.minimum(np.maximum(count, 1), last)
+    below = np.maximum(above - 1, 0)
+    ends, start, stop = (xp(below), xp(above)), fp(below), fp(above)
     slope = (stop - start) / np.where(ends[0] == ends[1], 1, ends[1] - ends[0])
     forward, backward = slope * (x - ends[0]) + start, slope * (x - ends[1]) + stop
     rescued = np.where(x == ends[0], start, np.where((backward != backward) & (start == stop), start, backward))
@@ -137,14 +165,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         raise ValueError("array of sample points is empty")
     if period is not None:
         (x, xp, fp), left, right = _wrapped(x, xp, fp, period), None, None
-    last, count = traced(size_operand(xp.sizes[0] - 1)), count_before(xp, x, True)
-    above = np.minimum(np.maximum(count, 1), last.astype(count.dtype))
-    below = np.maximum(above - 1, 0)
-    ends = _element(xp, below), _element(xp, above)
-    parts = [
-        _on_segment(x, ends, _element(each, below), _element(each, above))
-        for each in ([fp.real, fp.imag] if fp.dtype.kind == "c" else [fp])
-    ]
+    last, columns = traced(size_operand(xp.sizes[0] - 1)), [fp.real, fp.imag] if fp.dtype.kind == "c" else [fp]
+    parts = [_searched(x, xp, each, or_ties=True, finish=_on_segment) for each in columns]
     inner = array(graph.pair(parts[0].node, parts[1].node)) if len(parts) > 1 else parts[0]
     left, right = (
         _element(fp, at) if each is None else traced(each).astype(fp.dtype) for each, at in ((left, 0), (right, last))
@@ -163,9 +185,7 @@ def _isin(
         found: Any = functools.reduce(operator.or_, [x == each for each in members], np.zeros_like(x, bool))
     else:
         dtype = np.result_type(x.dtype, members.dtype)
-        table: Any = np.sort(members.astype(dtype))
-        at = count_before(table, x.astype(dtype), True)
-        found = (at > 0) & (_element(table, np.maximum(at - 1, 0)) == x)
+        found = _searched(x.astype(dtype), np.sort(members.astype(dtype)), or_ties=True, finish=_is_member)
     return array((~found if static(invert) else found).node)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,13 +12,11 @@ from ckw.fusion import graph
 from ckw.fusion.algorithms.sort import NETWORK_LENGTH, sort
 from ckw.fusion.graph import INT64, MapFunction, inverse, shapes
 from ckw.fusion.graph.indices import axes
-from ckw.fusion.mistakes import BadValueError, unsupported
+from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.along import Algorithm, all_pairs, picked, positions, with_axis
-from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.tracing.array import Traced, array, as_copy, traced
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import as_size, is_number, static
-from ckw.fusion.tracing.trace import current
+from ckw.fusion.tracing.numbers import static
 from ckw.ir.sizes import Size, example, holds, is_local, prefer
 from ckw.ir.types import kind_of
 from ckw.writer.sorting import ordinal
@@ -45,7 +44,7 @@ def _definition(x: Traced, axis: int) -> Traced:
 
 
 def _gradient(g: Traced, x: Traced, axis: int) -> tuple[Traced]:
-    return (array(inverse.transpose(picked(x, _order(ranks(x), axis), axis).node, g.node)),)
+    return (array(inverse.transpose(picked(x, order_of([x], axis), axis).node, g.node)),)
 
 
 _SORT = Algorithm(sort, _definition, np.sort, _gradient)
@@ -53,7 +52,7 @@ _SORT = Algorithm(sort, _definition, np.sort, _gradient)
 
 def in_order(x: Traced, axis: int) -> Traced:
     if x.dtype.kind == "c":
-        return picked(x, _order(ranks(x), axis), axis)
+        return picked(x, order_of([x], axis), axis)
     return _SORT(x, axis, last=example(x.sizes[axis]) > NETWORK_LENGTH)
 
 
@@ -76,9 +75,9 @@ def _digits(keys: Sequence[Traced], room: int) -> Iterator[tuple[Any, int]]:
         yield (key >> low, room) if low > 0 else (key, bits)
 
 
-def _order(keys: Sequence[Traced], axis: int) -> Any:
-    """A stable sort by each digit in turn."""
-    shape, order = keys[0].sizes, None
+def order_of(columns: Sequence[Traced], axis: int) -> Traced:
+    """The positions that sort the first column, and its ties by the next. It is a stable sort by each digit in turn."""
+    shape, keys, order = columns[0].sizes, [key for each in columns for key in ranks(each)], None
     spare = _position_bits(shape[axis])
     for digit, bits in _digits(keys, 64 - spare):
         dtype = np.dtype(np.int32 if bits + spare <= 32 else np.int64)
@@ -86,24 +85,24 @@ def _order(keys: Sequence[Traced], axis: int) -> Any:
         step = in_order(digit << spare | positions(shape, axis, dtype), axis) & (2**spare - 1)
         order = step if order is None else picked(order, step, axis)
     assert order is not None
-    return order.astype(INT64)
+    return array(graph.cast(order.node, INT64))
 
 
-def _check_options(function: Any, **options: Any) -> None:
+def check_options(function: Any, **options: Any) -> None:
     """NumPy's own errors. Every sort here is stable."""
     function(np.zeros(1), **{name: static(value) for name, value in options.items() if value is not None})
 
 
 def _sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Traced:
-    _check_options(np.sort, kind=kind, order=order, stable=stable)
+    check_options(np.sort, kind=kind, order=order, stable=stable)
     x, axis = with_axis(a, axis)
     return array(in_order(x, axis).node, as_copy(x))
 
 
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Traced:
-    _check_options(np.sort, kind=kind, order=order, stable=stable)
+    check_options(np.sort, kind=kind, order=order, stable=stable)
     x, axis = with_axis(np.atleast_1d(traced(a)), axis)
-    return array(_order(ranks(x), axis).node)
+    return order_of([x], axis)
 
 
 def _lexsort(keys: Any, axis: Any = -1) -> Any:
@@ -115,36 +114,8 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
         raise ValueError("all keys need to be the same shape")
     if not shape:
         return np.int64(0)
-    parts = [part for each in reversed(columns) for part in ranks(array(graph.conform(each.node, shape)))]
-    return array(_order(parts, with_axis(columns[0], static(axis) + 0)[1]).node)
-
-
-def _check_kth(kth: Any, x: Traced, axis: int) -> None:
-    length, wanted = x.sizes[axis], traced(kth)
-    if wanted.dtype.kind not in "iu":
-        raise TypeError("Partition index must be integer")
-    if wanted.ndim > 1:
-        raise ValueError("kth array must have dimension <= 1")
-    if 0 in x.sizes:
-        return
-    if is_number(kth) and not is_local(length) and not is_local(size := as_size(kth)):
-        if not -length <= size < length:
-            raise ValueError(f"kth(={example(size)}) out of bounds ({example(length)})")
-    else:
-        wrong = (wanted.astype(INT64) < -size_operand(length)) | (wanted.astype(INT64) >= size_operand(length))
-        current().raise_if(wrong.any().node, BadValueError, "kth is out of bounds")
-
-
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Traced:
-    _check_options(np.partition, kth=0, kind=kind, order=order)
-    _check_kth(kth, *with_axis(a, axis))
-    return _sort(a, axis)
-
-
-def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Traced:
-    _check_options(np.partition, kth=0, kind=kind, order=order)
-    _check_kth(kth, *with_axis(np.atleast_1d(traced(a)), axis))
-    return _argsort(a, axis)
+    columns = [array(graph.conform(each.node, shape)) for each in reversed(columns)]
+    return order_of(columns, with_axis(columns[0], operator.index(axis))[1])
 
 
 def _sort_complex(a: Any) -> Any:
@@ -156,8 +127,6 @@ TABLE: Table = {
     np.sort: _sort,
     np.argsort: _argsort,
     np.lexsort: _lexsort,
-    np.partition: _partition,
-    np.argpartition: _argpartition,
     np.sort_complex: _sort_complex,
 }
 # NumPy looks for traced keys in a tuple, but not in a list.
