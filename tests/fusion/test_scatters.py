@@ -178,6 +178,16 @@ def test_it_costs_the_elements_written(function):
         assert "MiB" not in ckw.fuse(function).explain(floats(2**20), J, V)
 
 
+@pytest.mark.thorough
+def test_equal_stages_reach_all_of_arrays_that_differ_in_length():
+    def function(a, b, i, j):
+        a[i] = 1
+        b[j] = 1
+        return a[i], b[j]
+
+    agree(function, floats(3), floats(200), np.uint8([0, 2]), np.uint8([199, 7]))
+
+
 def test_mistakes():
     with interpreting():
         agree_at_each(put(lambda i: i), [(floats(7), J, V[:5]), (floats(7), V, V), (floats(0), J, V)])

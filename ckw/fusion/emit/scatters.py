@@ -13,12 +13,13 @@ from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.stages import nested_loops, starts
 from ckw.fusion.graph import MicroOp, postorder
 from ckw.fusion.graph.indices import LoopVar, as_index, variables
+from ckw.fusion.graph.packs import counter
 from ckw.fusion.graph.scatters import Manner
 from ckw.fusion.lowering.nests import typical
 from ckw.fusion.lowering.partition import own_cost
 from ckw.fusion.lowering.scatters import ATOMICS, landing_of
 from ckw.fusion.lowering.schedule import Schedule, slope
-from ckw.ir.sizes import example, prefer
+from ckw.ir.sizes import example
 from ckw.writer import api as tiles
 
 # So many places and values are worked out in vectors, and then landed one by one.
@@ -28,6 +29,7 @@ _LIGHT = 8
 _ROW_PART = 4096
 _MOST_OWNERS = 8
 _LEAST_SHARED = 2**16
+_LEAST_DIVIDED_BYTES = 2**22
 _GROUP = 256
 
 At = Mapping[LoopVar, Any]
@@ -42,6 +44,9 @@ class _Scatter:
         self.width = self.w.target.vector_width(np.float32)
 
     def land(self, value: Any, at: Any, wanted: Any = None) -> None:
+        if not self.landing.combine and not value.shape:
+            # Misses then overlap as those of loads do, and the compiler keeps off x86's slow scatter instruction.
+            self.flat.prefetch(at)
         old = self.flat.load(at, value.shape, where=wanted) if self.landing.combine else None
         self.flat.store(self.landing.landed(old, value).astype(self.buffer.dtype), at, where=wanted)
 
@@ -94,7 +99,7 @@ class _Scatter:
     def in_blocks(self, at: At, owner: Any, owners: int) -> None:
         """An owner takes the values that land in its stretches of memory."""
         w, (*outside, across) = self.w, self.nest.sweep
-        whole = np.dtype(np.int32 if prefer(2**31 - 1 - self.buffer.span) else np.int64)
+        whole = counter(self.buffer.span)
         places, values = w.private(whole, _BLOCK, "places"), w.private(self.value.dtype, _BLOCK, "values")
         varies, sifts = across in self.value.vars, owners > 1 or self.is_masked(across)
         outer = self.start(at, self.nest.sweep)
@@ -167,7 +172,7 @@ class _Scatter:
             self.one_by_one(self.grid(counts, 1)[0], [*nest.sweep, *inner])
         else:
             light = sum(own_cost(node) for node in nest.nodes if node is not nest.stores[0].value) <= _LIGHT
-            owners = self.owners(others, self.buffer.typical_bytes >= 2**21)
+            owners = self.owners(others, self.buffer.typical_bytes >= _LEAST_DIVIDED_BYTES)
             at, owner = self.grid(counts, owners)
             usual = owners > 1 or not light or self.is_masked(nest.sweep[-1])
             if owners > 1 or self.w.choice(f"{self.name}_blocks", usual, not usual):

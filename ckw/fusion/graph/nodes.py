@@ -48,9 +48,7 @@ class MicroOp(StrEnum):
     # One index for each axis of the source, outside which the result is arbitrary. arg: "reshape", "conform" or None
     REINDEX = auto()
     REDUCE = auto()  # arg: (kind, axes), which are removed
-    SCATTER = (
-        auto()
-    )  # args: values, the array that they land on, which are wanted. An index for each axis. arg: Landing
+    SCATTER = auto()  # args: values, what they land on, which are wanted. An index for each axis. arg: a Landing
     PACK = auto()  # args: values and a mask, with one axis. The chosen values side by side, as far as they go.
     COPY = auto()  # The same values in C order. arg: a tag that keeps it distinct
     CALL = auto()  # An operator. args: its definition's result, then its inputs. arg: an OperatorCall

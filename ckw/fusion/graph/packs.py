@@ -10,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ckw.fusion.graph import nodes as graph
 from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Data, Index, address, axes, axis_vars
-from ckw.fusion.graph.nodes import INT64, GraphNode, MicroOp, Shape
+from ckw.fusion.graph.nodes import INT64, DType, GraphNode, MicroOp, Shape
 from ckw.fusion.graph.scatters import both, coordinate
-from ckw.ir.sizes import Size, example, is_local
+from ckw.ir.sizes import Size, example, is_local, prefer
 
 # Longer rows are cheaper to pick than to compute where they are not wanted.
 _MAX_ROW = 64
@@ -24,13 +26,23 @@ _MAX_ROW = 64
 Along = tuple[GraphNode, int]
 
 
-def pack(values: GraphNode, mask: GraphNode, count: Size) -> GraphNode:
-    """Both have the same single axis. Unless a check fails, `count` is the number of values that the mask chooses."""
-    if count == 0 or 0 in mask.shape:
-        return graph.const(0, values.dtype, (count,))
+def counter(most: Size) -> DType:
+    """The narrower of int32 and int64 that holds this."""
+    return np.dtype(np.int32 if prefer(2**31 - 1 - most) else np.int64)
+
+
+def count(mask: GraphNode) -> GraphNode:
+    """How many elements are true."""
+    return graph.cast(reduce("sum", graph.cast(mask, counter(mask.size)), range(mask.ndim)), INT64)
+
+
+def pack(values: GraphNode, mask: GraphNode, length: Size) -> GraphNode:
+    """Both have the same single axis. Unless a check fails, `length` is the number of values that the mask chooses."""
+    if length == 0 or 0 in mask.shape:
+        return graph.const(0, values.dtype, (length,))
     if found := unpacked([values, mask], 0):
-        return pack(found.nodes[0], both(found.mask, found.nodes[1]), count)
-    return graph.make(MicroOp.PACK, values.dtype, (count,), (values, mask))
+        return pack(found.nodes[0], both(found.mask, found.nodes[1]), length)
+    return graph.make(MicroOp.PACK, values.dtype, (length,), (values, mask))
 
 
 def numbered(shape: Shape) -> GraphNode:
@@ -38,8 +50,8 @@ def numbered(shape: Shape) -> GraphNode:
     return graph.make(MicroOp.INDEX, INT64, shape, indices=[address(axes(shape), shapes.c_strides(shape))])
 
 
-def positions(mask: GraphNode, count: Size) -> GraphNode:
-    return pack(numbered(mask.shape), mask, count)
+def positions(mask: GraphNode, length: Size) -> GraphNode:
+    return pack(numbered(mask.shape), mask, length)
 
 
 def counting(node: GraphNode) -> Index | None:
@@ -105,12 +117,12 @@ def _is_wasteful(node: GraphNode, axis: int) -> bool:
 
 def unpacked(nodes: Sequence[GraphNode], axis: int) -> Unpacked | None:
     """The first has the shape that the others have, unless they are scalars."""
-    if not is_local(count := nodes[0].shape[axis]):
+    if not is_local(length := nodes[0].shape[axis]):
         return None
     behind = graph.postorder(nodes)
     if any(node.op is MicroOp.COPY and node.arg is not None for node in behind):
         return None  # A gradient is being taken, into which the other elements could bring a NaN.
-    mask = next((node.args[1] for node in behind if node.op is MicroOp.PACK and node.shape == (count,)), None)
+    mask = next((node.args[1] for node in behind if node.op is MicroOp.PACK and node.shape == (length,)), None)
     if mask is None:
         return None
     done: dict[Along, GraphNode] = {}

@@ -54,7 +54,12 @@ def _form(nest: Nest) -> NestForm:
     blank = moved(nest, moves, scalars)
     call = blank.call and replace(blank.call, name="", options=_options_key(blank.call.options))
     # Only numbers can be put in order with no guard, and `windows` has to order those that differ.
-    symbolic = [None if type(at) is type(buffer.span) is int else (at, buffer.span) for buffer, at in anchors.items()]
+    # Nor can a window be narrowed where data decides the addresses.
+    loose = {x.arg for x in nodes if x.op is MicroOp.LOAD and x.indices[0].data} | {*nest.writes * nest.scatters}
+    symbolic = [
+        None if type(at) is type(buffer.span) is int and buffer not in loose else (at, buffer.span)
+        for buffer, at in anchors.items()
+    ]
     return NestForm((blank.rows, blank.sweep, blank.stores, call, *symbolic), anchors, scalars)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, COMBINE, INT64, DType, GraphNode, MapFunction, MicroOp, Shape, shapes
-from ckw.fusion.graph.indices import Data, Index, address, as_index, axes, axis_vars
-from ckw.fusion.graph.scatters import Landing, Manner, both, independent_axes, scatter
+from ckw.fusion.graph import BOOL, COMBINE, INT64, DType, GraphNode, MapFunction, MicroOp, Shape, packs, shapes
+from ckw.fusion.graph.indices import Data, Index, address, as_index, axes, axis_vars, unflatten
+from ckw.fusion.graph.packs import counter
+from ckw.fusion.graph.scatters import LARGEST, Landing, Manner, both, independent_axes, scatter
 from ckw.fusion.lowering.nests import Nest, typical
 from ckw.ir.sizes import Size, prefer
 from ckw.ir.types import computed_dtype
@@ -32,6 +33,7 @@ _LEAST_PART = {"cpu": 2**14, "gpu": 2**11}
 _MOST_PARTS = 1024
 # A GPU's work-item takes this many values in order sooner than further stages would run.
 _FEW = 32
+_MANY = 8
 _APART_BYTES = 128
 
 
@@ -89,7 +91,7 @@ def _packed(node: GraphNode, parts: int) -> GraphNode:
     cut = _Cut(mask.shape, 0, parts, 64 if parts > 1 else 1)
     wanted, start = both(cut.array(mask), cut.inside), Index()
     if parts > 1:
-        counted = np.dtype(np.int32 if prefer(2**31 - 1 - mask.size) else np.int64)
+        counted = counter(mask.size)
         counts = graph.cast(graph.reduce("sum", graph.cast(wanted, counted), [1]), INT64)
         own, other = axes(pairs := (parts, parts))
         before = graph.select(
@@ -116,15 +118,25 @@ def _last_wins(node: GraphNode, colliding: Sequence[int]) -> GraphNode:
     """Each place first learns which is the last value to land there."""
     values, base, wanted = node.args[:3]
     sizes = tuple(values.shape[axis] for axis in colliding)
-    dtype = np.dtype(np.int32 if prefer(2**31 - 1 - shapes.count(sizes)) else np.int64)
+    dtype = counter(shapes.count(sizes))
     position = address([axes(values.shape)[axis] for axis in colliding], shapes.c_strides(sizes))
     number = graph.make(MicroOp.INDEX, dtype, values.shape, indices=[position])
     last, at_once = graph.const(0, dtype, node.shape), Landing(None, Manner.AT_ONCE)
     if typical(node.size) > 4 * typical(values.size):
         last = scatter(_unset(dtype, node.shape), graph.const(0, dtype, values.shape), node.indices, at_once, wanted)
-    last = scatter(last, number, node.indices, Landing(np.maximum, Manner.AT_ONCE), wanted)
+    last = scatter(last, number, node.indices, LARGEST._replace(manner=Manner.AT_ONCE), wanted)
     wins = graph.apply(MapFunction(np.equal), BOOL, graph.reindex(last, values.shape, node.indices), number)
     return scatter(base, values, node.indices, at_once, both(wanted, wins))
+
+
+def _by_winners(node: GraphNode, target: Target) -> GraphNode:
+    """Many values replace few elements. Only their numbers are scattered, and each element then fetches its own."""
+    values, base, wanted = node.args[:3]
+    dtype = counter(values.size)
+    number = graph.cast(packs.numbered(values.shape), dtype)
+    last = spread_out(scatter(graph.const(-1, dtype, node.shape), number, node.indices, LARGEST, wanted), target)
+    is_hit = graph.apply(MapFunction(np.greater_equal), BOOL, last, graph.const(0, dtype))
+    return graph.select(is_hit, graph.reindex(values, node.shape, unflatten(as_index(Data(last)), values.shape)), base)
 
 
 def _has_atomics(node: GraphNode, target: Target) -> bool:
@@ -168,11 +180,13 @@ def spread_out(node: GraphNode, target: Target) -> GraphNode:
         return _packed(node, _parts(node.args[1].size, target))
     if node.op is not MicroOp.SCATTER or node.arg.manner is not Manner.IN_ORDER or not (colliding := _colliding(node)):
         return node
-    values = node.args[0]
-    if node.arg.combine in REDUCTIONS and values.dtype == computed_dtype(node.dtype) == node.dtype and node.shape:
-        axis = max(colliding, key=lambda axis: typical(values.shape[axis]))
-        fitting = min(typical(values.size) // (2 * typical(node.size)), typical(values.shape[axis]))
-        parts = min(_parts(values.size, target), fitting)
-        if parts > 1 and prefer(4 * values.size + 2**16 - parts * node.size):
+    values, combine = node.args[0], node.arg.combine
+    axis = max(colliding, key=lambda axis: typical(values.shape[axis]))
+    fitting = min(typical(values.size) // (2 * typical(node.size)), typical(values.shape[axis]))
+    if (parts := min(_parts(values.size, target), fitting)) > 1 and node.shape:
+        if combine is None and fitting >= _MANY and len(colliding) == values.ndim:
+            return _by_winners(node, target)
+        reduces = combine in REDUCTIONS and values.dtype == computed_dtype(node.dtype) == node.dtype
+        if reduces and prefer(4 * values.size + 2**16 - parts * node.size):
             return _in_tables(node, axis, parts, target)
     return _at_once(node, target) if target.path == "gpu" else node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -71,14 +72,19 @@ class Algorithm:
     gradient: Callable[..., Any] | None = None
     paths: tuple[str, ...] | None = None
 
+    @functools.cached_property
+    def _kernel(self) -> Implementation:
+        """Made once, so that two traces of one function give equal graphs."""
+        name = self.kernel.__name__
+        return Implementation(name, self.kernel, self.paths, serves=_is_packed, priority=1, takes_empty=True)
+
     def call(self, operands: Sequence[GraphNode], **options: Any) -> GraphNode:
         """The kernel gets the first operand in C order."""
         node, name = self.definition(*map(array, operands), **options).node, self.kernel.__name__
         if any(0 in each.shape for each in operands):
             return node
-        kernel = Implementation(name, self.kernel, self.paths, serves=_is_packed, priority=1, takes_empty=True)
         rules: dict[str, Any] = {"gradient": self.gradient, "meaning": self.meaning, "required": requirements()}
-        call = OperatorCall(name, (kernel,), ("array",) * len(operands), tuple(options.items()), options, **rules)
+        call = OperatorCall(name, (self._kernel,), ("array",) * len(operands), tuple(options.items()), options, **rules)
         return graph.make(MicroOp.CALL, node.dtype, node.shape, (node, *operands), call)
 
     def __call__(self, x: Traced, axis: int, *others: Traced, last: bool = False, **options: Any) -> Traced:

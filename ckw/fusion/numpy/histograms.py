@@ -21,7 +21,7 @@ from ckw.fusion.tracing.array import Traced, array, node_of, supported, traced, 
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, is_number
 from ckw.fusion.tracing.trace import current
-from ckw.ir.sizes import Size, equal, holds, is_local, prefer
+from ckw.ir.sizes import Size, equal, holds, is_local
 from ckw.ir.types import computed_dtype, kind_of
 
 _FLOAT64 = np.dtype(np.float64)
@@ -89,7 +89,7 @@ def _evenly(x: Any, count: Size, limits: Any, follows_values: bool) -> _Binned:
         _refuse(edges[:-1] >= edges[1:], "too many bins for the data's range")
     inside = (x >= low) & (x <= high) if follows_values else (x >= first) & (x <= last)
     values = x.astype(final if follows_values else common_dtype(x, edges))
-    wide, whole = computed_dtype(values.dtype), np.dtype(np.int32 if prefer(2**31 - 2 - count) else np.int64)
+    wide, whole = computed_dtype(values.dtype), packs.counter(count + 1)
     start, top = edges[0].astype(wide), array(node_of(size_operand(count - 1), whole))
     scaled = (values.astype(wide) - start) / (edges[-1].astype(wide) - start) * steps.astype(wide)
     guess = np.minimum(np.where(inside, scaled, 0).astype(whole), top)
