@@ -171,6 +171,7 @@ def test_a_view_of_another_dtype_is_written_through(path):
         y = x.copy()
         bits = y.view(np.int32)
         bits[1:] = 0x5F3759DF - (bits[1:] >> 1)
+        x.view(np.uint8)[3:20:4] |= 128
         return y * (1.5 - 0.5 * x * y * y), x.view(np.uint8)
 
     agree(inverse_root, abs(floats(50)))

@@ -82,6 +82,13 @@ def _at_a_traced_place(x, out):
     out[x[:, 1].argmin()][3:] = 5
 
 
+def _in_other_dtypes(x, out):
+    halves, pairs = out[1:].view(np.float32), out[:, 2:6].view(complex)
+    pairs[1:3] *= x[1:3, :2]
+    halves[3, 1::2] = x[0]
+    out.view(np.uint8)[0, 7] ^= 128
+
+
 def _shaped(x, out):
     view = out[:]
     out[0] = x[0]
@@ -92,7 +99,7 @@ def _shaped(x, out):
 
 WRITES = [
     *(_fill, _in_place, _through_flat, _through_attributes, _by_rows, _ahead_of_an_iterator, _at_a_traced_place),
-    _shaped,
+    *(_shaped, _in_other_dtypes),
     lambda x, out: np.add(x, 1, out),
     lambda x, out: np.multiply(x, out, out=out, where=x > 0),
     lambda x, out: np.sum(x, axis=0, out=out[2]),

@@ -62,6 +62,7 @@ class BitsLens(Lens):
         return graph.conform(_reinterpreted(value, parent.dtype), parent.shape)
 
     def within(self, parent: Shape) -> tuple[Index, ...]:
+        """If the last axes differ, an element may be anywhere along the parent's."""
         return axes(parent)
 
     def steps(self, parent: Shape, steps: Shape) -> Shape:
@@ -83,9 +84,7 @@ def _view(a: Traced, dtype: Any = None, type: Any = None) -> Any:
             raise ValueError("To change to a dtype of a different size, the last axis must be contiguous")
         if not matches(shape[-1] * a.itemsize % dtype.itemsize, 0):
             raise ValueError("the last axis must hold a whole number of the new elements")
-        # Writing to part of an element would have to be followed back to the whole of it.
-        resized = BitsLens((*shape[:-1], shape[-1] * a.itemsize // dtype.itemsize), dtype=dtype)
-        return a.viewed(resized, writeable=False)
+        shape = (*shape[:-1], shape[-1] * a.itemsize // dtype.itemsize)
     return result(_reinterpreted(a.node, dtype)) if a.is_scalar else a.viewed(BitsLens(shape, dtype=dtype))
 
 

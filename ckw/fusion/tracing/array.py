@@ -17,7 +17,6 @@ from ckw.fusion.mistakes import ELSEWHERE, BadAttributeError, UnsupportedError, 
 from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.known import call_numpy
 from ckw.fusion.tracing.numbers import Number, as_number, is_number
-from ckw.fusion.tracing.patterns import uniform
 from ckw.fusion.tracing.storage import Lens, PartLens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
 from ckw.fusion.tracing.trace import active, current
@@ -479,8 +478,7 @@ def node_of(value: Any, dtype: DType | None = None) -> GraphNode:
         check_plain(value, "operand")
         if not hasattr(value, "dtype") and not hasattr(value, "__dlpack__"):
             supported((value := np.asarray(value)).dtype)
-        is_plain = type(value) is np.ndarray and find_type(value.dtype) is not None and not current().seen.doubt
-        node = (is_plain and uniform(current(), value)) or current().capture(value)
+        node = current().capture(value)
     return node if dtype is None else graph.cast(node, dtype)
 
 

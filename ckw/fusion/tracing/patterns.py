@@ -12,6 +12,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, shapes
 from ckw.fusion.graph.indices import axes
 from ckw.fusion.tracing.tape import Literal
+from ckw.ir.types import find_type
 
 if TYPE_CHECKING:
     from ckw.fusion.tracing.trace import Trace
@@ -43,12 +44,21 @@ def _number(trace: Trace, value: Any) -> GraphNode:
     return trace.scalar(trace.tape.add(Literal(value), value), value.dtype)
 
 
+def _all_equal(bits: NDArray[Any]) -> bool:
+    return bool((bits.min(0) == bits.max(0)).all() if bits[0].any() else not bits.max())
+
+
 def uniform(trace: Trace, array: NDArray[Any]) -> GraphNode | None:
     """None unless it is large and has one value throughout."""
-    if array.size < _LEAST_SIZE or not array.flags.c_contiguous or not array.dtype.isnative:
+    if (
+        array.size < _LEAST_SIZE
+        or not array.flags.c_contiguous
+        or not array.dtype.isnative
+        or not find_type(array.dtype)
+    ):
         return None
     bits = _bits(flat := array.reshape(-1))
-    if (bits[:: len(bits) // 7] != bits[0]).any() or (bits.min(0) != bits.max(0)).any():
+    if (bits[:: len(bits) // 7] != bits[0]).any() or not _all_equal(bits):
         return None
     return graph.broadcast(_number(trace, flat[0]), array.shape)
 

@@ -40,9 +40,7 @@ class Promoted:
             number = distance // array.itemsize % 2
             whole, distance = whole.viewed(PartLens(whole.sizes, None, number)), distance - number * array.itemsize
         elif array.dtype != real.dtype:
-            unsupported(
-                "writing traced values to an array that has a view of another dtype", "take the view afterwards"
-            )
+            return self._retyped(array, distance)
         own, strides = View.of(real), [each // real.itemsize for each in array.strides]
         assert own is not None
         if (array.shape, array.strides, distance) == (real.shape, real.strides, 0):
@@ -50,8 +48,18 @@ class Promoted:
         view, start = View(array.shape, tuple(strides)), distance // real.itemsize
         if (lens := _straight(view, start, own)) is not None:
             return whole.viewed(lens, array.flags.writeable)
-        flat: Traced = whole.transpose(layouts.order(own.strides, abs)).viewed(Lens((own.size,)))
-        return strided(flat, view, start, array.flags.writeable)
+        return _strided(self._flat(whole), view, start, array.flags.writeable)
+
+    def _flat(self, whole: Traced) -> Traced:
+        """In the order of its memory."""
+        flat: Traced = whole.transpose(layouts.order(self._real.strides, abs)).viewed(Lens((self._real.size,)))
+        return flat
+
+    def _retyped(self, array: NDArray[Any], distance: int) -> Traced:
+        start, rest = divmod(distance, array.itemsize)
+        if (view := View.of(array)) is None or rest or self._real.nbytes % array.itemsize:
+            unsupported("writing traced values to an array that has an unaligned view", "take the view afterwards")
+        return _strided(self._flat(self.whole).view(array.dtype), view, start, array.flags.writeable)
 
 
 def _straight(view: View, start: int, parent: View) -> Lens | None:
@@ -64,7 +72,7 @@ def _straight(view: View, start: int, parent: View) -> Lens | None:
     )
 
 
-def strided(flat: Traced, view: View, start: int, writeable: bool) -> Traced:
+def _strided(flat: Traced, view: View, start: int, writeable: bool) -> Traced:
     """A view of an array with one axis. That is cut into rows where it can be, so that writes are easy to place."""
     size = operator.index(flat.sizes[0])
     steps = sorted(
