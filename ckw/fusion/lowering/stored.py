@@ -60,7 +60,7 @@ def store(
     The last roots are bound for the `updated` places. One that only scatters into the input there does so in place.
     """
     order = graph.postorder(roots)
-    strides = layouts.infer(roots, {})
+    strides = layouts.infer(roots, {node: inputs[node].strides for node in order if node in inputs})
     operands = [
         view_of(each, strides)[0]
         for node in order

@@ -68,7 +68,7 @@ class Variables:
                 now = now | self._after(number, step, now, inputs)
             self._versions.append(now)
         for node, place in results:
-            if node in now and now[node].place is None and place.strides == c_strides(node.shape):
+            if node in now and now[node].place is None and place.strides == node.arg.strides:
                 now[node].place = place if self._rooms.get(now[node].variable, node.shape) == node.shape else None
 
     def _after(
@@ -97,6 +97,7 @@ class Variables:
             if version.place is None and node in wanted:
                 own = version.variable
                 room = self._rooms.get(own) or tuple(0 if is_local(size) else size for size in own.shape)
+                strides = own.arg.strides if room == own.shape else c_strides(room)
                 buffer = Allocation(f"v{self._count}", own.dtype, count(room))
-                version.place, self._count = Place(buffer, own.shape, c_strides(room)), self._count + 1
+                version.place, self._count = Place(buffer, own.shape, strides), self._count + 1
         return {node: version.place for node, version in versions.items() if version.place}
