@@ -44,6 +44,8 @@ class Target:
     short_ids: bool = False
     # PoCL gets some vector builtins wrong, and its tanh stops short of 1. Portable code may run there.
     faulty_builtins: bool = True
+    # PoCL miscompiles some loops that have barriers between long stretches of one work-item's own work.
+    faulty_barriers: bool = False
     # Clang's vector builtins exist. They compile to single instructions, where library functions may stay calls.
     clang_vectors: bool = False
     # The x86 extensions that the compiler has turned on, among "avx2", "avx512", "f16c" and "fma".

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion.emit import cpu, scatters
+from ckw.fusion.emit.epilogue import write_call
 from ckw.fusion.emit.frames import Body, LoopFrame
+from ckw.fusion.emit.inlined import Inlined
 from ckw.fusion.emit.own_memory import OwnMemory
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.indices import Index
@@ -41,6 +43,10 @@ class Crew:
         return schedule_in_order(f"{self.name}_{nest.kind}{next(self.numbers)}", nest, self.w.target)
 
     def run(self, nest: Nest) -> None:
+        if nest.call:
+            name = f"{self.name}_{next(self.numbers)}"
+            write_call(self.w, self.memory, nest, lambda prefix: Inlined(self.w, f"{name}_{prefix}", self.memory))
+            return
         plan = self.schedule(nest)
         (scatters.write_in_order if nest.scatters else cpu.write_stage)(self.body(plan.nest), plan)
 

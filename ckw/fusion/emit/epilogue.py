@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,7 +96,8 @@ class Output:
             self.views[store.target].store(value, at, axes=axes, step=step, **options)
 
 
-def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float, status: Tensor | None = None) -> None:
+def write_call(w: KernelWriter, memory: Memory, nest: Nest, prefixed: Callable[[str], Prefixed]) -> None:
+    """`prefixed` gives the writer that the implementation sees."""
     call, body = nest.call, Body(w, memory, nest)
     assert call is not None
 
@@ -109,7 +110,7 @@ def write_call(w: KernelWriter, memory: Memory, nest: Nest, workspace: float, st
     touched = [*(store.target for store in nest.stores), *nest.loads]
     out = Output(body, call.dtype, {each: tensor(Place.over(each.arg, each.indices[0], nest.rows)) for each in touched})
     prefix = "_".join(filter(None, (call.name, call.implementation.name)))
-    observed(call.implementation.write)(Prefixed(w, prefix, workspace, status), *inputs, out=out, **call.options)
+    observed(call.implementation.write)(prefixed(prefix), *inputs, out=out, **call.options)
 
 
 def rehearse(nest: Nest, target: Target) -> None:
@@ -128,4 +129,4 @@ def rehearse(nest: Nest, target: Target) -> None:
     arguments.append(w.tensor("out", TensorInfo(nest.call.dtype, None)))
     for number, symbol in enumerate(assumptions.examples):
         assumptions.nodes[symbol] = w.scalar(f"size{number}", int).row(0)
-    write_call(w, Memory(w, arguments, arguments, []), nest, math.inf)
+    write_call(w, Memory(w, arguments, arguments, []), nest, lambda prefix: Prefixed(w, prefix, math.inf))

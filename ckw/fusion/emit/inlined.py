@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ckw.fusion.emit.epilogue import Prefixed
 from ckw.fusion.emit.own_memory import OwnMemory
 from ckw.fusion.emit.sized import sized
-from ckw.fusion.graph.shapes import c_strides
-from ckw.fusion.lowering.schedule import one_core
+from ckw.ir.sizes import plain
 from ckw.writer.api import KernelWriter, Tensor
 
 
 class Inlined(Prefixed):
-    """The writer, as a device with one core."""
+    """The writer, for a CPU with one core."""
 
     def __init__(self, w: KernelWriter, prefix: str, memory: OwnMemory) -> None:
         super().__init__(w, prefix, math.inf)
-        self.target, self._memory, self._loops = one_core(w.target), memory, contextlib.ExitStack()
+        self.target = replace(w.target, paths=("cpu", "portable"), compute_units=1)
+        self._memory, self._loops = memory, contextlib.ExitStack()
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -32,5 +35,6 @@ class Inlined(Prefixed):
         return ids if len(ids) > 1 else ids[0]
 
     def scratch(self, dtype: Any, shape: Any, name: str = "scratch") -> Tensor:
-        lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-        return sized(self._memory.temporary(name, dtype, lengths), lengths)
+        lengths = tuple(map(plain, shape if isinstance(shape, tuple | list) else (shape,)))
+        place = self._memory.temporary(name, np.dtype(dtype), lengths)
+        return sized(self._memory.tensor(place), lengths, place.strides)

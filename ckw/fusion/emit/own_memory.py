@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable
 from typing import Any, cast
 
 from ckw.fusion.emit.memory import Memory
+from ckw.fusion.graph import DType, Shape
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.stages import Serial
 from ckw.ir.sizes import Size
@@ -22,6 +23,7 @@ def in_registers(stage: Serial) -> list[Allocation]:
     nests = [item for item in stage.items if isinstance(item, Nest)]
     accesses = [node for nest in nests for node in (*nest.loads, *(store.target for store in nest.stores))]
     apart = {node.arg for node in accesses if node.vars} | {x for nest in nests if nest.scatters for x in nest.writes}
+    apart |= {x for nest in nests if nest.call for x in nest.reads + nest.writes}
     return [x for x in dict.fromkeys(stage.reads + stage.writes) if x.span == 1 and x not in apart]
 
 
@@ -97,6 +99,12 @@ class OwnMemory(Memory):
         if (buffer := place.buffer) in self._own and buffer not in self._offsets:
             self.scratch[buffer], self._offsets[buffer] = self._part(buffer, buffer.span)
         return super().tensor(place, self._offsets.get(place.buffer, 0) + (0 if shift is None else shift))
+
+    def temporary(self, name: str, dtype: DType, shape: Shape) -> Place:
+        """New scratch, of this worker's own."""
+        place = Place.new(name, dtype, shape)
+        self.scratch[place.buffer], self._offsets[place.buffer] = self._part(place.buffer, place.buffer.span)
+        return place
 
     def swap(self, first: Allocation, second: Allocation) -> None:
         former = self._offsets[first][...]

@@ -38,7 +38,8 @@ def plan_serial(name: str, stage: Serial, own: Collection[Allocation], target: T
     """Its `own` buffers are the temporaries that no other stage touches."""
     if stage.grid is not None:
         return SerialPlan(name, stage, [each for each in stage.writes if each in (stage.grid.own or ())], 0)
-    largest = stage.largest if target.path == "gpu" and any(map(is_shared, stage.items)) else 0
+    has_groups = target.path == "gpu" and not target.faulty_barriers
+    largest = stage.largest if has_groups and any(map(is_shared, stage.items)) else 0
     return SerialPlan(name, stage, kept_inside(stage, own, not largest), largest)
 
 

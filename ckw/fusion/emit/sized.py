@@ -9,8 +9,9 @@ from typing import Any
 
 from ckw.fusion.graph.shapes import Shape, c_strides, count
 from ckw.ir.dimension import dimension
-from ckw.ir.sizes import Symbolic, example, plain, prefer
+from ckw.ir.sizes import Symbolic, example, is_local, plain, prefer
 from ckw.writer.api import Tensor, Tile
+from ckw.writer.trusted import window
 
 
 def sized(tensor: Tensor, shape: Sequence[Any], strides: Sequence[Any] | None = None) -> Tensor:
@@ -52,4 +53,6 @@ class _Sized(Tensor):
         return _Sized(merged, shape, None)
 
     def as_strided(self, shape: Sequence[Any], strides: Sequence[Any], offset: Any = 0) -> Tensor:
+        if any(map(is_local, (*shape, *strides, *self._shape))):  # The host could not check it.
+            return sized(window(self, shape, strides, offset), shape, strides)
         return sized(super().as_strided(shape, strides, offset), shape, strides)

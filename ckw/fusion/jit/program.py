@@ -12,7 +12,7 @@ from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.emit import cpu, gpu, scatters
-from ckw.fusion.emit.epilogue import rehearse, write_call
+from ckw.fusion.emit.epilogue import Prefixed, rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
 from ckw.fusion.emit.routines import write_steps
@@ -161,7 +161,7 @@ def plan(
 def write(w: KernelWriter, program: Pipeline, tensors: Sequence[Any], scalars: Sequence[Any]) -> None:
     def write_step(memory: Memory, step: Schedule, status: Tensor | None = None) -> None:
         if step.nest.call:
-            write_call(w, memory, step.nest, program.workspace, status)
+            write_call(w, memory, step.nest, lambda prefix: Prefixed(w, prefix, program.workspace, status))
         else:
             with stage(w, step.name, status):
                 writer = scatters if step.nest.scatters else gpu if w.target.path == "gpu" else cpu

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -27,12 +28,14 @@ from ckw.fusion.graph.steps import (
 )
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import Places, lower_assign, lower_new, lower_scalar
+from ckw.fusion.lowering.calls import settle
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
 from ckw.fusion.lowering.scatters import in_one_part
 from ckw.fusion.lowering.stored import ELEMENTWISE
 from ckw.fusion.lowering.swaps import is_move, reads_around
+from ckw.writer.api import Target
 
 # The micro-ops that one work-item, or one group, can do.
 _IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL}
@@ -93,14 +96,19 @@ def left_scopes(code: Code) -> set[int]:
 
 
 def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bool) -> list[GraphNode]:
-    """With definitions in place of the `wanted` calls of operators."""
-    return graph.rewrite(roots, lambda x: graph.copy(x.args[0]) if x.op is MicroOp.CALL and wanted(x) else x)
+    """With definitions in place of the `wanted` calls of operators, except for those whose definitions are slow."""
+
+    def rule(node: GraphNode) -> GraphNode:
+        is_plain = node.op is MicroOp.CALL and node.arg.meaning is None
+        return graph.copy(node.args[0]) if is_plain and wanted(node) else node
+
+    return graph.rewrite(roots, rule)
 
 
 def can_run_in_order(block: Block) -> bool:
     """Whether one stage has a way to do all the work of these steps, leaving aside the memory for it."""
     nodes = graph.postorder(node for step in walk(block) for node in graphs(step))
-    return all(node.op in _IN_ORDER and (node.op is not MicroOp.CALL or node.arg.meaning is None) for node in nodes)
+    return all(node.op in _IN_ORDER for node in nodes)
 
 
 class BlockMaker:
@@ -133,7 +141,9 @@ class BlockMaker:
 
     def step(self, step: Step, after: Live, exits: Exits) -> tuple[list[Nest], Control | Swap | None]:
         """Nests, and what comes after them."""
-        roots = defined(graphs(step))
+        roots = settle(
+            defined(graphs(step)), Target(), lambda _, first, *others: first, lambda *_: None, math.inf
+        ).roots
         most = largest_temporary(roots)
         own = with_graphs(step, graph.rewrite(roots, lambda node: in_one_part(spell_out(node, most))))
         if isinstance(own, Assign):

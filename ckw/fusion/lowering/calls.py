@@ -13,6 +13,7 @@ from ckw.fusion.graph.calls import Implementation, OperatorCall
 from ckw.fusion.graph.indices import address, axis_vars
 from ckw.fusion.graph.shapes import c_strides
 from ckw.fusion.lowering.candidates import Operand, Rehearse, Serving, candidates
+from ckw.fusion.lowering.nests import Place
 from ckw.fusion.lowering.schedule import Choose
 from ckw.ir.sizes import Size, rely_on
 from ckw.writer.api import Target
@@ -34,13 +35,16 @@ class SettledCall:
         return f"Choice(label={self.label!r}, call={self.call!r})"  # Stored tuning results depend on this text.
 
 
-def view_of(node: GraphNode, strides: Mapping[GraphNode, Shape]) -> tuple[GraphNode, Shape, Size]:
-    """The array in memory that this one is a view of, and its strides and offset there."""
+def view_of(
+    node: GraphNode, strides: Mapping[GraphNode, Shape], places: Mapping[GraphNode, Place] | None = None
+) -> tuple[GraphNode, Shape, Size]:
+    """The array in memory that this one is a view of, and its strides and offset there, once it has its place."""
     chain = []
     while node.op is MicroOp.REINDEX and layouts.viewed(strides[node.args[0]], node.shape, node.indices) is not None:
         chain.append(node)
         node = node.args[0]
     steps = strides[node] if node.op is MicroOp.INPUT else layouts.dense(node.shape, strides[node])
+    steps = steps if places is None else places[node].strides
     offset: Size = 0
     for each in reversed(chain):
         at = address(each.indices, steps, offset)

@@ -21,13 +21,13 @@ from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
 from ckw.fusion.lowering.schedule import worth_merging, worth_merging_in_order
 from ckw.fusion.lowering.swaps import swappable
 from ckw.fusion.lowering.variables import Variables, rooms
-from ckw.ir.sizes import Symbol
+from ckw.ir.sizes import Symbol, symbols
 from ckw.writer.api import Target
 
 # So many elements take a serial stage no longer than another launch would.
 _FEW = 2**13
 _NEVER_LEFT = -(2**62)
-_MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK)
+_MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,8 +198,10 @@ def _is_small(nest: Nest) -> bool:
 
 
 def _symbols(nest: Nest) -> set[Symbol]:
-    lengths = graph.make(MicroOp.INDEX, INT64, (), indices=[as_index(x.size) for x in (*nest.rows, *nest.sweep)])
-    return {x for node in (lengths, *nest.roots, *(store.target for store in nest.stores)) for x in symbols_in(node)}
+    given = nest.call.inputs if nest.call else ()
+    numbers = [size for x in given if isinstance(x, Place) for size in (*x.shape, *x.strides, x.offset)]
+    nodes = (*nest.roots, *(store.target for store in nest.stores))
+    return {*symbols([*numbers, *(var.size for var in (*nest.rows, *nest.sweep))])}.union(*map(symbols_in, nodes))
 
 
 def _used(code: Sequence[Item]) -> list[Item]:

@@ -37,7 +37,7 @@ def _invocation(node: GraphNode, places: dict[GraphNode, Place], strides: dict[G
     call = choice.call
 
     def placed(each: GraphNode) -> Place:
-        base, steps, offset = view_of(each, strides)
+        base, steps, offset = view_of(each, strides, places)
         return Place(places[base].buffer, each.shape, steps, places[base].offset + offset)
 
     pairs = zip(call.kinds, call.spread(node.args), strict=True)

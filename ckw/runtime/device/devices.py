@@ -234,6 +234,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         images=bool(device.image_support),
         short_ids=not is_cpu(device),
         faulty_builtins=is_pocl(device),
+        faulty_barriers=is_pocl(device),
         clang_vectors="clang" in features,
         x86=x86,
         lacks_x86_builtins=bool(x86) and intel.is_runtime(device),
