@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, shapes
+from ckw.fusion.graph import DType, GraphNode, shapes
 from ckw.fusion.graph.indices import axes
-from ckw.fusion.tracing.tape import Literal
+from ckw.fusion.tracing.tape import Literal, Tape
 from ckw.ir.types import find_type
-
-if TYPE_CHECKING:
-    from ckw.fusion.tracing.trace import Trace
 
 _MAX_RUNS = 5  # Along one axis: two boundaries, and a box between them.
 _MAX_BOXES = 27
 _LEAST_SIZE = 4096  # A smaller array costs nothing to read.
+
+
+class Inputs(Protocol):
+    """What is needed of a trace."""
+
+    tape: Tape
+
+    def scalar(self, register: int, dtype: DType) -> GraphNode: ...
+
+    def capture(self, value: Any) -> GraphNode: ...
 
 
 def _bits(array: NDArray[Any]) -> NDArray[Any]:
@@ -37,7 +44,7 @@ def _cuts(array: NDArray[Any], axis: int) -> list[int] | None:
     return [0, *starts.tolist(), len(bits)]
 
 
-def _number(trace: Trace, value: Any) -> GraphNode:
+def _number(trace: Inputs, value: Any) -> GraphNode:
     """Any but the commonest is passed at run time, so that another value needs no other kernel."""
     if value in (0, 1):
         return graph.const(value, value.dtype)
@@ -48,7 +55,7 @@ def _all_equal(bits: NDArray[Any]) -> bool:
     return bool((bits.min(0) == bits.max(0)).all() if bits[0].any() else not bits.max())
 
 
-def uniform(trace: Trace, array: NDArray[Any]) -> GraphNode | None:
+def uniform(trace: Inputs, array: NDArray[Any]) -> GraphNode | None:
     """None unless it is large and has one value throughout."""
     if (
         array.size < _LEAST_SIZE
@@ -63,7 +70,7 @@ def uniform(trace: Trace, array: NDArray[Any]) -> GraphNode | None:
     return graph.broadcast(_number(trace, flat[0]), array.shape)
 
 
-def pieced(trace: Trace, array: NDArray[Any]) -> GraphNode:
+def pieced(trace: Inputs, array: NDArray[Any]) -> GraphNode:
     """The values that an array has now."""
     if (node := uniform(trace, array)) is not None:
         return node
@@ -74,7 +81,7 @@ def pieced(trace: Trace, array: NDArray[Any]) -> GraphNode:
     return _boxes(trace, array, array.shape, _MAX_BOXES)
 
 
-def _boxes(trace: Trace, part: NDArray[Any], shape: tuple[int, ...], most: int) -> GraphNode:
+def _boxes(trace: Inputs, part: NDArray[Any], shape: tuple[int, ...], most: int) -> GraphNode:
     """`part` broadcast to the shape, in at most so many pieces."""
     if part.size == 1:
         return graph.broadcast(_number(trace, part.flat[0]), shape)
