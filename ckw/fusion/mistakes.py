@@ -61,6 +61,16 @@ def users_line() -> Location:
     return Location(frame.f_code, frame.f_lasti, frame.f_lineno)
 
 
+def line_of(error: BaseException) -> Location:
+    """The user's line on which it was raised."""
+    found, at = None, error.__traceback__
+    while at is not None:
+        if is_users(at.tb_frame):
+            found = Location(at.tb_frame.f_code, at.tb_lasti, at.tb_lineno)
+        at = at.tb_next
+    return found or users_line()
+
+
 def unsupported(what: str, remedy: str = "do it outside the fused function") -> NoReturn:
     raise UnsupportedError(f"{what} is not supported inside @ckw.fuse; {remedy}", users_line())
 

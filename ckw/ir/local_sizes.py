@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ckw.ir import poly, sizes
 from ckw.ir.sizes import Quotient, Size, Symbol, Symbolic, proven
@@ -24,9 +24,14 @@ def _split(size: Size, atom: Symbol | Quotient) -> tuple[Size, Size]:
 
 
 class LocalSizes:
-    """`most` has each symbol's upper bound, if it has one, in terms of earlier symbols. Each fact is at least 0."""
+    """`most` has each symbol's upper bound, if it has one, in terms of earlier symbols. Each fact is at least 0.
 
-    def __init__(self) -> None:
+    The `lasting` facts follow from what the symbols are. `insist` makes the call fail wherever a size is not 0.
+    """
+
+    def __init__(self, insist: Callable[[Symbolic], None] | None = None) -> None:
+        self.insist = insist
+        self.lasting: list[Size] = []
         self.most: dict[Symbol, Size | None] = {}
         self.examples: dict[Symbol, int] = {}
         self.facts: list[Size] = []
@@ -43,6 +48,15 @@ class LocalSizes:
     def given(self, facts: Iterable[Size]) -> Iterator[None]:
         before = self.facts
         self.facts = [*before, *(each for each in facts if self.among(each))]
+        try:
+            yield
+        finally:
+            self.facts = before
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """Without the facts that hold only here."""
+        before, self.facts = self.facts, []
         try:
             yield
         finally:
@@ -101,7 +115,7 @@ class LocalSizes:
             yield factor * symbol.lo + rest
         elif proven(-factor) and (most := self.most[symbol]) is not None:
             yield factor * most + rest
-        for fact in self.facts if isinstance(factor, int) else ():
+        for fact in (*self.facts, *self.lasting) if isinstance(factor, int) else ():
             own, others = _split(fact, symbol)
             is_bound = isinstance(own, int) and own * factor > 0 and symbol not in sizes.symbols([others])
             if is_bound and max(self.among(fact), key=[*self.most].index) == symbol:

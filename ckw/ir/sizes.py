@@ -365,7 +365,7 @@ class Assumptions:
         """That it is at least 0."""
         if is_local(size):
             if not prefer(size):
-                raise _undecided(f"whether {size!r} >= 0", size)
+                raise _undecided("how two sizes compare, of which one changes within the call", size)
         elif isinstance(size, Symbolic) and not proven(size):
             self.guards[size] = None
 
@@ -381,7 +381,7 @@ class Assumptions:
 
     def fix(self, size: Size) -> int:
         if is_local(size):
-            raise _undecided(f"the value of {size!r}", size)
+            raise _undecided("a size that changes within the call", size)
         if self.described:
             raise NeedsSizeError(f"Python needs the value of {size!r}, which is dynamic")
         value: int = evaluate(size, self.examples)
@@ -404,7 +404,7 @@ def is_local(size: Size) -> bool:
 
 
 def _undecided(what: str, size: Size) -> UndecidedError:
-    return UndecidedError(f"Python needs to know {what}, which changes within the call", symbols([size]))
+    return UndecidedError(f"Python needs to know {what}", symbols([size]))
 
 
 def implied(claims: Iterable[Symbolic], given: Collection[Size]) -> bool:
@@ -450,7 +450,7 @@ def holds(size: Size) -> bool:
     if is_local(size):
         if (always := prefer(size)) or prefer(-1 - size):
             return always
-        raise _undecided(f"whether {size!r} >= 0", size)
+        raise _undecided("how two sizes compare, of which one changes within the call", size)
     outcome = example(size) >= 0
     current().assume(size if outcome else -1 - size)
     return outcome
@@ -467,7 +467,12 @@ def equal(a: Size, b: Size) -> bool:
 
 def matches(a: Size, b: Size) -> bool:
     """`equal`, where anything else is an error. Described sizes are therefore required to be equal, if they can be."""
-    if isinstance(gap := plain(a) - plain(b), Symbolic) and current().described:
+    if is_local(gap := plain(a) - plain(b)) and (local := current().local) and local.insist:
+        if prefer(gap - 1) or prefer(-1 - gap):
+            return False
+        local.insist(gap)
+        return True
+    if isinstance(gap, Symbolic) and current().described:
         current().adapt(gap)
     return equal(a, b)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, Ramp, axis_vars
-from ckw.fusion.graph.nodes import COMBINE, GraphNode, MicroOp, astype, view
+from ckw.fusion.graph.nodes import COMBINE, INT64, GraphNode, MicroOp, astype, const, identity, view
 from ckw.ir.node import postorder
 from ckw.ir.sizes import Size, Symbol, example, symbols
 
@@ -64,17 +64,12 @@ def needs(root: GraphNode) -> list[GraphNode] | None:
 
 def symbols_in(root: GraphNode) -> list[Symbol]:
     """Those that its values follow from."""
-    found: list[Size] = []
-    for node in postorder([root]):
-        found += node.shape
-        found += (size for index in node.indices for size in sizes_in(index))
-    return symbols(found)
+    return symbols(size for node in postorder([root]) for size in sizes_of(node))
 
 
-def sizes_in(index: Index) -> Iterator[Size]:
-    yield from (index.constant, *index.terms.values())
-    for atom in index.terms:
-        yield from () if isinstance(atom, LoopVar | Data) else (*sizes_in(atom.inner), getattr(atom, "by", 0))
+def sizes_of(node: GraphNode) -> list[Size]:
+    """Those in its own shape and indices."""
+    return [*node.shape, *(size for index in node.indices for size in index.sizes())]
 
 
 def evaluate(root: GraphNode, given: Mapping[GraphNode, Any]) -> NDArray[Any]:
@@ -114,7 +109,8 @@ def _compute(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
             axes = list(range(node.args[0].ndim))
             return np.einsum(operands[0], axes, operands[1], axes, [each for each in axes if each not in node.arg[1]])
         case MicroOp.REDUCE:
-            return COMBINE[node.arg[0]].reduce(operands[0], node.arg[1], node.dtype)
+            start = {} if operands[0].size else {"initial": identity(node.arg[0], node.dtype).arg}
+            return COMBINE[node.arg[0]].reduce(operands[0], node.arg[1], node.dtype, **start)
         case MicroOp.PACK:
             return np.resize(operands[0][operands[1]], shapes.examples(node.shape))
     return _scatter(node, values)
@@ -131,6 +127,11 @@ def _scatter(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
     else:
         combine.at(total, chosen, *[terms[wanted]] * (combine.nin - 1))
     return total
+
+
+def at_examples(index: Index) -> Any:
+    """The value of one that has neither loop variables nor data."""
+    return _at(index, const(0, INT64), {})
 
 
 def _at(index: Index, over: GraphNode, values: Mapping[GraphNode, Any]) -> Any:

@@ -237,6 +237,12 @@ class Index:
             if isinstance(atom, Div | Mod | Ramp):
                 yield from atom.inner.atoms()
 
+    def sizes(self) -> Iterator[Size]:
+        """Its constants, coefficients and divisors, at every depth."""
+        yield from (self.constant, *self.terms.values())
+        for atom in self.terms:
+            yield from () if isinstance(atom, LoopVar | Data) else (*atom.inner.sizes(), getattr(atom, "by", 0))
+
     def evaluate(
         self,
         leaf: Callable[[Any], Any],

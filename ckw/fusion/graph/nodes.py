@@ -259,6 +259,36 @@ def select(condition: GraphNode, a: GraphNode, b: GraphNode, share: float | None
     return make(MicroOp.SELECT, a.dtype, shape, operands, share)
 
 
+def negate(condition: GraphNode) -> GraphNode:
+    """Of one bool. A test stays a test where it can."""
+    if condition.op is MicroOp.CONST:
+        return const(not condition.arg, BOOL)
+    if condition.op is MicroOp.TEST and len(condition.indices) == 1:
+        return test((), [-1 - condition.indices[0]])
+    if condition.op is MicroOp.MAP and condition.arg.on_tiles is np.logical_not and condition.args[0].dtype == BOOL:
+        return condition.args[0]
+    return apply(MapFunction(np.logical_not), BOOL, condition)
+
+
+def both(a: GraphNode, b: GraphNode) -> GraphNode:
+    """Of two bools."""
+    if a.op is b.op is MicroOp.TEST:
+        return test((), [*a.indices, *b.indices])
+    if b.op is MicroOp.CONST:
+        return a if b.arg else b
+    return apply(MapFunction(np.logical_and), BOOL, a, b)
+
+
+def either(condition: GraphNode, a: GraphNode, b: GraphNode) -> GraphNode:
+    """`a if condition else b`, for one bool."""
+    if a.dtype == BOOL and not a.shape:
+        if b is condition or b is const(False, BOOL):
+            return both(condition, a)
+        if a is condition or a is const(True, BOOL):
+            return apply(MapFunction(np.logical_or), BOOL, condition, b)
+    return select(condition, a, b)
+
+
 def on_tiles(node: GraphNode, tiles: Sequence[Any]) -> Any:
     """The value of a MAP or SELECT, given those of its operands."""
     if node.op is MicroOp.SELECT:

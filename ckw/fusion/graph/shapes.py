@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ckw.ir.sizes import Size, current, equal, example, holds, magnitude, matches
+from ckw.ir.sizes import Size, current, equal, example, holds, is_local, magnitude, matches
 from ckw.runtime.values import arguments
 
 Shape = tuple[Size, ...]
@@ -31,9 +31,11 @@ c_strides = functools.lru_cache(maxsize=1024)(arguments.c_strides)
 
 
 def extent(size: Size) -> Size:
-    """As the length of a new axis, which is 0 if it is negative. Only a described one may be dynamic and empty."""
+    """As the length of a new axis, which is 0 if it is negative. Only a described or local symbol may be empty."""
     if isinstance(size, int):
         return max(size, 0)
+    if is_local(size):
+        return size if holds(size) else 0
     return size if holds(size if current().described else size - 1) else 0
 
 
@@ -47,11 +49,15 @@ def same(a: Sequence[Size], b: Sequence[Size]) -> bool:
     return a == b or (len(a) == len(b) and all(map(matches, a, b)))
 
 
+def _looks_like_one(size: Size) -> bool:
+    return example(size) == 1 and not is_local(size)
+
+
 def stretches(size: Size, target: Size) -> bool | None:
     """Whether broadcasting repeats an axis to make it as long as `target`, or None if it cannot."""
     if size == target or size == 1:
         return size != target
-    if example(size) == 1 and example(target) != 1:
+    if _looks_like_one(size) and not _looks_like_one(target):
         return equal(size, 1)
     return False if matches(size, target) else True if is_one(size) else None
 
@@ -63,12 +69,16 @@ def fits(source: Shape, shape: Shape) -> bool:
 
 
 def _common(a: Size, b: Size) -> Size | None:
-    if a == 1 or (b != 1 and example(a) == 1 and example(b) != 1):
+    if a == 1 or (b != 1 and _looks_like_one(a) and not _looks_like_one(b)):
         a, b = b, a
     repeats = stretches(b, a)
     if repeats is None:
         return b if is_one(a) else None
-    return a if repeats else min(a, b, key=lambda size: (not isinstance(size, int), len(repr(size)), repr(size)))
+    return (
+        a
+        if repeats
+        else min(a, b, key=lambda size: (not isinstance(size, int), is_local(size), len(repr(size)), repr(size)))
+    )
 
 
 @functools.lru_cache(maxsize=1024)

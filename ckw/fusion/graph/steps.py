@@ -16,7 +16,7 @@ from typing import Any
 
 from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.nodes import GraphNode, cast, rewrite
-from ckw.ir.sizes import Size, Symbol
+from ckw.ir.sizes import Size, Symbol, symbols
 
 
 @dataclass(frozen=True)
@@ -195,3 +195,17 @@ def renamed(block: Block, variables: Mapping[GraphNode, GraphNode]) -> Block:
         return with_blocks(step, [renamed(each, variables) for each in blocks(step)])
 
     return tuple(map(one, block))
+
+
+def sizes_of(step: Step) -> list[Size]:
+    """Those that the step itself needs, besides the ones in its graphs."""
+    match step:
+        case Assign(target, _, at) if at is not None:
+            return [*target.shape, *(size for index in at for size in index.sizes())]
+        case Let(_, value, most):
+            return [*value.sizes(), *[most] * (most is not None)]  # type: ignore[list-item]
+        case Repeat(_, count) if count is not None:
+            return [count]
+        case External(_, _, results, names):
+            return [size for each in results for size in each.shape if not {*symbols([size])} & {*names}]
+    return []

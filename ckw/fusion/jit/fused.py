@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, overload
 from ckw.cl.compile import generate
 from ckw.cl.folder import is_anonymous
 from ckw.errors import ArgumentError, DeviceError
+from ckw.fusion.graph.steps import FailedError
 from ckw.fusion.jit import binding
 from ckw.fusion.jit.binding import Bound
 from ckw.fusion.jit.compile import Runnable
@@ -123,7 +124,10 @@ class Fused(Jit, Generic[P, R]):
 
         def run(values: Sequence[Any]) -> Any:
             self._last = code
-            return result.make(code.run(current, values[:count]), values[count:])
+            try:
+                return result.make(code.run(current, values[:count]), values[count:])
+            except FailedError as failure:
+                raise result.errors[failure.number - 1]() from None
 
         return recording.traced(run)
 

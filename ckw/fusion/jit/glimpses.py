@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from ckw.fusion.graph import GraphNode
+from ckw.fusion.graph.steps import Check
 from ckw.fusion.jit.recording import Recording
 from ckw.fusion.jit.setting import Folding
 from ckw.fusion.tracing.array import Traced, array
@@ -28,11 +29,11 @@ class _Glimpser(Follower):
         return active.get() is not None and (frame.f_code.co_filename == self._file or is_users(frame.f_code))
 
     def state(self, value: Any) -> object:
-        return (id(value), value.storage.node) if type(value) is Traced else None
+        return (id(value), value.storage.held) if type(value) is Traced else None
 
     def assigned(self, line: SourceLine, name: str, value: Traced) -> None:
         """Axes are matched from the last, as in broadcasting."""
-        if 0 in value.sizes or value.storage.trace is not active.get():
+        if 0 in value.sizes or value.storage.trace is not active.get() or value.storage.trace.flow.is_tentative:
             return
         wishes = (*[0] * value.ndim, *self._start)[len(self._start) :]
         at: list[Any] = [min(wish, int(size) - 1) for wish, size in zip(wishes, value.sizes, strict=True)]
@@ -49,8 +50,9 @@ def with_arrays(found: Debug, function: Any, setting: Folding, record: Callable[
     with glimpser.following():
         trace = record().seen.trace
     with setting.assumptions:
-        nodes = [*(wrong for wrong, _ in trace.checks), *(node for _, node in glimpser.found)]
+        checks = [each for each in trace.flow.root.steps if isinstance(each, Check)]
+        nodes = [*(each.wrong for each in checks), *(node for _, node in glimpser.found)]
         results = iter(setting.run(trace, nodes) if nodes else ())
-    errors = tuple(str(error()) for _, error in trace.checks if next(results))
+    errors = tuple(str(trace.flow.errors[each.number - 1]()) for each in checks if next(results))
     values = (replace(value, value=each[()]) for (value, _), each in zip(glimpser.found, results, strict=True))
     return replace(found, seen=(*values, *found.seen), traced=(*glimpser.visited, *found.traced), errors=errors)

@@ -48,7 +48,11 @@ def _traced_vjp(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[A
         tags = {each.arg for each in marks}
         return graph.rewrite(roots, lambda node: node.args[0] if node.op is MicroOp.COPY and node.arg in tags else node)
 
-    returned = trees.transform(seen.use, seen.call(function, *like_primals(marks)))
+    current().differentiating += 1
+    try:
+        returned = trees.transform(seen.use, seen.call(function, *like_primals(marks)))
+    finally:
+        current().differentiating -= 1
     outputs = [node_of(each) for each in trees.leaves(returned)]
 
     def pullback(cotangent: Any) -> Any:

@@ -8,7 +8,9 @@ from typing import Any
 
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.jit.setting import Folding
+from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing import excuses, replay
+from ckw.fusion.tracing.flow.controller import Controller
 from ckw.fusion.tracing.outcome import Conclusion, conclude
 from ckw.fusion.tracing.sharing import Placement
 from ckw.fusion.tracing.trace import active
@@ -69,19 +71,31 @@ def record(
     contract: bool,
     proving: bool,
 ) -> Recording:
-    """`body` is a method of `owner`, and `names` are those of its first positional parameters."""
-    with setting.assumptions, Watcher(setting) as seen:
-        positional, named = open_call(seen.script, setting.context, args, keywords)
-        seen.proving = proving
-        seen.lasting(owner)
-        token = active.set(seen.trace)
-        try:
-            labels = [*names, *(f"arg{at}" for at in range(len(names), len(args)))]
-            given = list(map(seen.argument, positional, args, labels))
-            by_name = {name: seen.argument(named[name], x, name) for name, x in keywords.items()}
-            with excuses.in_function():
-                returned = body(*given, **by_name)
-            outcome = conclude(owner.__name__, seen, returned, contract)
-        finally:
-            active.reset(token)
-        return Recording(seen, setting, outcome, seen.trace.sharing.finish())
+    """`body` is a method of `owner`, and `names` are those of its first positional parameters.
+
+    If Python turns out to need what a loop has left on the device, it starts again with that loop unrolled.
+    """
+    unrolled: frozenset[object] = frozenset()
+    first: Exception | None = None
+    while True:
+        with setting.assumptions, Controller(setting, unrolled) as seen:
+            positional, named = open_call(seen.script, setting.context, args, keywords)
+            seen.proving = proving
+            seen.lasting(owner)
+            token = active.set(seen.trace)
+            try:
+                labels = [*names, *(f"arg{at}" for at in range(len(names), len(args)))]
+                given = list(map(seen.argument, positional, args, labels))
+                by_name = {name: seen.argument(named[name], x, name) for name, x in keywords.items()}
+                with excuses.in_function():
+                    returned = body(*given, **by_name)
+                outcome = conclude(owner.__name__, seen, returned, contract)
+                return Recording(seen, setting, outcome, seen.trace.sharing.finish())
+            except Exception as raised:
+                error = seen.paths.explained(raised)
+                if not (blamed := seen.blamed_loops(error)):
+                    raise (first if first and isinstance(error, UnsupportedError) else error) from raised.__cause__
+            finally:
+                active.reset(token)
+        unrolled, first = unrolled | blamed, first or error
+        setting.start_again()

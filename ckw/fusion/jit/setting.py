@@ -30,10 +30,15 @@ class Folding:
     """For a kernel of just these arguments. Only the axes that are described as dynamic are so."""
 
     handlers, makers, operators = HANDLERS, MAKERS, REGISTRY
+    keeps_loops = True
 
     def __init__(self, current: Context | None, described: bool = False) -> None:
-        self.context, self.assumptions = current, Assumptions(described=described)
-        self._symbols = Symbols(self.assumptions, 0 if described else 1)
+        self.context, self._described = current, described
+        self.start_again()
+
+    def start_again(self) -> None:
+        self.assumptions = Assumptions(described=self._described)
+        self._symbols = Symbols(self.assumptions, 0 if self._described else 1)
 
     def form(self, name: str, array: Any) -> Form:
         if type(array) is not TensorInfo:
@@ -84,6 +89,9 @@ class Learning(Pinned):
     def __init__(self, current: Context, history: History, family: object, folds: Callable[[Any], bool]) -> None:
         super().__init__(current)
         self._history, self._family, self._folds = history, family, folds
+
+    def start_again(self) -> None:
+        super().start_again()
         self._names: collections.Counter[str] = collections.Counter()
 
     def form(self, name: str, array: Any) -> Form:

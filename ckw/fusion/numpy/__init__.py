@@ -12,6 +12,7 @@ from ckw.fusion.numpy import (
     makers,
     memory,
     products,
+    python_numbers,
     quantiles,
     reductions,
     scans,
@@ -30,7 +31,7 @@ from ckw.fusion.tracing.handlers import Handlers
 
 _PARTS = (
     *(elementwise, complexes, reductions, views, shaping, indexing, products),
-    *(scans, sorts, selections, searches, quantiles, scatters, histograms),
+    *(scans, sorts, selections, searches, quantiles, scatters, histograms, python_numbers),
     *(statistics, calculus, assembling, digits, vectors, spacing),
 )
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})

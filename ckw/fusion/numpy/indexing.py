@@ -20,7 +20,7 @@ from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.numpy.views import position, subscripted
 from ckw.fusion.tracing.array import Traced, array, following, node_of, result, traced
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import as_size, is_number, static
+from ckw.fusion.tracing.numbers import as_size, is_number, is_on_device, static
 from ckw.fusion.tracing.storage import Lens, Steps
 from ckw.fusion.tracing.trace import current
 from ckw.ir import sizes
@@ -54,6 +54,8 @@ def key_parts(key: Any) -> list[Any]:
             raise IndexError("only integers, slices, ellipsis, None and integer or boolean arrays are valid indices")
         if isinstance(part, list | range) and not any(isinstance(each, Traced) for each in part):
             part = np.asarray(static(list(part)), None if part else np.intp)
+        if is_on_device(part) and part.on_device.size is None:  # As a size, it might have to be read back.
+            part = result(node_of(part))
         parts.append(as_size(part) if is_number(part) else static(part))
     return parts
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import Shape, shapes
+from ckw.fusion.numpy import changing
 from ckw.fusion.tracing.array import array, node_of
 from ckw.fusion.tracing.numbers import as_number, as_size
-from ckw.ir.sizes import Size, holds
+from ckw.ir.sizes import Size, holds, is_local
 
 
 def is_sequence(value: Any) -> bool:
@@ -24,8 +25,10 @@ def as_sizes(value: Any) -> Shape:
 
 def as_shape(value: Any) -> Shape:
     """A `shape` argument."""
-    if not all(map(holds, given := as_sizes(value))):
-        raise ValueError("negative dimensions are not allowed")
+    message = "negative dimensions are not allowed"
+    given = [changing.positive(each, message, 0) if is_local(each) else each for each in as_sizes(value)]
+    if not all(map(holds, given)):
+        raise ValueError(message)
     return tuple(map(shapes.extent, given))
 
 

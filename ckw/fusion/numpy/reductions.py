@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, COMBINE, INT64, GraphNode, MapFunction, MicroOp, layouts, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
-from ckw.fusion.mistakes import ELSEWHERE, unsupported
+from ckw.fusion.mistakes import ELSEWHERE, BadValueError, unsupported
 from ckw.fusion.numpy.applied import apply
 from ckw.fusion.numpy.derivatives import length
 from ckw.fusion.numpy.special import logsumexp
@@ -22,7 +22,8 @@ from ckw.fusion.numpy.views import broadcast_to, rearranged
 from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_number, static
-from ckw.ir.sizes import prefer, tentatively
+from ckw.fusion.tracing.trace import current
+from ckw.ir.sizes import Size, is_local, prefer, tentatively
 from ckw.ir.types import computed_dtype, kind_of
 
 _BLOCK = 4096
@@ -62,6 +63,14 @@ def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
     return tuple(normalize_axis_tuple(static(axis), x.ndim))
 
 
+def _is_empty(size: Size) -> bool:
+    """Where that is an error. One that changes within the call is checked then."""
+    if is_local(size):
+        current().flow.require([size - 1], BadValueError, "zero-size array to a reduction which has no identity")
+        return False
+    return size < 1
+
+
 def _finish(node: GraphNode, x: Traced, over: Sequence[int], keepdims: bool, out: Any) -> Traced:
     """The result is laid out as `x` is."""
     shape = tuple(1 if axis in over else size for axis, size in enumerate(x.sizes))
@@ -97,7 +106,11 @@ def reduce(
         unsupported(f"np.{ufunc.__name__}.reduce", ELSEWHERE)
     x, kind = traced(a), _KINDS[ufunc]
     over = _axes(x, axis)
-    if ufunc.identity is None and initial is None and (where is not True or any(x.sizes[axis] < 1 for axis in over)):
+    if (
+        ufunc.identity is None
+        and initial is None
+        and (where is not True or any(_is_empty(x.sizes[axis]) for axis in over))
+    ):
         raise ValueError(f"zero-size array or `where` in reduction operation {ufunc.__name__} which has no identity")
     dtype = _reduced_dtype(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
     node = node_of(x, dtype)

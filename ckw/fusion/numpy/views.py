@@ -15,12 +15,13 @@ from ckw.fusion import graph
 from ckw.fusion.graph import Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numpy import changing
 from ckw.fusion.numpy.lengths import as_shape, as_sizes, is_sequence
 from ckw.fusion.tracing.array import Traced, array, letter, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, static
 from ckw.fusion.tracing.storage import Lens
-from ckw.ir.sizes import Size, equal, example, gcd, holds, matches, tentatively
+from ckw.ir.sizes import Size, equal, example, gcd, holds, is_local, matches, prefer, tentatively
 
 _BYTE = np.empty(1, np.uint8)
 
@@ -69,6 +70,8 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 def position(at: Size, size: Size, axis: int) -> Size:
     """An integer index, counted from the start."""
+    if is_local(at) or is_local(size):
+        return changing.position(at, size, axis)
     counted = at if holds(at) else at + size
     if not (holds(counted) and holds(size - 1 - counted)):
         raise IndexError(f"index {example(at)} is out of bounds for axis {axis} with size {example(size)}")
@@ -80,6 +83,8 @@ def _sliced(part: slice, size: Size) -> tuple[Size, Size, Size]:
     if part.start is part.stop is part.step is None:
         return 0, size, 1
     step = 1 if part.step is None else as_size(part.step)
+    if is_local(step) and not prefer(-1 - step):
+        step = changing.positive(step, "a slice's step that changes within the call must be positive")
     if equal(step, 0):
         raise ValueError("slice step cannot be zero")
     sign = 1 if holds(step) else -1
@@ -88,12 +93,14 @@ def _sliced(part: slice, size: Size) -> tuple[Size, Size, Size]:
     def clamped(bound: Any, default: Size) -> Size:
         if bound is None:
             return default
-        if holds(at := as_size(bound)):
+        if is_local(at := as_size(bound)) or is_local(size):
+            return changing.clamped(at, size, low, high)
+        if holds(at):
             return at if holds(high - at) else high
         return at + size if holds(at + size - low) else low
 
     start, stop = map(clamped, (part.start, part.stop), (low, high)[::sign])
-    return start, (shapes.extent((stop - start) * sign) - 1) // (step * sign) + 1, step
+    return start, (changing.extent((stop - start) * sign) - 1) // (step * sign) + 1, step
 
 
 def subscripted(x: Traced, parts: Sequence[Any]) -> Traced:

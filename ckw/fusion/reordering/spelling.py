@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MapFunction, MicroOp, Shape
-from ckw.fusion.graph.indices import Atom, Data, Div, Index, LoopVar, Mod, Ramp, as_index, axes, axis_vars, maximum
+from ckw.fusion.graph.indices import Atom, Data, Div, Index, LoopVar, Ramp, as_index, axes, axis_vars, maximum
 from ckw.fusion.graph.steps import (
     Block,
     Step,
@@ -28,16 +28,9 @@ class CannotError(Exception):
     """A rewrite does not apply, for this reason. The steps stay as they are."""
 
 
-def _sizes_in(index: Index) -> Iterator[Size]:
-    yield from (index.constant, *index.terms.values())
-    for atom in index.terms:
-        if isinstance(atom, Div | Mod | Ramp):
-            yield from (*_sizes_in(atom.inner), getattr(atom, "by", 0))
-
-
 def mentions(things: Sequence[Size | Index], symbols: Collection[Symbol]) -> bool:
     """Not counting what their `Data` reads."""
-    flat = [size for each in things for size in (_sizes_in(each) if isinstance(each, Index) else [each])]
+    flat = [size for each in things for size in (each.sizes() if isinstance(each, Index) else [each])]
     return any(each in symbols for each in sizes.symbols(flat))
 
 

@@ -32,7 +32,7 @@ def _attribute(name: str, getter: Callable[[Any], Any]) -> Any:
 
 
 def _dtype(array: Traced) -> DType:
-    dtype = array.storage.node.dtype
+    dtype = array.storage.dtype
     for view in array.views:
         if type(view) is not Lens:
             dtype = np.finfo(dtype).dtype if type(view) is PartLens else getattr(view, "dtype", dtype)
@@ -79,7 +79,8 @@ class Traced(NDArrayOperatorsMixin):
         self, storage: Storage, views: tuple[Lens, ...] = (), writeable: bool = True, is_scalar: bool = False
     ) -> None:
         self.storage, self.views, self.writeable, self.is_scalar = storage, views, writeable, is_scalar
-        self.sizes: Shape = views[-1].shape if views else storage.node.shape
+        storage.is_fixed = storage.is_fixed or is_scalar
+        self.sizes: Shape = views[-1].shape if views else storage.shape
         self.part = next((each.number for each in views if type(each) is PartLens), None) if views else None
 
     def _set_shape(self, shape: Any) -> None:
@@ -136,7 +137,7 @@ class Traced(NDArrayOperatorsMixin):
     def steps(self) -> Shape:
         """The strides that NumPy would have given it, in elements. They may need guards, unless asked `tentatively`."""
         rely_on(self.storage.guards)
-        shape = self.storage.node.shape
+        shape = self.storage.shape
         steps = self.storage.steps or shapes.c_strides(shape)
         for view in self.views:
             shape, steps = view.shape, view.steps(shape, steps)

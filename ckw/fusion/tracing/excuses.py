@@ -8,23 +8,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ckw.errors import ArgumentError, Error, Location
-from ckw.fusion.mistakes import ELSEWHERE, UnsupportedError, is_users, unsupported
+from ckw.errors import ArgumentError, Error
+from ckw.fusion.mistakes import ELSEWHERE, UnsupportedError, is_users, line_of, unsupported
 from ckw.fusion.tracing.array import Traced
+from ckw.ir.sizes import UndecidedError
 from ckw.runtime.guards.objects import describe
 from ckw.runtime.guards.purity import module_of
 
 _CONFUSIONS = (TypeError, ValueError, AttributeError)
-
-
-def _users_place(error: BaseException) -> Location | None:
-    """The last line of the user's that it passed through."""
-    link, found = error.__traceback__, None
-    while link is not None:
-        if is_users(link.tb_frame):
-            found = Location(link.tb_frame.f_code, link.tb_lasti, link.tb_lineno)
-        link = link.tb_next
-    return found
 
 
 @contextlib.contextmanager
@@ -51,9 +42,11 @@ def in_function() -> Iterator[None]:
     """For the whole of a fused function."""
     try:
         yield
+    except UndecidedError:
+        raise
     except ArgumentError as error:
-        if (place := _users_place(error)) is not None and 'File "' not in str(error):
-            error.args = (f"{error}\n{place}",)
+        if 'File "' not in str(error) and any(is_users(each) for each, _ in traceback.walk_tb(error.__traceback__)):
+            error.args = (f"{error}\n{line_of(error)}",)
         raise
     except _CONFUSIONS as error:
         if isinstance(error, Error):
@@ -63,4 +56,4 @@ def in_function() -> Iterator[None]:
         if not any(word in str(error) for word in ("'Traced'", "type Traced", "got Traced", "a traced array")):
             raise
         reason = f"this needs a traced array's values, which Python cannot have inside @ckw.fuse; {ELSEWHERE}"
-        raise UnsupportedError(reason, _users_place(error)) from error
+        raise UnsupportedError(reason, line_of(error)) from error

@@ -19,7 +19,7 @@ def _name(function: Any, method: str = "__call__") -> str:
         return ".".join(function)
     if isinstance(function, np.ufunc):
         return f"np.{function.__name__}{'' if method == '__call__' else f'.{method}'}"
-    special = {"getitem": "indexing", "setitem": "assignment"}.get(function.__name__)
+    special = {"getitem": "indexing", "setitem": "assignment", "Number": "arithmetic"}.get(function.__name__)
     return special or f"{getattr(function, '__module__', 'numpy.ndarray')}.{function.__name__}".replace(
         "numpy", "np", 1
     )

@@ -5,13 +5,14 @@ Then its memory is *promoted*: from there on, each use of that array, or of any 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,15 @@ from numpy.typing import NDArray
 from ckw.fusion.mistakes import UnsupportedError, unsupported
 from ckw.fusion.tracing import patterns
 from ckw.fusion.tracing.array import Flat, Storage, Traced, supported, traced
-from ckw.fusion.tracing.numbers import static
+from ckw.fusion.tracing.flow.regions import Region
+from ckw.fusion.tracing.numbers import is_on_device, static
 from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
 from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
 from ckw.fusion.tracing.trace import Setting, owner_of
 from ckw.runtime.guards.operators import IN_PLACE
 from ckw.runtime.values.arguments import View
+
+T = TypeVar("T")
 
 # By what they write to, which is their first parameter.
 _WRITERS = {
@@ -35,7 +39,7 @@ _WRITERS = {
     np.place: "arr",
     np.put_along_axis: "arr",
 }
-_WRITING_METHODS = ("fill", "put", "__setitem__", *(f"__{name}__" for name in IN_PLACE))
+_WRITING_METHODS = ("fill", "put", "sort", "partition", "__setitem__", *(f"__{name}__" for name in IN_PLACE))
 _OF_SEQUENCES = (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select)
 # Memory that was never written is as good as zeros, which kernels need not read.
 _BLANK: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
@@ -48,11 +52,12 @@ class Making(Substitutes):
         self.trace.as_target = self._target
         # By id, the arrays from NumPy's pure functions that nothing else has been given.
         self._private: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+        self._births: dict[int, tuple[NDArray[Any], Region]] = {}  # By id, those made inside loops and branches.
         self.lent: list[NDArray[Any]] = []  # Another library's object may hold these, and read them at any time.
 
     def close(self) -> None:
         super().close()
-        self.trace.promoted, self.trace.as_target, self.lent = {}, None, []
+        self.trace.promoted, self.trace.as_target, self.lent, self._births = {}, None, [], {}
 
     def lend(self, values: Iterable[Any]) -> None:
         self.lent += filter(self.is_made, values)
@@ -64,13 +69,34 @@ class Making(Substitutes):
     def is_unknown(self, *values: Any) -> bool:
         """Whether any of these, or of their items or bounds, has values that NumPy cannot be given."""
         leaves = flat([(x.start, x.stop, x.step) if type(x) is slice else x for x in flat(values)])
-        return any(type(each) is Traced and not self.trace.knows(each.node) for each in leaves)
+        return any(is_on_device(x) or (type(x) is Traced and not self.trace.knows(x.node)) for x in leaves)
+
+    def _takes_stand_in(self, *values: Any) -> bool:
+        """Whether NumPy cannot be left to write these. Where the write may happen any number of times, it never can."""
+        return self.trace.flow.is_tentative or self.is_unknown(*values)
+
+    def _born(self, result: T, *given: Any) -> T:
+        """Notes in which region NumPy has made the arrays of a result."""
+        if self.trace.flow.is_tentative:
+            old = {id(owner_of(each)) for each in flat(given) if type(each) is np.ndarray}
+            for owner in (owner_of(each) for each in flat([result]) if type(each) is np.ndarray):
+                if id(owner) not in old:
+                    self._births.setdefault(id(owner), (owner, self.trace.flow.region))
+        return result
+
+    def as_memory(self, value: Any) -> Any:
+        """The stand-in that shares an array's memory."""
+        return self.promote(value) if self.is_made(value) else self.use(value)
 
     def promote(self, array: NDArray[Any]) -> Traced:
         """Its stand-in."""
         owner = owner_of(array)
         if id(owner) not in self.trace.promoted:
-            self.trace.promoted[id(owner)] = owner, self._promoted(array, owner).view
+            promoted, flow = self._promoted(array, owner), self.trace.flow
+            self.trace.promoted[id(owner)] = owner, promoted.view
+            if not promoted.whole.storage.is_input:
+                promoted.whole.storage.region = self._births.get(id(owner), (None, flow.root))[1]
+            flow.promoted(promoted.whole.storage, functools.partial(self.trace.promoted.pop, id(owner)))
         found: Traced = self.trace.stand_in(array)
         return found
 
@@ -123,7 +149,7 @@ class Making(Substitutes):
             return self.trace.setting.makers.call(type(owner), (owner, self.use(key)), {})
         if self.is_made(owner := self._current(owner)) and self.is_unknown(key := self.use(key)):
             return self._read(owner, key)
-        return super().item(owner, key)
+        return self._born(super().item(owner, key), owner) if self.is_made(owner) else super().item(owner, key)
 
     def _read(self, array: NDArray[Any], key: Any) -> Any:
         """What is copied out needs no promotion, but a view may be written to."""
@@ -135,7 +161,7 @@ class Making(Substitutes):
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if self.is_made(owner.base if type(owner) is np.flatiter else owner):
             key, value = self.use(key), self.use(value)
-            owner = self._target(owner) if self.is_unknown(key, value) else owner
+            owner = self._target(owner) if self._takes_stand_in(key, value) else owner
         elif issubclass(type(owner), np.ndarray) and self.path(owner) is None and not owner.dtype.hasobject:
             key, value = self.use(key), self.use(value)
             if self.is_unknown(key, value):
@@ -146,14 +172,14 @@ class Making(Substitutes):
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         if self.is_array(type(owner)) or type(owner) is Traced:
             value = self.use(value)
-            owner = self._target(owner) if self.is_made(owner) and self.is_unknown(value) else owner
+            owner = self._target(owner) if self.is_made(owner) and self._takes_stand_in(value) else owner
         super().set_attribute(self._current(owner), name, value)
 
     def operate(self, name: str, *operands: Any) -> Any:
         if name in IN_PLACE and self.is_made(operands[0]):
             other = self.use(operands[1])
-            operands = (self._target(operands[0]) if self.is_unknown(other) else operands[0], other)
-        return super().operate(name, *map(self._current, operands))
+            operands = (self._target(operands[0]) if self._takes_stand_in(other) else operands[0], other)
+        return self._born(super().operate(name, *map(self._current, operands)), *operands)
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         if function is np.ndarray and len(args) < 3 and keywords.keys() <= {"shape", "dtype", "order"}:
@@ -185,7 +211,9 @@ class Making(Substitutes):
             return makers.call(np.generic, (function, *args), keywords)
         if function in makers.table and self.is_unknown(*given):
             return makers.call(function, args, keywords)
-        if self._writes(function, args, keywords) and self.is_unknown(*given):
+        owner = getattr(function, "__self__", None)
+        may_write = not self.is_made(owner) or function.__name__ in _WRITING_METHODS
+        if self._writes(function, args, keywords) and (self._takes_stand_in if may_write else self.is_unknown)(*given):
             function, args, keywords = self._with_targets(function, args, keywords)
         try:
             result = super()._computed(function, args, keywords)
@@ -196,7 +224,7 @@ class Making(Substitutes):
             return function(first, *args[1:], **keywords)
         if function in makers.table and type(result) is np.ndarray and not any(result is each for each in given):
             self._private[id(result)] = result
-        return result
+        return self._born(result, owner, *given)
 
     def _overlooks(self, function: Any, args: tuple[Any, ...]) -> bool:
         """Whether NumPy may not have looked for traced values where they are: in lists, or in lesser arguments."""

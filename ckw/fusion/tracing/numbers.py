@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.tracing.tape import Literal, Measured
+from ckw.fusion import graph
+from ckw.fusion.graph import INT64, GraphNode, MicroOp, extents
+from ckw.fusion.graph.indices import as_index
+from ckw.fusion.tracing.tape import Literal, Measured, OnDevice
 from ckw.fusion.tracing.trace import Trace, active, current
 from ckw.ir import node as ir
 from ckw.ir import sizes
-from ckw.ir.sizes import Size, Symbolic
+from ckw.ir.local_sizes import NO_LEAST
+from ckw.ir.sizes import Size, Symbolic, UndecidedError
 from ckw.ir.types import F64, INDEX, find_type
 from ckw.writer.operands import as_tile
 
@@ -42,7 +46,16 @@ class Number:
         """One that unwatched code has kept from an earlier trace is a constant."""
         return self._register if self.trace is current() else current().tape.add(Literal(self.value), self.value)
 
+    @property
+    def on_device(self) -> Any:
+        """Its entry on the tape, if only the device has its value."""
+        return entry if type(entry := self.trace.tape.entries[self._register]) is OnDevice else None
+
     def fix(self) -> Any:
+        if self.on_device:
+            if (known := self.trace.values(self.on_device.node)) is None:
+                raise UndecidedError("Python needs the value of a number that changes within the call")
+            return type(self.value)(known)
         return self.trace.tape.fix(self._register) if self.trace is active.get() else self.value
 
     def as_node(self) -> ir.Node:
@@ -70,7 +83,7 @@ class Number:
         return self.trace.handlers.call_ufunc(ufunc, method, inputs, options)
 
     def __bool__(self) -> bool:
-        return bool(static(compute(bool, [self])))
+        return bool(self.fix() if self.on_device else static(compute(bool, [self])))
 
     def __int__(self) -> int:
         return int(self.fix() if type(self.value) is int else static(compute(int, [self])))
@@ -82,6 +95,8 @@ class Number:
         return complex(self.fix())
 
     def conjugate(self) -> Any:
+        if self.on_device:
+            return compute(complex, [self.real, -self.imag]) if self.__class__ is complex else self
         return compute(_conjugate, [self])
 
     def __index__(self) -> int:
@@ -91,13 +106,16 @@ class Number:
         return hash(self.fix())
 
     def __repr__(self) -> str:
-        return repr(self.fix())
+        return self._placeholder() or repr(self.fix())
 
     def __str__(self) -> str:
-        return str(self.fix())
+        return self._placeholder() or str(self.fix())
 
     def __format__(self, spec: str) -> str:
-        return format(self.fix(), spec)
+        return self._placeholder() or format(self.fix(), spec)
+
+    def _placeholder(self) -> str:
+        return f"<traced {type(self.value).__name__}>" if self.on_device and self.trace.is_wording else ""
 
     def __divmod__(self: Any, other: Any) -> Any:
         return self // other, self % other
@@ -113,10 +131,26 @@ def _conjugate(number: Any) -> Any:
     return number.conjugate()
 
 
+def is_on_device(value: Any) -> bool:
+    return type(value) is Number and value.on_device is not None
+
+
+def on_device(kind: type, node: GraphNode, size: Size | None = None) -> Any:
+    """A Python number of this type, whose value is the node's."""
+    if node.op is MicroOp.CONST:
+        return kind(node.arg)
+    trace = current()
+    return Number(trace, trace.tape.add(OnDevice(node, trace.flow.region, size), kind(1)))
+
+
 def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """A pure function of numbers, which each later call works out afresh."""
     if (trace := active.get()) is None:
         return function(*map(static, operands))
+    if any(map(is_on_device, operands)):
+        if (found := trace.handlers.call(Number, (function, operands), {})) is not NotImplemented:
+            return found
+        operands = [static(each) if is_on_device(each) else each for each in operands]
     tape = trace.tape
     register = tape.compute(function, [x.register if type(x) is Number else tape.add(Literal(x), x) for x in operands])
     if function in _CHANGE_TYPE:
@@ -161,9 +195,24 @@ def static(value: Any) -> Any:
     return type(value)(map(static, value)) if type(value) in (tuple, list) else value
 
 
+def _only_on_device(value: Any) -> GraphNode | None:
+    """The node of an integer whose value Python cannot have."""
+    if is_on_device(value):
+        node = value.on_device.node
+    elif hasattr(type(value), "known_values") and not value.sizes:
+        node = value.node
+    else:
+        return None
+    return node if node.dtype.kind in "iu" and current().values(node) is None else None
+
+
 def as_size(value: Any) -> Size:
     """Any integer as a length or an offset."""
-    if type(value) is Number:
+    if (node := _only_on_device(value)) is not None:
+        if type(value) is Number and value.on_device.size is not None:
+            return value.on_device.size  # type: ignore[no-any-return]
+        return current().flow.size(node, 0 if extents.of(node)[0] >= 0 else NO_LEAST)
+    if type(value) is Number and not value.on_device:
         return current().tape.size(value.register)
     if isinstance(value, Symbolic):
         size: Size = sizes.plain(value)
@@ -177,5 +226,7 @@ def as_number(size: Size) -> Any:
     """A size as the function sees it, and as an operand of arithmetic on arrays."""
     if not isinstance(size, Symbolic):
         return size
+    if sizes.is_local(size):
+        return on_device(int, graph.make(MicroOp.INDEX, INT64, (), indices=[as_index(size)]), size)
     trace = current()
     return Number(trace, trace.tape.add(Measured(size), sizes.example(size)))

@@ -11,16 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode
+from ckw.fusion.graph import GraphNode, steps
 from ckw.fusion.graph.computation import Computation, Update
-from ckw.fusion.graph.indices import axes
 from ckw.fusion.graph.scatters import unless_failed
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, node_of
-from ckw.fusion.tracing.numbers import Number
+from ckw.fusion.tracing.flow import placement
+from ckw.fusion.tracing.numbers import Number, is_on_device
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Source, Trace
 from ckw.fusion.tracing.watching import Watcher
@@ -28,6 +27,7 @@ from ckw.ir import sizes
 from ckw.runtime.api import Constant
 from ckw.runtime.device import driver
 from ckw.runtime.guards import purity
+from ckw.runtime.launch.entry import to_host
 
 _FLAG = np.dtype(np.int32)
 
@@ -38,6 +38,7 @@ class FromKernel:
 
     position: int
     is_scalar: bool
+    kind: type | None = None  # That of a Python number.
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,15 @@ class FromCall:
 class Returned:
     """`template` has a `FromKernel` or a `FromCall` for each leaf that is not constant.
 
-    If there are `errors`, the last output has the number of the one to raise, or 0.
+    If it `has_flag`, the last output has the number of the error to raise, or 0.
     """
 
     template: Any
-    errors: Sequence[Callable[[], TraceError]]
+    errors: Sequence[Callable[[], BaseException]]
+    has_flag: bool
 
     def make(self, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
-        if self.errors and (failed := int(outputs[-1] if isinstance(outputs[-1], np.ndarray) else outputs[-1].get())):
+        if self.has_flag and (failed := int(outputs[-1] if isinstance(outputs[-1], np.ndarray) else outputs[-1].get())):
             raise self.errors[failed - 1]()
         return _fill(self.template, outputs, passed)
 
@@ -66,6 +68,8 @@ class Returned:
 def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
     if type(template) is FromKernel:  # A `match` would take a twentieth of a small call.
         output = outputs[template.position]
+        if template.kind is not None:
+            return template.kind(to_host(output))
         return output[()] if template.is_scalar and type(output) is np.ndarray else output
     if type(template) is FromCall:
         return passed[template.position]
@@ -83,6 +87,7 @@ class Work:
     computation: Computation
     sources: Sequence[Source]
     registers: Sequence[int]
+    errors: Sequence[Callable[[], BaseException]] = ()  # By the number of their check, from 1.
 
     def values(self, trace: Trace) -> list[Any]:
         """Those of the call that was traced."""
@@ -118,29 +123,48 @@ def _identifiers(names: Sequence[str]) -> tuple[str, ...]:
     return (*taken,)[1:]
 
 
+def _flag(checks: Sequence[Any]) -> GraphNode:
+    failed = graph.const(0, _FLAG)
+    for check in reversed(checks):
+        failed = graph.select(check.wrong, graph.const(check.number, _FLAG), failed)
+    return failed
+
+
 def work(
     name: str,
     trace: Trace,
     results: Sequence[GraphNode],
-    written: Sequence[tuple[Source, Storage]] = (),
-    failed: GraphNode | None = None,
+    written: Sequence[tuple[Source, Storage]] | None = None,
     contract: bool = False,
 ) -> Work:
-    """`failed` is one more result. Unless it is 0, the call raises, and leaves its arguments as they were."""
-    changes = []
-    contents = [storage.node for _, storage in written]
-    if failed is not None:
-        updates = {source.node: storage.node for source, storage in written}
-        results, contents = unless_failed(graph.cast(failed, graph.BOOL), results, updates)
-    for (source, storage), node in zip(written, contents, strict=True):
-        for box in storage.boxes():
-            shape = tuple(side.count for side in box)
-            at = [each * side.step + side.start for each, side in zip(axes(shape), box, strict=True)]
-            changes.append((source.node, graph.reindex(node, shape, at), box))
+    """Without `written`, it is a part of the call that only computes some values.
+
+    If its only steps would be checks, it has one more result instead. Unless that is 0, the call raises the error with
+    that number, and leaves its arguments as they were.
+    """
+    roots = [*results, *(storage.node for _, storage in written or ())]
+    finished = placement.finish(trace.flow, roots, trace.flow.draft(), written is not None)
+    block, results, contents = finished.steps, finished.roots[: len(results)], finished.roots[len(results) :]
+    targets = [each for step in steps.walk(block) for each in steps.targets(step) if each.arg.slot >= 0]
+    if written is None and targets:
+        unsupported("needing an array's values in Python, after a loop has written an argument")
     outputs = [f"out{number}" if len(results) > 1 else "out" for number in range(len(results))]
-    if failed is not None:
+    if block and all(isinstance(each, steps.Check) for each in block):
+        failed, block = _flag(block), ()
+        updates = {source.node: node for (source, _), node in zip(written or (), contents, strict=True)}
+        results, contents = unless_failed(graph.cast(failed, graph.BOOL), results, updates)
         results, outputs = [*results, failed], [*outputs, "failed"]
-    used = {*graph.postorder([*results, *(node for _, node, _ in changes)]), *(source.node for source, _ in written)}
+    changes = [
+        (source.node, part, box)
+        for (source, storage), node in zip(written or (), contents, strict=True)
+        for part, box, _ in storage.changes(node)
+    ]
+    graphs = [
+        *results,
+        *(node for _, node, _ in changes),
+        *(x for step in steps.walk(block) for x in steps.graphs(step)),
+    ]
+    used = {*graph.postorder(graphs), *(source.node for source, _ in written or ()), *targets}
     sources = [each for each in trace.sources if each.node in used]
     inputs = tuple([each.node for each in sources])
     entries = [trace.tape.entries[register] for register, _ in trace.scalars]
@@ -159,8 +183,10 @@ def work(
         tuple(sizes.current().examples),
         any(_on_device(each.value) for each in trace.sources if each.is_argument or each.node in used),
         contract,
+        block,
+        finished.variables,
     )
-    return Work(computation, sources, [register for register, _ in trace.scalars])
+    return Work(computation, sources, [register for register, _ in trace.scalars], finished.errors)
 
 
 def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclusion:
@@ -169,6 +195,9 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclus
     passed: list[tuple[Any, str | int]] = []
 
     def part(value: Any) -> Any:
+        if is_on_device(value):
+            results.setdefault(id(value), (value, value.on_device.node))
+            return FromKernel([*results].index(id(value)), True, value.__class__)
         if (place := value.register if type(value) is Number else seen.place_of(value)) is not None:
             passed.append((value.value if type(value) is Number else seen.original(value), place))
             return FromCall(len(passed) - 1)
@@ -187,9 +216,9 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclus
         return value
 
     template = part(returned)
-    failed = graph.const(0, _FLAG) if trace.checks else None
-    for number, (wrong, _) in reversed([*enumerate(trace.checks, 1)]):
-        failed = graph.select(wrong, graph.const(number, _FLAG), failed)  # type: ignore[arg-type]
-    written = [(each.source, each.stand_in.storage) for each in seen.held.values() if each.stand_in.storage.written]
-    found = work(name, trace, [node for _, node in results.values()], written, failed, contract)
-    return Conclusion(found, Returned(template, [error for _, error in trace.checks]), passed)
+    held = [(each.source, each.stand_in.storage) for each in seen.held.values()]
+    written = [(source, storage) for source, storage in held if storage.node and storage.written]
+    found = work(name, trace, [node for _, node in results.values()], written, contract)
+    return Conclusion(
+        found, Returned(template, found.errors, bool(found.errors) and not found.computation.steps), passed
+    )

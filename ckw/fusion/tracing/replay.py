@@ -12,7 +12,7 @@ import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion.graph import DType
-from ckw.fusion.tracing.tape import Computed, Failed, Given, Literal, Measured, Tape
+from ckw.fusion.tracing.tape import Computed, Failed, Given, Literal, Measured, OnDevice, Tape
 from ckw.ir import sizes
 from ckw.ir.types import INDEX, kind_of
 from ckw.runtime.guards import Observer
@@ -46,6 +46,8 @@ def in_python(tape: Tape, seen: Observer, given: Mapping[int, str]) -> list[str]
             case Failed(function, operands, error):
                 names = script.name(error), script.name(function), *(registers[each] for each in operands)
                 script.give_up(f"not {script.call(_raises, *names)}")
+                value = "None"
+            case OnDevice():
                 value = "None"
         registers.append(value)
         if register in tape.fixed:

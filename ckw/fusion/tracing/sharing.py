@@ -15,6 +15,7 @@ from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, shapes
 from ckw.fusion.graph.indices import Index, address, axes
+from ckw.fusion.mistakes import unsupported
 from ckw.ir.sizes import Symbolic, rely_on
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View
@@ -23,9 +24,11 @@ from ckw.runtime.values.arguments import View
 class Contents(Protocol):
     """What `Sharing` needs of an array's storage."""
 
-    node: GraphNode
     written: dict[Any, None]
     doubts: tuple[Symbolic, ...]
+
+    @property
+    def node(self) -> GraphNode: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +56,20 @@ class Sharing:
         self._members: dict[Contents, Member] = {}
         self._written: dict[Contents, Member] = {}
         self._hazards: dict[Member, list[_Hazard]] = {}  # By the array read, with one for each of the first written.
+        self._in_place: set[Contents] = set()  # Those that steps write.
 
     def add(self, storage: Contents, member: Member) -> None:
         self._members[storage] = member
 
-    def wrote(self, storage: Contents) -> None:
+    def wrote(self, storage: Contents, in_place: bool = False) -> None:
         if storage in self._members:
+            self._in_place |= {storage} if in_place else set()
             self._written[storage] = self._members[storage]
             rely_on(doubt for each in self._members for doubt in each.doubts)
 
     def contents(self, storage: Contents) -> GraphNode:
         """What a read finds there now. Two written arrays that overlap are refused at the launch."""
-        if storage.written or storage not in self._members:
+        if storage in self._written or storage not in self._members:
             return storage.node
         return self.read(self._members[storage], storage.node)
 
@@ -79,7 +84,18 @@ class Sharing:
         """What later calls must check, if anything."""
         written = {*self._written.values()}
         hazards = [each for member, found in self._hazards.items() if member not in written for each in found]
-        self._members, self._written = {}, {}  # Their storages refer back to the trace, and would keep arrays alive.
+        for one in (member for storage, member in self._written.items() if storage in self._in_place):
+            for other in (each for each in self._members.values() if each is not one):
+                hazards.append(_Hazard(one, other, None))
+                if overlap.distance(one.value, other.value) is not None:
+                    unsupported(
+                        f"a loop that writes '{one.name}', which shares memory with '{other.name}',", "pass a copy"
+                    )
+        self._members, self._written, self._in_place = (
+            {},
+            {},
+            set(),
+        )  # Their storages refer back to the trace, and would keep arrays alive.
         return Placement(hazards) if hazards else None
 
     def _follow(self, member: Member) -> list[_Hazard]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ckw.errors import TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.graph.inverse import preimage
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.mistakes import UnsupportedError, unsupported, users_line
 from ckw.fusion.tracing.trace import current
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbolic, magnitude, proven
@@ -23,6 +24,10 @@ _MAX_BOXES = 16
 # Writing elements that lie closer than this is no quicker than writing the gaps too.
 _LEAST_STEP = 8
 _LAUNCH_ELEMENTS = 2**15
+_ENTANGLED = (
+    "this writes to an array that, after a loop or a traced branch, may or may not be another one that is still in "
+    "use; give it memory of its own with .copy(), or assign to its [...] in place of its name"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Lens:
         if self.coordinates is None:
             return graph.reshape(node, self.shape)
         return graph.reindex(node, self.shape, self.coordinates)
+
+    @property
+    def may_overlap(self) -> bool:
+        return any(len(each.vars) > 1 for each in self.coordinates or ())
 
     def within(self, parent: Shape) -> tuple[Index, ...]:
         """Where each element is in the parent."""
@@ -111,6 +120,8 @@ def _between(first: Size, last: Size, step: Size, size: Size) -> Side:
 
 def _reach(at: Index, size: Size) -> Side:
     """Has every value of a coordinate."""
+    if any(map(sizes.is_local, at.sizes())) or any(sizes.is_local(var.size) for var in at.vars):
+        return Side(0, size)
     if at.linear:
         return _between(at.lo, at.hi, functools.reduce(sizes.gcd, at.terms.values(), 0), size)
     return _between(at.lo if proven(at.lo) else 0, at.hi if proven(size - 1 - at.hi) else size - 1, 1, size)
@@ -140,27 +151,73 @@ class Storage:
     guards: tuple[Symbolic, ...] = ()
     doubts: tuple[Symbolic, ...] = ()
     is_lent = False
+    is_fixed = False  # It is a scalar's.
+    home: GraphNode | None = None  # Its input or variable.
+    is_in_memory = False  # Steps have written its home, and so must all later writes.
+    twins: frozenset[Storage] = frozenset()  # Those that NumPy might have in the same memory. See `flow.joins`.
 
     def __init__(self, node: GraphNode, steps: Steps = None) -> None:
         if callable(steps):
             steps, self.guards = sizes.tentatively(steps)
         self.steps = steps if steps and steps != shapes.c_strides(node.shape) else None
-        self.node, self.trace = node, current()
+        self.trace, self.shape, self.dtype = current(), node.shape, node.dtype
+        self.held: GraphNode | TraceError = node  # In its own region.
+        self.region = self.trace.flow.region
         self.written: dict[Box, None] = {}
+        self.trace.flow.operations += 1
+
+    @property
+    def node(self) -> GraphNode:
+        return self.trace.flow.read(self)
+
+    @property
+    def is_input(self) -> bool:
+        return self.home is not None and self.home.arg.slot >= 0
+
+    def rehouse(self, source: GraphNode) -> None:
+        """From now on it is this input of the call."""
+        self.home, self.region, self.is_in_memory = source, self.trace.flow.root, False
+        self.held, self.written = graph.conform(source, self.shape), {}
+
+    def entangle(self, others: Iterable[Storage]) -> None:
+        for other in others:
+            self.twins, other.twins = self.twins | {other}, other.twins | {self}
 
     def write(self, views: Sequence[Lens], parents: Sequence[GraphNode], value: GraphNode) -> None:
         """Through a chain of views, each of which looks at one of `parents`."""
-        at = axes(value.shape)
+        flow, at = self.trace.flow, axes(value.shape)
+        in_place = flow.writes_in_place(self)
+        parents, views = [*parents], [*views]
+        while in_place and any(type(each) not in (Lens, PartLens) for each in views):  # Its elements are others.
+            at = axes((value := views.pop().put(parents.pop(), value)).shape)
         for parent, view in zip(parents[::-1], views[::-1], strict=True):
-            value = view.put(parent, value)
+            if not in_place:
+                value = view.put(parent, value)
+            elif isinstance(view, PartLens):
+                value = view.put(graph.reindex(parent, value.shape, at), value)
+            elif view.may_overlap:
+                view.put(parent, view.of(parent))
             values = dict(zip(axis_vars(view.shape), at, strict=True))
             at = tuple(each.substitute(values) for each in view.within(parent.shape))
-        self.written[tuple(map(_reach, at, value.shape))] = None
-        self.node = value
-        self.trace.sharing.wrote(self)
+        if in_place:
+            flow.write(self, value, None if (at, value.shape) == (axes(self.shape), self.shape) else at)
+        else:
+            self.written[tuple(map(_reach, at, value.shape))] = None
+            flow.operations += 1 + 15 * bool(views)
+            self.held = value
+        self.trace.sharing.wrote(self, in_place)
+        for twin in (each for each in self.twins if each.region.actual.is_open):
+            flow.put(twin, UnsupportedError(_ENTANGLED, users_line()))
+
+    def changes(self, contents: GraphNode) -> Iterator[tuple[GraphNode, Box, tuple[Index, ...]]]:
+        """The part of these contents in each box that has been written, and its coordinates."""
+        for box in self.boxes() if self.written else ():
+            shape = tuple(side.count for side in box)
+            at = tuple(each * side.step + side.start for each, side in zip(axes(shape), box, strict=True))
+            yield graph.reindex(contents, shape, at), box, at
 
     def boxes(self) -> list[Box]:
         """What to write back: one box round everything, unless a few small ones are far less, as boundaries are."""
-        whole = tuple(map(_round_all, zip(*self.written, strict=True), self.node.shape))
+        whole = tuple(map(_round_all, zip(*self.written, strict=True), self.shape))
         apart = sum(4 * _volume(box) + _LAUNCH_ELEMENTS for box in self.written)
         return list(self.written) if len(self.written) <= _MAX_BOXES and apart < _volume(whole) else [whole]

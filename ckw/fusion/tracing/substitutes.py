@@ -15,7 +15,7 @@ from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced
 from ckw.fusion.tracing.arraylikes import check_plain, has_own_arithmetic, plain
-from ckw.fusion.tracing.numbers import Number, compute, is_number, static
+from ckw.fusion.tracing.numbers import Number, compute, is_number, is_on_device, static
 from ckw.fusion.tracing.sharing import Member
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Setting, Source, Trace
@@ -51,7 +51,7 @@ class Substitutes(Observer):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__()
-        self.trace = Trace(setting, self)
+        self.trace = Trace(setting, self)  # type: ignore[arg-type]
         self.held: dict[int, Held] = {}  # By the stand-in's id.
         self.registers: dict[int, str] = {}  # The variables of the numbers that later calls bring.
         self._captured: dict[int, Held] = {}  # By the array's id.
@@ -102,6 +102,7 @@ class Substitutes(Observer):
                 self.script, variable, given, source.form, functools.partial(plain, name=label)
             )
         storage = Storage(source.node, source.form.strides)
+        storage.rehouse(source.node)
         writeable = source.form.writeable and not source.form.repeats
         self.trace.sharing.add(storage, Member(label, array, source.node.arg.slot))
         held = Held(given, variable, source, Traced(storage, writeable=writeable))
@@ -171,16 +172,27 @@ class Substitutes(Observer):
         if not is_array_work and not purity.module_of(function).startswith("ckw."):
             if function in _CONVERTERS and args and type(args[0]) is Traced:
                 return self.trace.setting.makers.call(function, args, keywords)
+            if (result := self._on_device(function, args, keywords)) is not NotImplemented:
+                return result
             has_numbers = any(type(each) is Number for each in flat((args, tuple(keywords.values()))))
             if has_numbers and (result := self._of_numbers(function, args, keywords)) is not None:
                 return result
         return function(*args, **keywords)
 
+    def _on_device(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """One of Python's functions of numbers, such as `int` or `math.sqrt`, of which some only the device has."""
+        scalars = [each for each in args if type(each) is Traced and not each.sizes]
+        if keywords or not all(is_number(each) for each in args if not any(each is x for x in scalars)):
+            return NotImplemented
+        if not any(map(is_on_device, args)) and all(each.known_values() is not None for each in scalars):
+            return NotImplemented
+        return self.trace.handlers.call(Number, (function, args), {})
+
     def _of_numbers(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """A result for which the numbers need not be fixed, or None."""
         makers, numbers = self.trace.setting.makers, flat(args)
         if function in makers.table and function not in _CONVERTERS:
-            if any(type(each) is Number and self.trace.tape.varies(each.register) for each in numbers):
+            if any(type(x) is Number and (x.on_device or self.trace.tape.varies(x.register)) for x in numbers):
                 try:
                     return makers.call(function, args, keywords)
                 except UnsupportedError:

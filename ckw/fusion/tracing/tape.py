@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ckw.fusion.graph import GraphNode
+from ckw.fusion.tracing.flow.regions import Region
 from ckw.ir import sizes
 from ckw.ir.sizes import NeedsSizeError, Size, Symbol, Symbolic
 
@@ -48,7 +50,19 @@ class Failed:
     error: type[Exception]
 
 
-Entry = Given | Literal | Measured | Computed | Failed
+@dataclass(frozen=True, eq=False)
+class OnDevice:
+    """A number that changes within the call, or follows from its data. Its register has just any of its type.
+
+    An int may be a local `size`.
+    """
+
+    node: GraphNode
+    region: Region
+    size: Size | None = None
+
+
+Entry = Given | Literal | Measured | Computed | Failed | OnDevice
 
 
 class Tape:

@@ -7,28 +7,31 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ckw.errors import TraceError
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, GraphNode, Input, MicroOp, Shape, evaluate, layouts
-from ckw.fusion.mistakes import users_line
+from ckw.fusion.graph import DType, GraphNode, Input, MapFunction, MicroOp, Shape, evaluate, extents, layouts
+from ckw.fusion.mistakes import BadNumberError, users_line
+from ckw.fusion.tracing.flow.recorder import Flow
 from ckw.fusion.tracing.handlers import Handlers
 from ckw.fusion.tracing.patterns import uniform
 from ckw.fusion.tracing.sharing import Member, Sharing
-from ckw.fusion.tracing.tape import Given, Tape
+from ckw.fusion.tracing.tape import Given, OnDevice, Tape
 from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.runtime.api import Constant
-from ckw.runtime.guards import Observer
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import View, normalise
 from ckw.runtime.values.forms import Form
 from ckw.runtime.values.staging import laid_out
+
+if TYPE_CHECKING:
+    from ckw.fusion.tracing.making import Making
 
 
 class Setting(Protocol):
@@ -36,6 +39,7 @@ class Setting(Protocol):
 
     handlers: Handlers
     makers: Handlers
+    keeps_loops: bool
 
     @property
     def operators(self) -> Mapping[str, Any]: ...
@@ -67,14 +71,16 @@ class Source:
 
 
 class Trace:
-    def __init__(self, setting: Setting, seen: Observer) -> None:
+    def __init__(self, setting: Setting, seen: Making) -> None:
         self.setting, self.seen, self.handlers, self.operators = setting, seen, setting.handlers, setting.operators
         self.tape = Tape()
         self.sources: list[Source] = []
         self.scalars: dict[tuple[int, DType], GraphNode] = {}  # By register.
-        self.checks: list[tuple[GraphNode, Callable[[], TraceError]]] = []
+        self.flow = Flow()
+        self.is_wording = False  # Whether a message for people is being made, which needs no true values.
         self.defining: list[str] = []  # The operators whose definitions are being traced.
         self.marks = itertools.count()  # Tags for the values that gradients are taken with respect to.
+        self.differentiating = 0  # How many functions are running whose gradient is being taken.
         self.sharing = Sharing()
         self.blind = 0  # How many functions are running that are the user's, and cannot be watched.
         # While a function of tiles is traced: by register, the numbers that it uses, as the IR has them.
@@ -85,6 +91,15 @@ class Trace:
         self._copies: dict[int, tuple[Any, Source]] = {}
         self._constants = itertools.count()
         self._strides: dict[GraphNode, Shape] = {}
+
+    @property
+    def why_unrolled(self) -> str | None:
+        """Why no loop or branch can be kept here, if none can."""
+        if self.differentiating:
+            return "a gradient is being taken"
+        if self.defining or self.tile_operands is not None:
+            return "this defines an operator or a function of tiles"
+        return None if self.setting.keeps_loops else "the result has to be a fixed list of kernels"
 
     def source(self, name: str, array: Any, form: Form | None = None) -> Source:
         form = form or self.setting.form(name, array)
@@ -112,14 +127,25 @@ class Trace:
 
     def knows(self, node: GraphNode) -> bool:
         """Whether an array follows from no argument, so that it has `values`."""
-        leaves = evaluate.needs(node)
-        given = (self.sources[each.arg.slot].is_argument for each in leaves or () if each.op is MicroOp.INPUT)
-        return leaves is not None and not any(given) and not _has_gradient(node)
+        if (leaves := evaluate.needs(node)) is None or _has_gradient(node):
+            return False
+        slots = [each.arg.slot for each in leaves if each.op is MicroOp.INPUT]
+        if any(each < 0 or self.sources[each].is_argument for each in slots):
+            return False
+        return not (self.flow.local.most and self.flow.local.most.keys() & evaluate.symbols_in(node))
+
+    def is_own(self, node: GraphNode) -> bool:
+        """Whether it follows from nothing but numbers, and arrays that the function made."""
+        inputs = (each for each in graph.postorder([node]) if each.op is MicroOp.INPUT)
+        return self.knows(node) and all(self.sources[each.arg.slot].path is None for each in inputs)
 
     def values(self, node: GraphNode) -> NDArray[Any] | None:
         """Those of an array that follows from no argument. The trace then holds only for the same values."""
+        node, rely = self.flow.steady(node)
         if not self.knows(node):
+            self.flow.want(node)
             return None
+        rely()
         leaves = evaluate.needs(node) or []
         sources = {each: self.sources[each.arg.slot] for each in leaves if each.op is MicroOp.INPUT}
         for source in (each for each in sources.values() if each.path is not None):
@@ -140,10 +166,28 @@ class Trace:
         return self.setting.run(self, [node])[0] if self.blind and not _has_gradient(node) else None
 
     def raise_if(self, wrong: GraphNode, kind: type[TraceError], message: str) -> None:
-        """For what only the data can tell. `wrong` is one bool, which becomes one more result of the call."""
-        self.checks.append((wrong, functools.partial(kind, message, users_line())))
+        """For what only the data can tell. `wrong` is one bool."""
+        self.flow.check(wrong, functools.partial(kind, message, users_line()))
+
+    def _converted(self, number: OnDevice, dtype: DType) -> GraphNode:
+        """As NumPy takes a Python number, which it does not wrap."""
+        node = number.node
+        if node.dtype.kind == "i" and dtype.kind in "iu":
+            (low, high), limits = extents.of(node), np.iinfo(dtype)
+            for test, limit, is_open in (
+                (np.less, limits.min, low < limits.min),
+                (np.greater, limits.max, high > limits.max),
+            ):
+                if is_open and (
+                    number.size is None or not sizes.prefer((number.size - limit) * (1 if test is np.less else -1))
+                ):
+                    wrong = graph.apply(MapFunction(test), graph.BOOL, node, graph.const(limit, node.dtype))
+                    self.raise_if(wrong, BadNumberError, f"a Python integer is out of bounds for {dtype}")
+        return graph.cast(node, dtype)
 
     def scalar(self, register: int, dtype: DType) -> GraphNode:
+        if type(entry := self.tape.entries[register]) is OnDevice:
+            return self._converted(entry, dtype)
         try:
             dtype.type(self.tape.values[register])
         except OverflowError:  # It is raised again, and recorded.

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, layouts, shapes
 from ckw.fusion.graph.indices import Index, axis_vars
 from ckw.fusion.mistakes import unsupported
@@ -74,7 +73,7 @@ class Watcher(Making):
         path = self.lasting(real, "made")
         source = self.trace.source(path.label, real, forms.folded(real, path.label))
         source.path, source.variable = path, path.variable
-        storage.node, storage.written = graph.conform(source.node, storage.node.shape), {}
+        storage.rehouse(source.node)
         self.trace.sharing.add(storage, Member(path.label, real, source.node.arg.slot))
         held = Held(real, path.variable, source, Traced(storage) if array.views else array)
         self.held[id(held.stand_in)] = self._captured[id(real)] = held
@@ -91,6 +90,8 @@ class Watcher(Making):
 
     def _expose(self, arrays: list[Held]) -> None:
         """Other code may read or write these. They get their new values, and the graph keeps the old."""
+        if any(each.stand_in.storage.is_in_memory for each in arrays):
+            unsupported("calling code that cannot be followed, after a loop has written a captured array")
         written = [each for each in arrays if each.stand_in.storage.written]
         nodes: list[GraphNode] = [each.stand_in.node for each in written]
         pending = dict(zip(map(id, written), self.trace.setting.run(self.trace, nodes) if nodes else (), strict=True))
@@ -104,7 +105,7 @@ class Watcher(Making):
             held.source.path, held.source.variable = old.path, old.variable
             view = View.of(array) if array.size and not old.form.own else None
             old.value, old.path = restrided(array, view.strides)[1] if view else array.copy(), None
-            storage.node, storage.written = held.source.node, {}
+            storage.rehouse(held.source.node)
             if id(held) in pending:
                 array[...] = pending[id(held)]
 
@@ -149,7 +150,7 @@ class Watcher(Making):
 def _view(whole: Any, array: Traced) -> Any:
     """The same view of a real array. None if it starts where the data say."""
     shape, first = tuple(map(int, array.sizes)), [Index()] * array.ndim
-    parents = [array.storage.node.shape, *(each.shape for each in array.views[:-1])]
+    parents = [array.storage.shape, *(each.shape for each in array.views[:-1])]
     for lens, parent in zip(array.views[::-1], parents[::-1], strict=True):
         values = dict(zip(axis_vars(lens.shape), first, strict=True))
         first = [each.substitute(values) for each in lens.within(parent)]

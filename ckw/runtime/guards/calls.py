@@ -14,7 +14,7 @@ import numpy as np
 
 from ckw.runtime.guards import purity, rewrite
 from ckw.runtime.guards.constructors import construct
-from ckw.runtime.guards.containers import Containers
+from ckw.runtime.guards.control import Control
 from ckw.runtime.guards.models import BY_NAME, MODELS, pick
 from ckw.runtime.guards.objects import class_member
 from ckw.runtime.guards.purity import CONTAINERS
@@ -52,8 +52,10 @@ class _Afterwards:
 AFTERWARDS = _Afterwards()
 
 
-class Observer(Containers):
+class Observer(Control):
     """`with` makes it the current one. Afterwards `script` holds the checks, unless there is a `doubt`."""
+
+    rewriter = rewrite.Rewriter
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,7 +123,7 @@ class Observer(Containers):
         if self.proving:
             code, space = self.script.name(function.__code__), self.script.name(function.__globals__)
             self.check(f"{variable}.__code__ is not {code} or {variable}.__globals__ is not {space}")
-        if (twin := rewrite.twin(function, self._cell)) is not None:
+        if (twin := rewrite.twin(function, self._cell, self.rewriter)) is not None:
             if function.__defaults__:
                 twin.__defaults__ = tuple(self.iterate(self.attribute(function, "__defaults__")))
             if function.__kwdefaults__:

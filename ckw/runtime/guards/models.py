@@ -10,6 +10,7 @@ import itertools
 import logging
 import operator
 import typing
+import warnings
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,8 +33,9 @@ _COLLECTING_ONE = (
 # They hand on their arguments untouched.
 _HOLDING = (functools.partial, SimpleNamespace, itertools.repeat, staticmethod, typing.cast)
 # What they say is said only while tracing.
-_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
-_REPORTING = (print, *(getattr(owner, level) for owner in (logging, logging.Logger) for level in _LEVELS))
+LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_REPORTING = (print, *(getattr(owner, level) for owner in (logging, logging.Logger) for level in LEVELS))
+REPORTING = (*_REPORTING, warnings.warn)
 
 
 def _getattr(o: Containers, _: Any, owner: Any, name: str, default: Any = MISSING) -> Any:

@@ -47,10 +47,10 @@ def is_rewritten(code: CodeType) -> bool:
     return _rewritten.get(id(code)) is code
 
 
-def twin(function: FunctionType, observer: CellType) -> FunctionType | None:
+def twin(function: FunctionType, observer: CellType, rewriter: Any) -> FunctionType | None:
     """It shares the function's globals and cells. None if the function has no source."""
     original = function.__code__
-    if (code := _rewrite(original, original.co_filename)) is None:
+    if (code := _rewrite(original, original.co_filename, rewriter)) is None:
         return None
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
     cells |= {OBSERVER: observer, ORIGINAL: CellType(function)}
@@ -59,7 +59,7 @@ def twin(function: FunctionType, observer: CellType) -> FunctionType | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _rewrite(original: CodeType, file: str) -> CodeType | None:
+def _rewrite(original: CodeType, file: str, rewriter: Any) -> CodeType | None:
     if (found := syntax.find(original)) is None or is_rewritten(original):
         return None
     tree = copy.deepcopy(found.tree)
@@ -75,7 +75,7 @@ def _rewrite(original: CodeType, file: str) -> CodeType | None:
     )
     inner = ast.copy_location(shell.body[0].body[0].body[0], tree)
     try:
-        inner.args, inner.body = tree.args, _Rewriter(original, found.owner).block(body)
+        inner.args, inner.body = tree.args, rewriter(original, found.owner).function(tree.args, body)
     except _CannotRewriteError:
         return None
     compiled = compile(ast.fix_missing_locations(shell), file, "exec", found.flags, dont_inherit=True)
@@ -90,13 +90,13 @@ def _named(code: CodeType, *operations: str) -> set[str]:
     return {each.argval for each in instructions if each.opname in operations}
 
 
-def _pattern(target: ast.expr | None) -> Pattern:
+def pattern_of(target: ast.expr | None) -> Pattern:
     if isinstance(target, ast.Tuple | ast.List):
-        return tuple(map(_pattern, target.elts))
+        return tuple(map(pattern_of, target.elts))
     return ... if isinstance(target, ast.Starred) else None
 
 
-def _hook(at: ast.AST, name: str, *arguments: Any) -> ast.Call:
+def hook(at: ast.AST, name: str, *arguments: Any) -> ast.Call:
     parts = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in arguments]
     method = ast.Attribute(ast.Name(OBSERVER, ast.Load()), name, ast.Load())
     # The whole call has the position, so that an error's caret lies under the author's expression.
@@ -105,12 +105,16 @@ def _hook(at: ast.AST, name: str, *arguments: Any) -> ast.Call:
     return ast.copy_location(ast.Call(method, parts, []), at)  # type: ignore[arg-type]
 
 
-class _Rewriter(ast.NodeTransformer):
+class Rewriter(ast.NodeTransformer):
     def __init__(self, code: CodeType, owner: str | None) -> None:
         self._prefix = f"_{owner.lstrip('_')}" if owner and owner.strip("_") else ""
         self._outer = _named(code, "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL") | set(code.co_freevars)
         # A name that is also local somewhere in the function cannot be replaced, since it may be either.
         self._local = {name for each in syntax.with_nested(code) for name in each.co_varnames + each.co_cellvars}
+
+    def function(self, parameters: ast.arguments, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """The body of one."""
+        return self.block(statements)
 
     def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         holder = ast.Module(list(statements), [])
@@ -121,7 +125,7 @@ class _Rewriter(ast.NodeTransformer):
         return self._prefix + name if name.startswith("__") and not name.endswith("__") else name
 
     def _wrap(self, name: str, node: ast.expr, *more: Any) -> ast.expr:
-        return node if isinstance(node, ast.Constant) else _hook(node, name, node, *more)
+        return node if isinstance(node, ast.Constant) else hook(node, name, node, *more)
 
     def _refuse(self, node: ast.AST) -> Any:
         raise _CannotRewriteError
@@ -133,8 +137,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self._require_local(node.name)
-        returns, node.returns = node.returns, None
+        returns, body, node.returns, node.body = node.returns, node.body, None, []
         self.generic_visit(node)
+        node.body = self.function(node.args, body)
         node.returns, node.decorator_list = returns, [self._wrap("callable", each) for each in node.decorator_list]
         return node
 
@@ -147,10 +152,10 @@ class _Rewriter(ast.NodeTransformer):
         if name not in self._outer:
             return node
         if isinstance(node.ctx, ast.Load):
-            return _hook(node, "variable", original, name, node, name not in self._local)
+            return hook(node, "variable", original, name, node, name not in self._local)
         if name in self._local:
             return node
-        return ast.copy_location(ast.Subscript(_hook(node, "variables", original), ast.Constant(name), node.ctx), node)
+        return ast.copy_location(ast.Subscript(hook(node, "variables", original), ast.Constant(name), node.ctx), node)
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> ast.AST:
         if any(self._private(name) in self._outer & self._local for name in node.names):
@@ -174,25 +179,25 @@ class _Rewriter(ast.NodeTransformer):
         for each in node.names:
             self._require_local(name := each.asname or each.name)
             module = "." * node.level + (node.module or "")
-            value = _hook(node, "imported", ast.Name(ORIGINAL, ast.Load()), module, each.name)
+            value = hook(node, "imported", ast.Name(ORIGINAL, ast.Load()), module, each.name)
             statements.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), node))
         return statements
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         owner, name = self.visit(node.value), self._private(node.attr)
         if isinstance(node.ctx, ast.Load):
-            return _hook(node, "attribute", owner, name)
-        return ast.copy_location(ast.Subscript(_hook(node, "attributes", owner), ast.Constant(name), node.ctx), node)
+            return hook(node, "attribute", owner, name)
+        return ast.copy_location(ast.Subscript(hook(node, "attributes", owner), ast.Constant(name), node.ctx), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         owner, key = self.visit(node.value), self.visit(node.slice)
         if isinstance(node.ctx, ast.Load):
-            return _hook(node, "item", owner, key)
-        return ast.copy_location(ast.Subscript(_hook(node, "items", owner), key, node.ctx), node)
+            return hook(node, "item", owner, key)
+        return ast.copy_location(ast.Subscript(hook(node, "items", owner), key, node.ctx), node)
 
     def visit_Slice(self, node: ast.Slice) -> ast.AST:
         parts = [each and self.visit(each) for each in (node.lower, node.upper, node.step)]
-        return _hook(node, "slice", *parts)
+        return hook(node, "slice", *parts)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = node.func.id if isinstance(node.func, ast.Name) else None
@@ -201,14 +206,14 @@ class _Rewriter(ast.NodeTransformer):
         if name == "super":
             return node
         self.generic_visit(node)
-        call = _hook(node, "call", node.func, *node.args)
+        call = hook(node, "call", node.func, *node.args)
         call.keywords = node.keywords
         for each in node.keywords:
             each.value = each.value if each.arg else self._wrap("mapping", each.value)
         return call
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        return _hook(node, "operate", _OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
+        return hook(node, "operate", _OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
@@ -216,7 +221,7 @@ class _Rewriter(ast.NodeTransformer):
             return node
         if isinstance(node.operand, ast.Constant):
             return node
-        return _hook(node, "operate", _OPERATORS[type(node.op)], self.visit(node.operand))
+        return hook(node, "operate", _OPERATORS[type(node.op)], self.visit(node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         left, *rights = map(self.visit, (node.left, *node.comparators))
@@ -229,8 +234,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _compare(self, at: ast.AST, op: ast.cmpop, left: ast.expr, right: ast.expr) -> ast.expr:
         if type(op) not in _RELATIONS:
-            return _hook(at, "operate", _OPERATORS[type(op)], left, right)
-        test = _hook(at, _RELATIONS[type(op)], left, right)
+            return hook(at, "operate", _OPERATORS[type(op)], left, right)
+        test = hook(at, _RELATIONS[type(op)], left, right)
         return test if isinstance(op, ast.Is | ast.In) else ast.copy_location(ast.UnaryOp(ast.Not(), test), at)
 
     def _chain(self, node: ast.Compare, operands: list[ast.expr]) -> ast.AST:
@@ -259,13 +264,13 @@ class _Rewriter(ast.NodeTransformer):
     visit_While = visit_IfExp = visit_Assert = visit_If
 
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
-        tests, pattern = getattr(node, "ifs", []), _pattern(node.target)
+        tests, pattern = getattr(node, "ifs", []), pattern_of(node.target)
         if isinstance(node, ast.comprehension):
             node.ifs = []
         self.generic_visit(node)
         if isinstance(node, ast.comprehension):
             node.ifs = [self._test(each) for each in tests]
-        node.iter = _hook(node.iter, "iterate", node.iter, pattern)
+        node.iter = hook(node.iter, "iterate", node.iter, pattern)
         return node
 
     visit_comprehension = visit_For
@@ -279,12 +284,12 @@ class _Rewriter(ast.NodeTransformer):
     visit_YieldFrom = visit_Starred
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        patterns = [_pattern(each) for each in node.targets]
+        patterns = [pattern_of(each) for each in node.targets]
         self.generic_visit(node)
         if len(patterns) > 1 and any(patterns):  # Other targets may want the object itself.
-            node.value = _hook(node.value, "shared", node.value, tuple(patterns))
+            node.value = hook(node.value, "shared", node.value, tuple(patterns))
         elif patterns[0]:
-            node.value = _hook(node.value, "unpack", node.value, patterns[0])
+            node.value = hook(node.value, "unpack", node.value, patterns[0])
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
@@ -296,22 +301,22 @@ class _Rewriter(ast.NodeTransformer):
         target, value = self.visit(node.target), self.visit(node.value)
         if isinstance(target, ast.Name):
             old = self.visit(ast.copy_location(ast.Name(target.id, ast.Load()), target))
-            new = _hook(node, "operate", f"i{_OPERATORS[type(node.op)]}", old, value)
+            new = hook(node, "operate", f"i{_OPERATORS[type(node.op)]}", old, value)
             return ast.copy_location(ast.Assign([target], new), node)
         node.target, node.value = target, value  # A place hands out an operand that tells the observer.
         return node
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
-        pattern = _pattern(node.optional_vars)
+        pattern = pattern_of(node.optional_vars)
         self.generic_visit(node)
-        node.context_expr = _hook(node.context_expr, "manager", node.context_expr, pattern)
+        node.context_expr = hook(node.context_expr, "manager", node.context_expr, pattern)
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         self._require_local(node.name)
         self.generic_visit(node)
-        node.type = node.type and _hook(node.type, "classes", node.type)
-        node.body.insert(0, ast.copy_location(ast.Expr(_hook(node, "caught")), node))
+        node.type = node.type and hook(node.type, "classes", node.type)
+        node.body.insert(0, ast.copy_location(ast.Expr(hook(node, "caught")), node))
         return node
 
     def visit_Match(self, node: ast.Match) -> ast.AST:
@@ -322,7 +327,7 @@ class _Rewriter(ast.NodeTransformer):
         values = [self.visit(copy.deepcopy(part.value)) for part in parts if isinstance(part, ast.MatchValue)]
         classes = [self.visit(copy.deepcopy(part.cls)) for part in parts if isinstance(part, ast.MatchClass)]
         named = (ast.Tuple(each, ast.Load()) for each in (values, classes))
-        node.subject = _hook(node.subject, "subject", self.visit(node.subject), *named)
+        node.subject = hook(node.subject, "subject", self.visit(node.subject), *named)
         for each in node.cases:
             each.guard, each.body = each.guard and self._test(each.guard), self.block(each.body)
         return node
@@ -346,7 +351,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Set(self, node: ast.Set) -> ast.AST:
         self.generic_visit(node)
-        return _hook(node, "make_set", ast.List(node.elts, ast.Load()))
+        return hook(node, "make_set", ast.List(node.elts, ast.Load()))
 
     def visit_SetComp(self, node: ast.SetComp) -> ast.AST:
         self.generic_visit(node)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, evaluate, steps
+from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.steps import Assign, External, Leave, Let, Repeat, Scope
 from ckw.fusion.jit.driving.tree import Swap, Tree
 from ckw.ir import sizes
@@ -53,13 +53,13 @@ def symbols(tree: Tree) -> list[Symbol]:
         nodes += (*steps.graphs(each), *steps.targets(each))
         match each:
             case Assign(at=at):
-                found += (size for index in at or () for size in evaluate.sizes_in(index))
+                found += (size for index in at or () for size in index.sizes())
             case Let(_, value, most):
-                found += (*evaluate.sizes_in(value), most or 0)
+                found += (*value.sizes(), most or 0)
             case Repeat(count=count):
                 found.append(count or 0)
     for node in graph.postorder(nodes):
-        found += (*node.shape, *(size for index in node.indices for size in evaluate.sizes_in(index)))
+        found += (*node.shape, *(size for index in node.indices for size in index.sizes()))
     return sizes.symbols(found)
 
 
