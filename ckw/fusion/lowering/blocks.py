@@ -37,6 +37,8 @@ from ckw.fusion.lowering.stored import ELEMENTWISE
 from ckw.fusion.lowering.swaps import is_move, reads_around
 from ckw.writer.api import Target
 
+# What an implementation is chosen for, if a serial stage is to run it.
+ONE_CORE = Target(("cpu", "portable"))
 # The micro-ops that one work-item, or one group, can do.
 _IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL}
 
@@ -142,7 +144,7 @@ class BlockMaker:
     def step(self, step: Step, after: Live, exits: Exits) -> tuple[list[Nest], Control | Swap | None]:
         """Nests, and what comes after them."""
         roots = settle(
-            defined(graphs(step)), Target(), lambda _, first, *others: first, lambda *_: None, math.inf
+            defined(graphs(step)), ONE_CORE, lambda _, first, *others: first, lambda *_: None, math.inf
         ).roots
         most = largest_temporary(roots)
         own = with_graphs(step, graph.rewrite(roots, lambda node: in_one_part(spell_out(node, most))))
