@@ -105,7 +105,8 @@ class _Widener:
             values = graph.combine(kind, [graph.cast(old(step), term.dtype), total])
             return Assign(step.target, graph.cast(values, step.target.dtype), line.step.at and step.at)
         if line.step.target not in self._private:
-            if Iterations(self._loop, self._site.facts).conflict([write_of(step)], [write_of(step)]):
+            writes = [write_of(step)]
+            if not lifting.moves(step) or Iterations(self._loop, self._site.facts).conflict(writes, writes):
                 raise CannotError("two iterations write one element")
         elif line.step.at is None:  # Nothing reads its spare elements.
             happens = graph.test((), line.tests)
@@ -150,12 +151,20 @@ def widened(loop: Step, site: Site) -> Block:
         widener = _Widener(loop, count, site, lines, private)
         made = tuple(map(widener.step, body))
         _check_pays(loop, lines, made, site)
-    is_local = sizes.is_local(count)
-    # Only a local length may be 0. With no iterations, the greatest of a length that varies means nothing.
-    least: Index = as_index(count if is_local and not widener.padding.lengths else count - 1)
-    fixed = [each for each in widener.padding.lengths.values() if not sizes.is_local(each)]
-    if not all(prefer(each - 1) for each in (*fixed, *[count] * (not is_local))):
-        raise CannotError("it is empty")
-    if not is_local or site.proves(least):
+    return _guarded(made, count, site)
+
+
+def _guarded(made: Block, count: Size, site: Site) -> Block:
+    """Only a local length may be 0, and none negative. Nor may a loop that never ran write outside an array."""
+    nodes = graph.postorder([each for step in made for each in steps.graphs(step)])
+    lengths = dict.fromkeys([count, *(size for node in nodes for size in node.shape)])
+    if not all(prefer(each - 1) for each in lengths if not sizes.is_local(each)):
+        raise CannotError("an array is empty")
+    claims = [as_index(each) for each in lengths if sizes.is_local(each)]
+    inside = [x for step in made if isinstance(step, Assign) for x in within(place(step), step.target.shape)]
+    runs = as_index(count - 1)
+    if not all(site.proves(each, runs) for each in claims):
+        raise CannotError("a length may be negative")
+    if not sizes.is_local(count) or site.proves(runs) or all(map(site.proves, claims + inside)):
         return made
-    return (Branch(graph.test((), [as_index(count - 1)]), made),)
+    return (Branch(graph.test((), [runs]), made),)
