@@ -55,8 +55,12 @@ class _Writer:
             arrays, span = self.pick("abxy", "b"), ":" if self.style == "sweep" else span
         if kind < 4 and depth:
             outer = [each for each in names if each[0] == "i"]
-            start, stop = self.pick(("1", "n - 1"), *(x for i in outer for x in (("1", i), (i, "n - 1"), (f"{i} + 1", "n - 1"))))
-            start, stop = self.pick((start, stop), ("1", "n - 1"), (start, stop), (self.pick("2", *outer), self.pick("n - 3", *outer)))
+            start, stop = self.pick(
+                ("1", "n - 1"), *(x for i in outer for x in (("1", i), (i, "n - 1"), (f"{i} + 1", "n - 1")))
+            )
+            start, stop = self.pick(
+                (start, stop), ("1", "n - 1"), (start, stop), (self.pick("2", *outer), self.pick("n - 3", *outer))
+            )
             self.lines.append(f"{indent}for {(counter := self.name('i'))} in m.range({start}, {stop}):")
             self.block([*names, counter], inner, depth - 1)
         elif kind == 4 and names:
@@ -84,7 +88,11 @@ def program(seed):
     """The function, whose `source` is an attribute, and its arrays."""
     rng = np.random.default_rng(seed)
     writer = _Writer(rng)
-    writer.lines += [f"def loops({PARAMETERS}):", "    n, t0 = a.shape[0], m.var(0)", "    for i0 in m.range(1, n - 1):"]
+    writer.lines += [
+        f"def loops({PARAMETERS}):",
+        "    n, t0 = a.shape[0], m.var(0)",
+        "    for i0 in m.range(1, n - 1):",
+    ]
     writer.block(["t0", "i0"], " " * 8, 2)
     source, space = "\n".join([*writer.lines, "    return (t0,)"]), {"np": np}
     exec(source, space)

@@ -12,6 +12,7 @@ from ckw.fusion.lowering.stages import Serial
 from ckw.ir.sizes import Size
 from ckw.writer import api as tiles
 from ckw.writer.api import KernelWriter, Tensor
+from ckw.writer.operands import as_tile
 from ckw.writer.trusted import window
 
 _MOST_PRIVATE_BYTES = 1024
@@ -46,6 +47,7 @@ class OwnMemory(Memory):
         super().__init__(w, outer.tensors, outer.scalars, [])
         self._w, self._outer, self.scratch = w, outer, dict(outer.scratch)
         self._offsets: dict[Allocation, Any] = {}
+        self._pitches: dict[Allocation, Size] = {}
         self._worker: Any = 0
         self._workers, self._own = 1, cast(Collection[Allocation], ())
         for buffer in in_registers(stage):
@@ -79,11 +81,11 @@ class OwnMemory(Memory):
             del self.registers[buffer]
         self.lasting = []
 
-    def _part(self, buffer: Allocation, elements: Size) -> tuple[Tensor, Any]:
-        """New scratch with room for each worker, and where this one's starts."""
+    def _part(self, buffer: Allocation, elements: Size) -> tuple[Tensor, Size]:
+        """New scratch with room for each worker, and the distance between their parts."""
         line = max(self._w.target.line_bytes // buffer.dtype.itemsize, 1)
         pitch = (elements + line - 1) // line * line
-        return self._w.scratch(buffer.dtype, pitch * self._workers, buffer.name), self._worker * pitch
+        return self._w.scratch(buffer.dtype, pitch * self._workers, buffer.name), pitch
 
     def interleaved(self, buffer: Allocation, width: int) -> Tensor:
         """A new array, with a copy of the buffer in each of so many columns."""
@@ -92,13 +94,16 @@ class OwnMemory(Memory):
         if self._w.target.path == "gpu" and width == 1:  # Neighbouring workers then touch neighbours.
             scratch = self._w.scratch(buffer.dtype, buffer.span * self._workers, buffer.name)
             return window(scratch, (buffer.span, 1), (self._workers, 1), self._worker)
-        scratch, start = self._part(buffer, buffer.span * width)
-        return window(scratch, (buffer.span, width), (width, 1), start)
+        scratch, pitch = self._part(buffer, buffer.span * width)
+        return window(scratch, (buffer.span, width), (width, 1), self._worker * as_tile(pitch))
 
     def tensor(self, place: Place, shift: Any = None) -> Tensor:
-        if (buffer := place.buffer) in self._own and buffer not in self._offsets:
-            self.scratch[buffer], self._offsets[buffer] = self._part(buffer, buffer.span)
-        return super().tensor(place, self._offsets.get(place.buffer, 0) + (0 if shift is None else shift))
+        if (buffer := place.buffer) in self._own and buffer not in self._pitches:
+            self.scratch[buffer], self._pitches[buffer] = self._part(buffer, buffer.span)
+        start = (
+            self._worker * as_tile(self._pitches[buffer]) if buffer in self._pitches else self._offsets.get(buffer, 0)
+        )
+        return super().tensor(place, start + (0 if shift is None else shift))
 
     def temporary(self, name: str, dtype: DType, shape: Shape) -> Place:
         """New scratch, of this worker's own."""

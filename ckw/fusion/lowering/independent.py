@@ -43,9 +43,9 @@ def weighed(code: Code, times: int = 1) -> Iterator[tuple[Item, int]]:
         for item in code:
             yield item, times
             if isinstance(item, Control):
-                count = (item.step.count or _UNCOUNTED) if isinstance(item.step, Repeat) else 1
+                count = item.step.count if isinstance(item.step, Repeat) else 1
+                trips = _UNCOUNTED if count is None else typical(count)
                 for number, inner in enumerate(item.blocks):
-                    trips = typical(count)
                     with ranges.inside(item.step, number):
                         yield from weighed(inner, times * trips)
                 ranges.passed(item.step)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, steps
-from ckw.fusion.graph.indices import Index, as_index, within
+from ckw.fusion.graph.indices import as_index, within
 from ckw.fusion.graph.steps import Assign, Block, Branch, Check, Repeat, Step
 from ckw.fusion.reordering.accesses import Access, old, place, reads, write_of
 from ckw.fusion.reordering.accumulations import Accumulation, accumulation, reduced

@@ -58,10 +58,10 @@ class Costs:
 
     def _is_grid(self, step: Step) -> bool:
         """Whether it is an independent loop whose iterations are better shared out than launched one by one."""
-        if not isinstance(step, Repeat) or step.private is None:
+        if not isinstance(step, Repeat) or step.private is None or step.count is None:
             return False
         nodes = graph.postorder([node for each in steps.walk(step.body) for node in steps.graphs(each)])
-        fills = example(step.count or 0) >= self._units * (256 if self._is_gpu else 2)
+        fills = example(step.count) >= self._units * (256 if self._is_gpu else 2)
         return self._gain(step.body) <= 0 or (fills and all(node.op is not MicroOp.CALL for node in nodes))
 
     def is_worth_reading_back(self, block: Block) -> bool:
