@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ckw.fusion.mistakes import UnsupportedError, unsupported
 from ckw.fusion.tracing import patterns
 from ckw.fusion.tracing.array import Flat, Storage, Traced, supported, traced
-from ckw.fusion.tracing.flow.regions import Region
+from ckw.fusion.tracing.draft.regions import Region
 from ckw.fusion.tracing.numbers import is_on_device, static
 from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
 from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
@@ -83,10 +83,6 @@ class Making(Substitutes):
                 if id(owner) not in old:
                     self._births.setdefault(id(owner), (owner, self.trace.flow.region))
         return result
-
-    def as_memory(self, value: Any) -> Any:
-        """The stand-in that shares an array's memory."""
-        return self.promote(value) if self.is_made(value) else self.use(value)
 
     def promote(self, array: NDArray[Any]) -> Traced:
         """Its stand-in."""

@@ -18,7 +18,7 @@ from ckw.fusion.graph.scatters import unless_failed
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, node_of
-from ckw.fusion.tracing.flow import placement
+from ckw.fusion.tracing.draft import placement
 from ckw.fusion.tracing.numbers import Number, is_on_device
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Source, Trace

@@ -51,7 +51,7 @@ class Substitutes(Observer):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__()
-        self.trace = Trace(setting, self)  # type: ignore[arg-type]
+        self.trace = Trace(setting, self)
         self.held: dict[int, Held] = {}  # By the stand-in's id.
         self.registers: dict[int, str] = {}  # The variables of the numbers that later calls bring.
         self._captured: dict[int, Held] = {}  # By the array's id.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckw.fusion.graph import GraphNode
-from ckw.fusion.tracing.flow.regions import Region
+from ckw.fusion.tracing.draft.regions import Region
 from ckw.ir import sizes
 from ckw.ir.sizes import NeedsSizeError, Size, Symbol, Symbolic
 

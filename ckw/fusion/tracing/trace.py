@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from ckw.errors import TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, GraphNode, Input, MapFunction, MicroOp, Shape, evaluate, extents, layouts
 from ckw.fusion.mistakes import BadNumberError, users_line
-from ckw.fusion.tracing.flow.recorder import Flow
+from ckw.fusion.tracing.draft.recorder import Flow
 from ckw.fusion.tracing.handlers import Handlers
 from ckw.fusion.tracing.patterns import uniform
 from ckw.fusion.tracing.sharing import Member, Sharing
@@ -24,14 +24,12 @@ from ckw.fusion.tracing.tape import Given, OnDevice, Tape
 from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.runtime.api import Constant
+from ckw.runtime.guards import Observer
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import View, normalise
 from ckw.runtime.values.forms import Form
 from ckw.runtime.values.staging import laid_out
-
-if TYPE_CHECKING:
-    from ckw.fusion.tracing.making import Making
 
 
 class Setting(Protocol):
@@ -71,7 +69,7 @@ class Source:
 
 
 class Trace:
-    def __init__(self, setting: Setting, seen: Making) -> None:
+    def __init__(self, setting: Setting, seen: Observer) -> None:
         self.setting, self.seen, self.handlers, self.operators = setting, seen, setting.handlers, setting.operators
         self.tape = Tape()
         self.sources: list[Source] = []

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.steps import Branch, Check, Let
+from ckw.fusion.tracing.draft.regions import Gap, Region
 from ckw.fusion.tracing.flow import joins
 from ckw.fusion.tracing.flow.joins import AnyArray
 from ckw.fusion.tracing.flow.paths import GONE, Edge, Paths, is_the_programs
-from ckw.fusion.tracing.flow.regions import Gap, Region
 from ckw.fusion.tracing.flow.state import Cell
 from ckw.ir.sizes import Size
 from ckw.runtime.guards.control import Jump

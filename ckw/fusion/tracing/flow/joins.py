@@ -18,7 +18,7 @@ from ckw.fusion.graph.indices import Data, as_index
 from ckw.fusion.graph.steps import Let
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, node_of, supported, traced
-from ckw.fusion.tracing.flow.regions import Draft, Mark
+from ckw.fusion.tracing.draft.regions import Draft, Mark
 from ckw.fusion.tracing.flow.state import UNBOUND, Lost
 from ckw.fusion.tracing.numbers import Number, as_number, is_number, on_device
 from ckw.fusion.tracing.substitutes import is_numeric_array
@@ -249,13 +249,18 @@ def picked(plan: AnyNumber | AnyArray, sights: Sequence[Sight], condition: Graph
     return value_of(plan, sides[0] if sides[0] is sides[-1] else graph.either(condition, sides[0], sides[-1]))
 
 
+def as_memory(array: Any) -> Any:
+    """The stand-in that shares its memory."""
+    trace = current()
+    return trace.seen.use(trace.as_target(array) if trace.as_target else array)
+
+
 def kinship(arrays: Sequence[Sequence[Sight]]) -> list[set[Any]]:
     """Given what each is on each path: the memories that NumPy's might be, and the positions of such others.
 
     Ours is a copy, which is as good until one of them is written. `Storage.write` then makes the others unreadable.
     """
-    seen = current().seen
-    owns = [[None if x.value is UNBOUND else seen.as_memory(x.value).storage for x in each] for each in arrays]
+    owns = [[None if x.value is UNBOUND else as_memory(x.value).storage for x in each] for each in arrays]
     sources = [[{x, *x.twins} if x else set() for x in each] for each in owns]
     return [
         {each for path in paths for each in path if each.region.actual.is_open}

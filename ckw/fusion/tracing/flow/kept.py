@@ -11,10 +11,10 @@ from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.steps import Branch, Leave, Repeat, Scope
 from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing.array import Storage
+from ckw.fusion.tracing.draft.regions import Gap, Mark, Memory, Region, Repeating
 from ckw.fusion.tracing.flow import joins, swaps
 from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Plan, Sight, Slot, sight
 from ckw.fusion.tracing.flow.paths import FINISHED, GONE, Edge, Paths
-from ckw.fusion.tracing.flow.regions import Gap, Mark, Region, Repeating
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbol, prefer
@@ -69,7 +69,7 @@ class Keeping:
         self._entry: dict[Holder, Sight] = {each: sight(each.get()) for each in loop.cells}
         self._plans: dict[Holder, Plan] = {each: _first_plan(self._entry[each]) for each in loop.carried}
         self._kin: dict[tuple[int, int], set[Any]] = {}  # By holder and leaf: the memories that it may be.
-        self._changing: set[Storage] = set()
+        self._changing: set[Memory] = set()
         self._strangers: dict[int, Holder] = {}  # The state besides variables that earlier passes have changed.
         self._had_strangers = False
 
@@ -220,9 +220,9 @@ class Keeping:
     def _check_memories(self, region: Region, swapped: swaps.Swap | None) -> None:
         """An array that a write has made unreadable must not be an argument, nor be read in the next round."""
         assert region.repeating is not None
-        for storage in swapped.storages if swapped else ():
-            region.contents.pop(storage, None)
-            region.written.pop(storage, None)
+        for each in swapped.storages if swapped else ():
+            region.contents.pop(each, None)
+            region.written.pop(each, None)
         for storage, found in region.contents.items():
             if isinstance(found, Error) and (storage.is_input or storage in region.repeating.entries):
                 raise UnsettledError(found.reason, self._loop.line)
@@ -280,7 +280,7 @@ def _share_last_edge(done: _Pass) -> None:
     at = max((at for at, each in enumerate(steps) if not isinstance(each, Gap)), default=0)
     if back is None or not done.breaks or not isinstance(last := steps[at], Branch):
         return
-    leaving, inside = done.breaks[-1], [*last.then, *last.otherwise]
+    leaving, inside = done.breaks[-1], list[Any]([*last.then, *last.otherwise])
     pairs = [(back.value, leaving.value), *((x, leaving.state.get(key)) for key, x in back.state.items())]
     is_bare = leaving.gap in inside and all(
         isinstance(x, Leave) or (isinstance(x, Gap) and not x.steps) for x in inside

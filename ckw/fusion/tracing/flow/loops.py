@@ -12,11 +12,11 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.indices import as_index
 from ckw.fusion.mistakes import UnsupportedError
+from ckw.fusion.tracing.draft.regions import Region, flattened
 from ckw.fusion.tracing.flow import branches
 from ckw.fusion.tracing.flow.counted import Counted
 from ckw.fusion.tracing.flow.kept import Keeping, Loop, UnsettledError
 from ckw.fusion.tracing.flow.paths import FINISHED, Paths
-from ckw.fusion.tracing.flow.regions import Region, flattened
 from ckw.fusion.tracing.trace import Trace
 from ckw.ir.sizes import Size, example, holds, is_local
 from ckw.runtime.guards import purity

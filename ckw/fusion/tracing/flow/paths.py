@@ -14,10 +14,10 @@ from ckw.errors import Error, TraceError
 from ckw.fusion.graph import BOOL, GraphNode, const
 from ckw.fusion.graph.steps import Leave, Scope
 from ckw.fusion.mistakes import MISTAKES, UnsupportedError, line_of, unsupported
+from ckw.fusion.tracing.draft.recorder import Flow
+from ckw.fusion.tracing.draft.regions import Draft, Gap, Region
 from ckw.fusion.tracing.flow import joins
 from ckw.fusion.tracing.flow.joins import AnyArray, Plan, Sight, Slot, sight
-from ckw.fusion.tracing.flow.recorder import Flow
-from ckw.fusion.tracing.flow.regions import Draft, Gap, Region
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder, Lost
 from ckw.ir.sizes import UndecidedError
 from ckw.runtime.guards import rewrite

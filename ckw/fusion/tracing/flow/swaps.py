@@ -11,9 +11,9 @@ import numpy as np
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, MapFunction
 from ckw.fusion.tracing.array import Storage, Traced
-from ckw.fusion.tracing.flow.joins import AnyArray, Sight
+from ckw.fusion.tracing.draft.regions import Gap, Mark, Region
+from ckw.fusion.tracing.flow.joins import AnyArray, Sight, as_memory
 from ckw.fusion.tracing.flow.paths import Edge
-from ckw.fusion.tracing.flow.regions import Gap, Mark, Region
 from ckw.fusion.tracing.flow.state import UNBOUND
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, is_local
@@ -71,7 +71,7 @@ def find(leaves: Sequence[tuple[Any, tuple[Sight, ...]]], heads: Sequence[Any], 
     assert region.repeating is not None
     slots = {x.storage: at for at, x in enumerate(heads) if isinstance(leaves[at][0], AnyArray)}
     entries = {at: leaves[at][1][0].value for at in slots.values()}
-    starts = {at: current().seen.as_memory(x) for at, x in entries.items() if x is not UNBOUND}
+    starts = {at: as_memory(x) for at, x in entries.items() if x is not UNBOUND}
     members = {
         at
         for at, x in starts.items()

@@ -14,8 +14,8 @@ from typing import Any
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, Input, MicroOp, evaluate, steps
 from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Leave, Let, Repeat, Scope
-from ckw.fusion.tracing.flow.recorder import Flow, ended, resolved
-from ckw.fusion.tracing.flow.regions import Draft, Mark, flattened
+from ckw.fusion.tracing.draft.recorder import Flow, ended, resolved
+from ckw.fusion.tracing.draft.regions import Draft, Mark, flattened
 from ckw.ir import sizes
 from ckw.ir.sizes import Symbol
 
@@ -194,7 +194,7 @@ class _Placer:
         return None
 
     def _home(self, node: GraphNode, point: _Point, users: int) -> _Point | None:
-        """Where to store it, or None if it is better made from its operands here, as part of what has so many `users`."""
+        """Where to store it, or None to compute it here, as part of a value that so many steps use."""
         is_view = node.op is MicroOp.REINDEX and (
             bool(self._cost(node.args[0])) or sizes.magnitude(node.size) > sizes.magnitude(node.args[0].size)
         )

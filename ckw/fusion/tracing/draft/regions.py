@@ -6,16 +6,29 @@ keeps its contents. So a graph means the same wherever it is used, and `placemen
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ckw.errors import TraceError
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.steps import Step, blocks, with_blocks
 
-if TYPE_CHECKING:
-    from ckw.fusion.tracing.storage import Storage
+
+class Memory(Protocol):
+    """What a draft needs of an array's `Storage`."""
+
+    region: Region
+    held: GraphNode | TraceError
+    home: GraphNode | None
+    is_in_memory: bool
+    is_fixed: bool
+    written: dict[Any, None]
+
+    @property
+    def is_input(self) -> bool: ...
+
+    def changes(self, contents: GraphNode) -> Iterator[tuple[GraphNode, Any, Any]]: ...
 
 
 @dataclass(frozen=True)
@@ -43,9 +56,9 @@ class Repeating:
     Python has used the values of the `assumed` ones, which it does not get of those known to be `changing`.
     """
 
-    changing: set[Storage]
-    entries: dict[Storage, tuple[GraphNode, GraphNode]] = field(default_factory=dict)
-    assumed: set[Storage] = field(default_factory=set)
+    changing: set[Memory]
+    entries: dict[Memory, tuple[GraphNode, GraphNode]] = field(default_factory=dict)
+    assumed: set[Memory] = field(default_factory=set)
     is_stale: bool = False  # It may have read an array as a constant that it went on to write.
 
 
@@ -60,8 +73,8 @@ class Region:
     parent: Region | None = None
     repeating: Repeating | None = None
     steps: list[Draft] = field(default_factory=list)
-    contents: dict[Storage, GraphNode | TraceError] = field(default_factory=dict)
-    written: dict[Storage, None] = field(default_factory=dict)
+    contents: dict[Memory, GraphNode | TraceError] = field(default_factory=dict)
+    written: dict[Memory, None] = field(default_factory=dict)
     touched: dict[Any, Any] = field(default_factory=dict)
     named: dict[object, Any] = field(default_factory=dict)  # The sizes of its `Let`s, and its `Check`s.
     first_slot: int = 0  # The variables and versions that are made in it have lower ones.

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ckw.errors import Error, TraceError
 from ckw.fusion import graph
@@ -14,13 +14,10 @@ from ckw.fusion.graph import DType, GraphNode, Input, MicroOp, Shape, evaluate, 
 from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.steps import Assign, Check, External, Let
 from ckw.fusion.mistakes import BadValueError, UnsupportedError, unsupported, users_line
-from ckw.fusion.tracing.flow.regions import Draft, Mark, Region
+from ckw.fusion.tracing.draft.regions import Draft, Mark, Memory, Region
 from ckw.ir import sizes
 from ckw.ir.local_sizes import NO_LEAST, LocalSizes
 from ckw.ir.sizes import Size, Symbol, Symbolic, prefer
-
-if TYPE_CHECKING:
-    from ckw.fusion.tracing.storage import Storage
 
 # What heuristics take a length to be that only the data can tell, if nothing bounds it.
 _USUAL = 64
@@ -168,12 +165,12 @@ class Flow:
 
     # What arrays hold
 
-    def read(self, storage: Storage) -> GraphNode:
+    def read(self, storage: Memory) -> GraphNode:
         if isinstance(found := self._held(storage, self.region), Error):
             raise found
         return found
 
-    def _held(self, storage: Storage, region: Region) -> GraphNode | TraceError:
+    def _held(self, storage: Memory, region: Region) -> GraphNode | TraceError:
         if not (own := storage.region.actual).is_open and not storage.is_fixed:
             return ended("this array")
         if region is own or region.parent is None or storage.is_fixed:
@@ -188,22 +185,22 @@ class Flow:
         region.repeating.entries[storage], region.contents[storage] = (made, before), made
         return made
 
-    def put(self, storage: Storage, contents: GraphNode | TraceError) -> None:
+    def put(self, storage: Memory, contents: GraphNode | TraceError) -> None:
         if storage.region.actual is self.region:
             storage.held = contents
         else:
             self.region.contents[storage], self.region.written[storage] = contents, None
 
-    def writes_in_place(self, storage: Storage) -> bool:
+    def writes_in_place(self, storage: Memory) -> bool:
         """If not, a write only makes a new graph for the whole array."""
         return storage.is_in_memory or storage.region.actual is not self.region
 
-    def write(self, storage: Storage, values: GraphNode, at: tuple[Index, ...] | None) -> None:
+    def write(self, storage: Memory, values: GraphNode, at: tuple[Index, ...] | None) -> None:
         self.read(storage)
         self.operations += 16
         self.put(storage, self.store(self.region.steps, self._home(storage), values, at))
 
-    def _home(self, storage: Storage) -> GraphNode:
+    def _home(self, storage: Memory) -> GraphNode:
         """Its variable. It is filled where the array was made, before whatever is open now."""
         if not storage.is_in_memory:
             steps, whole = storage.region.actual.steps, storage.held
@@ -244,7 +241,7 @@ class Flow:
         behind = [*graph.postorder([node]), *evaluate.symbols_in(node)] if self.origins else []
         self.wanted = {self.origins[each] for each in behind if each in self.origins}
 
-    def promoted(self, storage: Storage, undo: Callable[[], Any]) -> None:
+    def promoted(self, storage: Memory, undo: Callable[[], Any]) -> None:
         """A NumPy array from before some of the open loops has got a stand-in."""
         for region in itertools.takewhile(lambda each: each is not storage.region.actual, self.region.outwards()):
             if region.repeating:
