@@ -17,7 +17,7 @@ NO_LEAST = -(2**62)
 _MAX_FLOORS = 32
 
 
-def _split(size: Size, atom: Symbol | Quotient) -> tuple[Size, Size]:
+def split(size: Size, atom: Symbol | Quotient) -> tuple[Size, Size]:
     """(a, b) with size = a * atom + b."""
     factor, rest = poly.divide(size.terms, (atom,)) if isinstance(size, Symbolic) else ({}, {(): size})
     return sizes.from_terms(factor), sizes.from_terms(rest)
@@ -76,14 +76,14 @@ class LocalSizes:
         assert isinstance(size, Symbolic)
         for atom in poly.atoms(size.terms):
             if isinstance(atom, Quotient) and self.among(atom.numerator, atom.denominator):
-                factor, rest = _split(size, atom)
+                factor, rest = split(size, atom)
                 if not isinstance(atom.denominator, int) or not (proven(factor) or proven(-factor)):
                     return None
                 sign = 1 if proven(factor) else -1
                 far = self.ceiling(atom.numerator * sign)
                 return None if far is None else self.ceiling(factor * (far * sign // atom.denominator) + rest)
         symbol = max(found, key=[*self.most].index)
-        factor, rest = _split(size, symbol)
+        factor, rest = split(size, symbol)
         end = self.most[symbol] if proven(factor) else symbol.lo if proven(-factor) and symbol.lo > NO_LEAST else None
         return None if end is None else self.ceiling(factor * end + rest)
 
@@ -103,20 +103,20 @@ class LocalSizes:
             yield from self._floors(simpler)
 
     def _without_quotient(self, size: Size, atom: Quotient) -> Iterator[Size]:
-        (factor, rest), by = _split(size, atom), atom.denominator
+        (factor, rest), by = split(size, atom), atom.denominator
         if factor in (1, -1):
             yield atom.numerator + rest * by if factor == 1 else rest * by + by - 1 - atom.numerator
         elif (rises := proven(factor)) or proven(-factor):
             yield factor * (atom.numerator - (by - 1) * rises) + rest * by
 
     def _without(self, size: Size, symbol: Symbol) -> Iterator[Size]:
-        factor, rest = _split(size, symbol)
+        factor, rest = split(size, symbol)
         if proven(factor) and symbol.lo > NO_LEAST:
             yield factor * symbol.lo + rest
         elif proven(-factor) and (most := self.most[symbol]) is not None:
             yield factor * most + rest
         for fact in (*self.facts, *self.lasting) if isinstance(factor, int) else ():
-            own, others = _split(fact, symbol)
+            own, others = split(fact, symbol)
             is_bound = isinstance(own, int) and own * factor > 0 and symbol not in sizes.symbols([others])
             if is_bound and max(self.among(fact), key=[*self.most].index) == symbol:
                 yield rest * abs(own) - others * abs(factor)

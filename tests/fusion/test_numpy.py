@@ -256,7 +256,7 @@ def test_an_integer_to_a_negative_power_in_an_array_raises_and_changes_nothing()
         (lambda x: x.tobytes(), ckw.TraceError, "ndarray.tobytes"),
         (lambda x: np.gcd.accumulate(x), ckw.TraceError, "np.gcd.accumulate"),
         (lambda x: special.j0(x), ckw.TraceError, "j0"),
-        (lambda x: x[x > 0], ckw.TraceError, "traced mask"),
+        (lambda x: x[x.sum() > 0], ckw.TraceError, "single traced bool"),
         (lambda x: np.pad(x, 1, "mean"), ckw.TraceError, "mode='mean'"),
         (lambda x: np.ptp(x, out=x[0, 0, ...]), ckw.TraceError, "np.ptp with these arguments"),
         (lambda x: x.astype(np.longdouble), ckw.TraceError, "dtype"),

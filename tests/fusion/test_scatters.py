@@ -118,6 +118,8 @@ HISTOGRAMS = {
     "density": (lambda x: np.histogramdd(x, 3, density=True), floats(90, 3)),
 }
 CASES = WRITES | HISTOGRAMS
+BUILT = ["few into many", "short rows", "columns", "strided", "halves", "old values", "complex", "swap", "add rows"]
+BUILT += ["add bytes", "multiply", "maximum", "put down", "on the edges in float32", "two axes"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -127,9 +129,7 @@ def test_meaning(name):
 
 
 @pytest.mark.memory
-@pytest.mark.parametrize(
-    "name", [x if x in ("twice", "add rows") else pytest.param(x, marks=pytest.mark.thorough) for x in CASES]
-)
+@pytest.mark.parametrize("name", ["twice", *(pytest.param(x, marks=pytest.mark.thorough) for x in BUILT)])
 def test_kernels(name, path):
     agree(*CASES[name])
 

@@ -36,6 +36,8 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 
 def _on_arrays(node: GraphNode) -> Callable[..., Any] | None:
     function: Callable[..., Any] = node.arg.on_tiles
+    if function is np.power and node.dtype.kind == "i":  # A negative exponent has failed a check, or is not selected.
+        return lambda base, exponent: base ** np.maximum(exponent, 0)
     if isinstance(function, np.ufunc) or (function in (astype, view) and len(node.arg.options) == 1):
         return function
     return _BY_NAME.get(node.arg.name) if str(getattr(function, "__module__", "")).startswith("ckw.") else None

@@ -10,6 +10,7 @@ from ckw.fusion.numpy import (
     histograms,
     indexing,
     makers,
+    masks,
     memory,
     products,
     python_numbers,
@@ -18,6 +19,7 @@ from ckw.fusion.numpy import (
     scans,
     scatters,
     searches,
+    segments,
     selections,
     shaping,
     sorts,
@@ -32,6 +34,7 @@ from ckw.fusion.tracing.handlers import Handlers
 _PARTS = (
     *(elementwise, complexes, reductions, views, shaping, indexing, products),
     *(scans, sorts, selections, searches, quantiles, scatters, histograms, python_numbers),
+    *(segments, masks),
     *(statistics, calculus, assembling, digits, vectors, spacing),
 )
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})

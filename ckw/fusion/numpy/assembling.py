@@ -121,6 +121,10 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if type(obj) is Traced and not obj.ndim:
         kept = MAKE[np.arange](as_number(size - 1))
         return x.take(kept + (kept >= MAKE[np.arange](as_number(size))[obj]), axis, mode="clip")
+    if type(obj) is not slice and traced(obj).known_values() is None:
+        stays = array(graph.const(True, graph.BOOL, (size,)))
+        stays[traced(obj)] = False
+        return x[*before, stays]
     return x.take(np.delete(np.arange(int(size)), _places(obj, "np.delete")), axis, mode="clip")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, DType, GraphNode, MapFunction, layouts
-from ckw.fusion.mistakes import BadValueError, unsupported
+from ckw.fusion.mistakes import BadValueError
 from ckw.fusion.numpy.coordinates import Coordinate
 from ckw.fusion.numpy.lengths import as_shape
 from ckw.fusion.numpy.special import composed
@@ -112,8 +112,10 @@ def common_dtype(*values: Any) -> DType:
 
 
 def _where(condition: Any, *sides: Any) -> Any:
+    if not sides:
+        return np.nonzero(condition)
     if len(sides) != 2:
-        unsupported("np.where with one argument, whose shape depends on the data,", "give it three")
+        raise ValueError("either both or neither of x and y should be given")
     sides = tuple(each if weak(each) else traced(each) for each in sides)
     dtype = supported(common_dtype(*sides))
     # NumPy wraps a Python int here, where a ufunc would refuse it.

@@ -17,6 +17,7 @@ from ckw.fusion.graph.scatters import REPLACE, Landing, coordinate
 from ckw.fusion.mistakes import BadIndexError, unsupported
 from ckw.fusion.numpy.landing import land
 from ckw.fusion.numpy.lengths import size_operand
+from ckw.fusion.numpy.masks import chosen
 from ckw.fusion.numpy.views import position, subscripted
 from ckw.fusion.tracing.array import Traced, array, following, node_of, result, traced
 from ckw.fusion.tracing.handlers import Table
@@ -104,11 +105,17 @@ def gather(x: Traced, shape: Shape, coordinates: Sequence[Index | GraphNode]) ->
     return graph.reindex(x.node, shape, _indices(shape, coordinates))
 
 
+def _check_mask(mask: Traced, x: Traced, axis: int) -> None:
+    if not shapes.same(mask.sizes, x.sizes[axis : axis + mask.ndim]):
+        own, whole = shapes.examples(mask.sizes), shapes.examples(x.sizes)
+        raise IndexError(f"a mask of shape {own} does not match axis {axis} of shape {whole}")
+
+
 def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
     """One part for each axis, and those for None."""
     masks = [part for part in parts if _is_array(part) and traced(part).dtype == BOOL]
-    if any(isinstance(mask, Traced) for mask in masks):
-        unsupported("indexing with a traced mask, whose shape depends on the data,", "use np.where")
+    if not all(each.ndim for each in masks):
+        unsupported("indexing with a single traced bool", "use `if`, or np.where")
     used = sum(part is not None and part is not Ellipsis for part in parts) + sum(each.ndim - 1 for each in masks)
     if used > x.ndim or sum(part is Ellipsis for part in parts) > 1:
         raise IndexError(f"too many indices for an array of shape {shapes.examples(x.sizes)}")
@@ -116,10 +123,7 @@ def _spread(x: Traced, parts: Sequence[Any]) -> list[Any]:
     for part in parts:
         if any(part is mask for mask in masks):
             axis = sum(each is not None for each in spread)
-            if not shapes.same(part.shape, x.sizes[axis : axis + part.ndim]):
-                raise IndexError(
-                    f"a mask of shape {part.shape} does not match axis {axis} of shape {shapes.examples(x.sizes)}"
-                )
+            _check_mask(traced(part), x, axis)
             spread += part.nonzero()
         else:
             spread += [slice(None)] * (x.ndim - used) if part is Ellipsis else [part]
@@ -131,6 +135,10 @@ def _getitem(x: Traced, key: Any) -> Any:
     if _gives_view(parts):
         view = _basic(array(x.node) if x.is_scalar else x, parts)
         return view if view.sizes or any(part is Ellipsis for part in parts) else result(view.node)
+    mask = parts[0] if len(parts) == 1 and type(parts[0]) is Traced and parts[0].dtype == BOOL else None
+    if mask is not None and 0 < mask.ndim == x.ndim and mask.known_values() is None:
+        _check_mask(mask, x, 0)
+        return chosen(graph.conform(x.node, mask.sizes), mask.node)
     found = picked(x, parts)
     return result(graph.reindex(found.view.node, found.shape, found.at), steps=found.steps)
 
@@ -208,10 +216,7 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
     mask, new = traced(parts[0]) if _is_array(parts[0]) else None, node_of(value, x.dtype)
     if len(parts) > 1 or mask is None or mask.dtype != BOOL or not shapes.is_static(new.shape) or new.size != 1:
         return assign(picked(x, parts), new)
-    if not shapes.same(mask.sizes, x.sizes[: mask.ndim]):
-        raise IndexError(
-            f"a mask of shape {shapes.examples(mask.sizes)} does not match an array of shape {shapes.examples(x.sizes)}"
-        )
+    _check_mask(mask, x, 0)
     wanted = graph.reshape(mask.node, mask.sizes + (1,) * (x.ndim - mask.ndim))
     x.assign(graph.select(wanted, graph.reshape(new, ()), x.node))
 

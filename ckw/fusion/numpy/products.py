@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts, shapes
+from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts, packs, shapes
 from ckw.fusion.graph.indices import Index, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.elementwise import loop_dtypes
@@ -113,7 +113,7 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
         )
         for x, names in zip(operands, labels, strict=True)
     ]
-    return graph.cast(graph.reduce("sum", graph.combine("prod", factors), range(len(output), len(order))), final)
+    return graph.cast(packs.reduce("sum", graph.combine("prod", factors), range(len(output), len(order))), final)
 
 
 def _steps(operands: Sequence[Traced], labels: Sequence[Labels], loops: Labels, shape: Shape) -> Shape:
@@ -166,7 +166,8 @@ def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str 
     core = [*"n" * (a.ndim > 1), *"m" * (b.ndim > 1)]
     final = loop_dtypes(np.matmul, [a, b], out, dtype, casting)[-1]
     left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
-    if "matmul" in current().operators and "matmul" not in current().defining:
+    is_packed = len(core) < 2 and packs.unpacked([a.node], a.ndim - 1) and packs.unpacked([b.node], depth)
+    if "matmul" in current().operators and "matmul" not in current().defining and not is_packed:
         fitted = _conformed(b, (*b.sizes[:depth], a.sizes[-1], *b.sizes[depth + 1 :]))
         node = current().operators["matmul"](a.astype(final), fitted.astype(final)).node
     else:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, COMBINE, INT64, GraphNode, MapFunction, MicroOp, layouts, shapes
+from ckw.fusion.graph import BOOL, COMBINE, INT64, GraphNode, MapFunction, MicroOp, layouts, packs, shapes
 from ckw.fusion.graph.indices import Data, Index, address, as_index, axes
 from ckw.fusion.mistakes import ELSEWHERE, BadValueError, unsupported
 from ckw.fusion.numpy.applied import apply
@@ -27,7 +27,7 @@ from ckw.ir.sizes import Size, is_local, prefer, tentatively
 from ckw.ir.types import computed_dtype, kind_of
 
 _BLOCK = 4096
-_KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
+KINDS: dict[Any, str] = {ufunc: kind for kind, ufunc in COMBINE.items()} | {
     np.logical_or: "max",
     np.logical_and: "min",
 }
@@ -86,7 +86,7 @@ def _finish(node: GraphNode, x: Traced, over: Sequence[int], keepdims: bool, out
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _reduced_dtype(ufunc: np.ufunc, own: graph.DType, wanted: graph.DType | None) -> graph.DType:
+def reduced_dtype(ufunc: np.ufunc, own: graph.DType, wanted: graph.DType | None) -> graph.DType:
     return supported(ufunc.reduce(np.ones(1, own), dtype=wanted).dtype)
 
 
@@ -102,9 +102,9 @@ def reduce(
 ) -> Traced:
     if ufunc in _COMPOSED and dtype is None and initial is None and where is True:
         return result(_COMPOSED[ufunc](traced(a), axis=axis, keepdims=keepdims).node, out)
-    if ufunc not in _KINDS:
+    if ufunc not in KINDS:
         unsupported(f"np.{ufunc.__name__}.reduce", ELSEWHERE)
-    x, kind = traced(a), _KINDS[ufunc]
+    x, kind = traced(a), KINDS[ufunc]
     over = _axes(x, axis)
     if (
         ufunc.identity is None
@@ -112,11 +112,11 @@ def reduce(
         and (where is not True or any(_is_empty(x.sizes[axis]) for axis in over))
     ):
         raise ValueError(f"zero-size array or `where` in reduction operation {ufunc.__name__} which has no identity")
-    dtype = _reduced_dtype(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
+    dtype = reduced_dtype(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
     node = node_of(x, dtype)
     if where is not True:
         node = graph.select(node_of(broadcast_to(traced(where), x.sizes), BOOL), node, graph.identity(kind, dtype))
-    node = graph.reduce(kind, node, over)
+    node = packs.reduce(kind, node, over)
     return _finish(
         node if initial is None else graph.combine(kind, [node, node_of(initial, dtype)]), x, over, keepdims, out
     )
@@ -140,7 +140,7 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims
     values, final = _averaged(x := traced(a), dtype)
     over = _axes(x, axis)
     count = as_number(shapes.count([x.sizes[axis] for axis in over]))
-    total = graph.reduce("sum", values, over)
+    total = packs.reduce("sum", values, over)
     wide = total.dtype if kind_of(total.dtype) in "fc" else supported(np.float64)
     mean = graph.apply(MapFunction(np.divide), wide, graph.cast(total, wide), node_of(count, wide))
     return _finish(graph.cast(mean, final), x, over, keepdims, out)
@@ -192,7 +192,7 @@ def _first_extreme(ufunc: np.ufunc, x: Traced, over: Sequence[int]) -> GraphNode
 def _by_blocks(ufunc: np.ufunc, rows: Traced) -> GraphNode:
     """Reads a long last axis once to find the right block, and then only that block again."""
     *batch, length = rows.sizes
-    last, neutral = [len(batch)], graph.identity(_KINDS[ufunc], rows.dtype)
+    last, neutral = [len(batch)], graph.identity(KINDS[ufunc], rows.dtype)
 
     def block(shape: graph.Shape, number: Index) -> Traced:
         at = [*axes(shape)[: len(batch)], number * _BLOCK + axes(shape)[-1]]

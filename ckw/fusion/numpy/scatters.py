@@ -11,13 +11,15 @@ from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, DType, GraphNode, Shape, packs, shapes
 from ckw.fusion.graph.indices import axes
 from ckw.fusion.graph.scatters import Landing
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.elementwise import loop_dtypes
-from ckw.fusion.numpy.indexing import assign, key_parts, picked, picked_along, placed
+from ckw.fusion.numpy.indexing import assign, gather, key_parts, picked, picked_along, placed
+from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.numpy.views import seen_as
 from ckw.fusion.tracing.array import Traced, array, node_of, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.storage import Lens
+from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import equal, holds
 from ckw.ir.types import kind_of
 from ckw.writer.tile import UFUNCS
@@ -100,6 +102,16 @@ def _putmask(a: Any, /, mask: Any, values: Any) -> None:
         x.assign(graph.select(wanted, new, x.node))
 
 
+def _place(arr: Any, mask: Any, vals: Any) -> None:
+    wanted: Any = array(_mask_for(x := _target(arr), mask))
+    values = array(node_of(vals, x.dtype)).ravel()
+    if equal(values.sizes[0], 0):
+        current().raise_if(wanted.any().node, BadValueError, "cannot insert from an empty array")
+    else:
+        at = (wanted.cumsum(dtype=packs.counter(wanted.node.size)) - 1) % size_operand(values.sizes[0])
+        x.assign(graph.select(wanted.node, gather(values, x.sizes, [at.reshape(x.shape).node]), x.node))
+
+
 def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     x = _target(a)
     if x.ndim < 2:
@@ -121,5 +133,6 @@ TABLE: Table = {
     np.put: _put,
     np.put_along_axis: _put_along_axis,
     np.putmask: _putmask,
+    np.place: _place,
     np.fill_diagonal: _fill_diagonal,
 }

@@ -17,7 +17,7 @@ from ckw.fusion.graph.indices import Index, axes, maximum, minimum
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.lengths import as_shape, as_sizes, is_sequence
-from ckw.fusion.tracing.array import Traced, array, as_copy, following, node_of, result, supported, traced
+from ckw.fusion.tracing.array import array, as_copy, following, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, static
 from ckw.ir.sizes import Size, equal, holds, prefer
@@ -136,9 +136,8 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return array(node, as_copy(a))
 
 
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    if isinstance(repeats, Traced) or is_sequence(repeats):
-        unsupported("np.repeat with an array of counts", "give one count, or use np.take")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    """By one count."""
     if not holds(count := as_size(repeats)):
         raise ValueError("repeats may not be negative")
     a, axis = (a.ravel(), 0) if axis is None else (np.atleast_1d(a), normalize_axis_index(axis, a.ndim or 1))
@@ -197,7 +196,6 @@ TABLE: Table = {
     np.stack: _stack,
     np.pad: _pad,
     np.roll: _roll,
-    np.repeat: _repeat,
     np.tile: _tile,
     np.resize: _resize,
     np.diff: _diff,

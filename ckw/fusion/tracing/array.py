@@ -316,6 +316,9 @@ class Traced(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out)
 
+    def compress(self, condition: Any, axis: Any = None, out: Any = None) -> Any:
+        return np.compress(condition, self, axis, out)
+
     def conjugate(self) -> Any:
         return np.conjugate(self) if self.dtype.kind == "c" else self
 
@@ -379,7 +382,7 @@ class Flat:
 for _name in (
     *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "dot", "round", "trace"),
     *("swapaxes", "squeeze", "ravel", "take", "put", "repeat", "choose", "diagonal"),
-    *("cumsum", "cumprod", "argsort", "argpartition", "searchsorted"),
+    *("cumsum", "cumprod", "argsort", "argpartition", "searchsorted", "nonzero"),
 ):
     setattr(Traced, _name, _method(getattr(np, _name)))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):

@@ -11,7 +11,6 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MicroOp, extents
-from ckw.fusion.graph.indices import as_index
 from ckw.fusion.tracing.tape import Literal, Measured, OnDevice
 from ckw.fusion.tracing.trace import Trace, active, current
 from ckw.ir import node as ir
@@ -227,6 +226,6 @@ def as_number(size: Size) -> Any:
     if not isinstance(size, Symbolic):
         return size
     if sizes.is_local(size):
-        return on_device(int, graph.make(MicroOp.INDEX, INT64, (), indices=[as_index(size)]), size)
+        return on_device(int, graph.make(MicroOp.INDEX, INT64, (), indices=[current().flow.value(size)]), size)
     trace = current()
     return Number(trace, trace.tape.add(Measured(size), sizes.example(size)))

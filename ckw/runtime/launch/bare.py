@@ -49,7 +49,11 @@ class _BareWriter(CallWriter):
                 arguments = self.arguments(entry)
                 script.lines.append(f"if {has_work}:")
                 start = len(script.lines)
-                parts = script.name(command.function.kernel), f"({arguments},)", *self.nd_range(entry, command)
+                parts = (
+                    script.name(command.function.kernel),
+                    f"({arguments},)" if arguments else "()",
+                    *self.nd_range(entry, command),
+                )
                 script.lines.append(f"{launches}.append({listed(parts)})")
                 script.indent(start)
         script.lines.append(f"return {launches}")

@@ -16,7 +16,7 @@ from ckw.fusion.graph.steps import Assign, Check, External, Let
 from ckw.fusion.mistakes import BadValueError, UnsupportedError, unsupported, users_line
 from ckw.fusion.tracing.draft.regions import Draft, Mark, Memory, Region
 from ckw.ir import sizes
-from ckw.ir.local_sizes import NO_LEAST, LocalSizes
+from ckw.ir.local_sizes import NO_LEAST, LocalSizes, split
 from ckw.ir.sizes import Size, Symbol, Symbolic, prefer
 
 # What heuristics take a length to be that only the data can tell, if nothing bounds it.
@@ -46,6 +46,7 @@ class Flow:
         self.origins: dict[GraphNode | Symbol, object] = {}  # The loop that each of these comes out of.
         self.wanted: set[object] = set()  # The loops whose results Python has asked for.
         self.promotions: list[Callable[[], Any]] = []  # What undoes each.
+        self._counts: dict[Symbol, GraphNode] = {}
         self._slots = itertools.count(-1, -1)
         self._undo: list[Callable[[], None]] = []
 
@@ -88,6 +89,20 @@ class Flow:
             return int(node.arg)
         usual = _USUAL if most is None else (sizes.example(most) + 1) // 2
         return self.let(as_index(Data(graph.cast(node, graph.INT64))), least, most, max(usual, least))
+
+    def count(self, node: GraphNode, most: Size) -> Size:
+        """The same for a count that is often wanted only as a number, and then needs no `Let`."""
+        if (symbol := sizes.as_symbol(made := self.size(node, 0, self.local.ceiling(most)))) is not None:
+            self._counts[symbol] = node
+        return made
+
+    def value(self, size: Size) -> Index:
+        """A size as the device computes it, in terms of the counts themselves."""
+        for symbol in (each for each in sizes.symbols([size]) if each in self._counts):
+            factor, rest = split(size, symbol)
+            if not sizes.is_local(factor) and symbol not in sizes.symbols([rest]):
+                return as_index(Data(self._counts[symbol])) * factor + self.value(rest)
+        return as_index(size)
 
     def let(self, value: Index, least: int = NO_LEAST, most: Size | None = None, example: int | None = None) -> Size:
         if not value.terms:
@@ -139,7 +154,7 @@ class Flow:
 
     def require(self, facts: Sequence[Size], kind: type[TraceError], message: str) -> None:
         """That each is at least 0."""
-        if open_ := [as_index(each) for each in facts if not prefer(each)]:
+        if open_ := [self.value(each) for each in facts if not prefer(each)]:
             self.check(graph.negate(graph.test((), open_)), functools.partial(kind, message, users_line()))
 
     def _insist(self, gap: Symbolic) -> None:
