@@ -26,7 +26,7 @@ from ckw.fusion.tracing.array import (
     weak,
 )
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import Number, as_number, static
+from ckw.fusion.tracing.numbers import Number, as_number, is_on_device, static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.arguments import element_type
 from ckw.ir.types import BF16, kind_of
@@ -55,6 +55,8 @@ def _compared(value: Any, dtype: DType) -> GraphNode:
     """A Python int is compared by value, even if the other side's dtype cannot hold it."""
     if not weak(value) or kind_of(dtype) in "fc":
         return node_of(value, dtype)
+    if is_on_device(value):
+        return node_of(value, INT64)
     if type(value) is not Number and dtype.kind != "b" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
         return node_of(value, dtype)
     return node_of(
@@ -65,7 +67,9 @@ def _compared(value: Any, dtype: DType) -> GraphNode:
 def _refuse_negative_powers(base: Any, exponent: Any, where: Any) -> None:
     message = "integers to negative integer powers are not allowed"
     if weak(exponent):
-        if exponent < 0:
+        if is_on_device(is_negative := exponent < 0):
+            current().raise_if(node_of(is_negative), BadValueError, message)
+        elif is_negative:
             raise ValueError(message)
     elif exponent.dtype.kind == "i" and (weak(base) or 0 not in base.sizes):
         current().raise_if(node_of(np.logical_and(exponent < 0, where).any()), BadValueError, message)
@@ -127,7 +131,7 @@ def _where(condition: Any, *sides: Any) -> Any:
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     x = traced(a)
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    if x.dtype.kind in "iu":
+    if x.dtype.kind in "iu" and not is_on_device(low) and not is_on_device(high):
         low = None if low.__class__ is int and low <= np.iinfo(x.dtype).min else low
         high = None if high.__class__ is int and high >= np.iinfo(x.dtype).max else high
     limits = [

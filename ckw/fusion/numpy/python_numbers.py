@@ -20,7 +20,7 @@ from ckw.fusion.graph.indices import as_index
 from ckw.fusion.mistakes import BadDivisionError, BadNumberError, BadValueError
 from ckw.fusion.tracing.array import Traced, node_of, result, supported
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import Number, as_number, as_size, is_on_device, on_device, static
+from ckw.fusion.tracing.numbers import Number, as_number, as_size, is_on_device, is_size, on_device, static
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, prefer
 from ckw.writer import api as tiles
@@ -65,10 +65,6 @@ def _raise_if(wrong: Any, kind: Any, message: str) -> None:
     current().raise_if(node_of(wrong if is_traced else bool(wrong), BOOL), kind, message)
 
 
-def _size_of(value: Any) -> Size | None:
-    return value.on_device.size if is_on_device(value) else as_size(value)
-
-
 def _compared(function: Any, gap: Size) -> Any:
     """`function(gap, 0)`"""
     facts = {
@@ -83,11 +79,9 @@ def _compared(function: Any, gap: Size) -> Any:
 
 def _of_sizes(function: Any, operands: Sequence[Any]) -> Any:
     """The result, if it is a size again or a test of one. Else None."""
-    is_local = all(x.on_device.size is not None for x in operands if is_on_device(x))
-    if not is_local or any(x.__class__ is not int or (type(x) is int and abs(x) >= 2**48) for x in operands):
+    if not all(map(is_size, operands)):
         return None
-    a, b = (*map(_size_of, operands), 0)[:2]
-    assert a is not None and b is not None
+    a, b = (*map(as_size, operands), 0)[:2]
     if function in _COMPARISONS:
         return _compared(function, a - b)
     if function in (abs, operator.abs):

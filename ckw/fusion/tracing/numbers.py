@@ -134,6 +134,12 @@ def is_on_device(value: Any) -> bool:
     return type(value) is Number and value.on_device is not None
 
 
+def is_size(value: Any) -> bool:
+    """Whether it is a Python int that is known without looking at any array."""
+    is_counted = not is_on_device(value) or value.on_device.size is not None
+    return is_counted and value.__class__ is int and (type(value) is not int or abs(value) < 2**48)
+
+
 def on_device(kind: type, node: GraphNode, size: Size | None = None) -> Any:
     """A Python number of this type, whose value is the node's."""
     if node.op is MicroOp.CONST:

@@ -138,6 +138,10 @@ def _written(block: Block) -> list[GraphNode]:
     return [each for step in steps.walk(block) for each in steps.targets(step)]
 
 
+def _is_idle(step: Any) -> bool:
+    return isinstance(step, Assign) and step.values is step.target and step.at is None
+
+
 def _goes_on(block: Block) -> bool:
     return not any(isinstance(each, Leave) for each in block)
 
@@ -170,7 +174,7 @@ class _Placer:
             inner = [each for each in steps.blocks(step) if _goes_on(each) or not isinstance(step, Branch)]
             versions |= dict.fromkeys([*steps.targets(step), *(each for part in inner for each in _written(part))])
             symbols |= {step.symbol} if isinstance(step, Let) else {*getattr(step, "names", ())}
-        return tuple(each for point, step in placed for each in (*point.stores, step))
+        return tuple(each for point, step in placed for each in (*point.stores, step) if not _is_idle(each))
 
     def _has(self, point: _Point, node: GraphNode) -> bool:
         """Whether it can be computed there."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, GraphNode, shapes
-from ckw.fusion.mistakes import UnsupportedError, unsupported, users_line
+from ckw.fusion.mistakes import BadValueError, UnsupportedError, unsupported, users_line
 from ckw.fusion.tracing.array import Traced, node_of
 from ckw.fusion.tracing.flow import branches, counted, joins
 from ckw.fusion.tracing.flow.counted import Counted
@@ -164,7 +164,7 @@ class Controller(Watcher):
         state = [total, is_empty] if function in (min, max) else [total]
         self._for(Loop(term.__code__, users_line(), state, state, ()), known, body)
         if function in (min, max):
-            self.choose(is_empty.get(), lambda: function(()), lambda: None)
+            self.trace.raise_if(node_of(is_empty.get(), BOOL), BadValueError, f"{function.__name__}() of no items")
         return total.get()
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -202,7 +202,7 @@ class Controller(Watcher):
         return functools.reduce(functools.partial(self._extreme, function), items)
 
     def _extreme(self, function: Any, a: Any, b: Any) -> Any:
-        if _is_size(a) and _is_size(b):
+        if is_size(a) and is_size(b):
             return as_number((self.flow.smaller if function is min else self.flow.larger)(as_size(a), as_size(b)))
         if isinstance(takes := self._decided(self.operate("lt" if function is min else "gt", b, a)), bool):
             return b if takes else a
@@ -294,8 +294,3 @@ def _is_long(value: Any) -> bool:
     return (
         type(value) is Traced and value.ndim > 0 and not (isinstance(value.sizes[0], int) and value.sizes[0] <= _LONG)
     )
-
-
-def _is_size(value: Any) -> bool:
-    is_local = not is_on_device(value) or value.on_device.size is not None
-    return is_local and value.__class__ is int and (type(value) is not int or abs(value) < 2**48)

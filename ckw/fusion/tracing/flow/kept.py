@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckw.errors import Error, Location
-from ckw.fusion.graph import GraphNode
+from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.steps import Branch, Leave, Repeat, Scope
 from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing.array import Storage
@@ -16,6 +16,7 @@ from ckw.fusion.tracing.flow import joins, swaps
 from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Plan, Sight, Slot, sight
 from ckw.fusion.tracing.flow.paths import FINISHED, GONE, Edge, Paths
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder
+from ckw.fusion.tracing.numbers import as_number, is_on_device, is_size
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbol, prefer
 from ckw.runtime.guards.control import Jump
@@ -70,6 +71,7 @@ class Keeping:
         self._plans: dict[Holder, Plan] = {each: _first_plan(self._entry[each]) for each in loop.carried}
         self._kin: dict[tuple[int, int], set[Any]] = {}  # By holder and leaf: the memories that it may be.
         self._changing: set[Memory] = set()
+        self._strides: dict[Holder, int] = {}  # What each round adds to these ints, which makes them sizes.
         self._strangers: dict[int, Holder] = {}  # The state besides variables that earlier passes have changed.
         self._had_strangers = False
 
@@ -135,6 +137,8 @@ class Keeping:
         for holder, plan in self._plans.items():
             slots = [Slot(leaf) for leaf, _ in joins.leaves(plan)]
             values = [each.arrive() for each in slots]
+            if holder in self._strides:
+                values = [self._entry[holder].value + self._strides[holder] * as_number(sizes.symbolic(done.counter))]
             if not isinstance(holder, Cell):
                 paths.touch(holder)
             holder.set(joins.assembled(plan, iter(values)))
@@ -176,7 +180,7 @@ class Keeping:
             if (reason := joins.conflict_in(plan)) and not isinstance(holder, Cell):
                 raise UnsupportedError(f"it changes a {holder.name}, which is then {reason}", self._loop.line)
             self._plans[holder] = self._with_steady_shapes(holder, before.get(holder), plan, done)
-        is_same = self._plans == before
+        is_same = self._plans == before and not self._learn_strides(done)
         return not self._learn_kin(done) and is_same and is_sure and not mistaken and not repeating.is_stale
 
     def _with_steady_shapes(self, holder: Holder, old: Plan | None, new: Plan, done: _Pass) -> Plan:
@@ -201,6 +205,15 @@ class Keeping:
         self._strangers |= {key: holder for key, (holder, _) in touched.items()}
         self._had_strangers = len(touched)  # type: ignore[assignment]
         return is_sure
+
+    def _learn_strides(self, done: _Pass) -> bool:
+        before = len(self._strides)
+        for holder in self._plans if done.back else ():
+            head, end = self._at_head[holder.key].value, self._sights(holder, done.edges)[0].value
+            if is_size(self._entry[holder].value) and is_on_device(head) and is_on_device(end) and not is_size(head):
+                if end.__class__ is int and (stride := _gain(head.on_device.node, end.on_device.node)) is not None:
+                    self._strides[holder] = stride
+        return len(self._strides) > before
 
     def _learn_kin(self, done: _Pass) -> bool:
         keys, sights = [], []
@@ -289,6 +302,14 @@ def _share_last_edge(done: _Pass) -> None:
         steps.remove(back.gap)
         steps.insert(at, back.gap)
         leaving.gap = Gap()
+
+
+def _gain(start: GraphNode, end: GraphNode) -> int | None:
+    """`end - start`, if it is plainly a small constant."""
+    gain = 0
+    while end.op is MicroOp.MAP and end.arg.name in ("add", "subtract") and end.args[1].op is MicroOp.CONST:
+        gain, end = gain + int(end.args[1].arg) * (1 if end.arg.name == "add" else -1), end.args[0]
+    return gain if end is start and abs(gain) < 2**20 else None
 
 
 def _first_plan(entry: Sight) -> Plan:
