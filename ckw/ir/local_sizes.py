@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 from ckw.ir import poly, sizes
 from ckw.ir.sizes import Quotient, Size, Symbol, Symbolic, proven
@@ -23,14 +24,23 @@ def split(size: Size, atom: Symbol | Quotient) -> tuple[Size, Size]:
     return sizes.from_terms(factor), sizes.from_terms(rest)
 
 
+class Settler(Protocol):
+    def insist(self, gap: Symbolic) -> None:
+        """Makes the call fail wherever it is not 0."""
+
+    def larger(self, a: Size, b: Size) -> Size: ...
+
+    def smaller(self, a: Size, b: Size) -> Size: ...
+
+
 class LocalSizes:
     """`most` has each symbol's upper bound, if it has one, in terms of earlier symbols. Each fact is at least 0.
 
-    The `lasting` facts follow from what the symbols are. `insist` makes the call fail wherever a size is not 0.
+    The `lasting` facts follow from what the symbols are. While tracing, the `device` settles what they leave open.
     """
 
-    def __init__(self, insist: Callable[[Symbolic], None] | None = None) -> None:
-        self.insist = insist
+    def __init__(self, device: Settler | None = None) -> None:
+        self.device = device
         self.lasting: list[Size] = []
         self.most: dict[Symbol, Size | None] = {}
         self.examples: dict[Symbol, int] = {}

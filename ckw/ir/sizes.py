@@ -467,14 +467,25 @@ def equal(a: Size, b: Size) -> bool:
 
 def matches(a: Size, b: Size) -> bool:
     """`equal`, where anything else is an error. Described sizes are therefore required to be equal, if they can be."""
-    if is_local(gap := plain(a) - plain(b)) and (local := current().local) and local.insist:
+    if is_local(gap := plain(a) - plain(b)) and (local := current().local) and local.device:
         if prefer(gap - 1) or prefer(-1 - gap):
             return False
-        local.insist(gap)
+        local.device.insist(gap)
         return True
     if isinstance(gap, Symbolic) and current().described:
         current().adapt(gap)
     return equal(a, b)
+
+
+def larger(a: Size, b: Size) -> Size:
+    """`max`, with a guard, or else as a new local size."""
+    local = current().local if is_local(a - b) else None
+    return local.device.larger(a, b) if local and local.device else a if holds(a - b) else b
+
+
+def smaller(a: Size, b: Size) -> Size:
+    local = current().local if is_local(a - b) else None
+    return local.device.smaller(a, b) if local and local.device else a if holds(b - a) else b
 
 
 def tentatively(function: Callable[[], T]) -> tuple[T, tuple[Symbolic, ...]]:

@@ -104,6 +104,8 @@ def _compute(node: GraphNode, values: Mapping[GraphNode, Any]) -> Any:
             return _at(node.indices[0], node, values)
         case MicroOp.TEST:
             return np.all(np.broadcast_arrays(*(_at(each, node, values) >= 0 for each in node.indices)), 0)
+        case MicroOp.REINDEX if not operands[0].size:
+            return 0
         case MicroOp.REINDEX:
             pairs = zip(node.indices, operands[0].shape, strict=True)
             return operands[0][tuple(np.clip(_at(each, node, values), 0, size - 1) for each, size in pairs)]

@@ -11,7 +11,7 @@ from ckw.fusion.graph import nodes as graph
 from ckw.fusion.graph.indices import Index, address, axis_vars
 from ckw.fusion.graph.nodes import GraphNode, MicroOp, Shape
 from ckw.fusion.graph.shapes import c_strides
-from ckw.ir.sizes import Size, equal, magnitude, proven
+from ckw.ir.sizes import Size, equal, is_local, magnitude, proven
 
 # What strides are compared by. `magnitude` needs no guards, and `abs` is exact.
 Measure = Callable[[Any], Any]
@@ -50,10 +50,11 @@ def natural(shape: Shape, *operands: tuple[Shape, Shape]) -> Shape:
     if all(itertools.starmap(_descends, operands)):
         return c_strides(shape)
     models = [
-        (0,) * (len(shape) - len(own)) + tuple(step if size > 1 else 0 for size, step in zip(own, steps, strict=True))
+        (0,) * (len(shape) - len(own))
+        + tuple(step if is_local(size) or size > 1 else 0 for size, step in zip(own, steps, strict=True))
         for own, steps in operands
     ]
-    return dense(tuple(1 if equal(size, 1) else size for size in shape), *models, measure=abs)
+    return dense(tuple(1 if not is_local(size) and equal(size, 1) else size for size in shape), *models, measure=abs)
 
 
 def by_order(shape: Shape, outermost_first: Sequence[int]) -> Shape:

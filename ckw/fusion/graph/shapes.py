@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ckw.ir.sizes import Size, current, equal, example, holds, is_local, magnitude, matches
+from ckw.ir.sizes import Size, current, equal, example, holds, is_local, larger, magnitude, matches
 from ckw.runtime.values import arguments
 
 Shape = tuple[Size, ...]
@@ -35,7 +35,7 @@ def extent(size: Size) -> Size:
     if isinstance(size, int):
         return max(size, 0)
     if is_local(size):
-        return size if holds(size) else 0
+        return larger(size, 0)
     return size if holds(size if current().described else size - 1) else 0
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import Index, as_index, maximum, minimum
 from ckw.fusion.mistakes import BadIndexError, BadValueError
 from ckw.fusion.tracing.trace import current
-from ckw.ir.sizes import Size, is_local, prefer
+from ckw.ir.sizes import Size, prefer
 
 
 def _from_start(at: Size, size: Size) -> Index:
@@ -33,11 +32,6 @@ def clamped(at: Size, size: Size, low: Size, high: Size) -> Size:
         return flow.larger(at + size, low)
     assert isinstance(low, int)
     return flow.let(maximum(minimum(_from_start(at, size), high), low), low, high)
-
-
-def extent(size: Size) -> Size:
-    """As a length, which is 0 if it is negative."""
-    return current().flow.larger(size, 0) if is_local(size) else shapes.extent(size)
 
 
 def positive(size: Size, message: str, least: int = 1) -> Size:

@@ -53,8 +53,10 @@ def key_parts(key: Any) -> list[Any]:
             unsupported("indexing with True or False", "use None or a slice")
         if isinstance(part, float | np.inexact):
             raise IndexError("only integers, slices, ellipsis, None and integer or boolean arrays are valid indices")
-        if isinstance(part, list | range) and not any(isinstance(each, Traced) for each in part):
+        if isinstance(part, list | range) and not any(isinstance(each, Traced) or is_on_device(each) for each in part):
             part = np.asarray(static(list(part)), None if part else np.intp)
+        elif isinstance(part, list):
+            part = traced(part)
         if is_on_device(part) and part.on_device.size is None:  # As a size, it might have to be read back.
             part = result(node_of(part))
         parts.append(as_size(part) if is_number(part) else static(part))

@@ -20,7 +20,7 @@ from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_size
 from ckw.fusion.tracing.trace import current
 from ckw.ir.arguments import element_type
-from ckw.ir.sizes import Size, equal, holds
+from ckw.ir.sizes import Size, equal, holds, is_local
 from ckw.ir.types import kind_of
 
 _FLOAT64 = np.dtype(np.float64)
@@ -68,7 +68,8 @@ def _check_exact(dtype: DType, *values: Size) -> None:
         least = -most
     else:
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if not all(holds(each - least) and holds(most - each) for each in values):
+    known = [each for each in values if dtype.itemsize < 8 or not is_local(each)]  # No array is as long as that.
+    if not all(holds(each - least) and holds(most - each) for each in known):
         unsupported(f"a range that {dtype} cannot hold", "use a wider dtype")
 
 

@@ -20,7 +20,7 @@ from ckw.fusion.tracing.array import Traced, array, has_shape, node_of, result, 
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
-from ckw.ir.sizes import Size, example, magnitude, matches
+from ckw.ir.sizes import Size, example, is_local, magnitude, matches
 from ckw.ir.types import computed_dtype
 
 # With fewer terms than this, a product gains nothing from tiles.
@@ -119,7 +119,10 @@ def contract(operands: Sequence[Traced], labels: Sequence[Labels], output: Label
 def _steps(operands: Sequence[Traced], labels: Sequence[Labels], loops: Labels, shape: Shape) -> Shape:
     """The strides that NumPy gives the first of `loops`, of this shape, as it orders them all to suit the operands."""
     axes = [[*zip(names, x.sizes, x.steps(), strict=True)] for x, names in zip(operands, labels, strict=True)]
-    models = [tuple(sum(step for own, size, step in x if own == name and size > 1) for name in loops) for x in axes]
+    models = [
+        tuple(sum(step for own, size, step in x if own == name and (is_local(size) or size > 1)) for name in loops)
+        for x in axes
+    ]
     return layouts.dense(shape, layouts.dense((2,) * len(loops), *models, measure=abs)[: len(shape)])
 
 

@@ -198,6 +198,11 @@ def _complex(real: Any, imag: Any = None) -> Any:
     return on_device(complex, graph.pair(_scalar(real, float).node, _scalar(imag, float).node))
 
 
+def _is_close(a: Any, b: Any) -> Any:
+    a, b = _scalar(a, float), _scalar(b, float)
+    return _number((a == b) | (np.isfinite(a - b) & (abs(a - b) <= 1e-9 * np.maximum(abs(a), abs(b)))))
+
+
 def _float(value: Any) -> Any:
     return _number(_scalar(value, float))
 
@@ -230,6 +235,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     pow: _power,
     round: _round,
     float: _float,
+    bool: lambda value: _number(_scalar(value, bool)),
+    math.isclose: _is_close,
     complex: _complex,
 }
 

@@ -21,7 +21,20 @@ from ckw.fusion.tracing.array import Traced, array, letter, traced
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_size, static
 from ckw.fusion.tracing.storage import Lens
-from ckw.ir.sizes import Size, equal, example, gcd, holds, is_local, matches, prefer, tentatively
+from ckw.ir.sizes import (
+    Size,
+    UndecidedError,
+    equal,
+    example,
+    gcd,
+    holds,
+    is_local,
+    larger,
+    matches,
+    prefer,
+    smaller,
+    tentatively,
+)
 
 _BYTE = np.empty(1, np.uint8)
 
@@ -100,7 +113,7 @@ def _sliced(part: slice, size: Size) -> tuple[Size, Size, Size]:
         return at + size if holds(at + size - low) else low
 
     start, stop = map(clamped, (part.start, part.stop), (low, high)[::sign])
-    return start, (changing.extent((stop - start) * sign) - 1) // (step * sign) + 1, step
+    return start, (shapes.extent((stop - start) * sign) - 1) // (step * sign) + 1, step
 
 
 def subscripted(x: Traced, parts: Sequence[Any]) -> Traced:
@@ -139,9 +152,9 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
 def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
     np.diagonal(stand_in((1,) * a.ndim), 0, *(pair := static((axis1, axis2))))  # NumPy judges the axes.
     offset, pair = as_size(offset), normalize_axis_tuple(pair, a.ndim)
-    starts = dict(zip(pair, (0, offset) if holds(offset) else (-offset, 0), strict=True))
+    starts = dict(zip(pair, (larger(-offset, 0), larger(offset, 0)), strict=True))
     rows, columns = (a.sizes[axis] - start for axis, start in starts.items())
-    length = shapes.extent(rows if holds(columns - rows) else columns)
+    length = shapes.extent(smaller(rows, columns))
     shape = (*(size for axis, size in enumerate(a.sizes) if axis not in pair), length)
     others, last = iter(axes(shape)), axes(shape)[-1]
     return seen_as(a, shape, [last + starts[axis] if axis in pair else next(others) for axis in range(a.ndim)], False)
@@ -226,7 +239,11 @@ def _reshaped(a: Traced, shape: Shape, is_view: Callable[[Shape | None], bool]) 
     """`is_view` takes the strides that a view would have. Its answer needs guards only once something is written."""
     if a.in_c_order:
         return a.viewed(Lens(shape))
-    shares, guards = tentatively(lambda: is_view(layouts.reshaped(a.sizes, a.steps(), shape)))
+    try:
+        shares, guards = tentatively(lambda: is_view(layouts.reshaped(a.sizes, a.steps(), shape)))
+    except UndecidedError:  # NumPy's is a view in some rounds of a loop, and a copy in others.
+        (made := array(graph.reshape(a.node, shape))).storage.entangle([a.storage])
+        return made
     made = a.viewed(Lens(shape)) if shares else array(graph.reshape(a.node, shape))
     a.storage.doubts = tuple(dict.fromkeys([*a.storage.doubts, *guards]))
     if not shares:

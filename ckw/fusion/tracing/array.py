@@ -227,7 +227,14 @@ class Traced(NDArrayOperatorsMixin):
 
     __bool__ = _by_value(bool, "branching", "use np.where, and &, | and ~ for and, or and not")
     __int__, __float__, __complex__, __index__ = map(_to_python, (int, float, complex, operator.index))
-    item, tolist = _to_python(lambda values, *at: values.item(*at)), _to_python(lambda values: values.tolist())
+    tolist = _to_python(lambda values: values.tolist())
+
+    def item(self, *at: Any) -> Any:
+        at = at[0] if len(at) == 1 and type(at[0]) is tuple else at
+        element = self.reshape(()) if not at else self.flat[at[0]] if len(at) == 1 else self[at]
+        if (known := element.known_values()) is not None:
+            return known.item()
+        return current().handlers.call(Number, (type(self.dtype.type(0).item()), [element]), {})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if (values := self.known_values()) is None and (values := current().computed_now(self.node)) is None:
@@ -267,7 +274,7 @@ class Traced(NDArrayOperatorsMixin):
         return np.transpose(self, order[0] if len(order) == 1 and not is_number(order[0]) else order or None)
 
     def flatten(self, order: Any = "C") -> Any:
-        return np.ravel(self, order).copy()
+        return np.ravel(self.copy(order) if order == "C" else self, order).copy()
 
     def view(self, *args: Any, **options: Any) -> Any:
         try:

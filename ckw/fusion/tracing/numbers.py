@@ -11,12 +11,13 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MicroOp, extents
+from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing.tape import Literal, Measured, OnDevice
 from ckw.fusion.tracing.trace import Trace, active, current
 from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.ir.local_sizes import NO_LEAST
-from ckw.ir.sizes import Size, Symbolic, UndecidedError
+from ckw.ir.sizes import Size, Symbolic
 from ckw.ir.types import F64, INDEX, find_type
 from ckw.writer.operands import as_tile
 
@@ -53,7 +54,10 @@ class Number:
     def fix(self) -> Any:
         if self.on_device:
             if (known := self.trace.values(self.on_device.node)) is None:
-                raise UndecidedError("Python needs the value of a number that changes within the call")
+                unsupported(
+                    "using the value of a counter, or of a number that follows from the data, in Python",
+                    "compute with it, or index a NumPy array",
+                )
             return type(self.value)(known)
         return self.trace.tape.fix(self._register) if self.trace is active.get() else self.value
 

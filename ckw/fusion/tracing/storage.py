@@ -15,7 +15,7 @@ from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.mistakes import UnsupportedError, unsupported, users_line
 from ckw.fusion.tracing.trace import current
 from ckw.ir import sizes
-from ckw.ir.sizes import Size, Symbolic, magnitude, proven
+from ckw.ir.sizes import Size, Symbolic, UndecidedError, magnitude, proven
 
 # The strides that NumPy would give a new array, a function that works them out, or None for C order.
 Steps = Shape | Callable[[], Shape] | None
@@ -158,7 +158,10 @@ class Storage:
 
     def __init__(self, node: GraphNode, steps: Steps = None) -> None:
         if callable(steps):
-            steps, self.guards = sizes.tentatively(steps)
+            try:
+                steps, self.guards = sizes.tentatively(steps)
+            except UndecidedError:  # They would differ only while a length that changes within the call is 1.
+                steps = None
         self.steps = steps if steps and steps != shapes.c_strides(node.shape) else None
         self.trace, self.shape, self.dtype = current(), node.shape, node.dtype
         self.held: GraphNode | TraceError = node  # In its own region.

@@ -200,6 +200,8 @@ class Substitutes(Observer):
             return None
         if keywords or not all(map(is_number, numbers)) or function in (range, slice, str, repr, format, divmod):
             return None
+        if any(map(is_on_device, numbers)):  # The function may get by with their operators.
+            return None
         if function is int and args[0].__class__ is int:
             return args[0]
         of_numbers = (

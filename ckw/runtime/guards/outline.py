@@ -296,6 +296,11 @@ class Outliner(Rewriter):
         both = ast.Lambda(_parameters(_TEST, _ITEM), hook(node, "either", False, first, _later(rest)))
         return ast.copy_location(ast.Call(both, [self.visit(node.left), self.visit(node.comparators[0])], []), node)
 
+    def _compare(self, at: ast.AST, op: ast.cmpop, left: ast.expr, right: ast.expr) -> ast.expr:
+        if isinstance(op, ast.NotIn):
+            return hook(at, "negate", super()._compare(at, ast.In(), left, right))
+        return super()._compare(at, op, left, right)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name, first = getattr(node.func, "id", None), self._function.first
         if name == "super" and not node.args and first:  # A body has no `self` of its own.

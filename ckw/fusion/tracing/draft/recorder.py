@@ -34,7 +34,7 @@ def ended(what: str) -> UnsupportedError:
 class Flow:
     def __init__(self) -> None:
         self.root = self.region = Region()
-        self.local = sizes.current().local = LocalSizes(self._insist)
+        self.local = sizes.current().local = LocalSizes(self)
         self.variables: dict[GraphNode, GraphNode] = {}  # By version. An input is its own first version.
         self.same: dict[GraphNode, GraphNode] = {}  # The versions that loops turned out not to need.
         self.errors: list[Callable[[], BaseException]] = []  # By the number of their `Check`, from 1.
@@ -157,7 +157,7 @@ class Flow:
         if open_ := [self.value(each) for each in facts if not prefer(each)]:
             self.check(graph.negate(graph.test((), open_)), functools.partial(kind, message, users_line()))
 
-    def _insist(self, gap: Symbolic) -> None:
+    def insist(self, gap: Symbolic) -> None:
         self.require(
             sorted([gap, -gap], key=repr),
             BadValueError,

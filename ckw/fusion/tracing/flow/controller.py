@@ -21,7 +21,7 @@ from ckw.fusion.tracing.flow.kept import Loop
 from ckw.fusion.tracing.flow.loops import Loops
 from ckw.fusion.tracing.flow.paths import Paths
 from ckw.fusion.tracing.flow.state import Cell, Contents, cells
-from ckw.fusion.tracing.numbers import as_number, as_size, is_on_device, on_device
+from ckw.fusion.tracing.numbers import as_number, as_size, is_on_device, is_size, on_device
 from ckw.fusion.tracing.trace import Setting
 from ckw.fusion.tracing.watching import Watcher
 from ckw.ir.sizes import UndecidedError
@@ -31,6 +31,7 @@ from ckw.runtime.guards.models import REPORTING
 from ckw.runtime.guards.outline import Outliner
 from ckw.runtime.guards.rewrite import Pattern
 
+_FEW = 4  # A traced index may pick among this many items of any kind.
 _LONG = 16  # Python's own `sum`, `min` and `max` go through an array of no more than this item by item.
 
 
@@ -211,6 +212,27 @@ class Controller(Watcher):
             return joins.picked(plan, sights, takes)
         return self.choose(on_device(bool, takes), lambda: b, lambda: a)
 
+    def within(self, item: Any, container: Any) -> Any:
+        if not _is_open(item) or type(container) not in (tuple, list, set, frozenset, range):
+            return super().within(item, container)
+        if type(container) is range and len(container) > _LONG:
+            offset = item - container.start
+            steps = offset // container.step
+            return self._any(False, [offset % container.step == 0, steps >= 0, steps < len(container)])
+        return self._any(True, [self.operate("eq", item, each) for each in self.iterate(container)])
+
+    def stored_item(self, owner: Any, key: Any) -> Any:
+        if type(owner) not in (tuple, list) or not _is_open(key):
+            return super().stored_item(owner, key)
+        if (table := counted.table(owner)) is not None:
+            return table(key)
+        if not 0 < len(items := self.as_list(owner)) <= _FEW:
+            return super().stored_item(owner, key)
+        at = counted.table(list(range(len(items))))(key)  # type: ignore[misc]
+        return functools.reduce(
+            lambda found, x: self.choose(at == x[0], lambda: x[1], lambda: found), enumerate(items), items[0]
+        )
+
     # What cannot happen a traced number of times
 
     def _refuse(self, what: str) -> None:
@@ -288,6 +310,11 @@ class Controller(Watcher):
 
 def _plain(value: Any) -> Any:
     return list(value) if type(value) is Counted else value
+
+
+def _is_open(value: Any) -> bool:
+    """Whether it is a number that only the device has."""
+    return is_on_device(value) or (type(value) is Traced and value.is_scalar and value.known_values() is None)
 
 
 def _is_long(value: Any) -> bool:

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion.mistakes import BadValueError
-from ckw.fusion.tracing.array import Traced
-from ckw.fusion.tracing.numbers import as_number, as_size, is_number
+from ckw.fusion.tracing.array import Traced, traced
+from ckw.fusion.tracing.numbers import as_number, as_size, is_number, static
 from ckw.fusion.tracing.substitutes import is_numeric_array
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, equal, holds, is_local, prefer
+
+_LONG_LIST = 64  # A shorter one is unrolled, with its numbers as constants.
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,20 @@ def counted(source: Any) -> Counted | None:
         return _range(source.start, source.stop, source.step) if abs(source.start) + abs(source.stop) < 2**62 else None
     if (type(source) is Traced or is_numeric_array(source)) and len((array := seen.use(source)).shape):
         return Counted(as_size(array.shape[0]), lambda at: seen.item(array, as_number(at)))
+    if type(source) in (tuple, list) and seen.len(source) > _LONG_LIST and (lookup := table(source)):
+        return Counted(len(source), lambda at: source[at] if isinstance(at, int) else lookup(as_number(at)))
     return source if type(source) is Counted else None
+
+
+def table(items: Sequence[Any]) -> Callable[[Any], Any] | None:
+    """What gives an item from a traced index, if they are all numbers of one type."""
+    seen = current().seen
+    if not items or len({*map(type, items)}) > 1 or not is_number(items[0]):
+        return None
+    if (values := np.array(static(seen.as_list(items)))).dtype.kind not in "biufc":
+        return None
+    array = traced(values)
+    return lambda at: array[at] if isinstance(items[0], np.generic) else array[at].item()
 
 
 def _range(*bounds: Any) -> Counted:

@@ -210,9 +210,10 @@ class Keeping:
         before = len(self._strides)
         for holder in self._plans if done.back else ():
             head, end = self._at_head[holder.key].value, self._sights(holder, done.edges)[0].value
-            if is_size(self._entry[holder].value) and is_on_device(head) and is_on_device(end) and not is_size(head):
-                if end.__class__ is int and (stride := _gain(head.on_device.node, end.on_device.node)) is not None:
-                    self._strides[holder] = stride
+            is_open = all(is_on_device(each) and not is_size(each) for each in (head, end))
+            stride = _gain(head.on_device.node, end.on_device.node) if is_open else None
+            if stride is not None and is_size(self._entry[holder].value) and end.__class__ is int:
+                self._strides[holder] = stride
         return len(self._strides) > before
 
     def _learn_kin(self, done: _Pass) -> bool:
