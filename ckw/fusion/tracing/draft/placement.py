@@ -21,6 +21,7 @@ from ckw.ir.sizes import Symbol
 
 Need = GraphNode | Symbol  # A version, or a local symbol.
 _FREE = (MicroOp.INPUT, MicroOp.SCALAR, MicroOp.CONST, MicroOp.INDEX, MicroOp.TEST, MicroOp.REINDEX, MicroOp.COPY)
+_ELEMENTWISE = (MicroOp.MAP, MicroOp.SELECT)
 _MAX_RECOMPUTED = 3
 
 
@@ -150,6 +151,7 @@ class _Placer:
     def __init__(self, flow: Flow, needs: _Needs, block: Block) -> None:
         self._flow, self._needs = flow, needs
         self._users = collections.Counter(x for step in steps.walk(block) for x in graph.postorder(steps.graphs(step)))
+        self._roots = [node for step in steps.walk(block) for node in steps.graphs(step)]
         self._holders: dict[GraphNode, list[tuple[GraphNode, _Point | None]]] = collections.defaultdict(list)
         self._work: dict[GraphNode, int] = {}
 
@@ -187,7 +189,7 @@ class _Placer:
 
     def _cost(self, root: GraphNode) -> int:
         for node in graph.postorder([root], self._work):
-            own = 0 if node.op in _FREE else 1 if node.op in (MicroOp.MAP, MicroOp.SELECT) else 100
+            own = 0 if node.op in _FREE else 1 if node.op in _ELEMENTWISE else 100
             self._work[node] = min(own + sum(self._work[each] for each in {*node.args}), 100)
         return self._work[root]
 
@@ -197,8 +199,14 @@ class _Placer:
                 return self._needs.variable(version)
         return None
 
-    def _home(self, node: GraphNode, point: _Point, users: int) -> _Point | None:
-        """Where to store it, or None to compute it here, as part of a value that so many steps use."""
+    def _is_shared(self, node: GraphNode, own: GraphNode | None) -> bool:
+        """Whether it is needed by another step, or other than through the value that is being stored."""
+        if self._users[node] > (self._users[own] if own else 1):
+            return True
+        return own is not None and node.op not in _ELEMENTWISE and node in graph.postorder(self._roots, {own})
+
+    def _home(self, node: GraphNode, point: _Point, own: GraphNode | None) -> _Point | None:
+        """Where to store it, or None to compute it here, perhaps as part of a value that is being stored."""
         is_view = node.op is MicroOp.REINDEX and (
             bool(self._cost(node.args[0])) or sizes.magnitude(node.size) > sizes.magnitude(node.args[0].size)
         )
@@ -210,7 +218,7 @@ class _Placer:
             return next((each for each in point.backwards() if self._has(each, node)), None)
         if node.op in _FREE or self._cost(node) <= _MAX_RECOMPUTED:
             return None
-        home = point if self._users[node] > users else None
+        home = point if self._is_shared(node, own) else None
         for each in point.backwards():
             if isinstance(each.enters, Branch) or not self._has(each, node):
                 break
@@ -226,11 +234,7 @@ class _Placer:
         def operands(node: GraphNode) -> Sequence[GraphNode]:
             if node is not own and (holder := self._holder(node, point)) is not None:
                 new[node] = holder
-            elif (
-                node is not own
-                and (home := self._home(node, point, self._users[own] if own else 1))
-                and not (node is whole and home is point)
-            ):
+            elif node is not own and (home := self._home(node, point, own)) and not (node is whole and home is point):
                 new[node] = self._store(node, home)
             return () if node in new else node.args[1:] if node.op is MicroOp.CALL else node.args
 
