@@ -5,7 +5,7 @@ import pytest
 
 import ckw
 from ckw.fusion.emit.serial import SerialPlan
-from ckw.fusion.graph.steps import FailedError
+from ckw.fusion.graph.steps import FailedError, Repeat
 from ckw.fusion.jit import program as programs
 from ckw.fusion.jit.compile import Compiled
 from ckw.fusion.jit.layout import lay_out
@@ -112,6 +112,14 @@ def normalised_rows(m, a):
         a[::2] += a.sum(0) * 0.5
 
 
+def shifts(m, a):
+    for i in m.range(1, a.shape[0]):
+        a[i, i:] = a[i, i:] / 2 + a[i, : a.shape[0] - i]
+        a[:-1, i] = a[1:, i] / 4
+        a[1:] = a[:-1] / 2 + a[1:] / 4
+        a[0, 1:-1] = (a[0, :-2] + a[0, 2:]) / 2
+
+
 def outermost(m, a):
     b = m.var(a * 2)
     b[1:-1, 1:] += b[2:, :-1]
@@ -123,7 +131,8 @@ def outermost(m, a):
     return c, a.sum(1)
 
 
-PROGRAMS = [cholesky, elimination, columns, shortest_paths, durbin, seidel, leapfrog, jumps, normalised_rows, outermost]
+PROGRAMS = [cholesky, elimination, columns, shortest_paths, durbin, seidel, leapfrog, jumps, normalised_rows]
+PROGRAMS += [shifts, outermost]
 
 
 @pytest.mark.memory
@@ -196,13 +205,26 @@ def test_a_write_that_reads_only_other_parts_is_in_place():
     assert not plan.scratch
 
 
+def test_a_shift_needs_no_copy_unless_it_goes_both_ways():
+    assert len(nests(planned(shifts, definite(200)))) == 5
+
+
+def test_a_column_that_meets_every_row_is_packed():
+    def program(m, a):
+        for i in m.range(200):
+            a[i:, i] = a[i:, :i] @ a[:i, i]
+
+    pack, product, _ = nests(planned(program, definite(200)))
+    assert [each.arg for each in product.loads] == [pack.reads[0], pack.writes[0]]
+
+
 def test_a_row_is_set_aside_sooner_than_the_whole_result():
     assert [len(nest.rows) for nest in nests(planned(shortest_paths, definite(200)))] == [1, 1, 2]
 
 
 def test_swapped_arrays_are_not_copied_in_the_loop():
     (stage,) = [step.stage for step in planned(leapfrog, definite(200)).steps if isinstance(step, SerialPlan)]
-    *_, (_, _, _, loop, *_) = [item.blocks[0] for item in stage.code]
+    (loop,) = [each for each in stage.items if isinstance(getattr(each, "step", None), Repeat)]
     assert sum(isinstance(each, Nest) for each in loop.blocks[0]) == 2
 
 

@@ -34,6 +34,8 @@ _MAX_KEPT_BYTES = 2**16
 # What the arrays for dynamic rows may take in all, of which a call uses only as much as its rows need.
 _MAX_RESERVED_BYTES = 2**18
 _WORTH_KEEPING = 8
+# A short sum of gathered elements gains nothing from vectors, unless it has more work than this.
+_LIGHT_GATHER = 24
 
 
 def write_stage(body: Body, plan: Schedule) -> None:
@@ -144,7 +146,8 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     height = choose_height(w, plan, 4 if nest.sweep else natural)
     counts = dict.fromkeys(nest.rows, 1) | {across: width}
     if body.in_order:
-        least = {across: min(_last_width(nest, across, natural), width)}
+        # A sum waits for each step, however narrow its tile is.
+        least = {across: _last_width(nest, across, width if nest.sweep else min(natural, width))}
         for at, spans in tiling(body, counts | ({down: height} if down else {}), least):
             across_rows(plan, LoopFrame(body, at, across, spans[across], down, spans[down] if down else 1))
         return None
@@ -286,12 +289,17 @@ def _along_rows(body: Body, plan: Schedule) -> None:
 
 
 def _across_lanes(kind: str, total: Any) -> Any:
+    if total.dtype == bool:  # Bools have no vectors to halve.
+        return total.astype(np.int32).reduce(kind, -1, np.int32, False) != 0
     return total.reduce(kind, -1, total.dtype, False)
 
 
 def _plain_pass(plan: Schedule, row: LoopFrame, width: int, natural: int) -> None:
     """It ends with single elements. A vector would wait for any that has just been stored, as in a recurrence."""
     w, (across,) = row.body.w, row.body.nest.sweep
+    gathers = any(across in node.vars for each in row.body.nest.loads for node in each.args)
+    if gathers and _weight(row.body.nest) <= _LIGHT_GATHER and typical(across.size) <= 4 * natural:
+        return across_rows(plan, row)
     length = as_tile(across.size)
     ends = {count: length // count * count for count in (width, natural)}
 
@@ -304,7 +312,7 @@ def _plain_pass(plan: Schedule, row: LoopFrame, width: int, natural: int) -> Non
         with w.loop(ends[natural], length) as start:
             yield row.inner({across: start}), None
 
-    run_rows(plan, row, sweep, _across_lanes, (width,), rest=rest)
+    return run_rows(plan, row, sweep, _across_lanes, (width,), rest=rest)
 
 
 def _passes(plan: Schedule, row: LoopFrame, width: int, natural: int) -> None:

@@ -40,6 +40,11 @@ def kept_inside(stage: Serial, own: Collection[Allocation], is_alone: bool) -> l
     return [*registers, *stage.swapped, *small[:_MOST_PRIVATE_ARRAYS]]
 
 
+def _is_written_first(buffer: Allocation, stage: Serial) -> bool:
+    first = next(item for item in stage.items if buffer in item.reads + item.writes)
+    return first in stage.code and buffer not in first.reads
+
+
 class OwnMemory(Memory):
     """Its views are not checked. `inside` are the buffers that the kernel has no memory for."""
 
@@ -51,7 +56,8 @@ class OwnMemory(Memory):
         self._worker: Any = 0
         self._workers, self._own = 1, cast(Collection[Allocation], ())
         for buffer in in_registers(stage):
-            start = tiles.zeros((), buffer.dtype) if buffer in inside else outer.flat(buffer).load(0)
+            is_new = buffer in inside or _is_written_first(buffer, stage)
+            start = tiles.zeros((), buffer.dtype) if is_new else outer.flat(buffer).load(0)
             self.registers[buffer] = w.var(start, buffer.dtype)
             self.registers[buffer].suggest_name(buffer.name)
         # The registers that later stages, or the caller, may read.

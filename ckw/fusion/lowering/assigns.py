@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, layouts
@@ -12,6 +13,7 @@ from ckw.fusion.graph.liveness import is_whole
 from ckw.fusion.graph.scatters import chain
 from ckw.fusion.graph.shapes import c_strides
 from ckw.fusion.graph.steps import Assign
+from ckw.fusion.lowering import loops
 from ckw.fusion.lowering.lower import loops_over, plain_nest
 from ckw.fusion.lowering.nests import Nest, Place, Write
 from ckw.fusion.lowering.partition import Coordinates
@@ -42,7 +44,7 @@ def _is_harmless(read: Coordinates, written: Coordinates) -> bool:
     return any(_never_equal(a, b) for a, b in pairs if a != b)
 
 
-def _set_aside(value: GraphNode, rows: Sequence[LoopVar], name: str) -> tuple[Nest, GraphNode]:
+def set_aside(value: GraphNode, rows: Sequence[LoopVar], name: str) -> tuple[Nest, GraphNode]:
     """A nest that stores the value wherever it differs, and its load from there."""
     own = [var for var in rows if var in value.vars]
     place, at = Place.new(name, value.dtype, tuple(var.size for var in own)), [*map(as_index, own)]
@@ -66,7 +68,23 @@ def lower_scalar(node: GraphNode, places: Places, stem: str) -> tuple[list[Nest]
     return stored.nests, stored.maker().element(node, ())
 
 
-def lower_assign(step: Assign, places: Places, stem: str) -> list[Nest]:
+def _in_safe_order(nest: Nest, clashes: Sequence[GraphNode]) -> Nest | None:
+    """If it shifts elements along one loop, the nest in the direction that reads each before it is written."""
+    moved = Nest(nest.rows, (), (*nest.stores, *(replace(nest.stores[0], value=each) for each in clashes)))
+    if len((moved := loops.collapse(moved)).rows) > 1:
+        return None
+    (var,), (store, *reads) = moved.rows, moved.stores
+    gaps = [each.value.indices[0] - store.address for each in reads]
+    if not isinstance(step := store.address.slope(var), int) or any(gap.terms for gap in gaps):
+        return None
+    for sign, position in ((1, as_index(var)), (-1, var.size - 1 - as_index(var))):
+        if all(prefer(gap.constant * step * sign) for gap in gaps):
+            return replace(moved, stores=(store,)).substitute({var: position}, [var], ()).renamed([var], ())
+    return None
+
+
+def lower_assign(step: Assign, places: Places, stem: str, in_turn: bool = False) -> list[Nest]:
+    """If it runs `in_turn`, a nest with one loop does its steps from the first to the last."""
     values, target, place = step.values, step.target, places[step.target]
     if 0 in values.shape:
         return []
@@ -84,12 +102,15 @@ def lower_assign(step: Assign, places: Places, stem: str) -> list[Nest]:
     if not rows:
         return [*nests, plain_nest([], [], Write(place.buffer, address, value))]
     clashes = [place.load(read) for read in maker.reads(target) if not _is_harmless(read, written)]
+    whole = Nest(tuple(rows), (), (Write(place.buffer, address, value),))
+    if clashes and in_turn and (ordered := _in_safe_order(whole, clashes)):
+        return [*nests, ordered]
     # A row or a column that is broadcast is far less to copy than the result is.
     early = clashes if all(len(each.vars) < len(rows) for each in clashes) else [value, *clashes]
     aside = {}
     for node in dict.fromkeys(early):
         if node is value or value not in aside or node in graph.postorder(address.data):
-            nest, aside[node] = _set_aside(node, rows, f"{stem}_old")
+            nest, aside[node] = set_aside(node, rows, f"{stem}_old")
             nests.append(nest)
-    (final,) = Nest(tuple(rows), (), (Write(place.buffer, address, value),)).replacing(aside).stores
+    (final,) = whole.replacing(aside).stores
     return [*nests, plain_nest(rows, [], final)]

@@ -32,7 +32,9 @@ from ckw.fusion.lowering.calls import settle
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
+from ckw.fusion.lowering.runs import with_columns_packed, with_later_sum
 from ckw.fusion.lowering.scatters import in_one_part
+from ckw.fusion.lowering.schedule import worth_merging_in_order
 from ckw.fusion.lowering.stored import ELEMENTWISE
 from ckw.fusion.lowering.swaps import is_move, reads_around
 from ckw.writer.api import Target
@@ -113,11 +115,18 @@ def can_run_in_order(block: Block) -> bool:
     return all(node.op in _IN_ORDER for node in nodes)
 
 
+def _is_guard(item: Item) -> bool:
+    """Whether what follows it runs only if it has done nothing."""
+    if isinstance(item, Control) and isinstance(step := item.step, Branch):
+        return not step.otherwise and bool(step.then) and isinstance(step.then[-1], Leave)
+    return isinstance(item, Control) and isinstance(item.step, Check)
+
+
 class BlockMaker:
     """Where a step gives a whole variable that is `swapped` new contents, the old ones need not be written over."""
 
-    def __init__(self, places: Places, swapped: Live, worthwhile: Callable[[Nest], bool], numbers: Iterator[int]):
-        self._places, self._swapped, self._worthwhile, self._numbers = places, swapped, worthwhile, numbers
+    def __init__(self, places: Places, swapped: Live, target: Target, numbers: Iterator[int]) -> None:
+        self._places, self._swapped, self._target, self._numbers = places, swapped, target, numbers
 
     def _stem(self) -> str:
         return f"t{next(self._numbers)}_"
@@ -129,7 +138,8 @@ class BlockMaker:
         with ranges.scope():
             for step, (earlier, later) in zip(block, itertools.pairwise(live), strict=True):
                 nests, item = self.step(step, later, exits)
-                run += nests
+                is_early = bool(nests) and not run and self._before_guard(code, nests[0])
+                run += nests[is_early:]
                 if item is not None:
                     code += [*self._merged(run, earlier, item.reads), item]
                     run = []
@@ -138,8 +148,22 @@ class BlockMaker:
 
     def _merged(self, run: Sequence[Nest], live: Live, wanted: Sequence[Allocation] = ()) -> list[Nest]:
         if sum(bool(nest.rows or nest.sweep) for nest in run) > 1:
-            run = merge(run, self._worthwhile)
-        return drop_unused(run, {*wanted, *(self._places[each].buffer for each in live if each in self._places)})
+            run = merge(run, functools.partial(worth_merging_in_order, target=self._target))
+        used = drop_unused(run, {*wanted, *(self._places[each].buffer for each in live if each in self._places)})
+        return [each for nest in used for each in with_columns_packed(nest, self._stem())]
+
+    def _before_guard(self, code: list[Item], nest: Nest) -> bool:
+        """Moves a reduction into the pass of the guard that the code ends with, as `x[i]` follows a check of `i`.
+
+        Only loads that are proven or checked run early, and they give nothing but temporaries.
+        """
+        if len(code) < 2 or not _is_guard(code[-1]) or not isinstance(code[-2], Nest):
+            return False
+        is_temporary = all(place.buffer not in nest.writes for place in self._places.values())
+        if is_temporary and (both := with_later_sum(code[-2], nest)):
+            code[-2] = both
+            return True
+        return False
 
     def step(self, step: Step, after: Live, exits: Exits) -> tuple[list[Nest], Control | Swap | None]:
         """Nests, and what comes after them."""
@@ -174,4 +198,4 @@ class BlockMaker:
         if step.target in self._swapped and reads_around(step):
             spare = replace(place, buffer=replace(place.buffer, name=f"{place.buffer}_next"))
             return lower_new(step.values, spare, self._places, self._stem()), Swap(place.buffer, spare.buffer)
-        return lower_assign(step, self._places, self._stem()), None
+        return lower_assign(step, self._places, self._stem(), self._target.path != "gpu"), None

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ckw.fusion.graph import MicroOp
+from ckw.fusion.graph.indices import Div, Index, Mod, Ramp
 from ckw.fusion.graph.steps import Branch, Let, Repeat, Step
 from ckw.ir import sizes
 from ckw.ir.local_sizes import LocalSizes
@@ -13,6 +14,8 @@ from ckw.ir.sizes import Size, Symbol, example, proven
 
 # What a size with no bound is taken to be, by heuristics.
 _UNKNOWN = 64
+# And one that comes from data, such as the length of a sparse row.
+_FROM_DATA = 16
 
 
 class UnboundedError(Exception):
@@ -38,17 +41,33 @@ def scope() -> Iterator[None]:
         assumptions.local = outer
 
 
-def _declare(symbol: Symbol, most: Size | None) -> None:
+def _declare(symbol: Symbol, most: Size | None, usual: int) -> None:
     local = _known()
     local.most.pop(symbol, None)
     local.facts = [each for each in local.facts if symbol not in sizes.symbols([each])]
-    local.declare(symbol, most, max(_UNKNOWN if most is None else (example(most) + 1) // 2, symbol.lo))
+    local.declare(symbol, most, max(usual, symbol.lo))
+
+
+def _middle(most: Size | None) -> int:
+    return _UNKNOWN if most is None else (example(most) + 1) // 2
+
+
+def _example(index: Index) -> int:
+    """It has no loop variable and no data."""
+    total = example(index.constant)
+    for atom, factor in index.terms.items():
+        assert isinstance(atom, Ramp | Div | Mod)
+        inner = _example(atom.inner)
+        part = max(inner, 0) if isinstance(atom, Ramp) else divmod(inner, example(atom.by) or 1)[isinstance(atom, Mod)]
+        total += part * example(factor)
+    return total
 
 
 def passed(step: Step) -> None:
     """Declares what holds from this step to the end of its block."""
     if isinstance(step, Let):
-        _declare(step.symbol, step.most)
+        known = 0 if step.value.data else _example(step.value)
+        _declare(step.symbol, step.most, max(known, min(_middle(step.most), _FROM_DATA)))
 
 
 def _facts(step: Step, number: int) -> list[Size]:
@@ -66,7 +85,7 @@ def inside(step: Step, number: int = 0) -> Iterator[None]:
     """For the step's block with this number."""
     with scope(), _known().given(_facts(step, number)):
         if isinstance(step, Repeat):
-            _declare(step.counter, None if step.count is None else step.count - 1)
+            _declare(step.counter, most := None if step.count is None else step.count - 1, _middle(most))
         yield
 
 

@@ -15,17 +15,17 @@ from ckw.fusion.graph.steps import Assign, Block, Check, External, Let, Scope, S
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import lower_assign, lower_new
 from ckw.fusion.lowering.blocks import BlockMaker, Code, Control, Item, Swap, can_run_in_order, items
-from ckw.fusion.lowering.independent import is_spread
+from ckw.fusion.lowering.independent import is_spread, work_of
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
-from ckw.fusion.lowering.schedule import worth_merging, worth_merging_in_order
+from ckw.fusion.lowering.schedule import worth_merging
 from ckw.fusion.lowering.swaps import swappable
 from ckw.fusion.lowering.variables import Variables, rooms
 from ckw.ir.sizes import Symbol, symbols
 from ckw.writer.api import Target
 
-# So many elements take a serial stage no longer than another launch would.
-_FEW = 2**13
+# So many operations take a serial stage no longer than another launch would.
+_FEW = 2**17
 _NEVER_LEFT = -(2**62)
 _MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL)
 
@@ -113,7 +113,6 @@ class StageMaker:
     def __init__(self, steps: Block, variables: Variables, target: Target) -> None:
         self._steps, self._variables, self._target = steps, variables, target
         self._numbers, self.unmerged = itertools.count(), 0
-        self._in_order = functools.partial(worth_merging_in_order, target=target)
 
     def stages(self, finish: Callable[[Mapping[GraphNode, Place]], list[Nest]]) -> list[Nest | Serial]:
         code: list[Item] = []
@@ -154,7 +153,7 @@ class StageMaker:
         places, (earlier, later) = self._places(number, step), self._variables.live[number : number + 2]
         swapped = dict.fromkeys(swappable(step, later, {}))
         own = {node: Place.new(f"{places[node].buffer}_now", node.dtype, node.shape) for node in swapped}
-        maker = BlockMaker(places | own, frozenset(own), self._in_order, self._numbers)
+        maker = BlockMaker(places | own, frozenset(own), self._target, self._numbers)
         nests, control = maker.step(step, later, {})
         assert isinstance(control, Control)
         if isinstance(step, Let):  # Later stages read it from memory.
@@ -194,7 +193,7 @@ def _is_let(item: Item) -> bool:
 
 
 def _is_small(nest: Nest) -> bool:
-    return nest.is_plain and nest.height * nest.length <= _FEW
+    return nest.is_plain and work_of(nest) <= _FEW
 
 
 def _symbols(nest: Nest) -> set[Symbol]:
