@@ -249,3 +249,25 @@ def test_an_array_with_no_bound_does_not_fit_in_a_kernel():
         work, _ = computation(lambda m, a, b: program(m, a, b, most), [np.arange(3), np.ones(9)])  # noqa: B023
         with Assumptions():
             assert fits_in_kernel(work.steps) == (most is not None)
+
+
+def sorted_rows(a):
+    for i in range(1, len(a)):
+        a[i] = np.sort(a[i] - a[i - 1]) / 2
+        a[:i, i] = np.cumsum(a[i, :i]) / 64
+
+
+def medians(a):
+    out = np.zeros(len(a))
+    for i in range(len(a)):
+        out[i] = np.sort(a[i, i:])[0] + np.median(a[i])
+    return out
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("function", [sorted_rows, pytest.param(medians, marks=pytest.mark.thorough)])
+def test_scans_and_sorts_in_a_loop(path, function):
+    ours, theirs = definite(40), definite(40)
+    got, wanted = ckw.fuse(function)(ours), function(theirs)
+    np.testing.assert_allclose(ours, theirs)
+    assert got is wanted or np.allclose(got, wanted)

@@ -114,7 +114,7 @@ class OwnMemory(Memory):
     def temporary(self, name: str, dtype: DType, shape: Shape) -> Place:
         """New scratch, of this worker's own."""
         place = Place.new(name, dtype, shape)
-        self.scratch[place.buffer], self._offsets[place.buffer] = self._part(place.buffer, place.buffer.span)
+        self.scratch[place.buffer], self._pitches[place.buffer] = self._part(place.buffer, place.buffer.span)
         return place
 
     def swap(self, first: Allocation, second: Allocation) -> None:
