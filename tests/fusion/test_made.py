@@ -89,6 +89,10 @@ def _in_other_dtypes(x, out):
     out.view(np.uint8)[0, 7] ^= 128
 
 
+def _in_steps(x, out):
+    out[::5, 1::3] += x[:2, :3]
+
+
 def _shaped(x, out):
     view = out[:]
     out[0] = x[0]
@@ -99,7 +103,7 @@ def _shaped(x, out):
 
 WRITES = [
     *(_fill, _in_place, _through_flat, _through_attributes, _by_rows, _ahead_of_an_iterator, _at_a_traced_place),
-    *(_shaped, _in_other_dtypes),
+    *(_shaped, _in_steps, _in_other_dtypes),
     lambda x, out: np.add(x, 1, out),
     lambda x, out: np.multiply(x, out, out=out, where=x > 0),
     lambda x, out: np.sum(x, axis=0, out=out[2]),

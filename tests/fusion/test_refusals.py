@@ -31,6 +31,8 @@ def assign(array, key, value):
         (lambda x: FRAME * x, "'FRAME' is a pandas DataFrame.*to_numpy"),
         (lambda x: np.random.default_rng(0).normal(x), "normal .* ckw.on_host"),
         (lambda x: np.ma.masked_less(x, 0), "masked_less .* ckw.on_host"),
+        (lambda x: f"{x.sum():.3f}", "formatting a traced value.*format the result"),
+        (lambda x: np.zeros(2000) * (x.sum() * np.ones(2000)).tolist(), "keep them an array"),
         (lambda x: json.dumps(x.sum()), "json.dumps"),
         (lambda x: pickle.dumps(x), "pickle.dumps"),
         (lambda x: memoryview(x), "memoryview"),
@@ -48,6 +50,11 @@ def test_the_error_has_the_users_line_and_advice(function, words):
     with interpreting(), pytest.raises(ckw.Error, match=words) as caught:
         ckw.fuse(function)(floats(6, 8))
     assert f'File "{__file__}", line' in str(caught.value)
+
+
+def test_text_about_a_traced_value_is_not_returned():
+    with pytest.raises(ckw.Error, match="returning text"):
+        ckw.fuse(lambda x: {"total": str(x.sum())})(floats(3))
 
 
 def test_a_librarys_own_error_is_left_as_it_is():

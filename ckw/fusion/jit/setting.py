@@ -14,6 +14,7 @@ from ckw.fusion.jit.crowding import compiled
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy import HANDLERS, MAKERS
+from ckw.fusion.numpy.callbacks import DEFINITIONS
 from ckw.fusion.tracing.outcome import work
 from ckw.fusion.tracing.trace import Trace
 from ckw.ir.sizes import Assumptions
@@ -29,7 +30,7 @@ _EXAMPLE, _EXAMPLE_STEP = 256, 16
 class Folding:
     """For a kernel of just these arguments. Only the axes that are described as dynamic are so."""
 
-    handlers, makers, operators = HANDLERS, MAKERS, REGISTRY
+    handlers, makers, definitions, operators = HANDLERS, MAKERS, DEFINITIONS, REGISTRY
     keeps_loops = True
 
     def __init__(self, current: Context | None, described: bool = False) -> None:

@@ -12,16 +12,25 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ckw.fusion import graph
 from ckw.fusion.graph import shapes
 from ckw.fusion.graph.indices import axes
+from ckw.fusion.mistakes import BadValueError
 from ckw.fusion.numpy.makers import TABLE as MAKE
 from ckw.fusion.numpy.views import rearranged
 from ckw.fusion.tracing.array import array, node_of, supported, traced, weak
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import as_number, static
-from ckw.ir.sizes import Size, holds
+from ckw.fusion.tracing.trace import current
+from ckw.ir.sizes import Size, holds, is_local, prefer
 from ckw.ir.types import computed_dtype, kind_of
 
 # Up to this many, a convolution's taps are written out, so that it fuses with the work round it.
 _UNROLLED_TAPS = 16
+
+
+def _require_length(x: Any, least: int, message: str) -> None:
+    if is_local(x.sizes[0]):
+        current().flow.require([x.sizes[0] - least], BadValueError, message)
+    elif not holds(x.sizes[0] - least):
+        raise ValueError(message)
 
 
 def _even_slopes(f: Any, dx: Any, edge_order: int) -> list[Any]:
@@ -56,8 +65,7 @@ def _inexact(x: Any) -> Any:
 
 def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     f = np.moveaxis(f, axis, 0)
-    if not holds(f.sizes[0] - edge_order - 1):
-        raise ValueError("the array is too short for a gradient: at least edge_order + 1 elements are required")
+    _require_length(f, edge_order + 1, "the array is too short for a gradient: it needs edge_order + 1 elements")
     if weak(spacing) or not (spacing := traced(spacing)).ndim:
         pieces = _even_slopes(f, spacing, edge_order)
     elif shapes.same(spacing.sizes, f.sizes[:1]):
@@ -90,8 +98,8 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    flat = traced(ary).ravel()
-    parts = [traced(each).ravel() for each in (to_begin, flat[1:] - flat[:-1], to_end) if each is not None]
+    flat = traced(ary).flatten()
+    parts = [traced(each).flatten() for each in (to_begin, flat[1:] - flat[:-1], to_end) if each is not None]
     return np.concatenate(parts, dtype=flat.dtype)
 
 
@@ -124,13 +132,15 @@ def _sliding_sums(signal: Any, taps: Any, first: Size, count: Size, is_inside: b
 
 def _slide(flips: bool, a: Any, v: Any, mode: str) -> Any:
     a, v = (np.atleast_1d(traced(each)) if flips else traced(each) for each in (a, v))
-    if a.ndim != 1 or v.ndim != 1 or not all(holds(each.sizes[0] - 1) for each in (a, v)):
-        raise ValueError("each array must have one axis, and not be empty")
+    if a.ndim != 1 or v.ndim != 1:
+        raise ValueError("each array must have one axis")
+    for each in (a, v):
+        _require_length(each, 1, "neither array may be empty")
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full', but is {mode!r}")
     final = supported(np.result_type(a.dtype, v.dtype))
     a, v = (each.astype(computed_dtype(final)) for each in (a, v if flips else v.conj()[::-1]))
-    swaps = not holds(a.sizes[0] - v.sizes[0])
+    swaps = prefer(v.sizes[0] - a.sizes[0] - 1) if mode == "full" else not holds(a.sizes[0] - v.sizes[0])
     signal, taps = (v, a[::-1]) if swaps else (a, v[::-1])
     (size,), (width,) = signal.sizes, taps.sizes
     # A correlation with its longer array second is centred on the other side.

@@ -23,7 +23,7 @@ def _bounds(part: Any) -> list[Any]:
 def _is_fixed(parts: tuple[Any, ...]) -> bool:
     """Whether NumPy can do it, at no cost in further traces."""
     trace, values = current(), [each for part in parts for each in _bounds(part)]
-    if any(type(each) is Number and trace.tape.varies(each.register) for each in values):
+    if any(type(each) is Number and (each.on_device or trace.tape.varies(each.register)) for each in values):
         return False
     return all(trace.knows(each.node) for each in values if type(each) is Traced)
 

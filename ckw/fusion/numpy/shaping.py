@@ -44,7 +44,7 @@ def _join(nodes: Sequence[GraphNode], axis: int) -> GraphNode:
 
 
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    parts = [traced(each) if axis is not None else traced(each).ravel() for each in arrays]
+    parts = [traced(each) if axis is not None else traced(each).flatten() for each in arrays]
     axis = normalize_axis_index(operator.index(axis or 0), parts[0].ndim)
     rest = [_resized(each.sizes, axis, 1) for each in parts]
     if not all(each.ndim == parts[0].ndim for each in parts) or not all(shapes.same(rest[0], each) for each in rest):

@@ -16,12 +16,14 @@ from ckw.fusion.graph import DType, GraphNode, MicroOp, Shape, layouts, shapes
 from ckw.fusion.mistakes import ELSEWHERE, BadAttributeError, UnsupportedError, blame, unsupported, users_line
 from ckw.fusion.tracing.arraylikes import check_plain
 from ckw.fusion.tracing.known import call_numpy
-from ckw.fusion.tracing.numbers import Number, as_number, is_number
+from ckw.fusion.tracing.numbers import Number, as_number, is_number, on_device
 from ckw.fusion.tracing.storage import Lens, PartLens, Steps
 from ckw.fusion.tracing.storage import Storage as Storage
 from ckw.fusion.tracing.trace import active, current
 from ckw.ir.sizes import rely_on
 from ckw.ir.types import SUPPORTED, find_type
+
+_MAX_LISTED = 1024  # Each becomes a value of its own in the graph.
 
 
 def _attribute(name: str, getter: Callable[[Any], Any]) -> Any:
@@ -171,7 +173,11 @@ class Traced(NDArrayOperatorsMixin):
         return f"<traced {self.dtype}{list(self.sizes)}>"
 
     def __format__(self, spec: str) -> str:
-        return repr(self) if (values := self.known_values()) is None else format(values, spec)
+        if (values := self.known_values()) is not None:
+            return format(values, spec)
+        if spec and not current().is_wording:
+            unsupported("formatting a traced value", "return it and format the result, or use ckw.on_host")
+        return repr(self)
 
     def known_values(self) -> Any:
         """A copy of them, if they follow from no argument. The trace then holds only while they stay the same."""
@@ -227,14 +233,27 @@ class Traced(NDArrayOperatorsMixin):
 
     __bool__ = _by_value(bool, "branching", "use np.where, and &, | and ~ for and, or and not")
     __int__, __float__, __complex__, __index__ = map(_to_python, (int, float, complex, operator.index))
-    tolist = _to_python(lambda values: values.tolist())
 
     def item(self, *at: Any) -> Any:
+        """One of Python's numbers, even if only the device has its value."""
         at = at[0] if len(at) == 1 and type(at[0]) is tuple else at
-        element = self.reshape(()) if not at else self.flat[at[0]] if len(at) == 1 else self[at]
+        with blame("item"):
+            if not at and not shapes.is_one(shapes.count(self.sizes)):
+                raise ValueError("can only convert an array of size 1 to a Python scalar")
+        element = self[at] if len(at) > 1 else self.flat[at[0] if at else 0]
         if (known := element.known_values()) is not None:
             return known.item()
-        return current().handlers.call(Number, (type(self.dtype.type(0).item()), [element]), {})
+        if self.dtype.kind == "b":
+            return on_device(bool, element.node)
+        kind = {"i": int, "u": int, "c": complex}.get(self.dtype.kind, float)
+        return current().handlers.call(Number, (kind, [element]), {})
+
+    def tolist(self) -> Any:
+        if (known := self.known_values()) is not None:
+            return known.tolist()
+        if shapes.count(shapes.examples(self.sizes)) > _MAX_LISTED:
+            unsupported(f"making a list of more than {_MAX_LISTED} traced values", "keep them an array")
+        return [each.tolist() for each in self] if self.sizes else self.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if (values := self.known_values()) is None and (values := current().computed_now(self.node)) is None:
@@ -274,7 +293,7 @@ class Traced(NDArrayOperatorsMixin):
         return np.transpose(self, order[0] if len(order) == 1 and not is_number(order[0]) else order or None)
 
     def flatten(self, order: Any = "C") -> Any:
-        return np.ravel(self.copy(order) if order == "C" else self, order).copy()
+        return array(graph.reshape(self.node, (self.node.size,))) if order == "C" else np.ravel(self, order).copy()
 
     def view(self, *args: Any, **options: Any) -> Any:
         try:
@@ -419,7 +438,7 @@ def letter(x: Traced, order: str | None) -> str:
 
 def as_copy(x: Traced, order: str = "K", shape: Shape | None = None) -> Steps:
     """The strides that NumPy gives a copy, or an array of another shape that is made like it."""
-    if order == "C" or (order != "F" and x.in_c_order):
+    if order == "C" or (order != "F" and x.in_c_order) or len(x.sizes if shape is None else shape) < 2:
         return None
     return lambda: layouts.copied(x.sizes if shape is None else shape, x.steps(), letter(x, order))
 

@@ -25,6 +25,8 @@ from ckw.fusion.tracing.numbers import is_on_device, static
 from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
 from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
 from ckw.fusion.tracing.trace import Setting, owner_of
+from ckw.ir.sizes import UndecidedError
+from ckw.runtime.guards import purity
 from ckw.runtime.guards.operators import IN_PLACE
 from ckw.runtime.values.arguments import View
 
@@ -182,9 +184,21 @@ class Making(Substitutes):
             function = np.empty
         elif function is np.ndenumerate and len(args) == 1 and self.is_array(args[0].__class__):
             return ((at, self.item(args[0], at)) for at in np.ndindex(static(self.use(args[0]).shape)))
+        elif function is np.vectorize and args and not keywords.get("cache"):
+            return np.vectorize(args[0], *self.use(args[1:]), **self.use(keywords))
+        elif (definition := self._definition(function, args, keywords)) is not None:
+            return definition(*[function][: type(function) is np.vectorize], *args, **keywords)
         elif (name := self._in_scipy(function)) and self.is_unknown(*map(self._current, (*args, *keywords.values()))):
             return self.trace.setting.makers.call(name, self.use(args), self.use(keywords))
         return super().call(function, *args, **keywords)
+
+    def _definition(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """What to trace in place of one of NumPy's functions that call the user's, if it has traced operands."""
+        key = np.vectorize if type(function) is np.vectorize else function if purity.is_constant(function) else None
+        found = None if function is np.vectorize else self.trace.setting.definitions.get(key)
+        if found is None or not self.is_unknown(*map(self._current, flat((*args, *keywords.values())))):
+            return None
+        return self._twin(found)  # type: ignore[arg-type]
 
     def _in_scipy(self, function: Any) -> tuple[str, str] | None:
         """Its key among the makers, if it is one of SciPy's functions that can be traced."""
@@ -213,8 +227,9 @@ class Making(Substitutes):
             function, args, keywords = self._with_targets(function, args, keywords)
         try:
             result = super()._computed(function, args, keywords)
-        except UnsupportedError:
-            if not self._overlooks(function, args) or not self.is_unknown(*given):
+        except (UnsupportedError, UndecidedError, ValueError) as error:
+            cause = error.__cause__ if isinstance(error, ValueError) else error  # NumPy rewords some.
+            if cause is None or not self._overlooks(function, args) or not self.is_unknown(*given):
                 raise
             first = [*map(traced, args[0])] if function in _OF_SEQUENCES else traced(args[0])
             return function(first, *args[1:], **keywords)

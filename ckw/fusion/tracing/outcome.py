@@ -211,6 +211,8 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclus
             return FromKernel([*results].index(id(value)), getattr(value, "is_scalar", False))
         if trees.holds(value, trees.is_stand_in):
             unsupported(f"returning arrays in a {type(value).__name__}", "use a tuple, dict or dataclass")
+        if type(value) is str and "<traced " in value:
+            unsupported("returning text made from a traced value", "return the value, and format the result")
         if not purity.is_plain(type(value)) and not purity.is_constant(value):
             seen.cannot_prove(f"returns a new {type(value).__name__}")
         return value

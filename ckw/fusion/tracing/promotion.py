@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from typing import Any
 
 from numpy.typing import NDArray
 
+from ckw.fusion import graph
 from ckw.fusion.graph import layouts
 from ckw.fusion.graph.indices import address, axes
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing.array import Traced
 from ckw.fusion.tracing.sharing import locate
-from ckw.fusion.tracing.storage import Lens, PartLens
+from ckw.fusion.tracing.storage import Lens, PartLens, Storage
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View
 
@@ -34,7 +36,7 @@ class Promoted:
     def _located(self, array: NDArray[Any]) -> Traced:
         real, whole = self._real, Traced(self.whole.storage, self.whole.views, self.whole.writeable)
         if not array.size:
-            return whole.viewed(Lens(array.shape, (address([], [], 0),) * whole.ndim), array.flags.writeable)
+            return Traced(Storage(graph.const(0, array.dtype, array.shape)), writeable=array.flags.writeable)
         distance = overlap.distance(real, array) or 0
         if real.dtype.kind == "c" and array.dtype == real.real.dtype and not _mixes_parts(array):
             number = distance // array.itemsize % 2
@@ -75,15 +77,14 @@ def _straight(view: View, start: int, parent: View) -> Lens | None:
 def _strided(flat: Traced, view: View, start: int, writeable: bool) -> Traced:
     """A view of an array with one axis. That is cut into rows where it can be, so that writes are easy to place."""
     size = operator.index(flat.sizes[0])
-    steps = sorted(
-        {1, *(abs(step) for step, count in zip(view.strides, view.shape, strict=True) if step and count > 1)}
-    )
-    rows = -(-view.span // steps[-1])
-    first = min(start - view.lead, size - rows * steps[-1])
-    if first >= 0 and not any(wide % narrow for narrow, wide in itertools.pairwise(steps)):
-        shape = (rows, *[wide // narrow for narrow, wide in itertools.pairwise(steps)][::-1])
-        if (lens := _straight(view, start - first, View.packed(shape))) is not None:
-            rowed: Traced = flat[first : first + rows * steps[-1]].viewed(Lens(shape))
+    steps = sorted((abs(step) for step, count in zip(view.strides, view.shape, strict=True) if count > 1), reverse=True)
+    longest = max([1, *steps])
+    rows = -(-view.span // longest) * longest
+    for first, length in ((0, size), (min(start - view.lead, size - rows), rows)):
+        units = [*itertools.accumulate([length, *steps, 1], math.gcd)]
+        shape = tuple(wide // narrow for wide, narrow in itertools.pairwise(units))
+        if first >= 0 and (lens := _straight(view, start - first, View.packed(shape))) is not None:
+            rowed: Traced = flat[first : first + length].viewed(Lens(shape))
             return rowed.viewed(lens, writeable)
     return flat.viewed(Lens(view.shape, (address(axes(view.shape), view.strides, start),)), writeable)
 

@@ -17,7 +17,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import DType, GraphNode, Input, MapFunction, MicroOp, Shape, evaluate, extents, layouts
 from ckw.fusion.mistakes import BadNumberError, users_line
 from ckw.fusion.tracing.draft.recorder import Flow
-from ckw.fusion.tracing.handlers import Handlers
+from ckw.fusion.tracing.handlers import Handlers, Table
 from ckw.fusion.tracing.patterns import uniform
 from ckw.fusion.tracing.sharing import Member, Sharing
 from ckw.fusion.tracing.tape import Given, OnDevice, Tape
@@ -37,6 +37,7 @@ class Setting(Protocol):
 
     handlers: Handlers
     makers: Handlers
+    definitions: Table
     keeps_loops: bool
 
     @property
