@@ -144,6 +144,7 @@ MADE_FROM_TRACED = [
     lambda x: (np.fromiter((v * 2 for v in x[0]), "f4", 5), np.array(x.T.flat), np.require(x, "f4", ["C"])),
     lambda x: np.array([at[0] * value for at, value in np.ndenumerate(x[:2, :2])]),
     lambda x: (x.flags.c_contiguous, x.T.flags["C_CONTIGUOUS"], np.isfortran(x.T), np.asarray_chkfinite(x)),
+    lambda x: (np.arange(x.argmax()).sum(), np.mgrid[0 : x[0].argmax(), 0:2].sum(), x[0, 1] in x, 3 in x),
     lambda x: (np.resize(x, (5, 11)), x.T.flat[3:20:2], x + x.flat[0]),
 ]
 
@@ -175,6 +176,31 @@ def test_a_table_that_takes_no_traced_value_is_numpys_own():
 
     with interpreting():
         assert ckw.fuse(function)(X).tobytes() == function(X).tobytes()
+
+
+def _walk(x, seed):
+    rng = np.random.default_rng(seed)
+    path, steps = np.empty((40, 8)), rng.normal(size=(40, 8))
+    path[0] = x[0] + rng.integers(9) + np.random.RandomState(seed=3).rand(8)
+    for t in range(1, 40):
+        path[t] = path[t - 1] + steps[t]
+    for _ in range(20):
+        path[0] += rng.random() * x[1]
+    return path
+
+
+def test_draws_from_a_seed_are_made_once():
+    fused = ckw.fuse(_walk)
+    with interpreting() as traces:
+        same([fused(X, 1), fused(2 * X, 1)], [_walk(X, 1), _walk(2 * X, 1)])
+        assert traces.call_count == 1
+        same([fused(X, seed) for seed in (2, 3, 1)], [_walk(X, seed) for seed in (2, 3, 1)])
+
+
+def test_draws_without_a_seed_are_made_on_every_call():
+    fused = ckw.fuse(lambda x, seed: x + np.random.default_rng(seed).random(8))
+    with interpreting():
+        assert (fused(X, None) != fused(X, None)).all()
 
 
 def test_an_array_that_outlasts_the_call_is_really_written():

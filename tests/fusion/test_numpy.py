@@ -130,9 +130,7 @@ def test_it_matches_numpy(name):
 
 
 def test_the_manual_lists_every_function():
-    listed = {
-        *re.findall(r"`(?:linalg\.|\.)?(\w+)`", (Path(__file__).parents[2] / "docs/numpy.md").read_text("utf-8"))
-    }
+    listed = {*re.findall(r"`(?:linalg\.|\.)?(\w+)`", (Path(__file__).parents[2] / "docs/numpy.md").read_text("utf-8"))}
     assert {each.__name__ for each in HANDLERS.table if callable(each)} - listed == {
         "getitem",
         "setitem",

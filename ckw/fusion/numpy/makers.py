@@ -52,7 +52,7 @@ def counting(shape: Shape, axis: int = 0) -> Any:
 
 
 def _whole(value: Any) -> Size:
-    if isinstance(value, int | np.integer):
+    if isinstance(value, int | np.integer) or (type(value) is Traced and value.dtype.kind in "iu"):
         return as_size(value)
     if type(value) is Number or not isinstance(value, float | np.floating) or not float(value).is_integer():
         unsupported("np.arange of anything but whole numbers", "scale a range of whole numbers")
@@ -78,12 +78,14 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
         start, stop = None, start
     given = (0 if start is None else start, stop, 1 if step is None else step)
     first, end, stride = map(_whole, given)
-    final = supported(np.result_type(INT64, *(each.__class__ for each in given)) if dtype is None else dtype)
+    final = supported(
+        np.result_type(INT64, *(getattr(each, "dtype", each.__class__) for each in given)) if dtype is None else dtype
+    )
     if equal(stride, 0):
         raise ZeroDivisionError("division by zero")
     sign = 1 if holds(stride) else -1
     length = (shapes.extent((end - first) * sign) - 1) // (stride * sign) + 1
-    _check_exact(INT64 if all(isinstance(each, int | np.integer) for each in given) else _FLOAT64, first, end)
+    _check_exact(INT64 if not any(isinstance(each, float | np.floating) for each in given) else _FLOAT64, first, end)
     if kind_of(final) != "f" or (first, stride) != (0, 1):
         _check_exact(final, first, first + stride, stride, end - sign, (end - first) * sign - 1)
     values = counting((length,))

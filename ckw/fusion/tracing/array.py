@@ -70,7 +70,7 @@ def _by_value(convert: Callable[..., Any], use: str, remedy: str) -> Callable[..
 
 
 def _to_python(convert: Any) -> Callable[..., Any]:
-    remedy = "keep it an array: use .astype(), NumPy's functions, or np.take"
+    remedy = "use NumPy's functions on it, return it and convert the result, or call this through ckw.on_host"
     return _by_value(convert, "making a Python number or index", remedy)
 
 

@@ -16,7 +16,7 @@ from ckw.fusion.graph.indices import Index, axis_vars
 from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import excuses, trees
 from ckw.fusion.tracing.array import Traced
-from ckw.fusion.tracing.making import Making
+from ckw.fusion.tracing.seeding import Seeding
 from ckw.fusion.tracing.sharing import Member
 from ckw.fusion.tracing.substitutes import Held, flat, is_numeric_array
 from ckw.fusion.tracing.trace import restrided
@@ -25,7 +25,7 @@ from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import View
 
 
-class Watcher(Making):
+class Watcher(Seeding):
     def kept(self, value: Any, place: str) -> Any:
         def keep(leaf: Any) -> Any:
             if type(leaf) is Traced and (leaf := self._real(leaf)) is None:

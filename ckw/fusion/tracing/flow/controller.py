@@ -213,6 +213,8 @@ class Controller(Watcher):
         return self.choose(on_device(bool, takes), lambda: b, lambda: a)
 
     def within(self, item: Any, container: Any) -> Any:
+        if self.is_array(container.__class__) and self.is_unknown(item, array := self.use(container)):
+            return self.condition(np.any(array == self.use(item)))
         if not _is_open(item) or type(container) not in (tuple, list, set, frozenset, range):
             return super().within(item, container)
         if type(container) is range and len(container) > _LONG:
