@@ -73,6 +73,11 @@ class _Questions:
         return bool(self.ask(each.serves or True) and (fits or self.ask(each.workspace) <= workspace))
 
 
+def _rough(size: Size) -> int:
+    """Its example. An empty array reaches no implementation."""
+    return size if isinstance(size, int) else sizes.example(size) or 1
+
+
 def _stays_filled(size: Size, out: Operand) -> bool:
     """Whether an input's axis can be empty only if the result is."""
     return proven(size - 1) or any(proven(size - each) or each % size == 0 for each in out.shape)
@@ -132,7 +137,7 @@ def candidates(
     if not possible:
         return Serving({DEFINITION: ()}, call.options)
     exact = _Questions(call, operands, dimension)
-    rough = exact if static else _Questions(call, operands, sizes.example)
+    rough = exact if static else _Questions(call, operands, _rough)
     ranks, needs = {}, {}
     for each in possible:
         serves, guards = sizes.tentatively(functools.partial(exact.serves, each, workspace))

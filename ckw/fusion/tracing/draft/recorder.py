@@ -212,7 +212,7 @@ class Flow:
 
     def write(self, storage: Memory, values: GraphNode, at: tuple[Index, ...] | None) -> None:
         self.read(storage)
-        self.operations += 16
+        self.operations += 1 if at is None else 16
         self.put(storage, self.store(self.region.steps, self._home(storage), values, at))
 
     def _home(self, storage: Memory) -> GraphNode:
@@ -329,19 +329,21 @@ class Flow:
         for storage, contents in region.contents.items():
             self.put(storage, contents)
 
-    @contextlib.contextmanager
-    def attempt(self) -> Iterator[Callable[[], None]]:
+    def checkpoint(self) -> Callable[[], None]:
         """Gives a function that takes back all that has been recorded since."""
         start, lengths = len(self._undo), [(each, len(each.steps), len(each.named)) for each in self.region.outwards()]
 
+        operations = self.operations
+
         def take_back() -> None:
+            self.operations = operations
             while len(self._undo) > start:
                 self._undo.pop()()
             for region, steps, named in lengths:
                 del region.steps[steps:]
                 region.named = dict(itertools.islice(region.named.items(), named))
 
-        yield take_back
+        return take_back
 
 
 _MAX_DEPTH = 48

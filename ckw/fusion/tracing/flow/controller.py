@@ -228,7 +228,9 @@ class Controller(Watcher):
             return super().stored_item(owner, key)
         if (table := counted.table(owner)) is not None:
             return table(key)
-        if not 0 < len(items := self.as_list(owner)) <= _FEW:
+        # A loop that only counts through a few items is better unrolled.
+        counts = is_size(key) and isinstance(most := self.flow.local.ceiling(as_size(key)), int) and most < _FEW
+        if counts or not 0 < len(items := self.as_list(owner)) <= _FEW:
             return super().stored_item(owner, key)
         at = counted.table(list(range(len(items))))(key)  # type: ignore[misc]
         return functools.reduce(

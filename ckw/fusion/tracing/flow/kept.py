@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ckw.errors import Error, Location
-from ckw.fusion.graph import GraphNode, MicroOp
+from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.steps import Branch, Leave, Repeat, Scope
 from ckw.fusion.mistakes import UnsupportedError
-from ckw.fusion.tracing.array import Storage
 from ckw.fusion.tracing.draft.regions import Gap, Mark, Memory, Region, Repeating
 from ckw.fusion.tracing.flow import joins, swaps
-from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Plan, Sight, Slot, sight
-from ckw.fusion.tracing.flow.paths import FINISHED, GONE, Edge, Paths
-from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder
-from ckw.fusion.tracing.numbers import as_number, is_on_device, is_size
+from ckw.fusion.tracing.flow.carrying import Carrying
+from ckw.fusion.tracing.flow.joins import AnyArray, Slot, sight
+from ckw.fusion.tracing.flow.paths import FINISHED, GONE, Edge, Paths, Target
+from ckw.fusion.tracing.flow.state import UNBOUND, Cell
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbol, prefer
 from ckw.runtime.guards.control import Jump
@@ -31,7 +31,7 @@ class UnsettledError(UnsupportedError):
 
 @dataclass(frozen=True)
 class Loop:
-    """`round` runs the body at a position. It may assign the `cells`, and may read the `carried` ones first.
+    """Its body may assign the `cells`, and may read the `carried` ones first.
 
     Of the rest, the `live` ones may be read after the loop. `key` is the same each time that the program comes here.
     """
@@ -45,191 +45,77 @@ class Loop:
 
 
 @dataclass
-class _Pass:
-    """One run through the body. `heads` has the values that it started from, one for each of the `slots`."""
+class Pass:
+    """One run through the body, which has done so much `work`. Each of the `slots` comes with its value at the head."""
 
     region: Region
     counter: Symbol
     head: Gap
-    slots: list[Slot]
-    heads: list[Any]
-    label: int = 0
-    back: Edge | None = None
-    breaks: list[Edge] = field(default_factory=list)
+    slots: list[tuple[Slot, Any]]
+    exits: Target
+    back: Edge | None
+    work: int
 
     @property
     def edges(self) -> list[Edge]:
-        return [*filter(None, [self.back]), *self.breaks]
+        return [*filter(None, [self.back]), *self.exits.edges]
 
 
 class Keeping:
-    """One attempt. If it raises, the trace is as it was."""
+    """One attempt. Unless it succeeds, the trace is as it was."""
 
     def __init__(self, paths: Paths, loop: Loop, count: Size | None, run: Callable[[Size], Jump | None]) -> None:
         self._paths, self._flow, self._loop, self._count, self._run = paths, paths.flow, loop, count, run
-        self._entry: dict[Holder, Sight] = {each: sight(each.get()) for each in loop.cells}
-        self._plans: dict[Holder, Plan] = {each: _first_plan(self._entry[each]) for each in loop.carried}
-        self._kin: dict[tuple[int, int], set[Any]] = {}  # By holder and leaf: the memories that it may be.
+        self._carrying = Carrying(loop.cells, loop.carried, loop.line)
         self._changing: set[Memory] = set()
-        self._strides: dict[Holder, int] = {}  # What each round adds to these ints, which makes them sizes.
-        self._strangers: dict[int, Holder] = {}  # The state besides variables that earlier passes have changed.
-        self._had_strangers = False
 
-    def run(self, is_worthwhile: Callable[[Region, list[GraphNode]], bool]) -> Jump | None:
-        """How the loop ends, or None if it is better left to Python."""
-        flow, paths = self._flow, self._paths
-        targets = [(each, len(each.edges)) for each in paths.targets]
+    def run(self, is_worthwhile: Callable[[Pass, list[GraphNode]], bool]) -> Jump | None:
+        """How the loop ends, or None if it is not worthwhile. That is told from a pass and the values on entry."""
+        promotions, ending = len(self._flow.promotions), None
+        try:
+            ending = self._settle(is_worthwhile)
+        finally:
+            if ending is None:
+                self._flow.demote(promotions)
+        return ending
 
-        def forget(region: Region, take_back: Callable[[], None]) -> None:
-            if region.is_open:
-                flow.shut(region)
-            paths.restore(region)
-            take_back()
-            paths.targets[:] = [each for each, _ in targets]
-            for target, edges in targets:
-                del target.edges[edges:]
-            for holder, before in self._entry.items():
-                holder.set(before.value if isinstance(holder, Cell) else self._contents[holder.key])
-
-        self._contents: dict[int, Any] = {}
-        promotions = len(flow.promotions)
+    def _settle(self, is_worthwhile: Callable[[Pass, list[GraphNode]], bool]) -> Jump | None:
         for _ in range(_MAX_PASSES):
-            with flow.attempt() as take_back:
-                region = flow.open(Region(repeating=Repeating(self._changing)))
-                try:
-                    done = self._pass(region)
-                    if self._has_settled(done):
-                        if not is_worthwhile(region, [x.node for _, (x, *_) in self._leaves(done) if x.node]):
-                            forget(region, take_back)
-                            flow.demote(promotions)
-                            return None
-                        swapped = swaps.find(self._leaves(done), done.heads, region)
-                        self._check_memories(region, swapped)
-                        break
-                except BaseException:
-                    forget(region, take_back)
-                    flow.demote(promotions)
-                    raise
-                forget(region, take_back)
-        else:
-            raise UnsettledError("what the loop carries keeps changing its type", self._loop.line)
-        return self._commit(done, swapped)
+            with contextlib.ExitStack() as undoing:
+                undoing.callback(self._carrying.reset)
+                undoing.callback(self._paths.attempt(region := Region(repeating=Repeating(self._changing))))
+                if self._was_wrong(done := self._pass(region)):
+                    continue
+                leaves = self._carrying.leaves(done.edges)
+                if not is_worthwhile(done, [entry.node for _, (entry, *_) in leaves if entry.node]):
+                    return None
+                swapped = swaps.find(leaves, [value for _, value in done.slots], region)
+                self._check_memories(region, swapped)
+                undoing.pop_all()
+            return self._commit(done, swapped)
+        raise UnsettledError("what the loop carries keeps changing its type", self._loop.line)
 
-    def _sights(self, holder: Holder, edges: Sequence[Edge]) -> list[Sight]:
-        return [each.state.get(holder.key) or self._at_head[holder.key] for each in edges]
-
-    def _leaves(self, done: _Pass) -> list[tuple[Any, tuple[Sight, ...]]]:
-        """For each slot, its plan, and what it is on entry and then on each edge."""
-        return [
-            each
-            for holder, plan in self._plans.items()
-            for each in joins.leaves(plan, self._entry[holder], *self._sights(holder, done.edges))
-        ]
-
-    def _pass(self, region: Region) -> _Pass:
-        flow, paths, count = self._flow, self._paths, self._count
+    def _pass(self, region: Region) -> Pass:
+        flow, paths, count, work = self._flow, self._paths, self._count, self._flow.operations
         example = (_USUAL_COUNT if count is None else max(sizes.example(count), 0)) // 2
-        done = _Pass(region, flow.symbol("k", 0, None if count is None else count - 1, example), Gap(), [], [])
-        flow.add(done.head)
-        for cell in self._loop.cells:
-            cell.set(UNBOUND)
-        arrays: dict[tuple[int, int], Storage] = {}
-        for holder, plan in self._plans.items():
-            slots = [Slot(leaf) for leaf, _ in joins.leaves(plan)]
-            values = [each.arrive() for each in slots]
-            if holder in self._strides:
-                values = [self._entry[holder].value + self._strides[holder] * as_number(sizes.symbolic(done.counter))]
-            if not isinstance(holder, Cell):
-                paths.touch(holder)
-            holder.set(joins.assembled(plan, iter(values)))
-            done.slots += slots
-            done.heads += values
-            arrays |= {
-                (holder.key, at): x.storage for at, x in enumerate(values) if isinstance(slots[at].plan, AnyArray)
-            }
-        for key, storage in arrays.items():
-            storage.entangle(
-                {
-                    arrays.get(each, each)
-                    for each in self._kin.get(key, ())
-                    if each in arrays or isinstance(each, Storage)
-                }
-            )
-        self._at_head = {each.key: sight(each.get()) for each in (*self._loop.cells, *self._plans)}
-        assert region.parent is not None
+        counter, back = flow.symbol("k", 0, None if count is None else count - 1, example), None
+        flow.add(head := Gap())
+        slots = self._carrying.start(paths, sizes.symbolic(counter))
         exits = paths.target("break", self._loop.cells, region.parent)
-        if (jump := self._run(sizes.symbolic(done.counter))) is None:
-            done.back = paths.edge(self._loop.cells, region.parent, FINISHED.value)
+        if (jump := self._run(sizes.symbolic(counter))) is None:
+            back = paths.edge(self._loop.cells, exits.base, FINISHED.value)
         elif jump is not GONE:
             paths.leave(jump)
         paths.targets.remove(exits)
-        done.label, done.breaks = exits.label, exits.edges
         flow.shut(region)
-        return done
+        return Pass(region, counter, head, slots, exits, back, flow.operations - work)
 
-    def _has_settled(self, done: _Pass) -> bool:
-        """Learns from a pass, which is right if there was nothing to learn."""
-        repeating, before = done.region.repeating, dict(self._plans)
+    def _was_wrong(self, done: Pass) -> bool:
+        repeating, written = done.region.repeating, {*done.region.written}
         assert repeating is not None
-        mistaken = repeating.assumed & {*done.region.written}
-        self._changing |= {*done.region.written}
-        is_sure = self._meet_strangers(done)
-        for holder, plan in self._plans.items():
-            for each in self._sights(holder, done.edges) if holder in before else ():
-                plan = joins.widened(plan, each)
-            if (reason := joins.conflict_in(plan)) and not isinstance(holder, Cell):
-                raise UnsupportedError(f"it changes a {holder.name}, which is then {reason}", self._loop.line)
-            self._plans[holder] = self._with_steady_shapes(holder, before.get(holder), plan, done)
-        is_same = self._plans == before and not self._learn_strides(done)
-        return not self._learn_kin(done) and is_same and is_sure and not mistaken and not repeating.is_stale
-
-    def _with_steady_shapes(self, holder: Holder, old: Plan | None, new: Plan, done: _Pass) -> Plan:
-        """Only an array whose length comes from the data is carried with a length that changes."""
-        known = [leaf for leaf, _ in joins.leaves(old)] if old else []
-        for leaf, (_, *sights) in joins.leaves(new, self._entry[holder], *self._sights(holder, done.edges)):
-            if isinstance(leaf, AnyArray) and None in leaf.shape and leaf not in known:
-                lengths = (x.node.shape[at] for x in sights if x.node for at, y in enumerate(leaf.shape) if y is None)
-                if not any(map(sizes.is_local, lengths)):
-                    return joins.Conflict("an array with another shape in each round")
-        return new
-
-    def _meet_strangers(self, done: _Pass) -> bool:
-        """State that two passes have changed is from outside the loop, and is carried. Says if none can be left."""
-        own = {each.key for each in (*self._loop.cells, *self._plans)}
-        touched = {key: pair for key, pair in done.region.touched.items() if key not in own}
-        for key, (holder, before) in touched.items():
-            if key in self._strangers:
-                self._entry[holder], self._contents[key] = sight(before), before
-                self._plans[holder], self._at_head[key] = _first_plan(self._entry[holder]), self._entry[holder]
-        is_sure = not touched or len(touched) == self._had_strangers
-        self._strangers |= {key: holder for key, (holder, _) in touched.items()}
-        self._had_strangers = len(touched)  # type: ignore[assignment]
-        return is_sure
-
-    def _learn_strides(self, done: _Pass) -> bool:
-        before = len(self._strides)
-        for holder in self._plans if done.back else ():
-            head, end = self._at_head[holder.key].value, self._sights(holder, done.edges)[0].value
-            is_open = all(is_on_device(each) and not is_size(each) for each in (head, end))
-            stride = _gain(head.on_device.node, end.on_device.node) if is_open else None
-            if stride is not None and is_size(self._entry[holder].value) and end.__class__ is int:
-                self._strides[holder] = stride
-        return len(self._strides) > before
-
-    def _learn_kin(self, done: _Pass) -> bool:
-        keys, sights = [], []
-        for holder, plan in self._plans.items():
-            found = joins.leaves(plan, self._entry[holder], *self._sights(holder, done.edges))
-            for at, (leaf, seen) in enumerate(found):
-                if isinstance(leaf, AnyArray):
-                    keys.append((holder.key, at))
-                    sights.append(seen)
-        is_news = False
-        for key, kin in zip(keys, joins.kinship(sights), strict=True):
-            named = {keys[each] if isinstance(each, int) else each for each in kin}
-            is_news |= not named <= self._kin.setdefault(key, set())
-            self._kin[key] |= named
-        return is_news
+        self._changing |= written
+        is_news = self._carrying.learn(done.back, done.edges, done.region.touched)
+        return is_news or repeating.is_stale or bool(repeating.assumed & written)
 
     def _check_memories(self, region: Region, swapped: swaps.Swap | None) -> None:
         """An array that a write has made unreadable must not be an argument, nor be read in the next round."""
@@ -241,43 +127,46 @@ class Keeping:
             if isinstance(found, Error) and (storage.is_input or storage in region.repeating.entries):
                 raise UnsettledError(found.reason, self._loop.line)
 
-    def _commit(self, done: _Pass, swapped: swaps.Swap | None) -> Jump:
-        flow, paths, loop, region, entry = self._flow, self._paths, self._loop, done.region, Gap()
-        leaves = self._leaves(done)
+    def _commit(self, done: Pass, swapped: swaps.Swap | None) -> Jump:
+        flow, loop, entry = self._flow, self._loop, Gap()
         _share_last_edge(done)
-        for slot, (_, sights) in zip(done.slots, leaves, strict=True):
+        for (slot, _), (_, sights) in zip(done.slots, self._carrying.leaves(done.edges), strict=True):
             for gap, seen in zip([entry, *(each.gap for each in done.edges)], sights, strict=True):
                 slot.fill(gap.steps, seen)
         self._settle_versions(done)
-        repeat = Repeat(done.counter, self._count, region.steps, f"line {loop.line.line}")  # type: ignore[arg-type]
+        repeat = Repeat(done.counter, self._count, done.region.steps, f"line {loop.line.line}")  # type: ignore[arg-type]
         flow.operations += 400
-        paths.add(entry, Scope(done.label, (repeat,)) if done.breaks else repeat)
-        flow.add(*(marks := flow.after(region)))
+        self._paths.add(entry, Scope(done.exits.label, (repeat,)) if done.exits.edges else repeat)
+        flow.add(*(marks := flow.after(done.region)))
         flow.origins |= {each.version: loop.key for each in marks}
-        ends = done.edges if self._count is not None else done.breaks
         may_skip = self._count is not None and not prefer(self._count - 1)
-        if not ends and not may_skip:
+        if not may_skip and not (done.exits.edges if self._count is None else done.edges):
             return GONE
-        values = [each.arrive(loop.key) for each in done.slots]
-        if swapped and swapped.finish(values, self._count, entry, done.head, done.edges):
-            leaves = [(None, ()) if at in swapped.members else each for at, each in enumerate(leaves)]
+        return Jump("break", self._leave(done, swapped, entry, may_skip))
+
+    def _leave(self, done: Pass, swapped: swaps.Swap | None, entry: Gap, may_skip: bool) -> Any:
+        """Gives Python the state after the loop, and returns whether that has finished."""
+        loop, carrying, nothing = self._loop, self._carrying, sight(UNBOUND)
+        values, leaves = [slot.arrive(loop.key) for slot, _ in done.slots], carrying.leaves(done.edges)
+        restored = (
+            swapped.members if swapped and swapped.finish(values, self._count, entry, done.head, done.edges) else ()
+        )
         arrays = [
-            (value.storage, [sights[0] if may_skip else sight(UNBOUND), *sights[1:]])
-            for value, (leaf, sights) in zip(values, leaves, strict=True)
-            if isinstance(leaf, AnyArray)
+            (values[at].storage, [first if may_skip else nothing, *later])
+            for at, (leaf, (first, *later)) in enumerate(leaves)
+            if isinstance(leaf, AnyArray) and at not in restored
         ]
         remaining = iter(values)
         for cell in loop.cells:
             cell.set(UNBOUND)
-        for holder, plan in self._plans.items():
+        for holder, plan in carrying.plans.items():
             holder.set(joins.assembled(plan, remaining))
-        start = Edge(entry, {each.key: self._entry[each] for each in loop.live}, sight(FINISHED.value))
-        unset = {x.key for x in loop.live for each in done.breaks if each.state[x.key].value is UNBOUND}
-        start.state = {key: seen if may_skip or key in unset else sight(UNBOUND) for key, seen in start.state.items()}
-        finished = paths.meet([start, *done.edges], loop.live, (), origin=loop.key, arrays=arrays)
-        return Jump("break", finished)
+        # A variable that no round has assigned yet is still what it was before.
+        before = [x for x in loop.live if may_skip or any(y.state[x.key].value is UNBOUND for y in done.exits.edges)]
+        start = Edge(entry, {each.key: carrying.entry[each] for each in before}, sight(FINISHED.value))
+        return self._paths.meet([start, *done.edges], loop.live, (), origin=loop.key, arrays=arrays)
 
-    def _settle_versions(self, done: _Pass) -> None:
+    def _settle_versions(self, done: Pass) -> None:
         """Those that arrays had at the head are versions of their variables, or were what they held before."""
         assert done.region.repeating is not None
         for storage, (version, before) in done.region.repeating.entries.items():
@@ -288,13 +177,13 @@ class Keeping:
                 self._flow.same[version] = before
 
 
-def _share_last_edge(done: _Pass) -> None:
+def _share_last_edge(done: Pass) -> None:
     """If a round ends by testing whether to leave, what it carries is assigned once, before that."""
     steps, back = done.region.steps, done.back
     at = max((at for at, each in enumerate(steps) if not isinstance(each, Gap)), default=0)
-    if back is None or not done.breaks or not isinstance(last := steps[at], Branch):
+    if back is None or not done.exits.edges or not isinstance(last := steps[at], Branch):
         return
-    leaving, inside = done.breaks[-1], list[Any]([*last.then, *last.otherwise])
+    leaving, inside = done.exits.edges[-1], list[Any]([*last.then, *last.otherwise])
     pairs = [(back.value, leaving.value), *((x, leaving.state.get(key)) for key, x in back.state.items())]
     is_bare = leaving.gap in inside and all(
         isinstance(x, Leave) or (isinstance(x, Gap) and not x.steps) for x in inside
@@ -303,18 +192,3 @@ def _share_last_edge(done: _Pass) -> None:
         steps.remove(back.gap)
         steps.insert(at, back.gap)
         leaving.gap = Gap()
-
-
-def _gain(start: GraphNode, end: GraphNode) -> int | None:
-    """`end - start`, if it is plainly a small constant."""
-    gain = 0
-    while end.op is MicroOp.MAP and end.arg.name in ("add", "subtract") and end.args[1].op is MicroOp.CONST:
-        gain, end = gain + int(end.args[1].arg) * (1 if end.arg.name == "add" else -1), end.args[0]
-    return gain if end is start and abs(gain) < 2**20 else None
-
-
-def _first_plan(entry: Sight) -> Plan:
-    """A number is taken to change, and anything else to stay, until a pass shows otherwise."""
-    if entry.value is UNBOUND:
-        return joins.NOTHING
-    return loose if isinstance(loose := joins.loosened(entry), AnyNumber) else joins.Same(entry)

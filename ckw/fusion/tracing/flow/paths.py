@@ -87,6 +87,22 @@ class Paths:
         for holder, value in region.touched.values():
             holder.set(value)
 
+    def attempt(self, region: Region) -> Callable[[], None]:
+        """Opens a region, and gives a function that takes back all that has happened since."""
+        targets, forget_steps = [(each, len(each.edges)) for each in self.targets], self.flow.checkpoint()
+        self.flow.open(region)
+
+        def take_back() -> None:
+            if region.is_open:
+                self.flow.shut(region)
+            self.restore(region)
+            forget_steps()
+            self.targets[:] = [each for each, _ in targets]
+            for target, edges in targets:
+                del target.edges[edges:]
+
+        return take_back
+
     # Jumps
 
     def target(self, kind: str, cells: Sequence[Cell] = (), base: Region | None = None) -> Target:
