@@ -5,6 +5,7 @@ from ckw.fusion.jit.gradients import grad, value_and_grad, vjp
 from ckw.fusion.jit.operators import Operator, operator
 from ckw.fusion.lowering.candidates import Operand
 from ckw.fusion.numpy.applied import apply
+from ckw.fusion.numpy.hosted.calls import on_host
 from ckw.fusion.numpy.reindexing import reindex
 from ckw.ir.sizes import example
 
@@ -16,6 +17,7 @@ __all__ = [
     "example",
     "fuse",
     "grad",
+    "on_host",
     "operator",
     "reindex",
     "value_and_grad",

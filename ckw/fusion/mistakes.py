@@ -26,6 +26,10 @@ class BadValueError(TraceError, ValueError):
     pass
 
 
+class BadMatrixError(TraceError, np.linalg.LinAlgError):
+    pass
+
+
 class BadTypeError(TraceError, TypeError):
     pass
 
@@ -47,7 +51,7 @@ class BadAttributeError(UnsupportedError, AttributeError):
 
 
 MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
-_KINDS = (BadAxisError, BadIndexError, BadValueError, BadTypeError, BadNumberError)
+_KINDS = (BadAxisError, BadMatrixError, BadIndexError, BadValueError, BadTypeError, BadNumberError)
 
 
 def is_users(frame: FrameType) -> bool:

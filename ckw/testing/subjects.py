@@ -13,10 +13,13 @@ from ckw.cl.kernel import Kernel
 from ckw.cl.target import Target
 from ckw.errors import ArgumentError
 from ckw.fusion.api import Fused
+from ckw.fusion.graph.steps import Check, walk
 from ckw.fusion.jit.compile import request_for
+from ckw.fusion.jit.driving.parts import names_a_part
 from ckw.fusion.jit.layout import lay_out
 from ckw.fusion.jit.recording import Recording
 from ckw.fusion.jit.setting import Loosening, Pinned
+from ckw.fusion.jit.surveys import Survey, as_one_kernel
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.outcome import FromCall, FromKernel
 from ckw.ir.sizes import Assumptions
@@ -60,13 +63,18 @@ def subject(current: Context, kernel: Any, args: Sequence[Any], keywords: Keywor
             f"check takes a @ckw.kernel, a SourceKernel, a fused function or an operator, not {type(kernel).__name__}"
         )
     args, keywords = kernel._converted(args, keywords) or (args, keywords)
-    settings = {"folded": Pinned(current)} | ({"dynamic": Loosening(current)} if kernel._pinned is None else {})
-    recordings = {shapes: kernel._record(setting, args, keywords) for shapes, setting in settings.items()}
+    settings = {"folded": Pinned} | ({"dynamic": Loosening} if kernel._pinned is None else {})
+
+    def record(setting: type[Pinned], keeps_loops: bool) -> Recording:
+        return kernel._record(setting(current).keeping(keeps_loops), args, keywords)
+
+    surveys = {shapes: as_one_kernel(functools.partial(record, each)) for shapes, each in settings.items()}
     if reference is None and (reference := kernel._reference(tuple(args), dict(keywords))) is not None:
         judge = "its definition"
     if reference is not None:
-        reference = functools.partial(_through_results, recordings["folded"], reference, args, keywords)
-    shapings = [_of_recording(current, *each, kernel._pinned or {}) for each in recordings.items()]
+        reference = functools.partial(_through_results, surveys["folded"].recording, reference, args, keywords)
+    pinned = {name: value for name, value in (kernel._pinned or {}).items() if not names_a_part(name)}
+    shapings = [_of_survey(current, *each, pinned) for each in surveys.items()]
     return Subject(kernel.__name__, shapings, reference, judge)
 
 
@@ -85,10 +93,8 @@ def _of_kernel(current: Context, kernel: KernelFunction, args: Sequence[Any], ke
     return [Shaping("folded" if fold else "dynamic", request, functools.partial(trace, fold)) for fold in ways]
 
 
-def _of_recording(current: Context, shapes: str, recording: Recording, pinned: Keywords) -> Shaping:
-    work = recording.outcome.work.computation
-    with recording.setting.assumptions:
-        values = recording.outcome.work.values(recording.seen.trace)
+def _of_survey(current: Context, shapes: str, found: Survey, pinned: Keywords) -> Shaping:
+    work, values = found.work.computation, found.values
 
     def request() -> Request:
         """Tracing it adds to what it assumes of the sizes, so each trace gets a new one."""
@@ -121,8 +127,10 @@ def _through_results(
             copied, (tuple(args), {x: keywords[x] for x in keywords if x != "implementation"})
         )
         reference = reference(*args, **named)
-    outputs = given[len(sources) :][: len(outcome.work.computation.results)]
-    if outcome.result.errors:
+    work = outcome.work.computation
+    has_status = any(isinstance(each, Check) for each in walk(work.steps))
+    outputs = given[len(sources) :][: len(work.results) + has_status]
+    if outcome.result.has_flag or has_status:
         outputs[-1][...] = 0
     for place, right in _paired(outcome.result.template, reference):
         if isinstance(place, FromCall):

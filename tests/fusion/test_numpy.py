@@ -250,7 +250,7 @@ def test_an_integer_to_a_negative_power_in_an_array_raises_and_changes_nothing()
     ("function", "kind", "words"),
     [
         (lambda x: np.i0(x), ckw.TraceError, "np.i0"),
-        (lambda x: np.linalg.inv(x), ckw.TraceError, "np.linalg.inv"),
+        (lambda x: np.roots(x), ckw.TraceError, "np.roots"),
         (lambda x: x.tobytes(), ckw.TraceError, "ndarray.tobytes"),
         (lambda x: np.gcd.accumulate(x), ckw.TraceError, "np.gcd.accumulate"),
         (lambda x: special.j0(x), ckw.TraceError, "j0"),

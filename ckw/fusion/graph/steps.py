@@ -104,6 +104,10 @@ class External:
     names: tuple[Symbol, ...] = ()
     has_effects: bool = False
 
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "name", "a function"))
+
 
 Step = Assign | Let | Repeat | Branch | Scope | Leave | Check | External
 Block = tuple[Step, ...]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckw.fusion.jit.compile import allocate
-from ckw.fusion.jit.layout import Arrangement, JobDefinition, lay_out
+from ckw.fusion.jit.layout import Arrangement, FusedKernel, JobDefinition, lay_out
 from ckw.fusion.jit.setting import Folding
 from ckw.fusion.tracing.outcome import Work
 from ckw.fusion.tracing.replay import Arithmetic
@@ -29,6 +29,11 @@ class Bound:
     outputs: list[Any]
     layout: Arrangement
     captured: Mapping[str, int]  # The positions of the arrays that a call does not bring, by name.
+
+    def emit(self) -> FusedKernel:
+        kernel = self.function.emit(*self.arguments)
+        assert isinstance(kernel, FusedKernel)
+        return kernel
 
     def data(self) -> dict[str, Any]:
         """The memory of the captured arrays, as the kernel reads it."""

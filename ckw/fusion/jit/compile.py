@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -63,14 +64,21 @@ def _raise_if_failed(status: Any) -> None:
 
 
 def request_for(
-    current: Context, work: Computation, layout: Arrangement, values: Sequence[Any], pinned: Mapping[str, Any]
+    current: Context,
+    work: Computation,
+    layout: Arrangement,
+    values: Sequence[Any],
+    pinned: Mapping[str, Any],
+    workspace: float = math.inf,
 ) -> Request:
     """The kernel call, with new outputs, that does the work on these values. Its symbols are the current ones."""
     first, last, count = len(work.inputs), len(work.inputs) + len(work.scalars), len(layout.forms)
     examples, unbound = sizes.current().examples, layout.unbound(work.symbols)
     outputs = [allocate(current, x, work.on_device, [*map(sizes.example, x.shape)]) for x in layout.outputs]
     arguments = [*values[:first], *outputs, *values[first:last], *map(examples.get, unbound)]
-    definition = JobDefinition(layout, work.names[first + len(work.results) :], unbound, Assumptions(examples))
+    definition = JobDefinition(
+        layout, work.names[first + len(work.results) :], unbound, Assumptions(examples), None, workspace
+    )
     declarations: list[Any] = [*(each.info for each in layout.forms), *map(type, arguments[count:])]
     return Request(definition, definition.names, arguments, declarations, pinned)
 

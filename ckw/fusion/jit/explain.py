@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from ckw.fusion.emit.serial import SerialPlan
 from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.shapes import count
-from ckw.fusion.jit.program import Pipeline
+from ckw.fusion.graph.steps import Repeat
+from ckw.fusion.jit.layout import FusedKernel
+from ckw.fusion.lowering.blocks import Code, Control
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size, Symbolic, magnitude
@@ -56,12 +59,31 @@ def _loops(step: Schedule) -> str:
     return f"{rows} elements{', in transposed tiles' if step.down else ''}"
 
 
-def describe(name: str, program: Pipeline, launches: int) -> str:
+def loop_heading(loop: Repeat) -> str:
+    rounds = "until it ends" if loop.count is None else f"{loop.count!r} times"
+    return f"loop{f' at {loop.name}' * bool(loop.name)}, {rounds}"
+
+
+def _in_order(plan: SerialPlan) -> list[str]:
+    def loops(code: Code, depth: int) -> Iterator[str]:
+        for item in (each for each in code if isinstance(each, Control)):
+            is_loop = isinstance(item.step, Repeat)
+            if isinstance(item.step, Repeat):
+                yield f"{'  ' * depth}{loop_heading(item.step)}: inside the kernel"
+            for inner in item.blocks:
+                yield from loops(inner, depth + is_loop)
+
+    count = sum(isinstance(each, Nest) for each in plan.stage.items)
+    return [f"{plan.name}: {count} statement{'s' * (count != 1)} in order", *loops(plan.stage.code, 1)]
+
+
+def describe(name: str, kernel: FusedKernel) -> str:
+    program, launches = kernel.plan, len(kernel.entries) if kernel.plan.steps else 0
     lines: list[str] = []
     moved: Size = 0
     for step in program.steps:
         if isinstance(step, SerialPlan):
-            lines.append(f"{step.name}: {sum(isinstance(each, Nest) for each in step.stage.items)} statements in order")
+            lines += _in_order(step)
             continue
         nest = step.nest
         work = [

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import itertools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -22,10 +23,14 @@ from ckw.fusion.jit import binding
 from ckw.fusion.jit.binding import Bound
 from ckw.fusion.jit.compile import Runnable
 from ckw.fusion.jit.crowding import compiled
+from ckw.fusion.jit.driving.parts import is_whole, names_a_part
 from ckw.fusion.jit.explain import describe
 from ckw.fusion.jit.layout import FusedKernel
 from ckw.fusion.jit.recording import Recording, record
 from ckw.fusion.jit.setting import Folding, Learning, Pinned
+from ckw.fusion.jit.surveys import Survey, as_one_kernel, survey
+from ckw.fusion.numpy.hosted import journal
+from ckw.fusion.numpy.hosted.journal import Surprise
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.trace import active, current
 from ckw.runtime.api import Constant, Context, KernelFunction, context
@@ -91,7 +96,21 @@ class Fused(Jit, Generic[P, R]):
         return made
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
-        return self._call(args, keywords) if active.get() is None else self._body(*args, **keywords)  # type: ignore[no-any-return]
+        try:
+            return self._call(args, keywords) if active.get() is None else self._body(*args, **keywords)  # type: ignore[no-any-return]
+        except Surprise as surprise:
+            if active.get() is not None:
+                raise
+            return journal.again(surprise, functools.partial(self._call_anew, args, keywords))  # type: ignore[no-any-return]
+
+    def _call_anew(self, args: Sequence[Any], keywords: Keywords) -> Any:
+        self._entries.clear()
+        return self._call(args, keywords)
+
+    def _first_call(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Any:
+        with journal.kept() as kept:
+            kept.is_always_traced = bool(self._has_only_doubts)
+            return super()._first_call(current, args, keywords)
 
     def _body(self, *args: Any, **keywords: Any) -> Any:
         """What is traced."""
@@ -116,9 +135,15 @@ class Fused(Jit, Generic[P, R]):
         layer = self._history.layer(tuple([each.shape for each in given if type(each) is Constant]))
         family = *(each for each in given if type(each) in (str, bool, type(None))), *keywords, layer
         folds = functools.partial(self._ledger.folds, current)
-        setting = Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
-        recording = self._record(setting, args, keywords, proving=not self._has_only_doubts)
+
+        def record(keeps_loops: bool) -> Recording:
+            setting = Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
+            return self._record(setting.keeping(keeps_loops), args, keywords, proving=not self._has_only_doubts)
+
+        recording = as_one_kernel(record).recording if is_whole(self._pinned or {}) else record(True)
         self._has_only_doubts = self._has_only_doubts is not False and recording.doubt is not None
+        if (kept := journal.active.get()) is not None:
+            kept.doubt = recording.doubt
         work, result = recording.outcome.work.computation, recording.outcome.result
         code, count = compiled(work, self._pinned or {}), len(work.inputs) + len(work.scalars) + len(work.symbols)
 
@@ -131,7 +156,8 @@ class Fused(Jit, Generic[P, R]):
 
         return recording.traced(run)
 
-    def _bind(self, args: Sequence[Any], keywords: Keywords, alone: bool = False, workspace: float = math.inf) -> Bound:
+    def _recorded(self, args: Sequence[Any], keywords: Keywords, keeps_loops: bool = True) -> Recording:
+        """For the tools, which take descriptions too."""
         args, keywords = self._converted(args, keywords) or (args, keywords)
         found, dynamic = existing_context(), trees.holds((args, keywords), _is_dynamic)
         if trees.holds((args, keywords), _is_described):  # Each place gets an array of its own.
@@ -139,46 +165,63 @@ class Fused(Jit, Generic[P, R]):
         elif found is None:
             with contextlib.suppress(DeviceError):
                 found = context()
-        setting = Folding(found, dynamic)
         with unobserved():
-            recording = self._record(setting, args, keywords)
+            return journal.calmly(lambda: self._record(Folding(found, dynamic).keeping(keeps_loops), args, keywords))
+
+    def _survey(self, args: Sequence[Any], keywords: Keywords) -> Survey:
+        """As a call would run."""
+        record = functools.partial(self._recorded, args, keywords)
+        return replace(as_one_kernel(record), cut=None) if is_whole(self._pinned or {}) else survey(record())
+
+    def _bind(self, found: Survey, alone: bool = False, workspace: float = math.inf) -> Bound:
+        recording, pinned = found.recording, self._pinned or {}
         if alone and recording.placement:
             recording.placement.check_apart()
-        work, trace = recording.outcome.work, recording.seen.trace
-        bound = binding.bind(work, trace, setting, self._pinned or {}, alone or dynamic, workspace)
+        setting, pinned = recording.setting, {name: pinned[name] for name in pinned if not names_a_part(name)}
+        alone |= setting.assumptions.described
+        bound = binding.bind(found.work, recording.seen.trace, setting, pinned, alone, workspace)
         bound.function.definition.anonymous = self.__name__.endswith("fused") and is_anonymous(self.wrapped)
         return bound
 
+    def _as_one(self, args: Sequence[Any], keywords: Keywords, alone: bool = False) -> Bound:
+        return self._bind(as_one_kernel(functools.partial(self._recorded, args, keywords)), alone)
+
+    def _kernels(self, found: Survey) -> list[FusedKernel]:
+        """One for each part."""
+        return [*found.showing(self._pinned or {}).kernels.values()] if found.cut else [self._bind(found).emit()]
+
     def bind(self, *args: Any, **keywords: Any) -> Bound:
         """The kernel function behind a call, and its arguments: the arrays it uses, new outputs, then numbers."""
-        return self._bind(args, keywords)
+        return self._as_one(args, keywords)
 
     def emit(self, *args: Any, **keywords: Any) -> FusedKernel:
         """One kernel with a stage for each launch. The arguments may be `TensorInfo`s, and then no device is needed."""
-        bound = self._bind(args, keywords)
-        kernel = bound.function.emit(*bound.arguments)
-        assert isinstance(kernel, FusedKernel)
-        return kernel
+        return self._as_one(args, keywords).emit()
 
     def source(self, *args: Any, **keywords: Any) -> str:
-        """The OpenCL C of `emit`."""
-        return self.emit(*args, **keywords).source
+        """The OpenCL C of `emit`, or where Python drives the call, that of each part."""
+        found = self._survey(args, keywords)
+        return found.showing(self._pinned or {}).source() if found.cut else self._bind(found).emit().source
 
     def export(self, folder: str | os.PathLike[str], /, *args: Any, **keywords: Any) -> list[Path]:
         """Writes what a kernel's `export` does, and each captured array as NAME.bin, as the kernel reads it."""
-        bound = self._bind(args, keywords, alone=True)
+        bound = self._as_one(args, keywords, alone=True)
         return bound.function.export_with(folder, bound.arguments, {}, bound.data())
 
     def kernels(self, *args: Any, **keywords: Any) -> list[Kernel]:
-        """One for each launch, in order."""
-        whole = self.emit(*args, **keywords)
-        stages = whole.program.stages if whole.plan.steps else ()
-        return [generate(replace(whole.program, stages=(stage,)), whole.target, whole.choices) for stage in stages]
+        """One for each launch, in order. Those that a loop repeats come once."""
+        return [
+            generate(replace(whole.program, stages=(stage,)), whole.target, whole.choices)
+            for whole in self._kernels(self._survey(args, keywords))
+            for stage in (whole.program.stages if whole.plan.steps else ())
+        ]
 
     def explain(self, *args: Any, **keywords: Any) -> str:
-        """The kernels as text: their loops, what was fused into each, and the bytes that they move."""
-        whole = self.emit(*args, **keywords)
-        return describe(self.__name__, whole.plan, len(whole.entries) if whole.plan.steps else 0)
+        """The kernels as text: their loops, what was fused into each, the bytes they move, and what drives them."""
+        found = self._survey(args, keywords)
+        if found.cut is not None:
+            return found.showing(self._pinned or {}).text()
+        return describe(self.__name__, self._bind(found).emit())
 
     def debug(self, *args: Any, item: Item = 0, **keywords: Any) -> Debug:
         """Does what a kernel's `debug` does, for the launches of this call.
@@ -189,20 +232,44 @@ class Fused(Jit, Generic[P, R]):
         from ckw.fusion.jit.glimpses import with_arrays
 
         given = self._converted(args, keywords) or (args, keywords)
-        bound, setting = self._bind(args, keywords), Folding(context())
+        whole = as_one_kernel(functools.partial(self._recorded, args, keywords), has_to_unroll=True)
+        bound, setting = self._bind(whole), Folding(context()).keeping(whole.recording.setting.keeps_loops)
         found = bound.function.debug(*bound.arguments, item=item)
         with unobserved():
             return with_arrays(found, self.wrapped, setting, lambda: self._record(setting, *given))
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Times each launch of this call, and counts its bytes and operations, as a kernel's `profile` does."""
-        bound = self._bind(args, keywords)
+        if (found := self._survey(args, keywords)).cut is not None:
+            from ckw.fusion.jit.driving import measuring  # Most processes measure nothing.
+
+            return self._measured(measuring.profile, found, args, keywords)  # type: ignore[no-any-return]
+        bound = self._bind(found)
         return bound.function.profile(*bound.arguments)
+
+    def _measured(self, measure: Callable[..., Any], found: Survey, args: Sequence[Any], keywords: Keywords) -> Any:
+        """What it makes of a call that Python drives."""
+        surveys = itertools.chain([found], (self._survey(args, keywords) for _ in itertools.count()))
+
+        def attempt() -> Any:
+            if (latest := next(surveys)).is_described:
+                raise ArgumentError(f"'{self.__name__}' runs on arrays and numbers; a TensorInfo is only for .source()")
+            try:
+                with unobserved():
+                    return measure(context(), latest.cut, latest.values, self._pinned or {})
+            except FailedError as failure:
+                raise latest.work.errors[failure.number - 1]() from None
+
+        return journal.calmly(attempt)
 
     def assembly(self, *args: Any, **keywords: Any) -> str:
         """The machine code that the driver makes of `emit`'s kernel, or its PTX."""
         context()  # Described arguments are then lowered for the device too.
-        bound = self._bind(args, keywords)
+        if (found := self._survey(args, keywords)).cut is not None:
+            from ckw.runtime.tools.assembly import of_kernel
+
+            return "\n".join(of_kernel(context(), each) for each in self._kernels(found))
+        bound = self._bind(found)
         return bound.function.assembly(*bound.arguments)
 
     def tune(self, *args: Any, workspace: float | None = None, **keywords: Any) -> Any:
@@ -214,11 +281,17 @@ class Fused(Jit, Generic[P, R]):
         own = inspect.signature(self.wrapped).parameters
         known = [name for name in inspect.signature(KernelFunction.tune).parameters if name not in own]
         options = {name: keywords.pop(name) for name in known if name in keywords}
-        bound = self._bind(args, keywords, workspace=math.inf if workspace is None else workspace)
-        if "reference" not in options and not bound.layout.is_idle:
-            options["reference"] = self._reference(args, keywords)
+        found, workspace = self._survey(args, keywords), math.inf if workspace is None else workspace
         if self._history.forget_numbers():  # They are constants in what is tuned, and must be so in the next call.
             self._entries.clear()
+        if found.cut is not None:
+            from ckw.fusion.jit.driving import measuring
+
+            tune = functools.partial(measuring.tune, workspace=workspace, options=options)
+            return self._measured(tune, found, args, keywords)
+        bound = self._bind(found, workspace=workspace)
+        if "reference" not in options and not bound.layout.is_idle:
+            options["reference"] = self._reference(args, keywords)
         return bound.function.tune(*bound.arguments, **options)
 
     def _reference(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ckw.errors import ArgumentError
 from ckw.fusion.graph import GraphNode, shapes
+from ckw.fusion.graph.steps import FailedError, targets, walk
 from ckw.fusion.jit.crowding import compiled
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.mistakes import unsupported
@@ -19,7 +20,8 @@ from ckw.fusion.tracing.outcome import work
 from ckw.fusion.tracing.trace import Trace
 from ckw.ir.sizes import Assumptions
 from ckw.runtime.api import Constant, Context
-from ckw.runtime.launch.entry import to_host
+from ckw.runtime.guards import unobserved
+from ckw.runtime.launch.entry import duplicate, to_host
 from ckw.runtime.values.forms import Form, History, Symbols, folded
 from ckw.writer.api import TensorInfo
 
@@ -36,6 +38,10 @@ class Folding:
     def __init__(self, current: Context | None, described: bool = False) -> None:
         self.context, self._described = current, described
         self.start_again()
+
+    def keeping(self, keeps_loops: bool) -> Self:
+        self.keeps_loops = keeps_loops
+        return self
 
     def start_again(self) -> None:
         self.assumptions = Assumptions(described=self._described)
@@ -57,11 +63,21 @@ class Folding:
     def has_varied(self, name: object, number: Any) -> bool:
         return False
 
-    def run(self, trace: Trace, nodes: Sequence[GraphNode]) -> list[Any]:
-        part = work("part", trace, nodes)
+    def run(self, trace: Trace, nodes: Sequence[GraphNode], in_full: bool = False) -> list[Any]:
+        part = work("part", trace, nodes, () if in_full else None)
         if self.context is None or any(type(each.value) is TensorInfo for each in part.sources):
             unsupported("giving a described array's values to code that cannot be followed", "pass real arrays")
-        return [to_host(each) for each in compiled(part.computation, {}).run(self.context, part.values(trace))]
+        values, written = part.values(trace), {x for step in walk(part.computation.steps) for x in targets(step)}
+        for at, source in enumerate(part.sources):
+            values[at] = duplicate(self.context, source.value) if source.node in written else source.value
+        try:
+            with unobserved():
+                results = [*map(to_host, compiled(part.computation, {}).run(self.context, values))]
+            if len(results) > len(nodes) and (failed := int(results.pop())):
+                raise FailedError(failed)
+        except FailedError as failure:
+            raise part.errors[failure.number - 1]() from None
+        return results
 
 
 class Pinned(Folding):

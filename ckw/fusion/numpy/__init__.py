@@ -29,9 +29,11 @@ from ckw.fusion.numpy import (
     vectors,
     views,
 )
+from ckw.fusion.numpy.hosted import fft, kernels, library, linalg
 from ckw.fusion.tracing.handlers import Handlers
 
 _PARTS = (
+    *(linalg, fft),
     *(elementwise, complexes, reductions, views, shaping, indexing, products),
     *(scans, sorts, selections, searches, quantiles, scatters, histograms, python_numbers),
     *(segments, masks),
@@ -39,4 +41,5 @@ _PARTS = (
 )
 HANDLERS = Handlers({function: handler for part in _PARTS for function, handler in part.TABLE.items()})
 # NumPy has no hook for these, so they are called in its place.
-MAKERS = Handlers({**makers.TABLE, **grids.TABLE, **spacing.TABLE, **memory.TABLE, **special.TABLE, **sorts.UNHOOKED})
+_UNHOOKED = (makers.TABLE, grids.TABLE, spacing.TABLE, memory.TABLE, special.TABLE, sorts.UNHOOKED)
+MAKERS = Handlers({key: x for table in (*_UNHOOKED, kernels.TABLE, library.TABLE) for key, x in table.items()})

@@ -227,8 +227,12 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if len(over) == 2 and ord in (1, -1, math.inf, -math.inf):
         sums = size.sum(over[abs(ord) != 1], keepdims=True)
         return (np.max if ord > 0 else np.min)(sums, over, keepdims=keepdims)
+    if len(over) == 2 and ord in (2, -2, "nuc"):
+        values = np.linalg.svdvals(np.moveaxis(x, over, (-2, -1)))
+        found = values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1][()]
+        return np.expand_dims(found, over) if keepdims else found
     if len(over) != 1 or isinstance(ord, str):
-        unsupported(f"np.linalg.norm with ord={ord!r} over {len(over)} axes")
+        raise ValueError(f"there is no norm of order {ord!r} over {len(over)} axes")
     if abs(ord) == math.inf:
         return (np.max if ord > 0 else np.min)(size, over, keepdims=keepdims)
     total = ((size != 0).astype(size.dtype) if ord == 0 else size if ord == 1 else size**ord).sum(

@@ -26,6 +26,7 @@ from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
 from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
 from ckw.fusion.tracing.trace import Setting, owner_of
 from ckw.ir.sizes import UndecidedError
+from ckw.runtime.api import KernelFunction
 from ckw.runtime.guards import purity
 from ckw.runtime.guards.operators import IN_PLACE
 from ckw.runtime.values.arguments import View
@@ -46,6 +47,12 @@ _OF_SEQUENCES = (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.c
 # Memory that was never written is as good as zeros, which kernels need not read.
 _BLANK: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
+
+
+def _runs_on_host(function: Any) -> bool:
+    """Whether it is one of SciPy's factorisations or transforms. NumPy's own ask the traced array."""
+    module = str(getattr(function, "__module__", ""))
+    return not isinstance(function, type) and module.startswith(("scipy.linalg", "scipy.fft"))
 
 
 class Making(Substitutes):
@@ -190,6 +197,10 @@ class Making(Substitutes):
             return definition(*[function][: type(function) is np.vectorize], *args, **keywords)
         elif (name := self._in_scipy(function)) and self.is_unknown(*map(self._current, (*args, *keywords.values()))):
             return self.trace.setting.makers.call(name, self.use(args), self.use(keywords))
+        elif isinstance(function, KernelFunction):
+            return self.trace.setting.makers.table[KernelFunction](function, *args, **keywords)
+        elif _runs_on_host(function) and self.is_unknown(*map(self._current, (*args, *keywords.values()))):
+            return self.trace.setting.makers.table["on the host"](function, *args, **keywords)
         return super().call(function, *args, **keywords)
 
     def _definition(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -24,7 +24,7 @@ from ckw.fusion.tracing.tape import Given, OnDevice, Tape
 from ckw.ir import node as ir
 from ckw.ir import sizes
 from ckw.runtime.api import Constant
-from ckw.runtime.guards import Observer
+from ckw.runtime.guards import Observer, unobserved
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import View, normalise
@@ -49,8 +49,11 @@ class Setting(Protocol):
     def has_varied(self, name: object, number: Any) -> bool:
         """Whether a number has had another value in an earlier trace."""
 
-    def run(self, trace: Trace, nodes: Sequence[GraphNode]) -> list[Any]:
-        """Computes some arrays on the device now, before the trace has ended."""
+    def run(self, trace: Trace, nodes: Sequence[GraphNode], in_full: bool = False) -> list[Any]:
+        """Computes some arrays on the device now, before the trace has ended. No argument is written.
+
+        If it is `in_full`, the checks so far are made, and the functions on the host are called.
+        """
 
 
 @dataclass
@@ -126,7 +129,7 @@ class Trace:
 
     def knows(self, node: GraphNode) -> bool:
         """Whether an array follows from no argument, so that it has `values`."""
-        if (leaves := evaluate.needs(node)) is None or _has_gradient(node):
+        if (leaves := evaluate.needs(node)) is None or has_gradient(node):
             return False
         slots = [each.arg.slot for each in leaves if each.op is MicroOp.INPUT]
         if any(each < 0 or self.sources[each].is_argument for each in slots):
@@ -162,7 +165,7 @@ class Trace:
 
     def computed_now(self, node: GraphNode) -> NDArray[Any] | None:
         """Any array's values, for code that cannot be watched as it writes to an array of its own."""
-        return self.setting.run(self, [node])[0] if self.blind and not _has_gradient(node) else None
+        return self.setting.run(self, [node])[0] if self.blind and not has_gradient(node) else None
 
     def raise_if(self, wrong: GraphNode, kind: type[TraceError], message: str) -> None:
         """For what only the data can tell. `wrong` is one bool."""
@@ -206,7 +209,7 @@ class Trace:
         return layouts.infer([node], self._strides)[node]
 
 
-def _has_gradient(node: GraphNode) -> bool:
+def has_gradient(node: GraphNode) -> bool:
     """Whether one is being taken through it, which its bare values would lose."""
     return any(each.op is MicroOp.COPY and each.arg is not None for each in graph.postorder([node]))
 
@@ -246,3 +249,13 @@ def current() -> Trace:
             "a traced array is used after its fused function has returned; return it instead", users_line()
         )
     return trace
+
+
+def outside_the_trace(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Calls it as if no fused function were being traced."""
+    token = active.set(None)
+    try:
+        with unobserved():
+            return function(*args, **keywords)
+    finally:
+        active.reset(token)

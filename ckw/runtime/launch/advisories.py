@@ -43,6 +43,10 @@ def about_constants(size: int) -> str:
     )
 
 
+def about_host(name: str) -> str:
+    return f"{name} runs on the host, so the device waits for it and nothing fuses across it; call it less often"
+
+
 def about_refusal(name: str, refusal: str) -> str:
     lines = [line.strip() for line in refusal.splitlines()]
     cause = next((line for line in lines if "error" in line), lines[0])

@@ -12,13 +12,14 @@ from ckw.cl.kernel import Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.records import find_stored_type
 from ckw.runtime.device import driver
-from ckw.runtime.device.context import context, existing_context
+from ckw.runtime.device.context import Context, context, existing_context
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.executable import executable
 from ckw.runtime.launch.plan import copy_on_device
 from ckw.runtime.launch.recipe import WorkGroup
-from ckw.runtime.values.arguments import check_count, is_tensor, normalise, signature
+from ckw.runtime.values.arguments import View, check_count, is_tensor, normalise, signature
 from ckw.runtime.values.constants import Constant
+from ckw.runtime.values.staging import laid_out, span_of
 
 
 def launch(kernel: Kernel, *arguments: Any, work_group: WorkGroup = None) -> None:
@@ -76,6 +77,18 @@ def to_host(value: Any) -> NDArray[Any]:
     copy_on_device(current, value, packed)
     host: NDArray[Any] = packed.get()
     return host
+
+
+def duplicate(current: Context, array: Any) -> Any:
+    """A copy of the same kind, with the same strides if a kernel can address those."""
+    if (view := View.of(array)) is None or not view.size:
+        return array.copy() if view is None else array
+    if isinstance(array, np.ndarray):
+        return laid_out(span_of(array, view).copy(), view)
+    size = array.dtype.itemsize
+    place = {"data": current.pool.allocate(view.span * size), "offset": view.lead * size, "strides": array.strides}
+    copy_on_device(current, array, copy := driver.Array(current.queue, array.shape, array.dtype, **place))
+    return copy
 
 
 def constant(array: Any) -> Constant:

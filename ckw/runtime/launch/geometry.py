@@ -169,7 +169,8 @@ def for_any_counts(context: Context, step: Step, allowed: Limits) -> Callable[..
     def group(counts: tuple[int, ...]) -> tuple[int, ...]:
         return group_for(context, replace(step, counts=counts), allowed)
 
-    @functools.lru_cache(maxsize=256)
+    # A loop may come to thousands of counts in one call, and to the same ones in the next.
+    @functools.lru_cache(maxsize=4096)
     def sizes(*counts: int) -> NDRange:
         if math.prod(counts) > MAX_ITEMS:
             raise LimitError("the grid is too large")

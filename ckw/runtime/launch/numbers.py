@@ -39,6 +39,8 @@ def _form(node: Node) -> str | None:
         return None
     if node.op is Op.PART:
         return "{}.imag" if node.arg else "{}.real"
+    if node.op is Op.SELECT and node.type.is_integer:
+        return _ON_INTEGERS[Op.SELECT]
     return "{}" if node.op in ALIASES else _FORMS.get(node.args[-1].type, {}).get(node.op)
 
 

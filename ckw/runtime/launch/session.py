@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.cl.alignment import BOUNDARY
-from ckw.ir.arguments import TensorArgument
 from ckw.runtime.device import driver
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.plan import admit, copy_on_device
@@ -20,7 +19,7 @@ from ckw.runtime.launch.refusals import launch_error
 from ckw.runtime.values import overlap
 from ckw.runtime.values.arguments import View
 from ckw.runtime.values.constants import Constant
-from ckw.runtime.values.staging import Binding, Staging, bind, laid_out, span_of
+from ckw.runtime.values.staging import Binding, Staging, laid_out, span_of
 
 if TYPE_CHECKING:
     from ckw.runtime.device.context import Context
@@ -42,6 +41,7 @@ class Held:
     host: NDArray[Any] | None = None
     aligned: bool = True
     room: int = 0  # In elements, if the session made it.
+    array: Any = None  # What `lend` has made of it.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,13 +70,9 @@ class Session:
         self.event: Any = None  # That of the latest launch, until something has waited for it.
         self.advisories: list[str] = []
 
-    def admit(
-        self, declared: Sequence[TensorArgument], values: Sequence[Any], written: Sequence[bool], may_fail: bool
-    ) -> list[Any]:
-        """Constants stay as they are. If the call `may_fail`, it writes to copies of its arguments."""
+    def admit(self, bindings: Sequence[Binding], values: Sequence[Any], may_fail: bool) -> list[Any]:
+        """Values with no binding stay as they are. If the call `may_fail`, it writes to copies of its arguments."""
         context, held = self.context, list(values)
-        triples = enumerate(zip(declared, values, written, strict=True))
-        bindings = [bind(context, at, *each) for at, each in triples if each[2] or type(each[1]) is not Constant]
         changed, kept = ([values[x.position] for x in bindings if x.written == side] for side in (True, False))
         is_plain = context.uses_host_memory or not context.shares_host_memory
         apart = is_plain and (not changed or overlap.surely_apart(changed, kept))
@@ -96,9 +92,9 @@ class Session:
                 driver.cl.enqueue_barrier(context.queue, value.events)
         placed = self._staging.stage(binding, value, copied)
         held = Held(placed.base_data, placed.offset, binding.argument.info.dtype, binding.view)
-        held.aligned = overlap.is_aligned(context, held)
         if binding.on_host and context.uses_host_memory and value.size and not (copied or binding.repacked):
             held.host = span_of(value, binding.view).reshape(-1)
+        held.aligned = overlap.is_aligned(context, held if held.host is None or held.offset else value)
         if copied and binding.written and not binding.on_host:
             self._copies.append((held, value))
         return held
@@ -171,6 +167,15 @@ class Session:
             driver.cl.enqueue_copy(self.context.queue, flat, held.base_data, src_offset=start)
             self.event = None
         return _viewed(flat, view)
+
+    def lend(self, held: Held | Constant) -> Any:
+        """As an array for a kernel that is launched in the usual way, which `note_other_work` must follow."""
+        if isinstance(held, Constant):
+            return held
+        if held.host is None:
+            held.array = held.on_device(self.context) if held.array is None else held.array
+            return held.array
+        return self.read(held)
 
     def write(self, held: Held, values: Any) -> None:
         """To an array with no gaps, that the session has made."""

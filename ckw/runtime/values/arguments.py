@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -114,24 +115,24 @@ class View:
             ),
         )
 
-    @property
+    @functools.cached_property
     def contiguous(self) -> bool:
         return self.strides == c_strides(self.shape)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def lead(self) -> int:
         """How far the first element is from the lowest one."""
         return sum((1 - count) * stride for count, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
 
-    @property
+    @functools.cached_property
     def overlaps_itself(self) -> bool:
         return bool(self.size) and (self.span < self.size or 0 in self.strides)
 
-    @property
+    @functools.cached_property
     def span(self) -> int:
         """From the lowest element to the highest."""
         return self.size and 1 + sum(

@@ -13,6 +13,7 @@ import numpy as np
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, layouts, shapes, steps
 from ckw.fusion.graph.computation import Computation
+from ckw.fusion.graph.evaluate import symbols_in
 from ckw.fusion.graph.indices import axes
 from ckw.fusion.graph.liveness import variables_in
 from ckw.fusion.graph.nodes import MapFunction
@@ -23,11 +24,19 @@ from ckw.fusion.jit.driving.numbers import is_for_host
 from ckw.fusion.jit.driving.tree import Cut, Run, Tree, driven, run_of
 from ckw.fusion.jit.driving.typical import typical_sizes
 from ckw.fusion.jit.driving.variables import NewVariables
+from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.lowering.stages import fits_in_kernel
+from ckw.fusion.numpy.hosted.kernels import KernelCall
+from ckw.fusion.reordering.passes import reordered
 from ckw.ir import sizes
 from ckw.writer.api import Target
 
 _CODE = np.dtype(np.int32)
+
+
+def in_best_order(work: Computation) -> Computation:
+    """For sizes like the current examples."""
+    return reordered(work, REGISTRY["matmul"]._in_graph)
 
 
 def cut(work: Computation, target: Target) -> Cut | None:
@@ -42,7 +51,20 @@ def cut(work: Computation, target: Target) -> Cut | None:
         tree = swapping.with_swaps(work, tree, frozenset([*work.inputs, *results]), new)
         status = new(_CODE, (1,)) if any(isinstance(each, Run) and each.has_status for each in driven(tree)) else None
     sizes.rely_on(each for each in assumptions.guards if typical.keys().isdisjoint(sizes.symbols([each])))
-    return None if is_one_kernel else Cut(work, tree, results, status, typical, may_fail)
+    return None if is_one_kernel else Cut(work, tree, results, status, typical, assumptions.examples, may_fail)
+
+
+def obstacle(work: Computation) -> str | None:
+    """What it does that no one kernel can, however slowly."""
+    named = {*uses.named(work.steps)}
+    if (external := next((each for each in steps.walk(work.steps) if isinstance(each, External)), None)) is not None:
+        return f"calls {external.name} between kernels"
+    if named & {*sizes.symbols(size for each in work.results for size in each.shape)}:
+        return "returns an array whose size depends on the data"
+    in_order = [x for x in work.steps if not isinstance(x, Assign) or named & {*uses.symbols((x,))}]
+    last = [x for x in (*work.results, *(x.values for x in work.updates)) if named & {*symbols_in(x)}]
+    in_order += [Assign(NewVariables(work)(each.dtype, each.shape), each) for each in last]
+    return None if fits_in_kernel(tuple(in_order)) else "needs launches that follow from the data or from a loop"
 
 
 def _ending(work: Computation, new: NewVariables) -> tuple[tuple[GraphNode, ...], Block]:
@@ -143,6 +165,11 @@ class _Cutter:
                 return [run_of(step)]
             case Repeat() | Scope() | Branch() if not self._is_driven(step):
                 return self._inside_kernel((step,))
+            case External(KernelCall(written=written), operands, results):
+                # It works on its results, and the copies that fill those often become swaps.
+                first += [run_of(*map(Assign, results, (operands[at] for at in written)))] if written else []
+                own = dict(zip(written, results, strict=True))
+                step = replace(step, operands=tuple(own.get(at, each) for at, each in enumerate(operands)))
             case Repeat(body=body):
                 self._may_have_failed |= _has(tuple(x for x in body if not _is_checked_at_once(x)), Check)
         step = steps.with_graphs(step, [self._for_host(each, first) for each in steps.graphs(step)])

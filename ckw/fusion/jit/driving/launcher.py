@@ -1,4 +1,4 @@
-"""One run as a computation of its own, and the kernels that serve it for whatever sizes a call gives it."""
+"""The kernels that serve one part, for whatever sizes a call gives it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ckw.errors import Error, RequirementError
-from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.jit.compile import lower
-from ckw.fusion.jit.driving import uses
-from ckw.fusion.jit.driving.tree import Cut, Run
-from ckw.fusion.jit.driving.variables import form_of
-from ckw.fusion.jit.program import Pipeline
 from ckw.ir import sizes
 from ckw.ir.sizes import Symbol
 from ckw.runtime.api import Context
@@ -25,38 +19,26 @@ from ckw.runtime.launch.refusals import RefusalError
 from ckw.runtime.launch.session import Held, Launches, Session
 from ckw.runtime.script import listed
 from ckw.runtime.values.arguments import View
+from ckw.runtime.values.forms import Form
 
 _MAX_VARIANTS = 16
 _MAX_REMEMBERED = 8
 
 
-def piece(made: Cut, run: Run) -> tuple[Computation, list[GraphNode]]:
-    """The run's computation, which is equal for runs that differ only in their variables, and those that it takes."""
-    whole, status = made.work, made.status if run.has_status else None
-    used = [*uses.variables(run.body), *filter(None, [status])]
-    taken, private = ([each for each in used if (each in run.private) == side] for side in (False, True))
-    new = {
-        node: graph.make(MicroOp.INPUT, node.dtype, node.shape, arg=replace(node.arg, slot=slot))
-        for slot, node in enumerate([*taken, *private])
-    }
-    numbers = whole.names[len(whole.inputs) + len(whole.results) :]
-    names = [whole.names[whole.inputs.index(x)] if x in whole.inputs else None for x in taken]
-    spare = (name for number in range(len(taken) + len(whole.names)) if (name := f"v{number}") not in whole.names)
-    own = {*uses.named(run.body)}
-    work = replace(
-        whole,
-        names=(*(each or next(spare) for each in names), *numbers),
-        inputs=tuple(new[each] for each in taken),
-        forms=tuple(form_of(whole, each) for each in taken),
-        results=(),
-        updates=(),
-        symbols=tuple(each for each in uses.symbols(run.body) if each not in own),
-        on_device=True,
-        steps=steps.renamed(run.body, new),
-        variables=tuple(new[each] for each in private),
-        status=status and new[status],
-    )
-    return work, taken
+def on_device(current: Context, values: Sequence[Any]) -> list[Any]:
+    return [each.on_device(current) if type(each) is Held else each for each in values]
+
+
+def at_typical_sizes(work: Computation, typical: Mapping[Symbol, int], values: Sequence[Any]) -> list[Any]:
+    """Its arrays may reach beyond their memory, so nothing may run on them."""
+    first = len(values) - len(work.symbols)
+    known = {each: typical.get(each, value) for each, value in zip(work.symbols, values[first:], strict=True)}
+
+    def resized(form: Form, held: Any) -> Any:
+        shape, strides = (tuple(sizes.evaluate(x, known) for x in each) for each in (form.shape, form.strides))
+        return replace(held, view=View(tuple(max(x, 0) for x in shape), strides)) if type(held) is Held else held
+
+    return [*map(resized, work.forms, values), *values[len(work.forms) : first], *known.values()]
 
 
 @dataclass
@@ -65,7 +47,6 @@ class _Variant:
 
     match: Callable[[Sequence[Any]], Sequence[Any] | None]
     ready: Executable | None
-    plan: Pipeline | None
     only_for: Session | None
     bares: dict[object, bare.Bare] = field(default_factory=dict)
 
@@ -76,9 +57,8 @@ class Launcher:
     def __init__(
         self, current: Context, work: Computation, pinned: Mapping[str, Any], typical: Mapping[Symbol, int]
     ) -> None:
-        self._context, self.work, self._pinned, self._typical = current, work, pinned, typical
+        self._context, self.work, self._pinned, self.typical = current, work, pinned, typical
         self._variants: list[_Variant] = []
-        self.plan: Pipeline | None = None
 
     def launch(self, session: Session, values: Sequence[Any]) -> Launches | None:
         """Returns what it has enqueued, if that would serve the same values again."""
@@ -109,7 +89,7 @@ class Launcher:
         assert arguments is not None
         if (ready := variant.ready) is None:
             return
-        arrays = self._on_device(arguments)
+        arrays = on_device(self._context, arguments)
         try:
             ready.run(arrays)
         except RefusalError as refusal:  # The next lowering passes over this configuration.
@@ -120,42 +100,27 @@ class Launcher:
             return
         session.note_other_work()
         session.advisories += ready.advisories
-        plan, self.plan = ready.plan(arrays).where_they_lie(arrays), variant.plan
+        plan = ready.plan(arrays).where_they_lie(arrays)
         if (key := (plan.prepared.kernel, *(each.step.stage for each in plan.prepared.commands))) not in variant.bares:
             variant.bares[key] = bare.generate(plan, arrays)
-
-    def _on_device(self, values: Sequence[Any]) -> list[Any]:
-        return [each.on_device(self._context) if type(each) is Held else each for each in values]
 
     def _new_variant(self, session: Session, values: Sequence[Any]) -> _Variant:
         """A loop's first sizes are often its least usual, so the first kernel is written for typical ones."""
         variant = None
-        if not self._variants and not self._typical.keys().isdisjoint(self.work.symbols):
+        if not self._variants and not self.typical.keys().isdisjoint(self.work.symbols):
             with contextlib.suppress(Error):
-                variant = self._lower(session, self.typical_values(values), False)
+                variant = self._lower(session, at_typical_sizes(self.work, self.typical, values), False)
         if variant is None or variant.match(values) is None:
-            variant = self._lower(session, values, self._typical.keys().isdisjoint(self.work.symbols))
+            variant = self._lower(session, values, self.typical.keys().isdisjoint(self.work.symbols))
         return variant
 
-    def typical_values(self, values: Sequence[Any]) -> list[Any]:
-        """Its arrays may reach beyond their memory, so nothing may run on them."""
-        work, first = self.work, len(values) - len(self.work.symbols)
-        known = {each: self._typical.get(each, value) for each, value in zip(work.symbols, values[first:], strict=True)}
-        arrays = []
-        for form, held in zip(work.forms, values, strict=False):
-            shape, strides = (tuple(sizes.evaluate(x, known) for x in each) for each in (form.shape, form.strides))
-            arrays.append(
-                replace(held, view=View(shape, strides)) if type(held) is Held and min(shape, default=0) >= 0 else held
-            )
-        return [*arrays, *values[len(arrays) : first], *known.values()]
-
     def _lower(self, session: Session, values: Sequence[Any], may_tune: bool) -> _Variant:
-        lowered = lower(self._context, self.work, self._on_device(values), self._pinned, may_tune)
+        lowered = lower(self._context, self.work, on_device(self._context, values), self._pinned, may_tune)
         lowered.script.lines.append(f"return {listed([*lowered.inputs, *lowered.numbers])}")
         if lowered.doubt is not None:
             session.advisories.append(advisories.about_tracing("an implementation", lowered.doubt))
         only_for = None if lowered.doubt is None else session
-        variant = _Variant(lowered.script.function("values"), lowered.ready, lowered.plan, only_for)
+        variant = _Variant(lowered.script.function("values"), lowered.ready, only_for)
         kept = [each for each in self._variants if each.only_for in (None, session)]
         self._variants = [*kept[1 - _MAX_VARIANTS :], variant]
         return variant

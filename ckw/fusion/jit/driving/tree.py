@@ -45,7 +45,8 @@ class Cut:
     """A computation as a tree, which leaves its results in the variables `results`.
 
     `status` holds 0, or 1 more than the number of the first `Check` that has failed on the device. `typical` has a
-    value for each local symbol. If the call `may_fail` after it has written to an input, it has to work on a copy.
+    value for each local symbol, and `examples` for the others too. If the call `may_fail` after it has written to an
+    input, it has to work on a copy.
     """
 
     work: Computation
@@ -53,6 +54,7 @@ class Cut:
     results: tuple[GraphNode, ...]
     status: GraphNode | None
     typical: Mapping[Symbol, int]
+    examples: Mapping[Symbol, int]
     may_fail: bool
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion.graph import GraphNode, MicroOp, steps
-from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.steps import Branch, Check, External, FailedError, Leave, Let, Repeat, Scope
 from ckw.fusion.jit.driving import uses
-from ckw.fusion.jit.driving.launcher import Launcher, piece
+from ckw.fusion.jit.driving.launcher import Launcher
 from ckw.fusion.jit.driving.numbers import Speller
+from ckw.fusion.jit.driving.parts import Part, Parts
 from ckw.fusion.jit.driving.tree import Cut, Run, Swap, Tree, driven
+from ckw.fusion.numpy.hosted.kernels import KernelCall
 from ckw.ir import sizes
 from ckw.runtime.launch.session import Held, Session
 from ckw.runtime.script import Script, listed
@@ -23,8 +24,8 @@ from ckw.runtime.values.arguments import View
 Routine = Callable[[Session, Sequence[Any]], list[Held]]
 
 
-def write(cut: Cut, launcher_for: Callable[[Computation], Launcher]) -> Routine:
-    return _Writer(cut, launcher_for).function()
+def write(cut: Cut, parts: Parts, launcher_for: Callable[[Part], Launcher]) -> Routine:
+    return _Writer(cut, parts, launcher_for).function()
 
 
 def _verify(session: Session, status: Held) -> None:
@@ -49,12 +50,12 @@ def _put_back(session: Session, homes: Sequence[Held], now: Sequence[Held], resu
 
 
 class _Writer:
-    def __init__(self, cut: Cut, launcher_for: Callable[[Computation], Launcher]) -> None:
+    def __init__(self, cut: Cut, parts: Parts, launcher_for: Callable[[Part], Launcher]) -> None:
         self._cut, self._work, self._launcher_for = cut, cut.work, launcher_for
         self._script = Script()
         self._held = {node: f"a{at}" for at, node in enumerate(cut.work.inputs)}
         self._scalars = [f"n{at}" for at in range(len(cut.work.scalars))]
-        self._pieces = {run: piece(cut, run) for run in driven(cut.tree) if isinstance(run, Run)}
+        self._parts = parts
         self._memos: list[str] = []
         self._loop: Repeat | None = None  # The innermost.
 
@@ -83,7 +84,7 @@ class _Writer:
     def _allocate(self) -> None:
         script, cut = self._script, self._cut
         outside = tuple(steps.with_blocks(each, [(), ()]) for each in driven(cut.tree))
-        taken = [node for _, nodes in self._pieces.values() for node in nodes]
+        taken = [node for _, nodes in self._parts.values() for node in nodes]
         for node in dict.fromkeys([*taken, *uses.variables(outside), *cut.results]):
             if node in self._held:
                 continue
@@ -148,6 +149,8 @@ class _Writer:
                 ending = ["if leaving: break"] if uses.exits(body) else []
                 self._under(f"for {script.symbols[counter]} in range({rounds}):", body, *ending)
                 self._loop = outer
+            case External(KernelCall() as kernel, operands):
+                self._kernel(kernel, operands)
             case External():
                 self._external(step)
 
@@ -166,8 +169,8 @@ class _Writer:
         return Speller(self._script, leaf)
 
     def _run(self, run: Run) -> None:
-        script, (work, taken) = self._script, self._pieces[run]
-        launcher, arrays = self._launcher_for(work), [self._held[each] for each in taken]
+        script, (part, taken) = self._script, self._parts[run]
+        work, launcher, arrays = part.work, self._launcher_for(part), [self._held[each] for each in taken]
         self._fit(taken)
         values = listed([*arrays, *self._scalars, *map(script.symbols.__getitem__, work.symbols)])
         if self._loop is None or not {*uses.named((self._loop,))}.isdisjoint(work.symbols):
@@ -186,6 +189,16 @@ class _Writer:
             return self._script.call(np.asarray, self._speller().value(node), self._script.name(node.dtype))
         self._fit([node])
         return f"session.read({self._held[node]})"
+
+    def _kernel(self, kernel: KernelCall, operands: Sequence[GraphNode]) -> None:
+        script, arrays = self._script, [each for at, each in enumerate(operands) if at not in kernel.numbers]
+        script.lines += self._verifying()
+        self._fit(held := [each for each in arrays if each.op is MicroOp.INPUT])
+        given = [
+            f"session.lend({self._held[x]})" if at not in kernel.numbers and x in held else self._operand(x)
+            for at, x in enumerate(operands)
+        ]
+        script.lines += [script.call(kernel.in_place, listed(given)), "session.note_other_work()"]
 
     def _external(self, step: External) -> None:
         script = self._script
