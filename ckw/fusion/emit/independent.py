@@ -15,7 +15,15 @@ from ckw.fusion.emit.lanes import Lanes
 from ckw.fusion.graph.steps import Repeat
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.blocks import Code, Control, items
-from ckw.fusion.lowering.independent import allows_lanes, count_of, is_independent, nested, runs_along, suits_lanes
+from ckw.fusion.lowering.independent import (
+    allows_lanes,
+    count_of,
+    is_independent,
+    is_sparse,
+    nested,
+    runs_along,
+    suits_lanes,
+)
 from ckw.fusion.lowering.nests import Nest, typical
 from ckw.fusion.lowering.partition import own_cost
 from ckw.fusion.lowering.schedule import lanes
@@ -67,8 +75,9 @@ class LoopWriter(ControlWriter):
         while vectors > 1 and vectors * natural * 2 > typical(count_of(loop)):
             vectors //= 2
         usual = (vectors if runs_along(loop) else min(vectors, max(16 // natural, 1))) * natural * suits_lanes(loop)
+        usual = 1 if is_sparse(loop) else usual
         name = f"{self.crew.name}_lanes{next(self.crew.numbers)}"
-        return int(self.w.choice(name, usual, 0, natural, 2 * natural, 4 * natural))
+        return int(self.w.choice(name, usual, 0, 1, natural, 2 * natural, 4 * natural))
 
     def _control(self, item: Control, ends: Ends) -> None:
         if item in self._given:

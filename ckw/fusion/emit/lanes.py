@@ -14,16 +14,18 @@ from ckw.fusion.emit.crews import Crew
 from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.graph import ACCUMULATE, GraphNode
 from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, Ramp
+from ckw.fusion.lowering.independent import is_copy
 from ckw.fusion.lowering.nests import Allocation, Nest, Write
 from ckw.ir import build
 from ckw.ir.node import LOADED, Node
-from ckw.ir.sizes import Size
+from ckw.ir.sizes import Size, prefer
 from ckw.writer import api as tiles
 from ckw.writer.api import Tile
 from ckw.writer.operands import as_index, as_tile, elementwise
 
 # A loop this short is written out, so that small arrays can stay in registers.
 _MOST_UNROLLED = 4
+_MOST_TURNED = 16
 
 
 def by_lane(size: Size) -> Tile:
@@ -123,8 +125,44 @@ class Lanes(Crew):
     def frame(self, node: GraphNode) -> _Frame:
         return _Frame(Body(self.w, self.memory, Nest((), (), ())), {}, crew=self)
 
+    def _copy_turned(self, nest: Nest, frame: _Frame) -> bool:
+        """Copies each lane's row to or from its own array in square tiles, if that is what the nest does."""
+        if not self.shape or not is_copy(nest):
+            return False
+        (var,), (store,), w = nest.rows, nest.stores, self.w
+        source, target = (store.value.arg, store.value.indices[0]), (store.buffer, store.address)
+        (own, _), (shared, at) = (target, source) if (loads := store.buffer in self._arrays) else (source, target)
+        side = min(self._width, max(w.target.line_bytes // own.dtype.itemsize, 1), _MOST_TURNED)
+        if own not in self._arrays or shared in self._arrays or not prefer(var.size - side):
+            return False
+        if (
+            not by_lane(at.constant).shape
+            or by_lane(var.size).shape
+            or (source if not loads else target)[1].constant != 0
+        ):
+            return False
+        flat, starts = self.memory.flat(shared), by_lane(at.constant)
+        with w.loop(0, as_tile(var.size), side) as step:
+            first = tiles.minimum(step, var.size - side)  # The last tile steps back.
+            for lane in range(0, self._width, side):
+                rows = [starts[each] + first for each in range(lane, min(lane + side, self._width))]
+                if loads:
+                    for row in rows:  # The next lanes' rows arrive meanwhile.
+                        flat.prefetch(row + (starts[1] - starts[0]) * self._width)
+                    self._arrays[own].store(tiles.stack([flat.load(row, side) for row in rows]).T, (first, lane))
+                else:
+                    turned = self._arrays[own].load((first, lane), (side, len(rows))).T
+                    for number, row in enumerate(rows):
+                        flat.store(turned[number], row)
+        return True
+
     def run(self, nest: Nest) -> None:
-        for row in self._steps(self.frame(nest.roots[0]), nest.rows):
+        outside = self.frame(nest.roots[0])
+        if self._copy_turned(nest, outside):
+            return
+        if nest.rows and not nest.levels:
+            outside.hoist([each.value for each in nest.stores], (*nest.rows, *nest.sweep))
+        for row in self._steps(outside, nest.rows):
             for level in nest.levels:
                 row.hoist([each.args[0] for each in level], nest.sweep)
                 starts = (graph.identity(each.arg[0], each.dtype).arg for each in level)

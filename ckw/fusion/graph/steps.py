@@ -48,7 +48,7 @@ class Repeat:
 
     `name` is for people, such as "line 12". If it has a set of `private` variables, even an empty one, its iterations
     are independent: they may run in any order or at once, as long as each has its own copy of those. It then has no
-    `Check` or `External` in it, and nothing leaves it.
+    `Check` or `External` in it, and nothing leaves it. Several iterations may set one shared flag to True.
     """
 
     counter: Symbol

@@ -55,6 +55,21 @@ def work_of(nest: Nest) -> int:
     return nest.height * nest.length * (1 + sum(map(own_cost, nest.nodes)))
 
 
+def is_copy(nest: Nest) -> bool:
+    """Whether it only copies one run of memory to another."""
+    if len(nest.rows) != 1 or nest.sweep or len(nest.stores) != 1 or nest.stores[0].value.op is not MicroOp.LOAD:
+        return False
+    return all(at.terms == {nest.rows[0]: 1} for at in (nest.stores[0].address, *nest.stores[0].value.indices))
+
+
+def is_sparse(loop: Control) -> bool:
+    """Whether it gathers along rows whose lengths differ. Those are mostly too short for vectors to gain anything."""
+    varying = named(loop.blocks[0])
+    nests = [each for each in items(loop.blocks[0]) if isinstance(each, Nest) and (each.rows or each.sweep)]
+    is_ragged = all(varying & {*symbols([var.size for var in (*each.rows, *each.sweep)])} for each in nests)
+    return is_ragged and any(at.data and at.vars for each in nests for at in each.indices())
+
+
 def allows_lanes(loop: Control, registers: set[Allocation]) -> bool:
     """The `registers` are the buffers that the stage keeps as one number."""
     inside = [*items(loop.blocks[0])]
@@ -71,7 +86,7 @@ def suits_lanes(loop: Control) -> bool:
     for item, times in weighed((loop,)):
         if item is not loop and isinstance(item, Control) and is_independent(item) and suits_lanes(item):
             return False
-        if isinstance(item, Nest):
+        if isinstance(item, Nest) and not is_copy(item):
             lengths = [var.size for var in (*item.rows, *item.sweep)]
             is_long = max(map(typical, lengths), default=1) >= _LEAST_LENGTH or varying & {*symbols(lengths)}
             lead += times * work_of(item) * (-1 if is_long else 1)

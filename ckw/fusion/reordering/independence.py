@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from ckw.fusion import graph
-from ckw.fusion.graph import BOOL, INT64, GraphNode, MapFunction, steps
-from ckw.fusion.graph.indices import Data, as_index, axes, minimum
+from ckw.fusion.graph import GraphNode, steps
+from ckw.fusion.graph.indices import as_index, axes, minimum
 from ckw.fusion.graph.liveness import Live, variables_in
-from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Leave, Let, Repeat, Scope, Step
+from ckw.fusion.graph.steps import Assign, Block, External, Leave, Let, Repeat, Scope, Step
 from ckw.fusion.reordering.accesses import accesses, written
 from ckw.fusion.reordering.accumulations import accumulation
 from ckw.fusion.reordering.dependence import Iterations
 from ckw.fusion.reordering.site import Site, attempt, with_inner
-from ckw.fusion.reordering.spelling import CannotError, as_node, everywhere
+from ckw.fusion.reordering.spelling import CannotError
 from ckw.fusion.reordering.work import work_of
 from ckw.ir import sizes
 from ckw.ir.sizes import example, prefer, symbolic
@@ -81,32 +79,6 @@ def marked(loop: Step, site: Site) -> Block:
     if not is_independent(loop, site, private.union(totals)):
         return (loop,)
     return _with_own_totals(loop, totals, private, site)
-
-
-def checked_afterwards(loop: Step, site: Site) -> Block:
-    """An iteration of an independent loop that fails a check notes that and ends. The earliest is reported."""
-    if not isinstance(loop, Repeat) or loop.private is None:
-        return (loop,)
-    if not (numbers := sorted({each.number for each in steps.walk(loop.body) if isinstance(each, Check)})):
-        return (loop,)
-    first, label, kinds = site.supply.variable(INT64, ()), site.supply.label(), len(numbers) + 1
-    none = graph.identity("min", INT64)
-
-    def noted(step: Step) -> Step:
-        if not isinstance(step, Check):
-            return step
-        code = as_node(as_index(symbolic(loop.counter) * kinds + numbers.index(step.number)))
-        return Branch(step.wrong, (Assign(first, code), Leave(label)))
-
-    def is_code(code: int) -> GraphNode:
-        own = as_node(as_index(Data(first)) % kinds)
-        pairs = (np.equal, own, graph.const(code, INT64)), (np.not_equal, first, none)
-        return graph.combine("min", [graph.apply(MapFunction(function), BOOL, a, b) for function, a, b in pairs])
-
-    quiet = replace(loop, body=(Scope(label, everywhere(loop.body, noted)),))
-    if made := attempt(_with_own_totals, quiet, {first: "min"}, loop.private, site):
-        return (Assign(first, none), *made, *(Check(is_code(code), number) for code, number in enumerate(numbers)))
-    return (replace(loop, private=None),)
 
 
 def with_private(loop: Step, site: Site) -> Block:

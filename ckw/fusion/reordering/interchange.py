@@ -16,7 +16,7 @@ from ckw.fusion.graph.steps import Assign, Block, Repeat, Step
 from ckw.fusion.reordering.accesses import place, write_of, written
 from ckw.fusion.reordering.dependence import named_in
 from ckw.fusion.reordering.independence import is_independent
-from ckw.fusion.reordering.promotion import promoted
+from ckw.fusion.reordering.promotion import is_row, promoted
 from ckw.fusion.reordering.site import Site, attempt, with_inner
 from ckw.fusion.reordering.slicing import remaining, sliced
 from ckw.fusion.reordering.spelling import CannotError, everywhere, mentions
@@ -78,20 +78,24 @@ def _outside(block: Block, axis: _Axis, site: Site) -> Repeat:
     counter, name = site.supply.symbol("slice"), next(x.name for x in steps.walk(block) if isinstance(x, Repeat))
     with site.inside(Repeat(counter, axis.length, ())):
         loop = Repeat(counter, axis.length, _one_slice(block, axis, symbolic(counter)), name)
-    private = site.private(loop)
-    if work_of([loop]) > _MOST_WASTE * work_of(block) or not is_independent(loop, site, private):
-        raise CannotError("its slices are not independent")
-    return Repeat(counter, axis.length, loop.body, name, private)
+    if work_of([loop]) > _MOST_WASTE * work_of(block):
+        raise CannotError("the slices have too much in common")
+    return loop
+
+
+def _independent(loop: Repeat, site: Site) -> Repeat:
+    if not is_independent(loop, site, private := site.private(loop)):
+        raise CannotError("the slices are not independent")
+    return replace(loop, private=private)
 
 
 def _all_outside(block: Block, axes: Sequence[_Axis], site: Site, dead: Live) -> Block:
     """Loops over these axes. The variables that are `dead` are so after the outermost."""
-    loop = _outside(block, axes[0], site)
+    loop = _independent(_outside(block, axes[0], site), site)
     rest = [_Axis(x.length, x.number - (x.length == axes[0].length and x.number > axes[0].number)) for x in axes[1:]]
     with site.inside(loop) as inner:
         body = _all_outside(loop.body, rest, inner, dead) if rest else promoted(loop.body, inner, dead)
-    loop = replace(loop, body=body)
-    return (replace(loop, private=site.private(loop)),)
+    return (_independent(replace(loop, body=body), site),)  # A part that is copied may be more than was touched.
 
 
 def _is_long_loop(step: Step) -> bool:
@@ -121,12 +125,18 @@ class _Run:
         site = Site(last.supply, self._placed[start][1].facts, last.live, last.exits)
         return attempt(_all_outside, block, axes, site, written(block) - site.live)
 
+    def _stays_close(self, step: Assign, live: Live) -> bool:
+        """Whether the run is to keep each slice of what this step starts in a variable of its own."""
+        target, lengths = step.target, [each.length for each in self._axes]
+        is_swept = [*target.shape[:-1]] == lengths and is_row(target, (*[0] * len(lengths), None))
+        return target not in live or (is_swept and target in written(self.made))
+
     def _grow(self, start: int, stop: int) -> bool:
-        """A step on long arrays is quicker alone, unless it only starts a variable that then needs no memory."""
+        """A step on long arrays is quicker alone, unless it starts a variable that then stays in the cache."""
         step, live = self._placed[start if start < self.start else stop - 1][0], self._placed[stop - 1][1].live
         if isinstance(step, Assign):
             is_thin = example(step.values.size) < _LEAST_LENGTH * math.prod(example(x.length) for x in self._axes)
-            if not is_thin and not (start < self.start and is_whole(step) and step.target not in live):
+            if not is_thin and not (start < self.start and is_whole(step) and self._stays_close(step, live)):
                 return False
         elif not _is_long_loop(step):
             return False

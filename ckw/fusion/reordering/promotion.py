@@ -5,18 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, liveness
+from ckw.fusion.graph import GraphNode, MicroOp, liveness, steps
 from ckw.fusion.graph.indices import axes, within
 from ckw.fusion.graph.liveness import Live
-from ckw.fusion.graph.steps import Assign, Block, Step
-from ckw.fusion.reordering.accesses import Access, Coordinates, accesses, place, viewed, written
+from ckw.fusion.graph.steps import Assign, Block, Repeat, Step
+from ckw.fusion.reordering.accesses import Access, Coordinates, accesses, place, read, viewed, written
 from ckw.fusion.reordering.dependence import named_in
 from ckw.fusion.reordering.site import Site
 from ckw.fusion.reordering.slicing import Cut, remaining
 from ckw.fusion.reordering.spelling import everywhere, mapped, mentions, replacing
-from ckw.ir.sizes import Symbol
+from ckw.fusion.reordering.work import trips
+from ckw.ir.sizes import Symbol, example, prefer
 
 _MOST_REGISTERS = 16
+# A row up to this long is copied as a whole, which several lanes do far sooner than they go through it one by one.
+_LONGEST_ROW = 2**14
 
 
 def _only_part(variable: GraphNode, touched: list[Access], varying: set[Symbol]) -> Cut:
@@ -48,6 +51,21 @@ def _in_place_of(block: Block, variable: GraphNode, part: GraphNode, cut: Cut) -
     return everywhere(block, change)
 
 
+def is_row(variable: GraphNode, cut: Cut) -> bool:
+    """Whether the part is one short run of memory."""
+    sides = [
+        (size, step) for size, step, at in zip(variable.shape, variable.arg.strides, cut, strict=True) if at is None
+    ]
+    return len(sides) == 1 and sides[0][1] == 1 and prefer(_LONGEST_ROW - sides[0][0])
+
+
+def _is_mostly_used(part: GraphNode, block: Block) -> bool:
+    """Whether a loop goes along it that is not much shorter."""
+    loops, varying = (each for each in steps.walk(block) if isinstance(each, Repeat)), named_in(block)
+    steady = (each for each in loops if each.count is not None and not mentions([each.count], varying))
+    return any(2 * trips(each) > example(part.size) and part in read(each.body) | written(each.body) for each in steady)
+
+
 def promoted(block: Block, site: Site, dead: Live) -> Block:
     """No step may leave the block. Nothing after it reads the part that it writes of a variable that is `dead`."""
     touched: dict[GraphNode, list[Access]] = {}
@@ -63,6 +81,7 @@ def promoted(block: Block, site: Site, dead: Live) -> Block:
         last = [Assign(variable, part, tuple(at))] * (variable in changed and variable not in dead)
         is_read = part in liveness.along((*inner, *last), frozenset(), {})[0]
         first = [Assign(part, graph.reindex(variable, shape, at))] * is_read
-        if not (first or last) or (isinstance(part.size, int) and part.size <= _MOST_REGISTERS):
+        is_small = isinstance(part.size, int) and part.size <= _MOST_REGISTERS
+        if not (first or last) or is_small or (is_row(variable, cut) and _is_mostly_used(part, inner)):
             block = (*first, *inner, *last)
     return block
