@@ -167,7 +167,7 @@ class StageMaker:
         return nests, Control(Scope(_NEVER_LEFT, ()), None, ((*first, control, *last),))
 
     def _grouped(self, code: Sequence[Item]) -> Iterator[Nest | Serial]:
-        """Small nests join the serial stage beside them, and so do those that need a `Let`."""
+        """Small nests join each other and the serial stage beside them, and so do those that need a `Let`."""
         lets: list[Control] = []
         group: list[Item] = []
         needs_order = False
@@ -181,7 +181,7 @@ class StageMaker:
                 group.append(item)
                 needs_order |= must
                 continue
-            yield from [Serial((*lets, *group))] if needs_order else group  # type: ignore[misc]
+            yield from [Serial((*lets, *group))] if needs_order or len(group) > 1 else group  # type: ignore[misc]
             lets += [each for each in group if isinstance(each, Control) and _is_let(each)]
             group, needs_order = [], False
             if item is not None:

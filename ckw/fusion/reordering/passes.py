@@ -8,6 +8,7 @@ from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.steps import Block, Step
 from ckw.fusion.reordering.checks import checked_afterwards
 from ckw.fusion.reordering.copies import without_copies
+from ckw.fusion.reordering.flattening import unflattened
 from ckw.fusion.reordering.independence import in_parts, marked, with_private
 from ckw.fusion.reordering.interchange import interchanged
 from ckw.fusion.reordering.products import Matmul, with_products
@@ -25,5 +26,12 @@ def reordered(work: Computation, matmul: Matmul | None = None) -> Computation:
 
     if not work.steps:
         return work
-    order = inside_out(widened), inside_out(find_products), inside_out(marked), in_parts, interchanged
+    order = (
+        inside_out(unflattened),
+        inside_out(widened),
+        inside_out(find_products),
+        inside_out(marked),
+        in_parts,
+        interchanged,
+    )
     return rewritten(work, *order, without_copies, inside_out(settled), checked_afterwards, inside_out(with_private))

@@ -117,11 +117,13 @@ class _Widener:
             raise CannotError("a write that does not happen may be outside its array")
 
 
-def _check_pays(loop: Repeat, lines: Sequence[Line], made: Sequence[Step], site: Site) -> None:
+def _check_pays(loop: Repeat, lines: Sequence[Line], made: Sequence[Step], site: Site, is_padded: bool) -> None:
     assert loop.count is not None
     if any(line.optional and work_of([line.step]) > _LIGHT for line in lines):
         raise CannotError("a branch saves much work")
     useful = sum(mean_work(loop, [line.step], line.tests) for line in lines)
+    if is_padded:  # Steps that each have a mask of their own seldom share their work again.
+        useful = min(useful, mean_work(loop, loop.body))
     if work_of(made) > max(example(loop.count), 1) * (_MOST_WASTE * useful + _LIGHT):
         raise CannotError("masks would waste too much work")
     nodes = graph.postorder([each for step in made for each in (*steps.graphs(step), *steps.targets(step))])
@@ -150,7 +152,7 @@ def widened(loop: Step, site: Site) -> Block:
         body = _ordered([_statement(each, private) for each in lines], Iterations(loop, site.facts), private)
         widener = _Widener(loop, count, site, lines, private)
         made = tuple(map(widener.step, body))
-        _check_pays(loop, lines, made, site)
+        _check_pays(loop, lines, made, site, bool(widener.padding.lengths))
     return _guarded(made, count, site)
 
 
