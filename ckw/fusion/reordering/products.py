@@ -9,9 +9,10 @@ import numpy as np
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, shapes
 from ckw.fusion.graph.indices import Index, axes, axis_vars, within
+from ckw.fusion.graph.steps import Block, Step
 from ckw.fusion.reordering.accesses import viewed
 from ckw.fusion.reordering.site import Site
-from ckw.fusion.reordering.spelling import ELEMENTWISE, INDEXED, data_of
+from ckw.fusion.reordering.spelling import ELEMENTWISE, INDEXED, data_of, mapped
 from ckw.ir import sizes
 from ckw.ir.sizes import example
 
@@ -97,7 +98,7 @@ def _product(terms: GraphNode, over: Sequence[int], site: Site, matmul: Matmul) 
     return graph.combine("prod", [product, *(_along(each, kept) for each in factors if each not in inside)])
 
 
-def with_products(root: GraphNode, site: Site, matmul: Matmul) -> GraphNode:
+def _with_products(root: GraphNode, site: Site, matmul: Matmul) -> GraphNode:
     new: dict[GraphNode, GraphNode] = {}
     for node in graph.postorder([root], children=lambda node: node.args * (node.op is not MicroOp.CALL)):
         new[node] = made = graph.rebuild(node, new) if node.op is not MicroOp.CALL else node
@@ -108,3 +109,7 @@ def with_products(root: GraphNode, site: Site, matmul: Matmul) -> GraphNode:
                 if found := [each for each in parts if each is not None] if None not in parts else []:
                     new[node] = graph.combine("sum", found)
     return new[root]
+
+
+def with_products(step: Step, site: Site, matmul: Matmul) -> Block:
+    return (mapped(step, lambda root: _with_products(root, site, matmul)),)
