@@ -23,6 +23,8 @@ from ckw.fusion.graph.steps import (
     walk,
 )
 from ckw.fusion.jit import fused
+from ckw.fusion.jit.registry import REGISTRY
+from ckw.fusion.reordering.passes import reordered
 from ckw.ir.sizes import Assumptions, as_symbol, example
 
 
@@ -31,7 +33,7 @@ def _value(node, held):
 
 
 def _run(block, held, known):
-    """Returns the label of the scope that it leaves, if any."""
+    """Returns the label of the scope that it leaves, if any. Independent loops run backwards."""
     for step in block:
         match step:
             case Assign(target, values, None):
@@ -56,8 +58,11 @@ def _run(block, held, known):
                 return label
             case External():
                 _call(step, held, known)
-            case Repeat(counter, count, body):
-                for known[counter] in itertools.count() if count is None else range(example(count)):
+            case Repeat(counter, count, body, _, private):
+                order = itertools.count() if count is None else range(example(count))
+                for known[counter] in order if private is None else reversed(order):
+                    for each in private or ():
+                        held.pop(each, None)
                     if (left := _run(body, held, known)) is not None:
                         return left
             case Branch(condition, then, otherwise):
@@ -83,18 +88,22 @@ class _Held(dict):
 
 
 class Interpreted:
-    plan = None
+    plan = reordered = None
 
     def __init__(self, work):
         self.work = work
 
     def run(self, context, values):
         work = self.work
+        known = dict(zip(work.symbols, values[len(work.inputs) + len(work.scalars) :], strict=True))
+        if work.steps:
+            with Assumptions(known):
+                work = self.reordered = reordered(work, REGISTRY["matmul"]._in_graph)
         leaves = [*work.inputs, *(make(MicroOp.SCALAR, dtype, (), arg=at) for at, dtype in enumerate(work.scalars))]
         given = _Held(zip(leaves, values, strict=False))
-        written = {x for step in walk(work.steps) for x in targets(step) if x.arg.slot >= 0}
+        written = {x for step in walk(work.steps) for x in targets(step) if x in work.inputs}
         given |= {each: np.array(given[each]) for each in written}
-        with Assumptions(dict(zip(work.symbols, values[len(leaves) :], strict=True))) as assumptions:
+        with Assumptions(known) as assumptions:
             _run(work.steps, given, assumptions.examples)
             results = [np.array(_value(node, given)) for node in work.results]
             updates = [(each, np.array(_value(each.values, given))) for each in work.updates]

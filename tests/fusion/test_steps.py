@@ -234,8 +234,8 @@ def test_a_variable_that_ends_as_a_result_lives_in_the_output():
         b[1] = 0
         return (m.var(b),)
 
-    plan = planned(program, definite(200))
-    assert [step.nest.height for step in plan.steps] == [40_000, 200]
+    plan = planned(program, definite(400))
+    assert [step.nest.height for step in plan.steps] == [160_000, 400]
     assert not plan.scratch
 
 

@@ -39,13 +39,13 @@ def _without_root(node: GraphNode) -> GraphNode:
         return node
     if limit.op is not MicroOp.CONST or limit.dtype != radius.dtype or not _LEAST <= limit.arg <= _MOST:
         return node
-    real, imag = (graph.combine("prod", [graph.part(radius.args[0], number)] * 2) for number in (0, 1))
+    parts = [graph.part(radius.args[0], number) for number in (0, 1)]
+    square = graph.combine("sum", [graph.combine("prod", [each, each]) for each in parts])
     most = graph.const(_largest_square(limit.arg, inclusive), limit.dtype)
     if holds_inside:
-        return graph.apply(MapFunction(np.less_equal), BOOL, graph.combine("sum", [real, imag]), most)
-    # One part may be infinite and the other NaN.
-    squares = real, imag, graph.combine("sum", [real, imag])
-    return graph.combine("max", [graph.apply(MapFunction(np.greater), BOOL, each, most) for each in squares])
+        return graph.apply(MapFunction(np.less_equal), BOOL, square, most)
+    infinite = [graph.apply(MapFunction(np.isinf), BOOL, each) for each in parts]  # The other part may be NaN.
+    return graph.combine("max", [graph.apply(MapFunction(np.greater), BOOL, square, most), *infinite])
 
 
 def without_roots(step: Step, site: Site) -> Block:
