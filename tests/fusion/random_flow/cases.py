@@ -62,6 +62,7 @@ class Call:
         if a.dtype == b.dtype and random.random() < 0.12:
             both = array(a.dtype, (n + 1,))
             a, b = random.choice([(a, a), (a, a[::-1]), (both[1:], both[:-1])])
+            b.flags.writeable = a is b  # A launch refuses two written arrays that overlap.
         low, high = random.choice([(0, n), (0, n), (-n, n), (-n, n), (0, n + 1)])
         indices = rng.permutation(n) if random.random() < 0.2 else rng.integers(low, high, n)
         bounds = np.sort(rng.integers(0, n + 1, n + 1))
@@ -133,7 +134,9 @@ def raises(source, call, fuel):
         with warnings.catch_warnings(action="error"):
             exec(_watched(source), space)
             space["f"](*call.arguments())
-    except ERRORS:
+    except ERRORS as error:
+        if "read-only" in str(error):
+            raise UnfitError from error
         return True
     except (TypeError, NameError, AttributeError, OverflowError, SyntaxError, Warning) as error:
         raise UnfitError from error

@@ -42,6 +42,13 @@ def attempt(function, arguments):
         return None, error
 
 
+def settled(result):
+    """`1j + np.float64(1)` is a Python complex, only because float64 is a subclass of float."""
+    if isinstance(result, tuple):
+        return tuple(map(settled, result))
+    return np.complex128(result) if type(result) is complex else result
+
+
 def compare(function, fused, make):
     """One call, whose arguments `make` gives afresh."""
     ours, theirs = make(), make()
@@ -58,7 +65,7 @@ def compare(function, fused, make):
     if expected and not error:
         return Verdict("FAILED", f"no {type(expected).__name__}: {summary(expected)}", repr(expected))
     checks = (
-        [("arguments after an error", ours, make())] if error else [("results", got, want), ("arguments", ours, theirs)]
+        [("arguments after an error", ours, make())] if error else [("results", settled(got), settled(want)), ("arguments", ours, theirs)]
     )
     for name, *sides in checks:
         try:
@@ -73,7 +80,7 @@ def compare(function, fused, make):
 
 
 def difference(name, got, want):
-    for at, pair in enumerate(zip(got, want, strict=False)):
+    for at, pair in enumerate(zip(got, want, strict=False) if isinstance(want, tuple | list) else [(got, want)]):
         if attempt(same, pair)[1]:
             types = [(type(each), getattr(each, "dtype", None)) for each in pair]
             return (
