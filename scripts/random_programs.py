@@ -34,7 +34,7 @@ def main(start, stop, name, refusals, tries, seconds):
     with way(name):
         for seed in range(start, stop or start + 1):
             print(f"seed {seed}", end="\r", file=sys.stderr)
-            signal.alarm(600)
+            signal.alarm(300)
             verdict = judge(program := case(seed, reach))
             alike = seeds[verdict.outcome, verdict.cause]
             if not alike and (verdict.outcome == "FAILED" or (verdict.outcome == "refused" and refusals)):
