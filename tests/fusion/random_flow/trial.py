@@ -1,6 +1,5 @@
 """Compares a random program, fused, with the undecorated function."""
 
-import contextlib
 import re
 import traceback
 from dataclasses import dataclass
@@ -42,13 +41,6 @@ def attempt(function, arguments):
         return None, error
 
 
-def settled(result):
-    """`1j + np.float64(1)` is a Python complex, only because float64 is a subclass of float."""
-    if isinstance(result, tuple):
-        return tuple(map(settled, result))
-    return np.complex128(result) if type(result) is complex else result
-
-
 def compare(function, fused, make):
     """One call, whose arguments `make` gives afresh."""
     ours, theirs = make(), make()
@@ -64,37 +56,48 @@ def compare(function, fused, make):
         return Verdict("FAILED", cause, f"{details}NumPy: {expected!r}")
     if expected and not error:
         return Verdict("FAILED", f"no {type(expected).__name__}: {summary(expected)}", repr(expected))
-    checks = (
-        [("arguments after an error", ours, make())] if error else [("results", settled(got), settled(want)), ("arguments", ours, theirs)]
-    )
-    for name, *sides in checks:
-        try:
-            same(*sides)
-        except (AssertionError, ValueError):
-            if error:
-                with contextlib.suppress(AssertionError):  # As far as NumPy got is right too.
-                    same(ours, theirs)
-                    continue
-            return Verdict("FAILED", *difference(name, *sides))
-    return Verdict("agreed")
+    if error:  # A failed call leaves its arguments as they were, or as far as NumPy got.
+        is_tidy = not attempt(same, [ours, make()])[1] or not attempt(same, [ours, theirs])[1]
+        return Verdict("agreed", "on an error") if is_tidy else Verdict("FAILED", "arguments written before an error")
+    if fault := difference("arguments", ours, theirs):
+        return fault
+    got, want = (each if isinstance(each, tuple) else (each,) for each in (got, want))
+    # `1j + np.float64(1)` is a Python complex, only because float64 is a subclass of float.
+    got, want = ([np.complex128(x) if type(x) is complex else x for x in each] for each in (got, want))
+    if not (fault := difference("results", got, want)):
+        return Verdict("agreed")
+    if len(got) == len(want) and not difference("results", got, tuple(map(widened, want, got))):
+        return Verdict("agreed", "but for a wider type")
+    return fault
+
+
+def widened(value, other):
+    """Where paths meet, a number takes a type that holds what each of them brings, and so does what is made from it."""
+    if any(np.asarray(each).dtype.kind not in "biufc" for each in (value, other)) or np.shape(value) != np.shape(other):
+        return value
+    dtype = np.result_type(*(x if isinstance(x, np.ndarray | np.generic) else type(x)() for x in (value, other)))
+    made = np.asarray(value).astype(dtype)
+    return made if isinstance(value, np.ndarray) else made[()] if isinstance(other, np.generic) else made.item()
 
 
 def difference(name, got, want):
-    for at, pair in enumerate(zip(got, want, strict=False) if isinstance(want, tuple | list) else [(got, want)]):
+    if len(got) != len(want):
+        return Verdict("FAILED", f"wrong number of {name}", f"{got!r}\nNumPy: {want!r}")
+    for at, pair in enumerate(zip(got, want, strict=True)):
         if attempt(same, pair)[1]:
-            types = [(type(each), getattr(each, "dtype", None)) for each in pair]
-            return (
-                f"wrong {'values' if types[0] == types[1] else 'types'} in {name}",
-                f"at {at}: {pair[0]!r}\nNumPy: {pair[1]!r}",
-            )
-    return f"wrong {name}", f"{got!r}\nNumPy: {want!r}"
+            types = {(type(each), getattr(each, "dtype", None)) for each in pair}
+            cause = f"wrong {'types' if len(types) > 1 else 'values'} in {name}"
+            return Verdict("FAILED", cause, f"at {at}: {pair[0]!r}\nNumPy: {pair[1]!r}")
+    return None
 
 
 def judge(case):
     """One fused function takes each call in turn."""
     function = case.function()
     fused = ckw.fuse(function)
+    verdicts = []
     for call in case.calls:
-        if (verdict := compare(function, fused, call.arguments)).outcome != "agreed":
-            break
-    return verdict
+        verdicts.append(compare(function, fused, call.arguments))
+        if verdicts[-1].outcome != "agreed":
+            return verdicts[-1]
+    return verdicts[0]
