@@ -74,6 +74,7 @@ class Case:
     source: str
     calls: tuple[Call, ...]
     fuel: int
+    keeps_short_loops: bool = False  # So that small sizes try what large ones get.
 
     def function(self):
         """With its source where `inspect` finds it."""
@@ -83,7 +84,7 @@ class Case:
         return space["f"]
 
     def __str__(self):
-        return "\n".join([self.source, *(f"# {call}" for call in self.calls)])
+        return "\n".join([self.source, *(f"# {call}" for call in self.calls), f"# {self.keeps_short_loops=}"])
 
 
 class UnfitError(Exception):
@@ -172,4 +173,4 @@ def case(seed, reach=SHORT):
         n, m = random.choices((1, *reach.sizes), k=2) if random.random() < 0.75 else (first.n, first.m)
         later = replace(first, n=n, m=m, data=random.getrandbits(16))
         calls += [later] if is_fit(source, later, reach.fuel) else []
-    return Case(source, tuple(calls), reach.fuel)
+    return Case(source, tuple(calls), reach.fuel, random.random() < 0.75)

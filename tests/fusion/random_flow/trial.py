@@ -1,12 +1,15 @@
 """Compares a random program, fused, with the undecorated function."""
 
+import contextlib
 import re
 import traceback
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
 import ckw
+from ckw.fusion.tracing.flow import loops
 from tests.fusion.agree import same
 from tests.fusion.interpreted import interpreting
 from tests.fusion.random_flow.cases import ERRORS
@@ -23,7 +26,7 @@ class Verdict:
 
 def way(name):
     """A context in which fused functions are "interpreted", or else built for the path of that name."""
-    return interpreting() if name == "interpreted" else ckw.Context(paths=name)
+    return interpreting(reordering=True) if name == "interpreted" else ckw.Context(paths=name)
 
 
 def kind_of(error):
@@ -96,8 +99,9 @@ def judge(case):
     function = case.function()
     fused = ckw.fuse(function)
     verdicts = []
-    for call in case.calls:
-        verdicts.append(compare(function, fused, call.arguments))
-        if verdicts[-1].outcome != "agreed":
-            return verdicts[-1]
+    with mock.patch.object(loops, "_SHORT", 0) if case.keeps_short_loops else contextlib.nullcontext():
+        for call in case.calls:
+            verdicts.append(compare(function, fused, call.arguments))
+            if verdicts[-1].outcome != "agreed":
+                return verdicts[-1]
     return verdicts[0]
