@@ -8,6 +8,7 @@ import argparse
 import collections
 import signal
 import sys
+import threading
 import time
 
 from tests.fusion.random_flow.cases import LONG, SHORT, case
@@ -29,12 +30,14 @@ def options():
 def main(start, stop, name, refusals, tries, seconds):
     seeds, deadline, seed = collections.defaultdict(list), time.monotonic() + seconds, start
     reach, usual_tries = (SHORT, 600) if name == "interpreted" else (LONG, 40)
-    # A crash or a hang in a kernel ends the process, so the seed is kept on show.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    stopped = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
     with way(name):
         for seed in range(start, stop or start + 1):
+            # A crash ends the process, and so does the alarm for a hang, so the seed is kept on show.
             print(f"seed {seed}", end="\r", file=sys.stderr)
-            signal.alarm(300)
+            signal.alarm(200)
             verdict = judge(program := case(seed, reach))
             alike = seeds[verdict.outcome, verdict.cause]
             if not alike and (verdict.outcome == "FAILED" or (verdict.outcome == "refused" and refusals)):
@@ -43,7 +46,7 @@ def main(start, stop, name, refusals, tries, seconds):
             elif stop is None:
                 print(program)
             alike.append(seed)
-            if time.monotonic() > deadline:
+            if stopped.is_set() or time.monotonic() > deadline:
                 break
     print(f"\nseeds {start} to {seed}, {name}:")
     for (outcome, cause), alike in sorted(seeds.items(), key=lambda item: (item[0][0], -len(item[1]))):

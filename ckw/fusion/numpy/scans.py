@@ -26,17 +26,18 @@ _UFUNCS = (np.add, np.multiply, *_EXTREMES, *_BITWISE, *_BITWISE.values(), *_EXP
 def _total(ufunc: Any, terms: Any) -> Any:
     """`ufunc.reduce` over the last axis, in the reductions that the graph has."""
     if ufunc in COMBINE.values():
-        return ufunc.reduce(terms, -1, terms.dtype)
+        initial = neutral(ufunc, terms.dtype) if ufunc.identity is None else None  # The axis may turn out empty.
+        return ufunc.reduce(terms, -1, terms.dtype, initial=initial)
     if ufunc in (np.fmax, np.fmin):
         plain, nan = np.maximum if ufunc is np.fmax else np.minimum, terms != terms
-        extreme = plain.reduce(np.where(nan, neutral(plain, terms.dtype), terms), -1)
-        return np.where(nan.all(-1), terms[..., 0], extreme)
+        extreme = _total(plain, np.where(nan, neutral(plain, terms.dtype), terms))
+        return np.where(nan.all(-1), _total(np.add, terms), extreme)
     if ufunc in _EXPONENTIALS:
-        (exp, log), largest = _EXPONENTIALS[ufunc], terms.max(-1)
+        (exp, log), largest = _EXPONENTIALS[ufunc], _total(np.maximum, terms)
         return np.where(np.isfinite(largest), largest + log(exp(terms - largest[..., None]).sum(-1)), largest)
     place = positions((*terms.sizes[:-1], 8 * terms.itemsize, 1), -2).astype(np.uint64)
     bits = terms.astype(np.uint64)[..., None, :] >> place & 1
-    bit = bits.sum(-1) & 1 if ufunc is np.bitwise_xor else bits.max(-1) if ufunc is np.bitwise_or else bits.min(-1)
+    bit = _total({np.bitwise_xor: np.add, np.bitwise_or: np.maximum, np.bitwise_and: np.minimum}[ufunc], bits) & 1
     return (bit << place[..., 0]).sum(-1).astype(terms.dtype)
 
 

@@ -13,6 +13,7 @@ from ckw.fusion.graph import layouts, steps
 from ckw.fusion.graph.indices import axis_vars
 from ckw.fusion.graph.liveness import Live, is_whole
 from ckw.fusion.graph.steps import Assign, Block, Repeat, Step
+from ckw.fusion.lowering import ranges
 from ckw.fusion.reordering.accesses import place, write_of, written
 from ckw.fusion.reordering.dependence import named_in
 from ckw.fusion.reordering.independence import is_independent
@@ -99,8 +100,11 @@ def _all_outside(block: Block, axes: Sequence[_Axis], site: Site, dead: Live) ->
 
 
 def _is_long_loop(step: Step) -> bool:
-    inner = step.body if isinstance(step, steps.Scope) else (step,)
-    return any(isinstance(x, Repeat) and x.private is None and trips(x) >= _LEAST_TRIPS for x in inner)
+    for each in step.body if isinstance(step, steps.Scope) else (step,):
+        if isinstance(each, Repeat) and each.private is None and trips(each) >= _LEAST_TRIPS:
+            return True
+        ranges.passed(each)
+    return False
 
 
 class _Run:

@@ -162,7 +162,7 @@ def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         operands = [static(each) if is_on_device(each) else each for each in operands]
     tape = trace.tape
     register = tape.compute(function, [x.register if type(x) is Number else tape.add(Literal(x), x) for x in operands])
-    if function in _CHANGE_TYPE:
+    if getattr(function, "function", function) in _CHANGE_TYPE:  # It may be wrapped, to take a list.
         tape.fix(tape.compute(type, [register]))
     return Number(trace, register)
 

@@ -12,7 +12,7 @@ from ckw.fusion.tracing.draft.regions import Region
 from ckw.ir import sizes
 from ckw.ir.sizes import NeedsSizeError, Size, Symbol, Symbolic
 
-_POLYNOMIAL = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv, operator.mod})
+_POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv, operator.mod)
 _LARGEST = 2**48  # Beyond this, an int such as `sys.maxsize` stands for the end, and is a constant.
 _OUTCOMES = (bool, type)  # Of tests, which an export can require to come out the same.
 

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 
 import ckw
+from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing.flow import loops
 from tests.fusion.agree import same
 from tests.fusion.interpreted import interpreting
@@ -26,7 +27,7 @@ class Verdict:
 
 def way(name):
     """A context in which fused functions are "interpreted", or else built for the path of that name."""
-    return interpreting(reordering=True) if name == "interpreted" else ckw.Context(paths=name)
+    return interpreting() if name == "interpreted" else ckw.Context(paths=name)
 
 
 def kind_of(error):
@@ -52,9 +53,16 @@ def compare(function, fused, make):
     got, error = attempt(fused, ours)
     if error and not (expected and kind_of(error) is kind_of(expected)):
         details = "".join(traceback.format_exception(error, limit=-6))
-        if isinstance(error, ckw.Error) and not kind_of(error):
+        if isinstance(error, UnsupportedError):
             return Verdict("refused", summary(error), details)
-        where = traceback.extract_tb(error.__traceback__)[-1].name
+        frames = traceback.extract_tb(error.__traceback__)
+        if (
+            expected
+            and isinstance(error, ckw.Error)
+            and any(x.filename == function.__code__.co_filename for x in frames)
+        ):
+            return Verdict("agreed", "on failing, but tracing met another mistake first")
+        where = frames[-1].name
         cause = f"{type(error).__name__} in {where}{' for another error' * bool(expected)}: {summary(error)}"
         return Verdict("FAILED", cause, f"{details}NumPy: {expected!r}")
     if expected and not error:

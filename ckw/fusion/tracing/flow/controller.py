@@ -137,7 +137,8 @@ class Controller(Watcher):
 
     def gathered(self, function: Any, source: Any, pattern: Pattern, test: Body, term: Body, at_once: bool) -> Any:
         known = counted.counted(source) if any(function is each for each in (sum, min, max, any, all)) else None
-        if known is None or (isinstance(known.count, int) and known.count <= _LONG and not self.flow.is_tentative):
+        is_short = known and isinstance(known.count, int) and known.count <= _LONG and not self.flow.is_tentative
+        if known is None or (is_short and function in (any, all)):  # These then need no early exit.
             return super().gathered(function, _plain(source), pattern, test, term, at_once)
         total, is_empty = (
             Cell("total", CellType(function is all if function is not sum else 0)),

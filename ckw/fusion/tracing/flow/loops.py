@@ -13,7 +13,7 @@ from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing.flow import branches, unrolling
 from ckw.fusion.tracing.flow.counted import Counted
 from ckw.fusion.tracing.flow.kept import Keeping, Loop, Pass, UnsettledError
-from ckw.fusion.tracing.flow.paths import FINISHED, Paths
+from ckw.fusion.tracing.flow.paths import FINISHED, Paths, is_the_programs
 from ckw.fusion.tracing.trace import Trace
 from ckw.ir.sizes import Size, holds, is_local
 from ckw.runtime.guards import purity
@@ -95,7 +95,9 @@ class Loops:
         def peel() -> Jump | None:
             return self._round(loop, body, source.item(first)) or self.over(loop, source, body, first + 1)
 
-        if isinstance(found, UnsettledError) and first < _MAX_PEELED:
+        # The program's own error comes only in the calls that have a round.
+        may_pass = is_local(count) and is_the_programs(found)
+        if (may_pass or isinstance(found, UnsettledError)) and first < _MAX_PEELED:
             return self._if(graph.test((), [as_index(count - 1)]) if is_local(count) else True, peel, loop)
         if is_local(count):
             raise found

@@ -1,0 +1,29 @@
+"""Small programs in which loops, branches and sizes meet awkwardly. Each is a shrunk random one that once failed."""
+
+import pytest
+
+from tests.fusion.random_flow.cases import Call, Case
+from tests.fusion.random_flow.trial import judge, way
+
+PROGRAMS = {
+    "a bound that is the least of a varying number and another": "return B[min(k, 1)], A[: max(m, 0)]",
+    "the type of a maximum that follows its values": "return z * max(k * 0.5, 1)",
+    "a short generator with a traced filter": "return sum(a[g] for g in range(3) if b[g] > 0)",
+    "a bad index in a loop that may have no rounds": "for i in range(q[1], 1):\n    a += A[:, 99]",
+    "a loop with a break and a count from data": "for i in range(q[2]):\n    if a[i]: break\n    b[i] = 1\nc += 1",
+    "scans of nothing": "v = z[b > 9]\nreturn tuple(x.accumulate(v) for x in (np.minimum, np.fmax, np.bitwise_and))",
+}
+SIZES = [(5, 4), (5, 4), (7, 3), (9, 9), (4, 6), (4, 6)]
+
+
+def case_of(text):
+    lines = ["def f(a, b, c, A, B, C, z, p, q, k):", "n, m = A.shape", *text.splitlines()]
+    calls = [Call(("float64",) * 6, 0, n, m, data) for data, (n, m) in enumerate(SIZES)]
+    return Case("\n    ".join(lines), tuple(calls), 0, keeps_short_loops=True)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_its_steps_give_numpys_results(name):
+    with way("interpreted"):
+        verdict = judge(case_of(PROGRAMS[name]))
+    assert verdict.outcome == "agreed", verdict.details
