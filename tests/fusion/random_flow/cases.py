@@ -35,7 +35,7 @@ class Reach:
     fuel: int
 
 
-SHORT = Reach((2, 3, 4, 5, 5, 6, 7, 9), 600)  # For the interpreter, whose every step is slow.
+SHORT = Reach((2, 3, 4, 5, 6, 8, 8, 9), 600)  # For the interpreter, whose every step is slow.
 LONG = Reach((2, 3, 5, 8, 9, 16, 17, 21, 33, 40, 70), 30_000)
 
 

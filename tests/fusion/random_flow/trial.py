@@ -10,7 +10,7 @@ import numpy as np
 
 import ckw
 from ckw.fusion.mistakes import UnsupportedError
-from ckw.fusion.tracing.flow import loops
+from ckw.fusion.tracing.flow import unrolling
 from tests.fusion.agree import same
 from tests.fusion.interpreted import interpreting
 from tests.fusion.random_flow.cases import ERRORS
@@ -107,7 +107,7 @@ def judge(case):
     function = case.function()
     fused = ckw.fuse(function)
     verdicts = []
-    with mock.patch.object(loops, "_SHORT", 0) if case.keeps_short_loops else contextlib.nullcontext():
+    with mock.patch.object(unrolling, "SHORT", 0) if case.keeps_short_loops else contextlib.nullcontext():
         for call in case.calls:
             verdicts.append(compare(function, fused, call.arguments))
             if verdicts[-1].outcome != "agreed":
