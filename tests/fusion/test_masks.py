@@ -49,6 +49,12 @@ def fill(x, v):
     x[x > 0] = v
 
 
+def gather_into(x, y):
+    for _ in range(40):
+        x[:] = y[y > 0]
+        y = y[::-1] * 1.01
+
+
 def sieve(x):
     total = 0.0
     while len(x) > 3:
@@ -106,11 +112,12 @@ PACKED = {
     "unique with nans": (lambda x: (np.unique(x, return_counts=True), np.unique_counts(x)), GAPS),
     "unique rows": (lambda i: np.unique(i % 3, True, True, True, axis=0), J[:300].reshape(100, 3)),
     "repeat": (lambda x, i: np.repeat(x, i[:9] % 3, 1), M, J),
+    "into gaps": (gather_into, floats(2 * (V > 0).sum())[::2], V),
     "shrinking": (sieve, V[:20]),
 }
 CASES = {**UNPACKED, **{f"packed {name}": case for name, case in PACKED.items()}}
 BUILT = ["update lines", "fractal", "guarded gather", "reduceat", "reduceat down"]
-BUILT += [f"packed {name}" for name in ("none", "dtypes", "rows", "nested", "bincount", "shrinking")]
+BUILT += [f"packed {name}" for name in ("none", "dtypes", "rows", "nested", "bincount", "into gaps", "shrinking")]
 
 
 @pytest.mark.parametrize("name", CASES)

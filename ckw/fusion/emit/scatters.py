@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.stages import nested_loops, starts
-from ckw.fusion.graph import MicroOp, postorder
+from ckw.fusion.graph import DType, MicroOp, postorder
 from ckw.fusion.graph.indices import LoopVar, as_index, variables
 from ckw.fusion.graph.packs import counter
 from ckw.fusion.graph.scatters import Manner
@@ -21,9 +21,11 @@ from ckw.fusion.lowering.scatters import ATOMICS, landing_of
 from ckw.fusion.lowering.schedule import Schedule, slope
 from ckw.ir.sizes import example
 from ckw.writer import api as tiles
+from ckw.writer.api import KernelWriter
 
 # So many places and values are worked out in vectors, and then landed one by one.
 _BLOCK = 512
+_SLACK = 16
 _LEAST_BLOCKED = 32
 _LIGHT = 8
 _ROW_PART = 4096
@@ -33,6 +35,31 @@ _LEAST_DIVIDED_BYTES = 2**22
 _GROUP = 256
 
 At = Mapping[LoopVar, Any]
+
+
+class _Block:
+    """A work-item's own short array. Complex numbers are kept as their parts, for which there are instructions."""
+
+    def __init__(self, w: KernelWriter, dtype: DType, name: str) -> None:
+        self._is_complex = dtype.kind == "c"
+        own = np.finfo(dtype).dtype if self._is_complex else dtype
+        self._arrays = [w.private(own, _BLOCK + _SLACK, name) for _ in range(1 + self._is_complex)]
+
+    def _pairs(self, tile: Any) -> Iterator[tuple[Any, Any]]:
+        return zip(self._arrays, (tile.real, tile.imag) if self._is_complex else (tile,), strict=True)
+
+    def store(self, tile: Any, at: Any) -> None:
+        for array, part in self._pairs(tile):
+            array.store(part, at)
+
+    def sift(self, tile: Any, at: Any, wanted: Any) -> Any:
+        """Stores the wanted lanes side by side, and returns their count."""
+        counts = [array.store_packed(part, at, where=wanted) for array, part in self._pairs(tile)]
+        return counts[0].astype(np.int32)
+
+    def load(self, at: Any, shape: Any = ()) -> Any:
+        parts = [array.load(at, shape) for array in self._arrays]
+        return tiles.complex(*parts) if self._is_complex else parts[0]
 
 
 class _Scatter:
@@ -50,12 +77,14 @@ class _Scatter:
         old = self.flat.load(at, value.shape, where=wanted) if self.landing.combine else None
         self.flat.store(self.landing.landed(old, value).astype(self.buffer.dtype), at, where=wanted)
 
-    def lanes(self, outer: LoopFrame, at: At, across: LoopVar, width: int) -> tuple[LoopFrame, Any, Any]:
-        """A vector of the loops, its values, and which of them are wanted."""
+    def lanes(self, outer: LoopFrame, at: At, across: LoopVar, width: int) -> tuple[LoopFrame, Any]:
+        """A vector of the loops, and which of its lanes are wanted."""
         frame = outer.inner(at, across=across, width=width)
         inside = frame.index(as_index(across)) < across.size
-        value, wanted = frame.value(self.value), frame.value(self.wanted) & inside
-        return frame, tiles.broadcast_to(value, frame.shape), tiles.broadcast_to(wanted, frame.shape)
+        return frame, tiles.broadcast_to(frame.value(self.wanted) & inside, frame.shape)
+
+    def values(self, frame: LoopFrame) -> Any:
+        return tiles.broadcast_to(frame.value(self.value), frame.shape)
 
     def start(self, at: At, moving: Sequence[LoopVar]) -> LoopFrame:
         frame = LoopFrame(self.body, at)
@@ -79,10 +108,17 @@ class _Scatter:
 
     def packed(self, at: At, across: LoopVar) -> None:
         w, outer = self.w, self.start(at, [across])
-        end = w.var(tiles.array(outer.index(self.address)).astype(np.int64))
-        with w.loop(0, across.size, self.width) as first:
-            _, value, wanted = self.lanes(outer, {across: first}, across, self.width)
-            end += self.flat.store_packed(value, end, where=wanted)
+        end, block = w.var(tiles.array(outer.index(self.address)).astype(np.int64)), _Block(w, self.value.dtype, "kept")
+        with w.loop(0, across.size, _BLOCK) as start:
+            count = w.var(np.int32(0))
+            with w.loop(start, tiles.minimum(start + _BLOCK, across.size), self.width) as first:
+                frame, wanted = self.lanes(outer, {across: first}, across, self.width)
+                count += block.sift(self.values(frame), count, wanted)
+            with w.loop(0, count, self.width) as first:
+                self.flat.store(
+                    block.load(first, self.width), end + first, where=first + tiles.arange(self.width) < count
+                )
+            end += count
 
     def packed_by_groups(self, across: LoopVar) -> None:
         w, width = self.w, 4
@@ -91,32 +127,35 @@ class _Scatter:
         outer = self.start(at, [across])
         end = w.var(tiles.array(outer.index(self.address)).astype(np.int64))
         with w.loop(0, across.size, items * width) as first:
-            _, value, wanted = self.lanes(outer, {across: first + item * width}, across, width)
+            frame, wanted = self.lanes(outer, {across: first + item * width}, across, width)
             count = wanted.sum(dtype=np.int32)
-            self.flat.store_packed(value, end + w.group_scan("sum", count, exclusive=True), where=wanted)
+            self.flat.store_packed(self.values(frame), end + w.group_scan("sum", count, exclusive=True), where=wanted)
             end += w.group_reduce("sum", count)
 
     def in_blocks(self, at: At, owner: Any, owners: int) -> None:
         """An owner takes the values that land in its stretches of memory."""
         w, (*outside, across) = self.w, self.nest.sweep
         whole = counter(self.buffer.span)
-        places, values = w.private(whole, _BLOCK, "places"), w.private(self.value.dtype, _BLOCK, "values")
-        varies, sifts = across in self.value.vars, owners > 1 or self.is_masked(across)
+        places, values = _Block(w, whole, "places"), _Block(w, self.value.dtype, "values")
+        is_masked = self.is_masked(across)
+        varies, sifts = across in self.value.vars, owners > 1 or is_masked
         outer = self.start(at, self.nest.sweep)
         with nested_loops(w, outside) as steps, w.loop(0, across.size, _BLOCK) as block:
             length = tiles.minimum(across.size - block, _BLOCK)
             count = w.var(np.int32(0))
             with w.loop(0, length, self.width) as first:
-                frame, value, wanted = self.lanes(outer, {**steps, across: block + first}, across, self.width)
-                place = tiles.broadcast_to(frame.index(self.address), frame.shape).astype(whole)
-                if owners > 1:
-                    wanted &= (place >> 10) & (owners - 1) == owner.astype(whole)
-                if varies:
-                    values.store_packed(value, count, where=wanted) if sifts else values.store(value, first)
-                if sifts:
-                    count += places.store_packed(place, count, where=wanted).astype(np.int32)
-                else:
-                    places.store(tiles.where(wanted, place, -1), first)
+                frame, wanted = self.lanes(outer, {**steps, across: block + first}, across, self.width)
+                with w.if_(wanted.any() if is_masked else True):
+                    place = tiles.broadcast_to(frame.index(self.address), frame.shape).astype(whole)
+                    own = wanted & ((place >> 10) & (owners - 1) == owner.astype(whole)) if owners > 1 else wanted
+                    if varies:
+                        values.sift(self.values(frame), count, own) if sifts else values.store(
+                            self.values(frame), first
+                        )
+                    if sifts:
+                        count += places.sift(place, count, own)
+                    else:
+                        places.store(tiles.where(own, place, -1), first)
             same = None if varies else outer.inner(steps).value(self.value)
             with w.loop(count if sifts else length) as each:
                 self.land(values.load(each) if varies else same, places.load(each))
@@ -136,8 +175,8 @@ class _Scatter:
             tests = [start // max(typical(across.size), 64) % owners == owner] if owners > 1 else []
             tests += [row.value(self.wanted)] if across not in self.wanted.vars else []
             with w.if_(functools.reduce(operator.and_, tests, True)), w.loop(at[across], stop, width) as first:
-                _, value, wanted = self.lanes(row, {across: first}, across, width)
-                self.land(value, start + first, wanted)
+                frame, wanted = self.lanes(row, {across: first}, across, width)
+                self.land(self.values(frame), start + first, wanted)
 
     def interleaved(self) -> list[LoopVar]:
         """The rows whose elements share cache lines with those of other rows, at each place."""

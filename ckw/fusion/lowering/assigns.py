@@ -88,6 +88,9 @@ def lower_assign(step: Assign, places: Places, stem: str, in_turn: bool = False)
     values, target, place = step.values, step.target, places[step.target]
     if 0 in values.shape:
         return []
+    is_fresh = is_whole(step) and values.shape == target.shape and values.op is MicroOp.SCATTER
+    if is_fresh and target not in graph.postorder([values]):  # No copy can be merged into a scatter.
+        return lower_new(values, place, places, stem)
     coordinates = axes(values.shape) if step.at is None else step.at
     part = graph.make(MicroOp.REINDEX, target.dtype, values.shape, (target,), None, coordinates)
     updated = [place] * scatters_in_place(step)

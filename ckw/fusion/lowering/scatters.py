@@ -62,6 +62,10 @@ def is_unset(node: GraphNode) -> bool:
     return node.op is MicroOp.COPY and node.arg == _UNSET
 
 
+def is_pack(node: GraphNode) -> bool:
+    return node.op is MicroOp.SCATTER and node.arg.manner is Manner.PACKED
+
+
 def _parts(values: Size, target: Target) -> int:
     units = target.compute_units * (16 if target.path == "gpu" else 4)
     return max(min(units, _MOST_PARTS, typical(values) // _LEAST_PART[target.path]), 1)

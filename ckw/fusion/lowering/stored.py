@@ -13,6 +13,7 @@ from ckw.fusion.lowering.lower import NestMaker
 from ckw.fusion.lowering.nests import Invocation, Nest, Place
 from ckw.fusion.lowering.overwrites import Overwrites, read_first
 from ckw.fusion.lowering.partition import partition
+from ckw.fusion.lowering.scatters import is_pack
 
 # What can be computed for one element, wherever that is wanted.
 ELEMENTWISE = frozenset(
@@ -70,8 +71,10 @@ def store(
     ]
 
     def suits(place: Place, *nodes: GraphNode) -> bool:
-        """An operator takes what is stored to have no gaps."""
-        return all(x not in operands or place.strides == layouts.dense(x.shape, strides[x]) for x in nodes)
+        """An operator takes what is stored to have no gaps, and a pack leaves none."""
+        return all(
+            (x not in operands and not is_pack(x)) or place.strides == layouts.dense(x.shape, strides[x]) for x in nodes
+        )
 
     scattered = {}
     for root, place in zip(roots[::-1], updated[::-1], strict=False):

@@ -216,7 +216,8 @@ class _Placer:
             if is_view and (self._users[node.args[0]] > self._users[node] or node.ndim > node.args[0].ndim):
                 return None
             return next((each for each in point.backwards() if self._has(each, node)), None)
-        if node.op in _FREE or self._cost(node) <= _MAX_RECOMPUTED:
+        is_mask = node.dtype == graph.BOOL and node.ndim  # It is far less to load than what it compares.
+        if node.op in _FREE or self._cost(node) <= (1 if is_mask else _MAX_RECOMPUTED):
             return None
         home = point if self._is_shared(node, own) else None
         for each in point.backwards():
