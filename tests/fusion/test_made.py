@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.signal
 
 import ckw
 from ckw.fusion.jit import setting
@@ -173,6 +174,18 @@ def test_a_table_that_takes_no_traced_value_is_numpys_own():
         for at in range(8):
             table[at] = at / 7
         return x * np.exp(np.sin(table))
+
+    with interpreting():
+        assert ckw.fuse(function)(X).tobytes() == function(X).tobytes()
+
+
+@pytest.mark.parametrize("finish", [scipy.signal.detrend, lambda table: pd.Series(table).cumsum().to_numpy()])
+def test_a_table_from_a_long_loop_can_go_to_another_library(finish):
+    def function(x):
+        window, table = scipy.signal.windows.hann(2500), np.zeros(2500)
+        for at in range(2500):
+            table[at] = np.sin(at * window[at])
+        return x * finish(table)[-8:]
 
     with interpreting():
         assert ckw.fuse(function)(X).tobytes() == function(X).tobytes()

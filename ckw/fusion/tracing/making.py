@@ -23,9 +23,10 @@ from ckw.fusion.tracing.array import Flat, Storage, Traced, supported, traced
 from ckw.fusion.tracing.draft.regions import Region
 from ckw.fusion.tracing.numbers import is_on_device, static
 from ckw.fusion.tracing.promotion import Promoted, is_dense, widest
-from ckw.fusion.tracing.substitutes import Substitutes, flat, is_numeric_array
+from ckw.fusion.tracing.substitutes import Substitutes, flat
 from ckw.fusion.tracing.trace import Setting, owner_of
 from ckw.ir.sizes import UndecidedError
+from ckw.ir.types import kind_of
 from ckw.runtime.api import KernelFunction
 from ckw.runtime.guards import purity
 from ckw.runtime.guards.operators import IN_PLACE
@@ -46,6 +47,7 @@ _WRITING_METHODS = ("fill", "put", "sort", "partition", "__setitem__", *(f"__{na
 _OF_SEQUENCES = (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select)
 # Memory that was never written is as good as zeros, which kernels need not read.
 _BLANK: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_PLAIN = frozenset({int, float, np.float64})  # A table is filled with these one by one, so they take short cuts.
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
 
 
@@ -73,7 +75,7 @@ class Making(Substitutes):
 
     def is_made(self, value: Any) -> bool:
         """Whether it is a NumPy array of numbers for which nothing stands yet."""
-        return type(value) is np.ndarray and is_numeric_array(value) and self.path(value) is None
+        return type(value) is np.ndarray and kind_of(value.dtype) in "biufc" and self.path(value) is None
 
     def is_unknown(self, *values: Any) -> bool:
         """Whether any of these, or of their items or bounds, has values that NumPy cannot be given."""
@@ -164,6 +166,11 @@ class Making(Substitutes):
         return (traced(array) if copies or is_element else self.promote(array))[key]
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
+        parts = (value, *key) if type(key) is tuple and self.path(key) is None else (value, key)
+        is_plain = _PLAIN.issuperset(map(type, parts)) and not self.trace.flow.is_tentative
+        if is_plain and self.is_made(owner) and self._current(owner) is owner:
+            owner[key] = value
+            return
         if self.is_made(owner.base if type(owner) is np.flatiter else owner):
             key, value = self.use(key), self.use(value)
             owner = self._target(owner) if self._takes_stand_in(key, value) else owner
@@ -221,6 +228,11 @@ class Making(Substitutes):
             self.same_object(self.follow(function, "{}.__self__", function.__self__))
             self.follow(function, "{}.__func__", function.__func__)
         return key
+
+    def pure(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if type(function) is np.ufunc and not keywords and _PLAIN.issuperset(map(type, args)):
+            return function(*args)
+        return super().pure(function, args, keywords)
 
     def _computed(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         args = tuple([each.copy() if type(each) is Flat else each for each in args])

@@ -13,7 +13,7 @@ import numpy as np
 
 from ckw.fusion.graph import GraphNode, layouts, shapes
 from ckw.fusion.graph.indices import Index, axis_vars
-from ckw.fusion.mistakes import unsupported
+from ckw.fusion.mistakes import UnsupportedError, unsupported
 from ckw.fusion.tracing import excuses, trees
 from ckw.fusion.tracing.array import Traced
 from ckw.fusion.tracing.seeding import Seeding
@@ -24,8 +24,20 @@ from ckw.runtime.guards import purity
 from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import View
 
+# Their functions only compute, so the fused function may be run again after calling one.
+_COMPUTING = tuple(
+    f"scipy.{name}."
+    for name in ("fft", "integrate", "interpolate", "linalg", "ndimage", "signal", "spatial", "special")
+)
+
 
 class Watcher(Seeding):
+    has_acted = False  # Whether the function has done something unseen that must not be done twice.
+
+    def cannot_prove(self, reason: str) -> None:
+        super().cannot_prove(reason)
+        self.has_acted = True
+
     def kept(self, value: Any, place: str) -> Any:
         def keep(leaf: Any) -> Any:
             if type(leaf) is Traced and (leaf := self._real(leaf)) is None:
@@ -117,17 +129,27 @@ class Watcher(Seeding):
         reveal = functools.partial(self._reveal, computes=computes, copies=copies)
         args, keywords = tuple(map(reveal, args)), {name: reveal(each) for name, each in keywords.items()}
         has_traced = functools.partial(trees.holds, (args, keywords), lambda x: type(x) is Traced)
+        before = self.has_acted or any(each.stand_in.storage.written for each in self._captured.values())
+        is_harmless = self._only_computes(function, flat([*args, *keywords.values()]))
         self.trace.blind += is_users
         try:
             with contextlib.nullcontext() if is_users else excuses.in_library(function, has_traced):
                 result = super().opaque(function, args, keywords)
+        except UnsupportedError:
+            is_harmless = is_harmless or not is_users  # It has stopped at reading its arguments.
+            raise
         finally:
             self.trace.blind -= is_users
+            self.has_acted = self.has_acted and (before or not is_harmless)
         if not all(purity.is_plain(type(each)) or type(each) is np.ndarray for each in flat([result])):
             self.lend(flat([*args, *keywords.values()]))
         if any([*map(id, trees.leaves(copy))] != [*map(id, before)] for copy, before in copies):
             unsupported("replacing an item of an argument", "return the new one, or assign to an array's [...]")
         return result
+
+    def _only_computes(self, function: Any, operands: list[Any]) -> bool:
+        is_known = type(function) is FunctionType and purity.module_of(function).startswith(_COMPUTING)
+        return is_known and all(purity.is_inert(type(each)) or self.is_made(each) for each in operands)
 
     def _reveal(self, value: Any, computes: bool, copies: list[tuple[Any, list[Any]]]) -> Any:
         """What unwatched code gets: captured arrays themselves, and stand-ins for the arguments' arrays."""

@@ -89,7 +89,7 @@ class Controller(Watcher):
 
     def blamed_loops(self, error: Exception) -> frozenset[object]:
         """Those that were kept, and that may be why the function cannot be traced. None if it cannot be run again."""
-        if self.doubt or self.effect or not isinstance(error, UnsupportedError):
+        if self.has_acted or self.effect or not isinstance(error, UnsupportedError):
             return frozenset()
         return frozenset(self.flow.wanted & self.loops.kept or self.loops.kept)
 
