@@ -177,6 +177,15 @@ def test_a_view_of_another_dtype_is_written_through(path):
     agree(inverse_root, abs(floats(50)))
 
 
+def test_a_polynomial_is_fitted_on_the_host():
+    def residuals(x, y):
+        fitted = np.polyfit(x, y, 2)
+        return y - np.polyval(fitted, x), abs(np.roots(fitted)).max()
+
+    with interpreting():
+        agree(residuals, floats(30, dtype=float), floats(30, dtype=float, seed=1))
+
+
 def test_weights_that_sum_to_zero_raise():
     with interpreting(), pytest.raises(ZeroDivisionError):
         ckw.fuse(lambda x: np.average(x, weights=x))(np.array([1.0, -1.0]))

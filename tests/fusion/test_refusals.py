@@ -27,7 +27,7 @@ def assign(array, key, value):
         (lambda x: scipy.special.j0(x), "j0 .* ckw.on_host"),
         (lambda x: np.i0(x), "np.i0 .* ckw.on_host"),
         (lambda x: pd.cut(x[0], 3), "pandas.*cut .* ckw.on_host"),
-        (lambda x: pd.DataFrame(x), "pandas.*DataFrame .* ckw.on_host"),
+        (lambda x: pd.Series(x[0]), "pandas.*Series .* ckw.on_host"),
         (lambda x: FRAME * x, "'FRAME' is a pandas DataFrame.*to_numpy"),
         (lambda x: np.random.default_rng(0).normal(x), "normal .* ckw.on_host"),
         (lambda x: np.ma.masked_less(x, 0), "masked_less .* ckw.on_host"),

@@ -6,7 +6,7 @@ import contextlib
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from ckw.errors import ArgumentError, Error
 from ckw.fusion.mistakes import ELSEWHERE, UnsupportedError, is_users, line_of, unsupported
@@ -18,9 +18,16 @@ from ckw.runtime.guards.purity import module_of
 _CONFUSIONS = (TypeError, ValueError, AttributeError)
 
 
+def _refuse(function: Any) -> NoReturn:
+    public = re.sub(r"\._[a-z]\w*(?=\.)", "", describe(function))
+    unsupported(f"giving traced values to {public}", ELSEWHERE)
+
+
 @contextlib.contextmanager
 def in_library(function: Any, has_traced: Callable[[], bool]) -> Iterator[None]:
     """For a call of another library. If it has traced values, then they are why it fails."""
+    if isinstance(function, type) and module_of(function).startswith("pandas") and has_traced():
+        _refuse(function)  # It would take a stand-in for an array, and fail somewhere else.
     try:
         yield
     except (UnsupportedError, *_CONFUSIONS) as error:
@@ -33,8 +40,7 @@ def in_library(function: Any, has_traced: Callable[[], bool]) -> Iterator[None]:
         is_ours = module_of(function).startswith("ckw.")
         if not is_confused or is_ours or any(map(is_users, frames)):
             raise
-        public = re.sub(r"\._[a-z]\w*(?=\.)", "", describe(function))
-        unsupported(f"giving traced values to {public}", ELSEWHERE)
+        _refuse(function)
 
 
 @contextlib.contextmanager

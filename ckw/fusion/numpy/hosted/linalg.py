@@ -63,4 +63,5 @@ TABLE: Table = {
         for name in (*_KEEPING, *_TAKING_THE_LESSER)
     },
     **{(each := getattr(np.linalg, name)): functools.partial(library.learnt, each) for name in _OTHERS},
+    **{each: functools.partial(library.learnt, each) for each in (np.polyfit, np.roots)},
 }
