@@ -19,7 +19,7 @@ SIZES = [(5, 4), (5, 4), (7, 3), (9, 9), (4, 6), (4, 6)]
 def case_of(text):
     lines = ["def f(a, b, c, A, B, C, z, p, q, k):", "n, m = A.shape", *text.splitlines()]
     calls = [Call(("float64",) * 6, 0, n, m, data) for data, (n, m) in enumerate(SIZES)]
-    return Case("\n    ".join(lines), tuple(calls), 0, keeps_short_loops=True)
+    return Case("\n    ".join(lines), tuple(calls), 0, "long loops")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

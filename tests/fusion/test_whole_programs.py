@@ -13,11 +13,7 @@ from tests.fusion.interpreted import interpreting
 def check(program):
     arguments = program.arguments("tiny")
     ours, theirs = copies(arguments), copies(arguments)
-    try:
-        got = ckw.fuse(program.function)(*ours)
-    except ckw.Error as error:
-        pytest.skip(f"refused: {error}")
-    program.check(got, program.function(*theirs))
+    program.check(ckw.fuse(program.function)(*ours), program.function(*theirs))
     program.check(ours, theirs)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from tests.fusion.random_flow import statements
 from tests.fusion.random_flow.expressions import COMPLEX, INT, REAL
+from tests.fusion.random_flow.pretences import PRETENCES
 
 ERRORS = (IndexError, ValueError, ZeroDivisionError)
 DTYPES = {
@@ -74,7 +75,7 @@ class Case:
     source: str
     calls: tuple[Call, ...]
     fuel: int
-    keeps_short_loops: bool = False  # So that small sizes try what large ones get.
+    pretence: str = "none"
 
     def function(self):
         """With its source where `inspect` finds it."""
@@ -84,7 +85,7 @@ class Case:
         return space["f"]
 
     def __str__(self):
-        return "\n".join([self.source, *(f"# {call}" for call in self.calls), f"# {self.keeps_short_loops=}"])
+        return "\n".join([self.source, *(f"# {call}" for call in self.calls), f"# {self.pretence=}"])
 
 
 class UnfitError(Exception):
@@ -173,4 +174,4 @@ def case(seed, reach=SHORT):
         n, m = random.choices((1, *reach.sizes), k=2) if random.random() < 0.75 else (first.n, first.m)
         later = replace(first, n=n, m=m, data=random.getrandbits(16))
         calls += [later] if is_fit(source, later, reach.fuel) else []
-    return Case(source, tuple(calls), reach.fuel, random.random() < 0.75)
+    return Case(source, tuple(calls), reach.fuel, random.choices([*PRETENCES], [2, 3, 3, 2])[0])

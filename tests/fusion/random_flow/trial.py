@@ -1,19 +1,17 @@
 """Compares a random program, fused, with the undecorated function."""
 
-import contextlib
 import re
 import traceback
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
 
 import ckw
 from ckw.fusion.mistakes import UnsupportedError
-from ckw.fusion.tracing.flow import unrolling
 from tests.fusion.agree import same
 from tests.fusion.interpreted import interpreting
 from tests.fusion.random_flow.cases import ERRORS
+from tests.fusion.random_flow.pretences import pretending
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ def judge(case):
     function = case.function()
     fused = ckw.fuse(function)
     verdicts = []
-    with mock.patch.object(unrolling, "SHORT", 0) if case.keeps_short_loops else contextlib.nullcontext():
+    with pretending(case.pretence):
         for call in case.calls:
             verdicts.append(compare(function, fused, call.arguments))
             if verdicts[-1].outcome != "agreed":
