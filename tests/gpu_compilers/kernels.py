@@ -60,6 +60,11 @@ def other_rows():
         yield row(f"matmul {dtype}, any size", ops.matmul, array("m", "k", dtype=dtype), array("k", "n", dtype=dtype))
     yield row("conv 3x3, 3 channels", ops.conv2d, array(32, 224, 224, 3), weights(64, 3, 3, 3), padding=1)
     yield row("conv 3x3, 256 channels", ops.conv2d, array(32, 28, 28, 256), weights(256, 3, 3, 256), padding=1)
+    yield row("running sum", ckw.fuse(lambda x: x.cumsum()), array(2**24))
+    yield row("running maximum of columns", ckw.fuse(lambda x: np.maximum.accumulate(x)), array(4096, 4096))
+    yield row("sort", ckw.fuse(lambda x: np.sort(x)), array(2**14))
+    yield row("argsort of rows", ckw.fuse(lambda x: np.argsort(x)), array(32768, 1000))
+    yield row("searchsorted", ckw.fuse(lambda a, v: np.searchsorted(a, v)), array(1000), array(2**24))
 
 
 # By name, a function from a target to the kernel.
