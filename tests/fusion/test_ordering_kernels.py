@@ -138,3 +138,26 @@ def test_searches(dtype, length):
         for each in (scattered(dtype, length), values(dtype, length, special=False) % 99)
     ]
     agree_at_each(lambda v, a: (a.searchsorted(v) + 1, np.isin(v, a)), calls)
+
+
+@pytest.mark.thorough
+def test_a_loop_over_lines_is_one_call():
+    def rows(x):
+        out = np.empty_like(x)
+        for i in range(len(x)):
+            out[i] = np.sort(x[i]).cumsum() + np.median(x[i])
+        return out
+
+    x = floats(70, 150, dtype="f8")
+    assert "operator result 70 x" in agree(rows, x).explain(x)
+
+
+@pytest.mark.thorough
+def test_lengths_that_change_within_a_call(path):
+    def growing(x):
+        total = np.sort(x[x > 0]).cumsum().sum() + np.sort(x[x > 9]).sum()
+        for i in range(len(x)):
+            total += np.sort(x[:i])[::2].sum() + np.searchsorted(abs(x[:i]).cumsum(), 3.0)
+        return total
+
+    agree(growing, floats(150, dtype="f8"))

@@ -220,13 +220,18 @@ def _by_groups(keys: Keys) -> None:
         _merge_parts(keys, runs, parts, length, room, _GPU_PIECE)
 
 
+def _longest_side_by_side(keys: Keys) -> int:
+    """Too few lines leave most lanes idle, while merging fills them from one line."""
+    return NETWORK_LENGTH if 2 * expected(keys.lines) > keys.lanes else _block(keys)
+
+
 def sort(w: ckw.KernelWriter, x: Any, *, out: Any, axis: int) -> None:
     """`np.sort` of real numbers."""
     x = as_lines(x, axis)
     keys = Keys(w, x, as_lines(out, axis))
     if w.target.path != "cpu":
         _by_groups(keys)
-    elif expected(keys.length) <= NETWORK_LENGTH and prefer(4 * NETWORK_LENGTH - plain(keys.length)):
+    elif expected(keys.length) <= _longest_side_by_side(keys) and prefer(4 * NETWORK_LENGTH - plain(keys.length)):
         _side_by_side(keys, are_rows(x))
     else:
         _in_parts(keys)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw.fusion.graph import shapes
+from ckw.fusion.graph.calls import worked_from
 from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, Ramp, axis_vars
 from ckw.fusion.graph.nodes import COMBINE, INT64, GraphNode, MicroOp, astype, const, identity, view
 from ckw.ir.node import postorder
@@ -51,9 +52,7 @@ def _is_product(node: GraphNode) -> bool:
 
 
 def _operands(node: GraphNode) -> tuple[GraphNode, ...]:
-    if node.op is MicroOp.CALL:
-        return node.args[1:] if node.arg.meaning else node.args[:1]
-    return node.args[0].args if _is_product(node) else node.args
+    return node.args[0].args if _is_product(node) else worked_from(node)
 
 
 def needs(root: GraphNode) -> list[GraphNode] | None:

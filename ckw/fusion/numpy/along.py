@@ -84,6 +84,7 @@ class Algorithm:
         if any(0 in each.shape for each in operands):
             return node
         rules: dict[str, Any] = {"gradient": self.gradient, "meaning": self.meaning, "required": requirements()}
+        rules["by_lines"] = "axis" in options
         call = OperatorCall(name, (self._kernel,), ("array",) * len(operands), tuple(options.items()), options, **rules)
         return graph.make(MicroOp.CALL, node.dtype, node.shape, (node, *operands), call)
 

@@ -66,6 +66,8 @@ class Lifting:
             return indexed(node, shape, [first, *indices] if source else indices, source or node.args[0])
         if node.op is MicroOp.REDUCE:
             return graph.reduce(node.arg[0], self.node(node.args[0]), [axis + 1 for axis in node.arg[1]])
+        if node.op is MicroOp.CALL and node.arg.by_lines:
+            return graph.make(MicroOp.CALL, node.dtype, shape, [*map(self.node, node.args)], node.arg.stacked())
         if node.op is MicroOp.CALL:
             return self._own(definition(node))
         raise CannotError(f"it has a {node.op}")

@@ -134,7 +134,7 @@ def _check_pays(loop: Repeat, lines: Sequence[Line], made: Sequence[Step], site:
 
 def _is_stored(node: GraphNode) -> bool:
     if node.op is not MicroOp.REDUCE:
-        return node.op is MicroOp.INPUT
+        return node.op is MicroOp.INPUT or (node.op is MicroOp.CALL and node.arg.by_lines)
     length = graph.shapes.count([node.args[0].shape[axis] for axis in node.arg[1]])
     return not isinstance(length, int) or length > _SHORT
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, steps
+from ckw.fusion.graph import MicroOp, steps
+from ckw.fusion.graph.calls import worked_from
 from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.steps import Repeat, Step
 from ckw.fusion.lowering import ranges
@@ -20,14 +21,10 @@ def trips(loop: Repeat) -> int:
     return _UNCOUNTED if loop.count is None else max(example(loop.count), 0)
 
 
-def _operands(node: GraphNode) -> Sequence[GraphNode]:
-    return node.args[:1] if node.op is MicroOp.CALL else node.args
-
-
 def work_of(block: Iterable[Step]) -> float:
     total = 0.0
     for step in block:
-        nodes = graph.postorder(steps.graphs(step), children=_operands)
+        nodes = graph.postorder(steps.graphs(step), children=worked_from)
         busy = [node for node in nodes if node.op in (MicroOp.MAP, MicroOp.REDUCE) or node in steps.graphs(step)]
         total += sum(max(example((x.args[0] if x.op is MicroOp.REDUCE else x).size), 0) for x in busy)
         for number, inner in enumerate(steps.blocks(step)):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ckw.fusion import graph
 from ckw.fusion.graph import MicroOp, steps
+from ckw.fusion.graph.calls import worked_from
 from ckw.fusion.graph.steps import Assign, Block, Branch, Repeat, Step
 from ckw.ir.sizes import example
 from ckw.writer.api import Target
@@ -28,13 +29,15 @@ class _Prices:
 
 _CPU = _Prices(0.08, 12_000, 25_000)
 _GPU = _Prices(0.1, 6_000, 15_000)
+_PER_LINE_ELEMENT = 16  # The operations of a scan or a sort.
 _FREE = (MicroOp.CONST, MicroOp.SCALAR, MicroOp.INPUT, MicroOp.COPY)
 
 
 def _operations(step: Step) -> tuple[int, int]:
     """How many it does on single elements, and in about how many stages."""
-    nodes = graph.postorder(steps.graphs(step))
-    count = sum(max(example(node.size), 0) for node in nodes if node.op not in _FREE)
+    nodes = graph.postorder(steps.graphs(step), children=worked_from)
+    weights = {node: _PER_LINE_ELEMENT for node in nodes if node.op is MicroOp.CALL and node.arg.by_lines}
+    count = sum(max(example(node.size), 0) * weights.get(node, 1) for node in nodes if node.op not in _FREE)
     stores = example(step.values.size) if isinstance(step, Assign) else 0
     return count + 2 * stores, 1 + sum(node.op in (MicroOp.REDUCE, MicroOp.SCATTER) for node in nodes)
 
