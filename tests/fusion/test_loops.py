@@ -1,5 +1,6 @@
 """Loops that are kept as loops, and those that cannot be."""
 
+import dataclasses
 import itertools
 import math
 import types
@@ -506,3 +507,15 @@ def test_a_gradient_goes_through_a_counted_loop():
         np.testing.assert_allclose(ckw.grad(loss)(X), np.full(40, 1.1**30))
         with pytest.raises(ckw.TraceError, match="gradient"):
             ckw.grad(lambda x: newton(x, 1e-3)[0].sum())(X)
+
+
+def test_a_device_without_float64_unrolls_a_loop_that_would_need_it(monkeypatch):
+    def ramp(x):
+        for i in range(30):
+            x = x + 0.1 * i
+        return x
+
+    context = ckw.context()
+    monkeypatch.setattr(context, "target", dataclasses.replace(context.target, float64=False))
+    assert not traced_steps(ramp, Y)
+    assert count(Repeat, traced_steps(a_python_zero_takes_the_dtype_of_what_is_added, Y))

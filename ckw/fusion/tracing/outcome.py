@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import keyword
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -189,6 +189,14 @@ def work(
     return Work(computation, sources, [register for register, _ in trace.scalars], finished.errors)
 
 
+def _has_only_pythons_doubles(computation: Computation) -> bool:
+    def has_doubles(nodes: Iterable[GraphNode]) -> bool:
+        return any(each.dtype in (np.float64, np.complex128) for each in nodes)
+
+    nodes = graph.postorder(node for step in steps.walk(computation.steps) for node in steps.graphs(step))
+    return has_doubles(nodes) and not has_doubles(computation.inputs)
+
+
 def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclusion:
     trace = seen.trace
     results: dict[int, tuple[Any, GraphNode]] = {}
@@ -221,6 +229,8 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclus
     held = [(each.source, each.stand_in.storage) for each in seen.held.values()]
     written = [(source, storage) for source, storage in held if storage.node and storage.written]
     found = work(name, trace, [node for _, node in results.values()], written, contract)
+    if (device := trace.setting.context) and not device.target.float64 and _has_only_pythons_doubles(found.computation):
+        unsupported("computing with Python's floats in a loop, on a device without float64,", "make them np.float32")
     return Conclusion(
         found, Returned(template, found.errors, bool(found.errors) and not found.computation.steps), passed
     )

@@ -39,6 +39,7 @@ class Setting(Protocol):
     makers: Handlers
     definitions: Table
     keeps_loops: bool
+    context: Context | None
 
     @property
     def operators(self) -> Mapping[str, Any]: ...
