@@ -23,7 +23,7 @@ from ckw.fusion.tracing.sharing import Member, Sharing
 from ckw.fusion.tracing.tape import Given, OnDevice, Tape
 from ckw.ir import node as ir
 from ckw.ir import sizes
-from ckw.runtime.api import Constant
+from ckw.runtime.api import Constant, Context
 from ckw.runtime.guards import Observer, unobserved
 from ckw.runtime.guards.reads import Path
 from ckw.runtime.launch.entry import to_host
