@@ -12,6 +12,8 @@ PROGRAMS = {
     "a bad index in a loop that may have no rounds": "for i in range(q[1], 1):\n    a += A[:, 99]",
     "a loop with a break and a count from data": "for i in range(q[2]):\n    if a[i]: break\n    b[i] = 1\nc += 1",
     "scans of nothing": "v = z[b > 9]\nreturn tuple(x.accumulate(v) for x in (np.minimum, np.fmax, np.bitwise_and))",
+    "updating a made array by a number": "v = np.ones((3, 2))\nv[1] += k\nnp.add(v, k, out=v)\nreturn v",
+    "rolling what a mask leaves": "return np.roll(a[b > 1], 2), np.roll(a[b > 9], k), np.roll(A[q[1] :], z[0], 0)",
 }
 SIZES = [(5, 4), (5, 4), (7, 3), (9, 9), (4, 6), (4, 6)]
 

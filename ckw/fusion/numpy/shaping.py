@@ -19,8 +19,9 @@ from ckw.fusion.mistakes import unsupported
 from ckw.fusion.numpy.lengths import as_shape, as_sizes, is_sequence
 from ckw.fusion.tracing.array import array, as_copy, following, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import as_size, static
-from ckw.ir.sizes import Size, equal, holds, prefer
+from ckw.fusion.tracing.numbers import as_number, as_size, static
+from ckw.fusion.tracing.trace import current
+from ckw.ir.sizes import Size, equal, holds, is_local, prefer
 
 
 def _resized(shape: Shape, axis: int, size: Size) -> Shape:
@@ -131,7 +132,10 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return _roll(a.ravel(), shift, 0).reshape(a.sizes)
     node, shifts = a.node, np.array(as_sizes(shift), object)
     for step, each in np.broadcast(shifts, normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)):
-        if a.sizes[each] > 0 and (cut := -step % a.sizes[each]) != 0:
+        if is_local(size := a.sizes[each]) or is_local(step):
+            cut = as_number(-step) % as_number(current().flow.larger(size, 1))
+            node = _rolled(node, int(each), as_size(cut))
+        elif size > 0 and (cut := -step % size) != 0:
             node = _rolled(node, int(each), cut)
     return array(node, as_copy(a))
 

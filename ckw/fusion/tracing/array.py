@@ -461,7 +461,7 @@ def result(node: GraphNode, out: Any = None, steps: Steps = None) -> Traced:
     if type(out) is np.ndarray and (values := current().computed_now(node)) is not None:
         out[...] = values
         return out  # type: ignore[return-value]
-    if type(out) is np.ndarray and (promote := current().as_target) and not current().knows(node):
+    if type(out) is np.ndarray and (promote := current().as_target):
         out = promote(out)
     if not isinstance(out, Traced):
         unsupported(f"writing traced values into this {type(out).__name__}", "give a plain NumPy array as out=")
