@@ -120,6 +120,15 @@ def shifts(m, a):
         a[0, 1:-1] = (a[0, :-2] + a[0, 2:]) / 2
 
 
+def recurrences(m, a):
+    for i in m.range(3, a.shape[0]):
+        for j in m.range(i, a.shape[0]):
+            a[i, j] = a[i, j] / 8 + a[i, j - 1] / 2 - a[i, j - 3] / 4 + a[i - 1, j - 1] / 8
+        for j in m.range(1, i):
+            for _ in m.when(a[j - 1, i] < a[j, 0]):
+                a[j, i] = a[j - 1, i] + 1
+
+
 def outermost(m, a):
     b = m.var(a * 2)
     b[1:-1, 1:] += b[2:, :-1]
@@ -132,7 +141,7 @@ def outermost(m, a):
 
 
 PROGRAMS = [cholesky, elimination, columns, shortest_paths, durbin, seidel, leapfrog, jumps, normalised_rows]
-PROGRAMS += [shifts, outermost]
+PROGRAMS += [shifts, recurrences, outermost]
 
 
 @pytest.mark.memory
@@ -207,6 +216,11 @@ def test_a_write_that_reads_only_other_parts_is_in_place():
 
 def test_a_shift_needs_no_copy_unless_it_goes_both_ways():
     assert len(nests(planned(shifts, definite(200)))) == 5
+
+
+def test_a_recurrence_does_not_load_what_it_has_just_stored():
+    loads = [each.arg.name for nest in nests(planned(recurrences, definite(200))) for each in nest.loads]
+    assert {"x0_1_ago", "x0_3_ago"} <= {*loads}
 
 
 def test_a_column_that_meets_every_row_is_packed():

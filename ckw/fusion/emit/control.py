@@ -11,7 +11,7 @@ from ckw.fusion.emit.crews import Crew
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.steps import Branch, Check, Leave, Let, Repeat, Scope
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.blocks import Code, Control, Swap, left_scopes
+from ckw.fusion.lowering.code import Code, Control, Swap, left_scopes
 from ckw.fusion.lowering.nests import Nest
 from ckw.ir import sizes
 from ckw.ir.sizes import Symbol

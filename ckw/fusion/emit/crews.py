@@ -16,7 +16,7 @@ from ckw.fusion.emit.inlined import Inlined
 from ckw.fusion.emit.own_memory import OwnMemory
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.indices import Index
-from ckw.fusion.lowering.blocks import Control, Swap
+from ckw.fusion.lowering.code import Control, Swap
 from ckw.fusion.lowering.nests import Allocation, Nest, Write
 from ckw.fusion.lowering.schedule import Schedule, schedule_in_order
 from ckw.ir.local_sizes import NO_LEAST

@@ -49,6 +49,10 @@ def _scaled(value: Any, factor: Size) -> Any:
     return value * factor
 
 
+def _if_positive(value: Any, height: Size) -> Any:
+    return tiles.where(as_tile(value) > 0, as_tile(height), 0)
+
+
 def _divides(at: Index, var: LoopVar) -> bool:
     return any(isinstance(atom, Div) and var in atom.inner.vars for atom in at.atoms())
 
@@ -183,7 +187,7 @@ class LoopFrame:
             steps = tiles.arange(self.width) if atom == self.across else tiles.arange(self.height).reshape(-1, 1)
             return self.at[atom] + steps
 
-        value = index.evaluate(leaf, tiles.maximum, _scaled)
+        value = index.evaluate(leaf, tiles.maximum, _scaled, _if_positive)
         return as_tile(value) if isinstance(value, Symbolic) else value
 
     def _load(self, buffer: Allocation, at: Index) -> Any:

@@ -15,7 +15,7 @@ from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.indices import LoopVar
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.graph.steps import Check, Repeat
-from ckw.fusion.lowering.blocks import Control, Item, Swap, items, left_scopes
+from ckw.fusion.lowering.code import Control, Item, Swap, items, left_scopes
 from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.schedule import WARP, Schedule
 from ckw.ir.powers import power_of_two_above

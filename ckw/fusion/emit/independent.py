@@ -14,7 +14,7 @@ from ckw.fusion.emit.crews import Crew
 from ckw.fusion.emit.lanes import Lanes
 from ckw.fusion.graph.steps import Repeat
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.blocks import Code, Control, items
+from ckw.fusion.lowering.code import Code, Control, items
 from ckw.fusion.lowering.independent import (
     allows_lanes,
     count_of,

@@ -248,15 +248,25 @@ class Index:
         leaf: Callable[[Any], Any],
         larger: Callable[[Any, int], Any],
         scale: Callable[[Any, Size], Any] = operator.mul,
+        if_positive: Callable[[Any, Size], Any] = lambda value, height: (value > 0) * height,
     ) -> Any:
-        """Computes it in any arithmetic. `leaf` gives the value of a LoopVar or Data, and `larger` is the maximum."""
+        """Computes it in any arithmetic. `leaf` gives the value of a LoopVar or Data, and `larger` is the maximum.
+
+        Two ramps that are one apart make a step, as where a negative index wraps. `if_positive` gives its height or 0.
+        """
+
+        def inner(atom: Div | Mod | Ramp) -> Any:
+            return atom.inner.evaluate(leaf, larger, scale, if_positive)
 
         def value(atom: Atom) -> Any:
-            if isinstance(atom, LoopVar | Data):
-                return leaf(atom)
-            return _apply(atom, atom.inner.evaluate(leaf, larger, scale), larger)
+            return leaf(atom) if isinstance(atom, LoopVar | Data) else _apply(atom, inner(atom), larger)
 
-        parts = [value(atom) if factor == 1 else scale(value(atom), factor) for atom, factor in self.terms.items()]
+        terms, steps = dict(self.terms), []
+        for atom in (each for each in self.terms if isinstance(each, Ramp) and len(self.terms) > 1):
+            if atom in terms and terms.get(lower := Ramp(atom.inner - 1)) == -terms[atom]:
+                steps.append(if_positive(inner(atom), terms[atom]))
+                del terms[atom], terms[lower]
+        parts = [value(atom) if factor == 1 else scale(value(atom), factor) for atom, factor in terms.items()] + steps
         return functools.reduce(operator.add, [*parts, self.constant] if self.constant != 0 or not parts else parts)
 
     def substitute(self, values: Mapping[Any, Index]) -> Index:

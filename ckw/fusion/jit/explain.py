@@ -11,7 +11,7 @@ from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.graph.steps import Repeat
 from ckw.fusion.jit.layout import FusedKernel
-from ckw.fusion.lowering.blocks import Code, Control
+from ckw.fusion.lowering.code import Code, Control
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size, Symbolic, magnitude

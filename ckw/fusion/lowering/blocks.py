@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from ckw.fusion import graph
 from ckw.fusion.graph import INT64, GraphNode, MicroOp, liveness
@@ -19,7 +19,6 @@ from ckw.fusion.graph.steps import (
     Leave,
     Let,
     Repeat,
-    Scope,
     Step,
     blocks,
     graphs,
@@ -29,9 +28,11 @@ from ckw.fusion.graph.steps import (
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import Places, lower_assign, lower_new, lower_scalar
 from ckw.fusion.lowering.calls import settle
+from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
+from ckw.fusion.lowering.recurrences import carried
 from ckw.fusion.lowering.runs import with_columns_packed, with_later_sum
 from ckw.fusion.lowering.scatters import in_one_part
 from ckw.fusion.lowering.schedule import worth_merging_in_order
@@ -43,60 +44,6 @@ from ckw.writer.api import Target
 ONE_CORE = Target(("cpu", "portable"))
 # The micro-ops that one work-item, or one group, can do.
 _IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL}
-
-
-@dataclass(frozen=True, eq=False)
-class Control:
-    """A step that is no `Assign`. `value` is its condition or, for a `Let`, an INDEX, as a scalar expression.
-
-    An independent loop has a set of the buffers that each iteration needs its `own` copy of.
-    """
-
-    step: Step
-    value: GraphNode | None = None
-    blocks: tuple[Code, ...] = ()
-    own: frozenset[Allocation] | None = None
-
-    @functools.cached_property
-    def reads(self) -> list[Allocation]:
-        """Not counting its blocks."""
-        return [x.arg for x in graph.postorder([self.value] if self.value else []) if x.op is MicroOp.LOAD]
-
-    @property
-    def writes(self) -> list[Allocation]:
-        return []
-
-
-@dataclass(frozen=True, eq=False)
-class Swap:
-    """Two buffers change places, so that each holds what the other did."""
-
-    first: Allocation
-    second: Allocation
-
-    @property
-    def reads(self) -> list[Allocation]:
-        return [self.first, self.second]
-
-    writes = reads
-
-
-Item = Nest | Control | Swap
-Code = tuple[Item, ...]
-
-
-def items(code: Iterable[Item]) -> Iterator[Item]:
-    """Every one, at every depth."""
-    for item in code:
-        yield item
-        for inner in item.blocks if isinstance(item, Control) else ():
-            yield from items(inner)
-
-
-def left_scopes(code: Code) -> set[int]:
-    """The labels of the scopes round this code that it may leave."""
-    steps = [item.step for item in items(code) if isinstance(item, Control)]
-    return {x.label for x in steps if isinstance(x, Leave)} - {x.label for x in steps if isinstance(x, Scope)}
 
 
 def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bool) -> list[GraphNode]:
@@ -141,7 +88,7 @@ class BlockMaker:
                 is_early = bool(nests) and not run and self._before_guard(code, nests[0])
                 run += nests[is_early:]
                 if item is not None:
-                    code += [*self._merged(run, earlier, item.reads), item]
+                    code += [*self._merged(run, earlier, [x for each in items([item]) for x in each.reads]), item]
                     run = []
                 ranges.passed(step)
             return (*code, *self._merged(run, after))
@@ -183,6 +130,8 @@ class BlockMaker:
         for number, block in enumerate(blocks(step)):
             with ranges.inside(step, number):
                 inner.append(self.block(block, *liveness.at_end_of_blocks(step, after, exits)))
+        if isinstance(step, Repeat):
+            nests, inner[0] = carried(step, inner[0])
         return nests, Control(step, value, tuple(inner), self._own(step, inner))
 
     def _own(self, step: Step, inner: Sequence[Code]) -> frozenset[Allocation] | None:

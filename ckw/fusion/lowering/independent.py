@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.steps import Let, Repeat
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.blocks import Code, Control, Item, Swap, items
+from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
 from ckw.fusion.lowering.nests import Allocation, Nest, typical
 from ckw.fusion.lowering.partition import own_cost
 from ckw.ir.sizes import Size, Symbol, symbols

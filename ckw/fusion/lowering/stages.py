@@ -14,7 +14,8 @@ from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.steps import Assign, Block, Check, External, Let, Scope, Step, blocks, graphs, targets, walk
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import lower_assign, lower_new
-from ckw.fusion.lowering.blocks import BlockMaker, Code, Control, Item, Swap, can_run_in_order, items
+from ckw.fusion.lowering.blocks import BlockMaker, can_run_in_order
+from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
 from ckw.fusion.lowering.independent import is_spread, work_of
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
@@ -164,7 +165,7 @@ class StageMaker:
             return nests, control
         first = [x for node in own if node in earlier for x in lower_new(node, own[node], places, "t")]
         last = [x for node in own if node in later for x in lower_new(node, places[node], own, "t")]
-        return nests, Control(Scope(_NEVER_LEFT, ()), None, ((*first, control, *last),))
+        return [], Control(Scope(_NEVER_LEFT, ()), None, ((*first, *nests, control, *last),))
 
     def _grouped(self, code: Sequence[Item]) -> Iterator[Nest | Serial]:
         """Small nests join each other and the serial stage beside them, and so do those that need a `Let`."""
