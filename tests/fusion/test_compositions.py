@@ -79,6 +79,7 @@ OTHERS = {
     "nan positions": lambda x: (np.nanargmax(holes(x), 1), np.nanargmin(holes(x)), np.logical_xor.reduce(x > 0)),
     "all nan": lambda x: [f(np.where(x[0] > 0, np.nan, x), 0) for f in (np.nanmax, np.nanmean, np.nanstd, np.nansum)],
     "of integers": lambda x: [f(counts(x)) for f in (np.nanmean, np.nanmax, np.nanvar, np.cov, np.sinc, sp.gammaln)],
+    "integer logits": lambda x: (sp.log_softmax(counts(x).astype("i2"), 1), sp.logsumexp(counts(x))),
     "integer curves": lambda x: (
         *np.gradient(counts(x)),
         np.convolve(counts(x[0]), [1, -2]),
@@ -87,6 +88,7 @@ OTHERS = {
     "comparing": lambda x: [np.bool(f(x, x + 1e-9)) for f in (np.allclose, np.array_equal, np.array_equiv)],
     "other shapes": lambda x: (np.array_equal(x, x[0]), np.array_equiv(x, x.T), np.isscalar(x.sum()), np.iterable(x)),
     "unravel": lambda x: (*np.unravel_index(x.argmax(), x.shape), *np.unravel_index(x.argmin(1), (3, 5, 4), "F")),
+    "geomspace from zero": lambda x: np.geomspace(x[0, 0] * 0, 9),
     "unravel too far": lambda x: np.unravel_index(x.argmax(1) + 6, (2, 3)),
     "ravel": lambda x: [np.ravel_multi_index((counts(x), 1), (4, 3), m, o) for m, o in [("wrap", "C"), ("clip", "F")]],
     "choose": lambda x: (np.choose(counts(x) % 3, [x, 0, x[0]]), counts(x).choose([1, 2], mode="clip")),

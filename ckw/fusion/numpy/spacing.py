@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion.graph import INT64
+from ckw.fusion.mistakes import BadValueError
 from ckw.fusion.numpy.elementwise import common_dtype
 from ckw.fusion.numpy.lengths import as_shape, size_operand
 from ckw.fusion.numpy.makers import counting
 from ckw.fusion.numpy.views import rearranged
 from ckw.fusion.tracing.array import array, node_of, result, supported
 from ckw.fusion.tracing.handlers import Table
+from ckw.fusion.tracing.trace import current
 
 
 def _bounds(*given: Any) -> list[Any]:
@@ -53,6 +55,7 @@ def _logspace(
 
 def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Any:
     low, high = (each.astype(np.result_type(each.dtype, np.dtype(dtype))) for each in _bounds(start, stop))
+    current().raise_if(((low == 0) | (high == 0)).any().node, BadValueError, "Geometric sequence cannot include zero")
     sign = np.sign(low)
     low, high = low / sign, high / sign
     at, last = _places(num, max(low.ndim, high.ndim))

@@ -189,7 +189,8 @@ def _softmax(x: Any, axis: Any = None) -> Any:
 
 
 def _log_softmax(x: Any, axis: Any = None) -> Any:
-    gaps = (x := _inexact(x)) - _peak(x, axis)
+    x = traced(x).astype(np.promote_types(traced(x).dtype, np.float16))
+    gaps = x - _peak(x, axis)
     return gaps - np.log(np.exp(gaps).sum(axis, keepdims=True))
 
 
