@@ -65,6 +65,17 @@ def other_rows():
     yield row("sort", ckw.fuse(lambda x: np.sort(x)), array(2**14))
     yield row("argsort of rows", ckw.fuse(lambda x: np.argsort(x)), array(32768, 1000))
     yield row("searchsorted", ckw.fuse(lambda a, v: np.searchsorted(a, v)), array(1000), array(2**24))
+    yield row("loop in one group", ckw.fuse(factorise), array(100, 100))
+
+
+def factorise(a):
+    for k in range(len(a)):
+        a[k:, k] -= a[k:, :k] @ a[k, :k]
+        if a[k, k] <= 0:
+            break
+        a[k:, k] /= np.sqrt(np.abs(a[k:, k]).max())
+        for j in range(1, k):
+            a[j, k] += a[j - 1, k]
 
 
 # By name, a function from a target to the kernel.
