@@ -92,6 +92,21 @@ class UnfitError(Exception):
     """The call takes too long, or its result depends on rounding or on the platform."""
 
 
+@dataclass(frozen=True)
+class _Written:
+    """Between two lines that cross, such as a row and a column, NumPy may read an element that it has just written."""
+
+    array: np.ndarray
+
+    def __setitem__(self, key, value):
+        if isinstance(value, np.ndarray) and value.ndim and np.may_share_memory(self.array, value):
+            part = self.array[key]
+            cross = part.ndim == 1 and part.strides != value.strides[-1:] and part.strides[0] * value.strides[-1] > 0
+            if cross and np.shares_memory(part, value):
+                raise UnfitError
+        self.array[key] = value
+
+
 class _Watched(ast.NodeTransformer):
     def visit_BinOp(self, node):
         return ast.Call(ast.Name("watch", ast.Load()), [self.generic_visit(node)], [])
@@ -103,6 +118,12 @@ class _Watched(ast.NodeTransformer):
         while not isinstance(root, ast.Name):
             root = root.func if isinstance(root, ast.Call) else root.value
         return [self.generic_visit(node), ast.parse(f"watch({root.id})").body[0]]
+
+    def visit_Assign(self, node):
+        for each in ast.walk(self.generic_visit(node)):
+            if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store):
+                each.value = ast.Call(ast.Name("Written", ast.Load()), [each.value], [])
+        return node
 
     def visit_While(self, node):
         node.test = ast.Call(ast.Name("watch", ast.Load()), [node.test], [])
@@ -131,7 +152,7 @@ def raises(source, call, fuel):
             raise UnfitError
         return value
 
-    space = {"np": np, "watch": watch}
+    space = {"np": np, "watch": watch, "Written": _Written}
     try:
         with warnings.catch_warnings(action="error"):
             exec(_watched(source), space)
