@@ -8,6 +8,7 @@ from ckw.fusion.graph.computation import Computation
 from ckw.fusion.reordering.checks import checked_afterwards
 from ckw.fusion.reordering.copies import without_copies
 from ckw.fusion.reordering.flattening import unflattened
+from ckw.fusion.reordering.hoisting import hoisted
 from ckw.fusion.reordering.independence import in_parts, marked, with_private
 from ckw.fusion.reordering.interchange import interchanged
 from ckw.fusion.reordering.products import Matmul, with_products
@@ -15,18 +16,23 @@ from ckw.fusion.reordering.radii import without_roots
 from ckw.fusion.reordering.settling import settled
 from ckw.fusion.reordering.site import inside_out, rewritten
 from ckw.fusion.reordering.widening import widened
+from ckw.fusion.reordering.workspaces import with_workspaces
 
 
 def reordered(work: Computation, matmul: Matmul) -> Computation:
     """The same results, sooner. The call's sizes must be the current ones, and may gain guards."""
+    products = inside_out(functools.partial(with_products, matmul=matmul))
     return rewritten(
         work,
         inside_out(unflattened),
+        with_workspaces,
         inside_out(widened),
-        inside_out(functools.partial(with_products, matmul=matmul)),
+        products,
         inside_out(marked),
         in_parts,
         interchanged,
+        hoisted,
+        products,
         without_copies,
         inside_out(settled),
         inside_out(without_roots),
