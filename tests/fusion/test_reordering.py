@@ -14,6 +14,7 @@ from ckw.fusion.graph import MicroOp, steps
 from ckw.fusion.graph.steps import Assign, Leave, Repeat
 from ckw.fusion.jit import fused
 from ckw.fusion.jit.driving.driven import Driven
+from ckw.fusion.lowering import stages
 from ckw.fusion.reordering import independence, products
 from ckw.fusion.reordering.inequalities import impossible
 from ckw.ir.local_sizes import NO_LEAST
@@ -209,10 +210,12 @@ def test_products_reach_the_operator(function):
     assert (loops(found), calls(found)) == ("", 1)
 
 
-def test_what_a_triangle_leaves_out_may_be_infinite():
+def test_what_a_triangle_leaves_out_may_be_infinite(eager):
     a, b = arrays((N, N), (N, N))
+    assert calls(reordered(reads_ahead, a, b)) == 1
     a[np.triu_indices(N)] = np.inf
-    b[0] = np.nan
+    reordered(reads_ahead, a, b)
+    b[3] = np.inf
     reordered(reads_ahead, a, b)
 
 
@@ -268,6 +271,43 @@ def test_a_radius_is_compared_as_its_root_is(test):
     reordered(counted, np.array([*edge, complex(np.inf, np.nan), complex(np.nan, 1), complex(np.nan, 9)]))
 
 
+def solved(a):
+    work = np.empty(N)
+    for row in range(N):
+        work[0] = a[row, 0]
+        for i in range(1, N):
+            work[i] = work[i - 1] / 2 + a[row, i]
+        a[row] = work[::-1]
+
+
+def carried(a):
+    work = np.zeros(N)
+    for row in range(N):
+        work[0] = a[row, 0]
+        for i in range(1, N - 1):
+            work[i] = work[i - 1] / 2 + work[i + 1]
+        a[row] = work
+
+
+@pytest.mark.parametrize(("function", "expected"), [(solved, "PS"), (carried, "SS")])
+def test_a_reused_array_is_private_only_if_each_iteration_fills_it(function, expected):
+    assert loops(reordered(function, *arrays((N, N)))) == expected
+
+
+def test_dear_values_are_computed_ahead_of_a_recurrence():
+    def recurrent(w, x):
+        state, level = np.zeros(N), 0.0
+        for row in x:
+            state = np.tanh(w @ row - state)
+            level = level / 2 + np.exp(np.sin(row[0]))
+        return state, level
+
+    (loop,) = [each for each in reordered(recurrent, *arrays((N, N), (40, N))) if isinstance(each, Repeat)]
+    nodes = graph.postorder([each.values for each in loop.body])
+    assert not calls(loop.body)
+    assert "exp" not in [each.arg.name for each in nodes if each.op is MicroOp.MAP]
+
+
 def relaxed(u):
     for _ in range(20):
         u[1:-1, 1:-1] = (u[2:, 1:-1] + u[1:-1, :-2] + u[:-2, 2:]) / 3
@@ -293,7 +333,8 @@ def eager():
     with (
         np.errstate(over="ignore"),
         mock.patch.multiple(independence, _PARTS=2, _LEAST_WORK=0),
-        mock.patch.multiple(products, _LEAST_DEPTH=2, _LEAST_SIDE=2, _LEAST_REUSE=2),
+        mock.patch.object(stages, "_FEW", 0),
+        mock.patch.multiple(products, _LEAST_DEPTH=2, _LEAST_SIDE=2, _LEAST_REUSE=2, _LEAST_MASKED=0),
     ):
         yield
 
@@ -352,13 +393,13 @@ def smoothed(a):
 @pytest.mark.parametrize(
     ("function", "given"), [(swept, arrays((37, 41), dtype=np.float32)), (collatz, arrays(37, dtype=int))]
 )
-def test_lanes_end_with_their_loop(path, function, given):
+def test_lanes_end_with_their_loop(eager, path, function, given):
     compare(function, *given)
 
 
 @pytest.mark.thorough
 @pytest.mark.memory
-def test_each_worker_has_its_own_arrays(path):
+def test_each_worker_has_its_own_arrays(eager, path):
     compare(smoothed, *arrays((21, 150)))
 
 
@@ -373,7 +414,7 @@ def test_sweeps_of_any_size(path):
 
 
 @pytest.mark.thorough
-def test_an_error_in_one_iteration_is_raised(path):
+def test_an_error_in_one_iteration_is_raised(eager, path):
     program = PROGRAMS["sparse_product"]
     starts, columns, values, x = program.inputs(np.random.default_rng(0), 500)
     compare(program.function, starts, columns, values, x)

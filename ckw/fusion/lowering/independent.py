@@ -15,15 +15,20 @@ from ckw.ir.sizes import Size, Symbol, symbols
 # A loop or an array that is shorter than this does not fill a vector.
 _LEAST_LENGTH = 8
 _UNCOUNTED = 32
+_SPARSE_WORK = 8  # For each element.
 
 
 def is_independent(item: Item) -> bool:
     return isinstance(item, Control) and item.own is not None
 
 
-def is_spread(loop: Control) -> bool:
-    """Whether it should be a stage of its own, where it can be."""
-    return is_independent(loop) and count_of(loop) != 1
+def is_spread(loop: Control, least: int) -> bool:
+    """Whether it is independent, and has the `least` work that pays for a stage of its own."""
+    if not is_independent(loop) or count_of(loop) == 1:
+        return False
+    if is_sparse(loop):  # Its rows may each be as long as an array, but are so only all together.
+        return _SPARSE_WORK * max(typical(x.span) for item in items((loop,)) for x in item.reads) > least
+    return sum(times * work_of(item) for item, times in weighed((loop,)) if isinstance(item, Nest)) > least
 
 
 def count_of(loop: Control) -> Size:

@@ -33,15 +33,13 @@ _MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, 
 
 @dataclass(frozen=True, eq=False)
 class Serial:
-    """A stage whose code runs in order, on one work-item or in one group, or else is a `grid`."""
+    """A stage whose code runs in order, on one work-item or in one group, unless it has a `grid`.
+
+    That is an independent loop, which ends the code. Only `Let`s come before it.
+    """
 
     code: Code
-
-    @property
-    def grid(self) -> Control | None:
-        """The independent loop that it is, after some `Let`s, if it is one."""
-        *lets, last = self.code
-        return last if isinstance(last, Control) and is_spread(last) and all(map(_is_let, lets)) else None
+    grid: Control | None = None
 
     @functools.cached_property
     def items(self) -> list[Item]:
@@ -177,7 +175,7 @@ class StageMaker:
                 ranges.passed(item.step)
             named = {each.step.symbol for each in (*lets, *group) if _is_let(each)}  # type: ignore[union-attr]
             must = isinstance(item, Control) or (isinstance(item, Nest) and not named.isdisjoint(_symbols(item)))
-            is_grid = isinstance(item, Control) and is_spread(item)
+            is_grid = isinstance(item, Control) and is_spread(item, _FEW * (self._target.path != "gpu"))
             if item is not None and not is_grid and (must or (isinstance(item, Nest) and _is_small(item))):
                 group.append(item)
                 needs_order |= must
@@ -185,8 +183,8 @@ class StageMaker:
             yield from [Serial((*lets, *group))] if needs_order or len(group) > 1 else group  # type: ignore[misc]
             lets += [each for each in group if isinstance(each, Control) and _is_let(each)]
             group, needs_order = [], False
-            if item is not None:
-                yield item if isinstance(item, Nest) else Serial((*lets, item))
+            if isinstance(item, Nest | Control):
+                yield item if isinstance(item, Nest) else Serial((*lets, item), item)
 
 
 def _is_let(item: Item) -> bool:

@@ -45,7 +45,8 @@ def _is_dear(root: GraphNode) -> bool:
 def _unaffected(loop: Repeat) -> list[GraphNode]:
     """The largest values in its assignments that follow from the counter, and from what it does not write."""
     roots = [step.values for step in loop.body if isinstance(step, Assign)]
-    changed, inner, affected, moving = written(loop.body), named_in(loop.body), set(), set()
+    changed, inner = written(loop.body), named_in(loop.body)
+    affected, moving = set[GraphNode](), set[GraphNode]()
     for node in graph.postorder(roots):
         is_uneven = mentions(node.shape, {*inner, loop.counter}) or mentions(node.indices, inner)
         if node in changed or is_uneven or not affected.isdisjoint(node.args):

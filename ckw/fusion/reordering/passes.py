@@ -21,18 +21,17 @@ from ckw.fusion.reordering.workspaces import with_workspaces
 
 def reordered(work: Computation, matmul: Matmul) -> Computation:
     """The same results, sooner. The call's sizes must be the current ones, and may gain guards."""
-    products = inside_out(functools.partial(with_products, matmul=matmul))
     return rewritten(
         work,
         inside_out(unflattened),
         with_workspaces,
         inside_out(widened),
-        products,
+        inside_out(functools.partial(with_products, matmul=matmul)),
         inside_out(marked),
         in_parts,
         interchanged,
         hoisted,
-        products,
+        inside_out(functools.partial(with_products, matmul=matmul, takes_masks=True)),
         without_copies,
         inside_out(settled),
         inside_out(without_roots),

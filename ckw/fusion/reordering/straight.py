@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from ckw.ir.sizes import Symbol, example
 
 # A reduction of up to this many elements is as cheap to repeat as to store.
 _SHORT = 4
+_SUMS = (MicroOp.REDUCE, MicroOp.CALL)
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,25 @@ class Straightener:
         yield from self.lines(step.then, tests, (*when, stored.target))
         yield from self.lines(step.otherwise, tests, (*when, opposite))
 
+    def _shared(self, lines: Sequence[Line]) -> list[Line]:
+        """A dear value that several lines compute alike gets a private variable."""
+        made, pending = list[Line](), [*lines]
+        while pending:
+            line, *later = pending
+            dear = [
+                x for x in graph.postorder(steps.graphs(line.step), (), _outside_sums) if x.op in _SUMS and _is_dear(x)
+            ]
+            node, users = next(((x, found) for x in dear if (found := _users(x, line, later))), (None, 0))
+            if node is None:
+                made.append(pending.pop(0))
+                continue
+            made.append(Line(stored := self._stored(node), line.tests))
+            pending[: users + 1] = [_reading(each, {node: stored.target}) for each in pending[: users + 1]]
+        return made
+
     def forwarded(self, lines: Sequence[Line], facts: Sequence[Fact]) -> list[Line]:
         """A private variable that is only ever written whole is stored only if it has to be, or is dear."""
+        lines = self._shared(lines)
         parts = (x.step.target for x in lines if isinstance(x.step, Assign) and not is_whole(x.step))
         values = self.private - {*parts}
         needs = [read((each.step,)) for each in lines]
@@ -118,8 +137,28 @@ class Straightener:
                 assert isinstance(step, Assign)
                 if any(variable in each for each in later) and _is_overwritten(value, step, facts):
                     store(variable)
-            made.append(replace(line, step=mapped(step, functools.partial(replacing, values=held))))  # type: ignore[arg-type]
+            made.append(_reading(line, held))
         return made
+
+
+def _outside_sums(node: GraphNode) -> Sequence[GraphNode]:
+    return () if node.op in _SUMS else node.args
+
+
+def _users(node: GraphNode, line: Line, later: Sequence[Line]) -> int:
+    """How many of the later lines there are up to the last that has the same value for the node."""
+    found, reads_from = 0, variables_in([node])
+    for number, (before, each) in enumerate(itertools.pairwise([line, *later]), 1):
+        if not reads_from.isdisjoint(steps.targets(before.step)) or each.tests != line.tests:
+            break
+        found = number if node in graph.postorder(steps.graphs(each.step)) else found
+    return found
+
+
+def _reading(line: Line, values: Mapping[GraphNode, GraphNode]) -> Line:
+    step = mapped(line.step, functools.partial(replacing, values=values))
+    assert isinstance(step, Assign | Check)
+    return replace(line, step=step)
 
 
 def _held(line: Line, step: Assign, held: dict[GraphNode, GraphNode]) -> GraphNode:

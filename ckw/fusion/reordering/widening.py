@@ -29,6 +29,7 @@ from ckw.ir.sizes import Size, example, prefer
 
 # Masks may multiply the work by this much. A triangle doubles it.
 _MOST_WASTE = 3.5
+_MOST_REPEATED = 1.3
 # So much work in an iteration costs less than a branch that skips it.
 _LIGHT = 400
 # Lowering writes out a reduction this short, if its result would be large.
@@ -122,8 +123,8 @@ def _check_pays(loop: Repeat, lines: Sequence[Line], made: Sequence[Step], site:
     if any(line.optional and work_of([line.step]) > _LIGHT for line in lines):
         raise CannotError("a branch saves much work")
     useful = sum(mean_work(loop, [line.step], line.tests) for line in lines)
-    if is_padded:  # Steps that each have a mask of their own seldom share their work again.
-        useful = min(useful, mean_work(loop, loop.body))
+    if is_padded and useful > _MOST_REPEATED * mean_work(loop, loop.body):
+        raise CannotError("its steps, each with a mask of its own, would no longer share their work")
     if work_of(made) > max(example(loop.count), 1) * (_MOST_WASTE * useful + _LIGHT):
         raise CannotError("masks would waste too much work")
     nodes = graph.postorder([each for step in made for each in (*steps.graphs(step), *steps.targets(step))])
