@@ -188,6 +188,30 @@ def test_equal_stages_reach_all_of_arrays_that_differ_in_length():
     agree(function, floats(3), floats(200), np.uint8([0, 2]), np.uint8([199, 7]))
 
 
+def test_a_histogram_takes_its_range_as_numbers():
+    def drifting(x, high):
+        totals = np.zeros(4, int)
+        for step in range(50):
+            totals += np.histogram(x, 4, (step * -0.05, high))[0]
+        return totals, np.histogram(x, 3, (0, high))
+
+    with interpreting() as traces:
+        agree_at_each(drifting, [(V, 1.5), (V, 0.7), (V, 2.0)])
+    assert traces.call_count == 1
+
+
+@pytest.mark.memory
+@pytest.mark.thorough
+def test_parts_of_a_gpu():
+    def function(x, y, i, v):
+        x[i] = v
+        np.add.at(y, i, v)
+        return v[v > 0]
+
+    with ckw.Context(paths="gpu"):
+        agree(function, floats(7), floats(7), picks(7, 6500), floats(6500), loosen=10)
+
+
 def test_mistakes():
     with interpreting():
         agree_at_each(put(lambda i: i), [(floats(7), J, V[:5]), (floats(7), V, V), (floats(0), J, V)])

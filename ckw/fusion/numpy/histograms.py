@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ckw.fusion import graph
-from ckw.fusion.graph import INT64, DType, packs, shapes
+from ckw.fusion.graph import INT64, DType, evaluate, packs, shapes
 from ckw.fusion.graph.scatters import ADD, coordinate
 from ckw.fusion.mistakes import BadValueError, unsupported
 from ckw.fusion.numpy.elementwise import common_dtype
@@ -19,7 +19,7 @@ from ckw.fusion.numpy.landing import landed
 from ckw.fusion.numpy.lengths import size_operand
 from ckw.fusion.tracing.array import Traced, array, node_of, supported, traced, weak
 from ckw.fusion.tracing.handlers import Table
-from ckw.fusion.tracing.numbers import as_size, is_number
+from ckw.fusion.tracing.numbers import as_size, is_number, is_on_device
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, equal, holds, is_local
 from ckw.ir.types import computed_dtype, kind_of
@@ -38,14 +38,20 @@ class _Binned:
     inside: Any
 
 
+def _condition(value: Any) -> Any:
+    """As an array, if only the device has it."""
+    return traced(value) if is_on_device(value) else value
+
+
 def _refuse(wrong: Any, message: str) -> None:
-    if not isinstance(wrong, Traced):
-        if wrong:
-            raise ValueError(message)
-    elif (known := wrong.known_values()) is None:
-        current().raise_if(node_of(wrong.any()), BadValueError, message)
-    elif known.any():
+    """At once, if that needs no values that may change between calls."""
+    if isinstance(wrong := _condition(wrong), Traced):
+        if evaluate.needs(node := node_of(wrong.any())) != [] or evaluate.symbols_in(node):
+            return current().raise_if(node, BadValueError, message)
+        wrong = evaluate.evaluate(node, {})
+    if wrong:
         raise ValueError(message)
+    return None
 
 
 def _either(condition: Any, a: Any, b: Any) -> Any:
@@ -63,7 +69,7 @@ def _outer_edges(x: Any, limits: Any) -> tuple[Any, Any]:
         low, high = (array(packs.reduce(kind, x.node, [0]))[()] for kind in ("min", "max"))
         low, high = _either(low > high, 0, low), _either(low > high, 1, high)
     _refuse(~(np.isfinite(low) & np.isfinite(high)), "the range of the bins is not finite")
-    if isinstance(is_point := low == high, Traced):
+    if isinstance(is_point := _condition(low == high), Traced):
         shared = _inexact(common_dtype(low, high))
         low, high = (array(node_of(each, shared)) if weak(each) else each for each in (low, high))
     return _either(is_point, low - 0.5, low), _either(is_point, high + 0.5, high)

@@ -25,6 +25,8 @@ from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import holds
 from ckw.ir.types import kind_of
 
+_NEGATIVE = 2**63 - 1
+
 
 def _leave_if_known(*arrays: Traced) -> None:
     """NumPy then gives a result whose length Python can see."""
@@ -84,8 +86,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Traced:
     terms = graph.const(1, INT64, at.sizes) if weights is None else traced(weights).astype(float, casting="safe").node
     if not shapes.same(terms.shape, at.sizes):
         raise ValueError("the weights and list don't have the same length")
-    current().raise_if(node_of(at.min(initial=0) < 0), BadValueError, "the array must have no negative elements")
-    needed = np.maximum(at.max(initial=-1).astype(INT64) + 1, size_operand(least))
+    largest = np.where(at < 0, _NEGATIVE, at.astype(INT64)).max(initial=-1)  # One pass finds both.
+    current().raise_if(node_of(largest == _NEGATIVE), BadValueError, "the array must have no negative elements")
+    needed = np.maximum(largest + 1, size_operand(least))
     length = least if 0 in at.sizes else current().flow.size(needed.node, least if isinstance(least, int) else 0)
     return landed(graph.const(0, terms.dtype, (length,)), graph.conform(terms, at.sizes), [coordinate(at.node)], ADD)
 
