@@ -42,7 +42,8 @@ def traffic(nest: Nest) -> tuple[dict[Allocation, Size], dict[Allocation, Size]]
 
     operands = [each for each in (nest.call.inputs if nest.call else ()) if isinstance(each, Place)]
     reads = [(x.buffer, count(x.shape)) for x in operands] + [(x.arg, elements(x.indices[0])) for x in nest.loads]
-    return touched(reads), touched([(x.buffer, elements(x.address)) for x in nest.stores])
+    landed = count([var.size for var in (*nest.rows, *nest.sweep)])
+    return touched(reads), touched([(x.buffer, landed if x.scatters else elements(x.address)) for x in nest.stores])
 
 
 def _factor(size: Size) -> str:
@@ -54,6 +55,8 @@ def _loops(step: Schedule) -> str:
     rows, sweep = (" x ".join(_factor(var.size) for var in each) or "1" for each in (nest.rows, nest.sweep))
     if nest.call:
         return f"operator result {rows}"
+    if nest.sweep and nest.scatters:
+        return f"{rows} rows of {sweep}, each in order"
     if nest.sweep:
         return f"{rows} rows of {sweep}, vectors {'along' if step.along else 'across'} the rows"
     return f"{rows} elements{', in transposed tiles' if step.down else ''}"
