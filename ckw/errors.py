@@ -71,6 +71,8 @@ class TraceError(Error):
 class RequirementError(TraceError):
     """A `w.require` does not hold."""
 
+    is_final = False  # Part of the call has run, so it must not be tried another way.
+
 
 class ArgumentError(Error, ValueError):
     """A call's arguments or options do not fit."""

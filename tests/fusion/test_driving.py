@@ -24,7 +24,7 @@ from tests.fusion.test_steps import CPU, definite
 @pytest.fixture
 def launched():
     """Every loop is driven, however small."""
-    free = costs._Prices(1, 0, 0)
+    free = costs._Prices(1, 0, 0, 0)
     with mock.patch.multiple(costs, _CPU=free, _GPU=free), mock.patch.object(swapping, "LEAST_SWAPPED", 1):
         yield
 

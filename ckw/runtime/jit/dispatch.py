@@ -132,8 +132,9 @@ class Jit:
         if (values := entry.match(current, args, keywords)) is not None:
             try:
                 return entry.run(values)
-            except RequirementError:  # Nothing has run, and other choices may suit these numbers.
-                pass
+            except RequirementError as error:  # Other choices may suit these numbers.
+                if error.is_final:
+                    raise
         return self._search(current, args, keywords)
 
     def _search(self, current: Context, args: Sequence[Any], keywords: Keywords) -> Any:
@@ -145,8 +146,9 @@ class Jit:
             self._entries.latest = _NOTHING if entry.dynamic else entry
             try:
                 return self._run(current, entry, values)
-            except RequirementError:
-                continue
+            except RequirementError as error:
+                if error.is_final:
+                    raise
         if (converted := self._converted(args, keywords)) is not None:
             return self._search(current, *converted)
         return self._first_call(current, args, keywords)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from ckw.cl.alignment import BOUNDARY
 from ckw.runtime.device import driver
+from ckw.runtime.device.waiting import Waiter
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.plan import admit, copy_on_device
 from ckw.runtime.launch.refusals import launch_error
@@ -58,7 +60,8 @@ class Held:
 class Session:
     """Results are to be NumPy arrays unless they stay `on_device`. It ends with `finish`, or else with `abandon`."""
 
-    def __init__(self, context: Context, name: str, on_device: bool) -> None:
+    def __init__(self, context: Context, name: str, on_device: bool, waiter: Waiter) -> None:
+        self._waiter = waiter if context.waits_idle else None
         self.context, self._name, self._on_device = context, name, on_device
         self._in_host_memory = context.uses_host_memory and not on_device
         self._staging = Staging(context, functools.partial(copy_on_device, context))
@@ -149,7 +152,7 @@ class Session:
 
     def wait(self) -> None:
         if self.event is not None:
-            self.event.wait()
+            self._waiter.wait(self.event, time.perf_counter()) if self._waiter else self.event.wait()
             self.event, self._left = None, _BATCH
             self._batches.clear()
 
@@ -177,15 +180,18 @@ class Session:
             return held.array
         return self.read(held)
 
-    def write(self, held: Held, values: Any) -> None:
-        """To an array with no gaps, that the session has made."""
+    def fill(self, held: Held, write: Callable[[NDArray[Any]], object]) -> None:
+        """Has a function write to an array with no gaps, that the session has made."""
         if held.host is not None:
             self.wait()
-            _viewed(held.host, held.view)[...] = values
-        elif held.view.size:
-            flat = self.context.pool.empty_host((held.view.size,), held.dtype)
-            _viewed(flat, held.view)[...] = values
+            write(_viewed(held.host, held.view))
+            return
+        write(_viewed(flat := self.context.pool.empty_host((held.view.size,), held.dtype), held.view))
+        if held.view.size:
             driver.cl.enqueue_copy(self.context.queue, held.base_data, flat)
+
+    def write(self, held: Held, values: Any) -> None:
+        self.fill(held, lambda array: array.__setitem__(..., values))
 
     def copy(self, source: Held, target: Held) -> None:
         if source.host is not None and target.host is not None:

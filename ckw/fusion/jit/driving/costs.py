@@ -5,12 +5,14 @@ Times are rough, and in nanoseconds. No answer here can make a result wrong.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ckw.fusion import graph
-from ckw.fusion.graph import MicroOp, steps
+from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.calls import worked_from
 from ckw.fusion.graph.steps import Assign, Block, Branch, Repeat, Step
+from ckw.fusion.lowering.partition import own_cost
 from ckw.ir.sizes import example
 from ckw.writer.api import Target
 
@@ -22,37 +24,79 @@ LEAST_SWAPPED = 2**10
 
 @dataclass(frozen=True)
 class _Prices:
-    operation: float  # On one element, inside a kernel's loop.
+    """Work is priced as it runs inside a kernel's loop."""
+
+    addition: float  # On 8 bytes.
+    byte: float  # Of a step that moves more than the nearest caches hold.
     launch: float
     read_back: float
 
 
-_CPU = _Prices(0.08, 12_000, 25_000)
-_GPU = _Prices(0.1, 6_000, 15_000)
-_PER_LINE_ELEMENT = 16  # The operations of a scan or a sort.
+_CPU = _Prices(0.024, 0.02, 6_000, 20_000)
+_GPU = _Prices(0.012, 0.01, 6_000, 15_000)
+_CACHED_BYTES = 2**20
+_SCATTERED = 12  # Additions that take as long as an access at an index from data.
+_PER_LINE_ELEMENT = 48  # And those that a scan or a sort takes for each element.
+_BY_DEFINITION = 2  # An operator has no implementation inside a kernel's loop, and takes so many times as long.
 _FREE = (MicroOp.CONST, MicroOp.SCALAR, MicroOp.INPUT, MicroOp.COPY)
 
 
-def _operations(step: Step) -> tuple[int, int]:
-    """How many it does on single elements, and in about how many stages."""
+def _size(node: GraphNode) -> int:
+    return max(example(node.size), 0)
+
+
+def _additions(node: GraphNode) -> float:
+    """As many as take the time that it does."""
+    if node.op is MicroOp.CALL:
+        return _PER_LINE_ELEMENT * _size(node) * bool(node.arg.by_lines)
+    if node.op is MicroOp.SCATTER:
+        return _SCATTERED * _size(node.args[0])
+    if node.op is MicroOp.REINDEX and any(each.shape for each in node.args[1:]):
+        return _SCATTERED * _size(node)
+    counted = node.args[0] if node.op is MicroOp.REDUCE else node
+    each = own_cost(node) if node.op is MicroOp.MAP else node.op not in _FREE
+    return each * _size(counted) * max(node.dtype.itemsize, 4) / 8
+
+
+def _bytes(step: Step, nodes: Sequence[GraphNode]) -> int:
+    """Those that it reads and writes."""
+    read: dict[GraphNode, int] = {}
+    for reader in nodes:
+        for each in (x for x in worked_from(reader) if x.op is MicroOp.INPUT):
+            count = min(_size(each), _size(reader)) if reader.op is MicroOp.REINDEX else _size(each)
+            read[each] = max(read.get(each, 0), count)
+    written = _size(step.values) * step.target.dtype.itemsize if isinstance(step, Assign) else 0
+    return written + sum(count * each.dtype.itemsize for each, count in read.items())
+
+
+def _time(step: Step, prices: _Prices) -> float:
+    """That of its own work."""
     nodes = graph.postorder(steps.graphs(step), children=worked_from)
-    weights = {node: _PER_LINE_ELEMENT for node in nodes if node.op is MicroOp.CALL and node.arg.by_lines}
-    count = sum(max(example(node.size), 0) * weights.get(node, 1) for node in nodes if node.op not in _FREE)
-    stores = example(step.values.size) if isinstance(step, Assign) else 0
-    return count + 2 * stores, 1 + sum(node.op in (MicroOp.REDUCE, MicroOp.SCATTER) for node in nodes)
+    work, moved = sum(map(_additions, nodes)), _bytes(step, nodes)
+    work *= _BY_DEFINITION if any(each.op is MicroOp.CALL and not each.arg.by_lines for each in nodes) else 1
+    work += 2 * _size(step.values) if isinstance(step, Assign) else 0
+    return work * prices.addition + moved * prices.byte * (moved > _CACHED_BYTES)
 
 
-def _total(step: Step) -> int:
-    """The operations in its blocks too."""
+def _stages(step: Step) -> float:
+    """About how many it adds. Work on scalars mostly joins another's."""
+    nodes = graph.postorder(steps.graphs(step), children=worked_from)
+    own = 1 if any(each.shape for each in steps.graphs(step)) else 0.5
+    return own + sum(node.op in (MicroOp.REDUCE, MicroOp.SCATTER) for node in nodes) / 2
+
+
+def _total(step: Step, prices: _Prices) -> float:
+    """The time of the work in its blocks too."""
     times = 1 if not isinstance(step, Repeat) else TYPICAL_COUNT if step.count is None else example(step.count)
-    return _operations(step)[0] + max(times, 0) * sum(_total(each) for block in steps.blocks(step) for each in block)
+    inside = sum(_total(each, prices) for block in steps.blocks(step) for each in block)
+    return _time(step, prices) + max(times, 0) * inside
 
 
 class Costs:
     def __init__(self, target: Target) -> None:
         self._prices = _GPU if target.path == "gpu" else _CPU
-        # Even on one core, a large step gains from a kernel of its own, with operators' implementations and swaps.
         self._units, self._is_gpu = target.compute_units, target.path == "gpu"
+        # Even on one core, a large step gains from a kernel of its own, with operators' implementations and swaps.
         self._share = 1 - 1 / max(target.compute_units, 1.25)
 
     def is_worth_driving(self, step: Step) -> bool:
@@ -78,13 +122,12 @@ class Costs:
     def _gain_of(self, step: Step) -> float:
         prices = self._prices
         if self._is_grid(step):
-            return _total(step) * prices.operation * self._share - prices.launch
+            return _total(step, prices) * self._share - prices.launch
         if steps.blocks(step):
             return max(self._gain_inside(step), -prices.launch)
         if not steps.graphs(step):
             return 0
-        count, stages = _operations(step)
-        return count * prices.operation * self._share - stages * prices.launch
+        return _time(step, prices) * self._share - _stages(step) * prices.launch
 
     def _gain_inside(self, step: Step) -> float:
         best = max(map(self._gain, steps.blocks(step)))

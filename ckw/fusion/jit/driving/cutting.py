@@ -21,6 +21,7 @@ from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Leave
 from ckw.fusion.jit.driving import swapping, uses
 from ckw.fusion.jit.driving.costs import Costs
 from ckw.fusion.jit.driving.numbers import is_for_host
+from ckw.fusion.jit.driving.scalars import host_scalars, out_of_runs
 from ckw.fusion.jit.driving.tree import Cut, Run, Tree, driven, run_of
 from ckw.fusion.jit.driving.typical import typical_sizes
 from ckw.fusion.jit.driving.variables import NewVariables
@@ -48,10 +49,11 @@ def cut(work: Computation, target: Target) -> Cut | None:
         tree = _Cutter(body, results, Costs(target), new).block(body)
         is_fixed = typical.keys().isdisjoint(sizes.symbols(size for each in results for size in each.shape))
         is_one_kernel = is_fixed and not may_fail and len(tree) == 1 and isinstance(tree[0], Run)
-        tree = swapping.with_swaps(work, tree, frozenset([*work.inputs, *results]), new)
+        scalars = host_scalars(tree, kept := frozenset([*work.inputs, *results]))
+        tree = swapping.with_swaps(work, out_of_runs(tree, scalars), kept, new)
         status = new(_CODE, (1,)) if any(isinstance(each, Run) and each.has_status for each in driven(tree)) else None
     sizes.rely_on(each for each in assumptions.guards if typical.keys().isdisjoint(sizes.symbols([each])))
-    return None if is_one_kernel else Cut(work, tree, results, status, typical, assumptions.examples, may_fail)
+    return None if is_one_kernel else Cut(work, tree, results, scalars, status, typical, assumptions.examples, may_fail)
 
 
 def obstacle(work: Computation) -> str | None:
@@ -106,12 +108,21 @@ def _is_checked_at_once(step: Step) -> bool:
     return isinstance(step, Check) and _needs_no_device(step.wrong)
 
 
+def _is_free_to_check(step: Step, before: Any) -> bool:
+    """Whether Python can make this check, having just waited for the device anyway."""
+    if not isinstance(step, Check) or not is_for_host(step.wrong):
+        return False
+    return isinstance(before, External) or (
+        isinstance(before, Let | Check) and bool(variables_in(steps.graphs(before)))
+    )
+
+
 def _needing(let: Let, rest: Block) -> Block:
     """The steps after it, up to the last that needs its symbol or that of another `Let` among them."""
     named, last = {let.symbol}, 0
     later = [{*uses.symbols((each,))} for each in rest]
     while found := [at for at in range(last, len(rest)) if named & later[at]]:
-        named |= {each.symbol for each in rest[last : found[-1]] if isinstance(each, Let)}
+        named |= {each.symbol for each in rest[last : found[-1] + 1] if isinstance(each, Let)}
         last = found[-1] + 1
     return rest[:last]
 
@@ -128,7 +139,11 @@ class _Cutter:
         made: list[Any] = []
         while block:
             together = self._with_its_uses(block)
-            for each in self._inside_kernel(together) if together else self._parts(block[0]):
+            if together:
+                parts = self._inside_kernel(together)
+            else:
+                parts = [block[0]] if made and _is_free_to_check(block[0], made[-1]) else self._parts(block[0])
+            for each in parts:
                 self._add(made, each)
             block = block[len(together) or 1 :]
         return tuple(made)

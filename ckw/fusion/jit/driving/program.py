@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ckw.errors import RequirementError
 from ckw.fusion.graph.steps import External
 from ckw.fusion.jit.driving import uses, writing
 from ckw.fusion.jit.driving.launcher import Launcher
@@ -18,6 +19,7 @@ from ckw.ir.sizes import Assumptions
 from ckw.ir.statements import Buffer
 from ckw.runtime.api import Constant, Context
 from ckw.runtime.caches import Cache
+from ckw.runtime.device.waiting import Waiter
 from ckw.runtime.launch import advisories
 from ckw.runtime.launch.session import Held, Session
 from ckw.runtime.values.arguments import signature
@@ -34,6 +36,7 @@ class Program:
             TensorArgument(name, form_of(work, node).info, Buffer(name, stored_type(node.dtype), "global"))
             for name, node in zip(work.names, work.inputs, strict=False)
         ]
+        self._waiter = Waiter()
         self._bound: Cache[object, list[Binding]] = Cache(64)
         hosted = (x for x in driven(made.tree) if isinstance(x, External) and not isinstance(x.function, KernelCall))
         self._advisories = [advisories.about_host(each.name) for each in hosted]
@@ -53,15 +56,17 @@ class Program:
     def run(self, current: Context, values: Sequence[Any], rehearsing: bool = False) -> list[Any]:
         """A rehearsal leaves the values as they are, and has no results."""
         work = self._cut.work
-        session = Session(current, work.name, work.on_device)
+        session = Session(current, work.name, work.on_device, self._waiter)
         session.advisories += self._advisories
         try:
             held = session.admit(self._bindings(current, values), values, self._cut.may_fail or rehearsing)
             results = self._with_journal(session, held) if self._advisories else self._routine(session, held)
             if not rehearsing:
                 return session.finish(results)
-        except BaseException:
+        except BaseException as error:
             session.abandon()
+            if isinstance(error, RequirementError):
+                error.is_final = True
             raise
         session.abandon()
         return []

@@ -70,7 +70,7 @@ class Showing:
 
     def _lines(self, tree: Tree, shown: set[Part]) -> Iterator[str]:
         for step in tree:
-            read_back = ", read back from the device" * bool(variables_in(steps.graphs(step)))
+            read_back = ", read back from the device" * bool(variables_in(steps.graphs(step)) - self._cut.scalars)
             match step:
                 case Run():
                     part = self._parts[step][0]

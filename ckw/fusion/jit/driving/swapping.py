@@ -34,7 +34,7 @@ class _Swapper:
         for step, needed in zip(tree, liveness.along(tree, after, exits)[1:], strict=True):
             if isinstance(step, Run):
                 made += self._run(step, needed)
-            elif isinstance(step, Assign):  # One that changes the shape of its target.
+            elif isinstance(step, Assign) and step.target.shape:  # One that changes the shape of its target.
                 made.append(Swap(((step.target, step.values), (step.values, step.target))))
             else:
                 at_end = liveness.at_end_of_blocks(step, needed, exits)

@@ -52,6 +52,7 @@ class Cut:
     work: Computation
     tree: Tree
     results: tuple[GraphNode, ...]
+    scalars: frozenset[GraphNode]  # The variables that are Python's own.
     status: GraphNode | None
     typical: Mapping[Symbol, int]
     examples: Mapping[Symbol, int]

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ckw.fusion.graph import GraphNode, MicroOp, steps
-from ckw.fusion.graph.steps import Branch, Check, External, FailedError, Leave, Let, Repeat, Scope
+from ckw.fusion.graph.steps import Assign, Branch, Check, External, FailedError, Leave, Let, Repeat, Scope
 from ckw.fusion.jit.driving import uses
 from ckw.fusion.jit.driving.launcher import Launcher
 from ckw.fusion.jit.driving.numbers import Speller
 from ckw.fusion.jit.driving.parts import Part, Parts
 from ckw.fusion.jit.driving.tree import Cut, Run, Swap, Tree, driven
+from ckw.fusion.numpy.hosted.functions import LibraryCall
 from ckw.fusion.numpy.hosted.kernels import KernelCall
 from ckw.ir import sizes
 from ckw.runtime.launch.session import Held, Session
@@ -89,8 +91,8 @@ class _Writer:
             if node in self._held:
                 continue
             shape, strides = node.shape, node.arg.strides
-            if self._is_local(node):
-                self._held[node] = script.let("None")
+            if self._is_local(node) or node in cut.scalars:
+                self._held[node] = script.let("None" if shape else script.name(node.dtype.type(0)))
                 continue
             view = script.name(View(shape, strides))  # type: ignore[arg-type]
             if sizes.symbols(shape):
@@ -129,6 +131,8 @@ class _Writer:
                 self._run(step)
             case Swap(pairs):
                 lines.append(" = ".join(listed(self._held[pair[side]] for pair in pairs) for side in (0, 1)))
+            case Assign(target, values):
+                lines.append(f"{self._held[target]} = {self._speller().value(values)}")
             case Let(symbol, value):
                 lines.append(f"{script.symbols[symbol]} = {self._speller().index(value)}")
             case Check(wrong, number):
@@ -163,6 +167,8 @@ class _Writer:
         def leaf(node: GraphNode) -> str:
             if node.op is MicroOp.SCALAR:
                 return self._scalars[int(node.arg)]
+            if node in self._cut.scalars:
+                return self._held[node]
             self._script.lines += self._verifying()
             return f"session.read({self._held[node]})[()]"
 
@@ -203,7 +209,12 @@ class _Writer:
     def _external(self, step: External) -> None:
         script = self._script
         self._script.lines += self._verifying()
-        returned = script.let(script.call(step.function, *map(self._operand, step.operands)))
+        operands = [*map(self._operand, step.operands)]
+        if isinstance(step.function, LibraryCall) and step.function.takes_out:
+            self._fit(step.results)
+            call = script.call(functools.partial, script.name(step.function.into), *operands)
+            return script.lines.append(f"session.fill({self._held[step.results[0]]}, {call})")
+        returned = script.let(script.call(step.function, *operands))
         for symbol in step.names:
             at, axis = next(
                 (at, x.shape.index(size))
@@ -213,3 +224,4 @@ class _Writer:
             script.lines.append(f"{script.symbols[symbol]} = {returned}[{at}].shape[{axis}]")
         self._fit(step.results)
         script.lines += [f"session.write({self._held[each]}, {returned}[{at}])" for at, each in enumerate(step.results)]
+        return None

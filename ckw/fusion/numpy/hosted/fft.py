@@ -54,7 +54,11 @@ def _transform(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any
         plain = {key: value for key, value in options.items() if key in ("axis", "axes", "norm")}
         return function(np.ones((2,) * len(shape), nodes[0].dtype), **plain), [shape]
 
-    return library.call(function, [x], options, forms)
+    # NumPy gives `out` to each pass of a transform over several axes, so they must all have its shape and dtype.
+    takes_out = "axis" in options or (
+        function.__name__ in _OTHERS and options["s"] is None and options["axes"] in (None, (-2, -1)) and np.ndim(x) > 0
+    )
+    return library.call(function, [x], options, forms, takes_out)
 
 
 def _shift(sign: int, x: Any, axes: Any = None) -> Any:

@@ -31,6 +31,12 @@ class LibraryCall:
 
     name: str
     call: Template
+    takes_out: bool = False
+
+    def into(self, operand: NDArray[Any], out: NDArray[Any]) -> None:
+        """For one that `takes_out`, which has one operand and one result."""
+        function, args, keywords = templates.fill(self.call, templates.from_arrays([operand]))
+        function(*args, **keywords, out=out)
 
     def __call__(self, *operands: NDArray[Any]) -> Sequence[Any]:
         function, args, keywords = templates.fill(self.call, templates.from_arrays(operands))

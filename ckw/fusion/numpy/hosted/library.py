@@ -36,14 +36,16 @@ def learnt(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     return call_on_host(function, args, keywords, has_effects=False)
 
 
-def call(function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any], forms: Forms) -> Any:
+def call(
+    function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any], forms: Forms, takes_out: bool = False
+) -> Any:
     """It must write and keep nothing. Its options are constants, unless they are floats."""
     _leave_to_numpy(function, (*args, *keywords.values()))
     name, out = name_of(function), keywords.pop("out", None)
     if not is_caught():
         with contextlib.suppress(UndecidedError):
             given = [*map(_option, args)], {key: _option(each) for key, each in keywords.items()}
-            return _by_rule(name, function, *given, forms, out)
+            return _by_rule(name, function, *given, forms, out, takes_out)
     returned = call_on_host(function, args, keywords, has_effects=False)
     return returned if out is None else result(returned.node, out)
 
@@ -52,7 +54,9 @@ def _option(value: Any) -> Any:
     return value if isinstance(value, float) else static(value)
 
 
-def _by_rule(name: str, function: Any, args: Sequence[Any], keywords: dict[str, Any], forms: Forms, out: Any) -> Any:
+def _by_rule(
+    name: str, function: Any, args: Sequence[Any], keywords: dict[str, Any], forms: Forms, out: Any, takes_out: bool
+) -> Any:
     template, packing = packed(name, function, args, keywords)
 
     def called(*operands: Any) -> Any:
@@ -62,7 +66,9 @@ def _by_rule(name: str, function: Any, args: Sequence[Any], keywords: dict[str, 
     model, found = forms(called, packing.nodes)
     parts = model if isinstance(model, tuple) else (model,)
     results = [(supported(np.asarray(each).dtype), shape) for each, shape in zip(parts, found, strict=True)]
-    nodes = current().flow.external(LibraryCall(name, template), packing.nodes, results)
+    nodes = current().flow.external(
+        LibraryCall(name, template, takes_out and len(packing.nodes) == 1), packing.nodes, results
+    )
     if out is not None:
         return result(nodes[0], out)
     made = [
