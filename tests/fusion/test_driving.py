@@ -17,6 +17,7 @@ from ckw.fusion.jit.driving.driven import Driven
 from ckw.fusion.jit.driving.tree import Run, Swap, driven
 from ckw.ir.sizes import Assumptions, Symbol, symbolic
 from tests.fusion import test_steps as programs
+from tests.fusion.agree import agree
 from tests.fusion.by_hand import InNumPy, Value, agrees, computation
 from tests.fusion.test_steps import CPU, definite
 
@@ -98,6 +99,7 @@ def test_a_failure_leaves_the_arguments_unchanged(request, rng, is_launched, on_
     starts[4], before = 3, values.copy()
     work, arguments = computation(programs.segments, [starts, values])
     arguments = [*map(ckw.to_device, arguments)] if on_device else arguments
+    work = replace(work, forms=tuple(replace(x, kind=type(arguments[0])) for x in work.forms))
     with pytest.raises(FailedError) as failure:
         Driven(replace(work, on_device=on_device), {}).run(ckw.context(), arguments)
     assert failure.value.number == 3
@@ -140,3 +142,35 @@ def test_an_array_that_the_host_shrinks_in_a_loop():
     for _ in range(4):
         x = x[x > x.mean()] * 2
     np.testing.assert_array_equal(got, x + 1)
+
+
+@pytest.mark.thorough
+def test_sizes_from_an_argument_that_is_only_read_need_no_read_back(launched):
+    def knapsack(weights, capacity):
+        best = np.zeros(capacity + 1, np.int64)
+        for at in range(len(weights)):
+            weight = weights[at]
+            best[weight:] = np.maximum(best[weight:], best[:-weight] + at)
+        return best
+
+    weights = np.random.default_rng(0).integers(1, 90, 60).astype(">i4")[::-2]
+    fused = agree(knapsack, weights, 300)
+    assert "repeated launches" in (text := fused.explain(weights, 300))
+    assert "read back" not in text
+    np.testing.assert_array_equal(fused(ckw.to_device(weights), 300).get(), knapsack(weights, 300))
+    weights[7] = 0
+    with pytest.raises(ValueError, match="lengths"):
+        fused(weights, 300)
+
+
+@pytest.mark.thorough
+def test_bounds_from_data_that_a_launched_loop_needs(launched):
+    def function(a, bounds):
+        bounds += 1
+        for row in range(bounds[0], bounds[1]):
+            a[row] += a[row - 1] * 2
+        while len(a) > 3:
+            a = a[a[:, 0] > a[:, 0].min()]
+        return a
+
+    agree(function, np.random.default_rng(0).random((30, 9)), np.array([2, 25]))

@@ -7,7 +7,7 @@ from ckw.fusion.jit.driving import costs, swapping
 from ckw.fusion.reordering import copies, independence, interchange, products
 from ckw.fusion.tracing.flow import unrolling
 
-_FREE_LAUNCHES = costs._Prices(1, 0, 0)
+_FREE_LAUNCHES = costs._Prices(1, 0, 0, 0)
 _KEPT = {unrolling: {"SHORT": 0}}
 _REORDERED = _KEPT | {
     copies: {"_LEAST_TRIPS": 2, "_LEAST_ELEMENTS": 2},

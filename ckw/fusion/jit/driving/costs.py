@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.calls import worked_from
-from ckw.fusion.graph.steps import Assign, Block, Branch, Repeat, Step
+from ckw.fusion.graph.steps import Assign, Block, Branch, Let, Repeat, Step
+from ckw.fusion.jit.driving.numbers import Host
 from ckw.fusion.lowering.partition import own_cost
 from ckw.ir.sizes import example
 from ckw.writer.api import Target
@@ -93,7 +94,8 @@ def _total(step: Step, prices: _Prices) -> float:
 
 
 class Costs:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, host: Host) -> None:
+        self._host = host
         self._prices = _GPU if target.path == "gpu" else _CPU
         self._units, self._is_gpu = target.compute_units, target.path == "gpu"
         # Even on one core, a large step gains from a kernel of its own, with operators' implementations and swaps.
@@ -113,11 +115,20 @@ class Costs:
 
     def is_worth_reading_back(self, block: Block) -> bool:
         """Whether Python should learn a size from data, so that these steps, which need it, can have grids."""
-        return self._gain(block[1:]) > self._prices.read_back
+        return self._gain(block[1:]) > self._waiting(block[0])
 
     def _gain(self, block: Block) -> float:
         """The time that is saved if Python drives this block."""
-        return sum(map(self._gain_of, block))
+        gain = 0.0
+        for step in reversed(block):
+            gain += self._gain_of(step)
+            if isinstance(step, Let) and step.value.data:  # Unless it is read back, what follows is one serial stage.
+                gain = max(gain - self._waiting(step), -self._prices.launch)
+        return gain
+
+    def _waiting(self, step: Step) -> float:
+        """What it costs Python to have the values of a `Let` or a condition."""
+        return self._prices.launch / 2 if self._host.knows(*steps.graphs(step)) else self._prices.read_back
 
     def _gain_of(self, step: Step) -> float:
         prices = self._prices
@@ -125,7 +136,7 @@ class Costs:
             return _total(step, prices) * self._share - prices.launch
         if steps.blocks(step):
             return max(self._gain_inside(step), -prices.launch)
-        if not steps.graphs(step):
+        if not isinstance(step, Assign) and self._host.knows(*steps.graphs(step)):
             return 0
         return _time(step, prices) * self._share - _stages(step) * prices.launch
 
@@ -133,4 +144,4 @@ class Costs:
         best = max(map(self._gain, steps.blocks(step)))
         if isinstance(step, Repeat):
             return best * (TYPICAL_COUNT if step.count is None else max(example(step.count), 1))
-        return best - self._prices.read_back * isinstance(step, Branch)
+        return best - self._waiting(step) * isinstance(step, Branch)

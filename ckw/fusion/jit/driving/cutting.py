@@ -20,7 +20,7 @@ from ckw.fusion.graph.nodes import MapFunction
 from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Leave, Let, Repeat, Scope, Step
 from ckw.fusion.jit.driving import swapping, uses
 from ckw.fusion.jit.driving.costs import Costs
-from ckw.fusion.jit.driving.numbers import is_for_host
+from ckw.fusion.jit.driving.numbers import Host
 from ckw.fusion.jit.driving.scalars import host_scalars, out_of_runs
 from ckw.fusion.jit.driving.tree import Cut, Run, Tree, driven, run_of
 from ckw.fusion.jit.driving.typical import typical_sizes
@@ -46,10 +46,10 @@ def cut(work: Computation, target: Target) -> Cut | None:
     with sizes.Assumptions(sizes.current().examples | typical) as assumptions:
         results, ending = _ending(work, new)
         body, may_fail = (*work.steps, *ending), _may_fail_late((*work.steps, *ending), work)
-        tree = _Cutter(body, results, Costs(target), new).block(body)
+        tree = _Cutter(body, results, host := Host(work), Costs(target, host), new).block(body)
         is_fixed = typical.keys().isdisjoint(sizes.symbols(size for each in results for size in each.shape))
-        is_one_kernel = is_fixed and not may_fail and len(tree) == 1 and isinstance(tree[0], Run)
-        scalars = host_scalars(tree, kept := frozenset([*work.inputs, *results]))
+        is_one_kernel = is_fixed and not may_fail and [type(x) for x in tree if not isinstance(x, Check)] == [Run]
+        scalars = host_scalars(tree, kept := frozenset([*work.inputs, *results]), host)
         tree = swapping.with_swaps(work, out_of_runs(tree, scalars), kept, new)
         status = new(_CODE, (1,)) if any(isinstance(each, Run) and each.has_status for each in driven(tree)) else None
     sizes.rely_on(each for each in assumptions.guards if typical.keys().isdisjoint(sizes.symbols([each])))
@@ -100,23 +100,6 @@ def _reshapes(step: Step) -> bool:
     return isinstance(step, Assign) and step.at is None and step.values.shape != step.target.shape
 
 
-def _needs_no_device(node: GraphNode) -> bool:
-    return is_for_host(node) and not variables_in([node])
-
-
-def _is_checked_at_once(step: Step) -> bool:
-    return isinstance(step, Check) and _needs_no_device(step.wrong)
-
-
-def _is_free_to_check(step: Step, before: Any) -> bool:
-    """Whether Python can make this check, having just waited for the device anyway."""
-    if not isinstance(step, Check) or not is_for_host(step.wrong):
-        return False
-    return isinstance(before, External) or (
-        isinstance(before, Let | Check) and bool(variables_in(steps.graphs(before)))
-    )
-
-
 def _needing(let: Let, rest: Block) -> Block:
     """The steps after it, up to the last that needs its symbol or that of another `Let` among them."""
     named, last = {let.symbol}, 0
@@ -128,9 +111,9 @@ def _needing(let: Let, rest: Block) -> Block:
 
 
 class _Cutter:
-    def __init__(self, whole: Block, results: Sequence[GraphNode], costs: Costs, new: NewVariables) -> None:
+    def __init__(self, whole: Block, results: Sequence[GraphNode], host: Host, costs: Costs, new: NewVariables) -> None:
         self._mentions = uses.mentions(whole) + Counter(results)
-        self._costs, self._new = costs, new
+        self._host, self._costs, self._new = host, costs, new
         labels = (each.label for each in steps.walk(whole) if isinstance(each, Scope))
         self._labels = itertools.count(1 + max(labels, default=0))
         self._may_have_failed = False
@@ -142,7 +125,7 @@ class _Cutter:
             if together:
                 parts = self._inside_kernel(together)
             else:
-                parts = [block[0]] if made and _is_free_to_check(block[0], made[-1]) else self._parts(block[0])
+                parts = [block[0]] if made and self._is_free_to_check(block[0], made[-1]) else self._parts(block[0])
             for each in parts:
                 self._add(made, each)
             block = block[len(together) or 1 :]
@@ -163,7 +146,7 @@ class _Cutter:
             self._may_have_failed |= _has(step.body, Check)
             body = (*made.pop().body, *step.body) if last else step.body
             made.append(replace(step, body=body, has_status=self._may_have_failed))
-        elif last and _may_precede(step, last):
+        elif last and self._may_precede(step, last):
             made.insert(-1, step)
         else:
             made.append(step)
@@ -176,7 +159,7 @@ class _Cutter:
                 return [run_of(Assign(spare, values)), Assign(target, spare)]
             case Assign():
                 return [run_of(step)]
-            case Check() if not _is_checked_at_once(step):
+            case Check() if not self._is_checked_at_once(step):
                 return [run_of(step)]
             case Repeat() | Scope() | Branch() if not self._is_driven(step):
                 return self._inside_kernel((step,))
@@ -186,13 +169,13 @@ class _Cutter:
                 own = dict(zip(written, results, strict=True))
                 step = replace(step, operands=tuple(own.get(at, each) for at, each in enumerate(operands)))
             case Repeat(body=body):
-                self._may_have_failed |= _has(tuple(x for x in body if not _is_checked_at_once(x)), Check)
+                self._may_have_failed |= _has(tuple(x for x in body if not self._is_checked_at_once(x)), Check)
         step = steps.with_graphs(step, [self._for_host(each, first) for each in steps.graphs(step)])
         return [*first, steps.with_blocks(step, [*map(self.block, steps.blocks(step))])]
 
     def _for_host(self, node: GraphNode, first: list[Any]) -> GraphNode:
         """The same values, in a form that takes at most one read-back."""
-        if node.op is MicroOp.INPUT or (is_for_host(node) and len(variables_in([node])) < 2):
+        if node.op is MicroOp.INPUT or (self._host.can_compute(node) and len(self._host.reads_back(node)) < 2):
             return node
         first.append(run_of(Assign(variable := self._new(node.dtype, node.shape), node)))
         return variable
@@ -205,7 +188,7 @@ class _Cutter:
         return fits_in_kernel(block)
 
     def _is_driven(self, step: Step) -> bool:
-        if isinstance(step, Branch) and _needs_no_device(step.condition):
+        if isinstance(step, Branch) and self._host.knows(step.condition):
             return True
         only_jumps = not isinstance(step, Repeat) and bool(uses.exits((step,)))
         return only_jumps or not self._fits((step,)) or self._costs.is_worth_driving(step)
@@ -227,11 +210,18 @@ class _Cutter:
         run = run_of(Assign(way_out, graph.const(0, _CODE)), *closed(Scope(label, block)))
         return [run, *(Branch(condition, (Leave(each),)) for each, condition in taken.items())]
 
+    def _is_checked_at_once(self, step: Step) -> bool:
+        return isinstance(step, Check) and self._host.knows(step.wrong)
 
-def _may_precede(step: Any, run: Run) -> bool:
-    if not isinstance(step, Let | Check):
-        return False
-    read = variables_in(steps.graphs(step))
-    if isinstance(step, Let) and step.symbol in uses.symbols((run,)):
-        return False
-    return uses.written((run,)).isdisjoint(read) and not (_has(run.body, Check) and (read or isinstance(step, Check)))
+    def _is_free_to_check(self, step: Step, before: Any) -> bool:
+        """Whether Python can make this check, having just waited for the device anyway."""
+        has_waited = isinstance(before, Let | Check) and bool(self._host.reads_back(*steps.graphs(before)))
+        is_simple = isinstance(step, Check) and self._host.can_compute(step.wrong)
+        return is_simple and (has_waited or isinstance(before, External))
+
+    def _may_precede(self, step: Any, run: Run) -> bool:
+        if not isinstance(step, Let | Check) or (isinstance(step, Let) and step.symbol in uses.symbols((run,))):
+            return False
+        read = variables_in(steps.graphs(step))
+        must_follow_checks = bool(read) or isinstance(step, Check)
+        return uses.written((run,)).isdisjoint(read) and not (must_follow_checks and _has(run.body, Check))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
+from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.indices import Data, Div, Index, Ramp
 from ckw.fusion.graph.nodes import astype
-from ckw.runtime.script import Script
+from ckw.fusion.jit.driving import uses
+from ckw.ir.sizes import proven
+from ckw.runtime.script import Script, listed
 
 # They give what a kernel would, to the bit, and never warn.
 _EXACT = frozenset(
@@ -35,24 +38,54 @@ def _is_simple(node: GraphNode) -> bool:
     return isinstance(function, np.ufunc) and (function in _EXACT or (whole and function in _ON_INTEGERS))
 
 
-def is_for_host(root: GraphNode) -> bool:
-    return all(map(_is_simple, graph.postorder([root])))
+class Host:
+    """The NumPy arrays that a computation only reads are `at_hand`: Python can look at their elements at any time."""
+
+    def __init__(self, work: Computation) -> None:
+        written = uses.written(work.steps)
+        given = zip(work.inputs, work.forms, strict=True)
+        self.at_hand = frozenset(x for x, form in given if form.kind is np.ndarray and x.shape and x not in written)
+
+    def _operands(self, node: GraphNode) -> Sequence[GraphNode]:
+        return node.args[1:] if self._is_element(node) else node.args
+
+    def _is_element(self, node: GraphNode) -> bool:
+        is_scalar = node.op is MicroOp.REINDEX and not node.shape and node.dtype.kind in "biuf"
+        return is_scalar and node.args[0] in self.at_hand and all(proven(each - 1) for each in node.args[0].shape)
+
+    def order(self, root: GraphNode, done: Collection[GraphNode] = ()) -> list[GraphNode]:
+        return graph.postorder([root], done, self._operands)
+
+    def can_compute(self, root: GraphNode) -> bool:
+        return all(self._is_element(each) or _is_simple(each) for each in self.order(root))
+
+    def reads_back(self, *roots: GraphNode) -> set[GraphNode]:
+        """The variables that it has to wait for."""
+        return {each for root in roots for each in self.order(root) if each.op is MicroOp.INPUT}
+
+    def knows(self, *roots: GraphNode) -> bool:
+        """Whether it needs no device for them."""
+        return all(map(self.can_compute, roots)) and not self.reads_back(*roots)
 
 
 class Speller:
-    """`leaf` gives an expression for the NumPy scalar in a variable, or for one that the call brings."""
+    """`leaf` gives an expression for the NumPy scalar in a variable or from the call, or for an array at hand."""
 
-    def __init__(self, script: Script, leaf: Callable[[GraphNode], str]) -> None:
-        self._script, self._leaf = script, leaf
+    def __init__(self, script: Script, host: Host, leaf: Callable[[GraphNode], str]) -> None:
+        self._script, self._host, self._leaf = script, host, leaf
         self._known: dict[GraphNode, str] = {}
 
     def value(self, root: GraphNode) -> str:
-        for node in graph.postorder([root], self._known):
+        for node in self._host.order(root, self._known):
             self._known[node] = self._script.let(self._spelled(node))
         return self._known[root]
 
     def _spelled(self, node: GraphNode) -> str:
-        script, operands = self._script, [self._known[each] for each in node.args]
+        script = self._script
+        if node.op is MicroOp.REINDEX:  # Outside the array, any value will do.
+            pairs = zip(node.indices, node.args[0].shape, strict=True)
+            return f"{self._leaf(node.args[0])}[{listed(f'{self.index(at)} % {script.size(n)}' for at, n in pairs)}]"
+        operands = [self._known[each] for each in node.args]
         match node.op:
             case MicroOp.CONST:
                 return script.name(node.arg)

@@ -48,10 +48,10 @@ class Program:
             found = self._bound.put(key, [bind(current, at, *x) for at, x in triples if type(x[1]) is not Constant])
         return found
 
-    def _with_journal(self, session: Session, values: Sequence[Any]) -> list[Held]:
+    def _with_journal(self, session: Session, held: Sequence[Any], values: Sequence[Any]) -> list[Held]:
         with journal.kept() as kept:
             kept.rewind()
-            return self._routine(session, values)
+            return self._routine(session, held, values)
 
     def run(self, current: Context, values: Sequence[Any], rehearsing: bool = False) -> list[Any]:
         """A rehearsal leaves the values as they are, and has no results."""
@@ -60,7 +60,7 @@ class Program:
         session.advisories += self._advisories
         try:
             held = session.admit(self._bindings(current, values), values, self._cut.may_fail or rehearsing)
-            results = self._with_journal(session, held) if self._advisories else self._routine(session, held)
+            results = (self._with_journal if self._advisories else self._routine)(session, held, values)
             if not rehearsing:
                 return session.finish(results)
         except BaseException as error:

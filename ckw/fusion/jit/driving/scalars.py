@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from ckw.fusion.graph import GraphNode, steps
-from ckw.fusion.graph.liveness import variables_in
 from ckw.fusion.graph.steps import Assign, External
 from ckw.fusion.jit.driving import uses
-from ckw.fusion.jit.driving.numbers import is_for_host
+from ckw.fusion.jit.driving.numbers import Host
 from ckw.fusion.jit.driving.tree import Run, Tree, driven
 
 
-def host_scalars(tree: Tree, kept: Collection[GraphNode]) -> frozenset[GraphNode]:
+def host_scalars(tree: Tree, kept: Collection[GraphNode], host: Host) -> frozenset[GraphNode]:
     """No kernel reads them, and they follow from sizes, from the call's numbers and from each other."""
     inside = [step for each in driven(tree) if isinstance(each, Run) for step in each.body]
     externals = uses.variables(tuple(each for each in driven(tree) if isinstance(each, External)))
@@ -24,7 +23,7 @@ def host_scalars(tree: Tree, kept: Collection[GraphNode]) -> frozenset[GraphNode
     def can_move(step: Any) -> bool:
         is_own = isinstance(step, Assign) and step.target in found and step.values.dtype == step.target.dtype
         is_own = is_own and in_kernels.isdisjoint(uses.symbols((step,)))
-        return is_own and is_for_host(step.values) and variables_in([step.values]) <= found
+        return is_own and host.can_compute(step.values) and host.reads_back(step.values) <= found
 
     while needed := found.intersection(uses.variables(tuple(each for each in inside if not can_move(each)))):
         found -= needed

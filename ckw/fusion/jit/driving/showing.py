@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ckw.fusion.graph import steps
-from ckw.fusion.graph.liveness import variables_in
 from ckw.fusion.graph.steps import Branch, Check, External, Leave, Let, Repeat
 from ckw.fusion.jit import explain
 from ckw.fusion.jit.compile import request_for
 from ckw.fusion.jit.driving.launcher import at_typical_sizes, on_device
+from ckw.fusion.jit.driving.numbers import Host
 from ckw.fusion.jit.driving.parts import Part, parts
 from ckw.fusion.jit.driving.tree import Cut, Run, Swap, Tree
 from ckw.fusion.jit.layout import FusedKernel, lay_out
@@ -69,8 +69,9 @@ class Showing:
         return "\n".join([heading, *self._lines(self._cut.tree, set())])
 
     def _lines(self, tree: Tree, shown: set[Part]) -> Iterator[str]:
+        host = Host(self._cut.work)
         for step in tree:
-            read_back = ", read back from the device" * bool(variables_in(steps.graphs(step)) - self._cut.scalars)
+            read_back = ", read back from the device" * bool(host.reads_back(*steps.graphs(step)) - self._cut.scalars)
             match step:
                 case Run():
                     part = self._parts[step][0]

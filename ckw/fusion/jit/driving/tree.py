@@ -1,6 +1,6 @@
 """What Python drives. It is a block of steps, in which the work on arrays has been gathered into runs.
 
-Its other steps compute nothing on the device. Their graphs are bare variables, or `is_for_host`.
+Its other steps compute nothing on the device. Their graphs are bare variables, or scalars that the `Host` can compute.
 """
 
 from __future__ import annotations

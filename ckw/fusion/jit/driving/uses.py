@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ckw.fusion import graph
-from ckw.fusion.graph import GraphNode, MicroOp, steps
-from ckw.fusion.graph.steps import Assign, External, Leave, Let, Repeat, Scope
+from ckw.fusion.graph import GraphNode, MicroOp, evaluate, steps
+from ckw.fusion.graph.steps import External, Leave, Let, Repeat, Scope
 from ckw.fusion.jit.driving.tree import Swap, Tree
 from ckw.ir import sizes
-from ckw.ir.sizes import Size, Symbol
+from ckw.ir.sizes import Symbol
 
 
 def _in_order(roots: Iterable[GraphNode]) -> list[GraphNode]:
@@ -47,20 +47,10 @@ def named(tree: Tree) -> list[Symbol]:
 
 def symbols(tree: Tree) -> list[Symbol]:
     """Those that it uses, each once."""
-    found: list[Size] = [size for each in variables(tree) for size in each.arg.strides]
-    nodes: list[GraphNode] = []
-    for each in steps.walk(tree):
-        nodes += (*steps.graphs(each), *steps.targets(each))
-        match each:
-            case Assign(at=at):
-                found += (size for index in at or () for size in index.sizes())
-            case Let(_, value, most):
-                found += (*value.sizes(), most or 0)
-            case Repeat(count=count):
-                found.append(count or 0)
-    for node in graph.postorder(nodes):
-        found += (*node.shape, *(size for index in node.indices for size in index.sizes()))
-    return sizes.symbols(found)
+    found = [size for each in variables(tree) for size in each.arg.strides]
+    found += (size for each in steps.walk(tree) for size in steps.sizes_of(each))
+    nodes = graph.postorder([node for x in steps.walk(tree) for node in (*steps.graphs(x), *steps.targets(x))])
+    return sizes.symbols([*found, *(size for node in nodes for size in evaluate.sizes_of(node))])
 
 
 def exits(tree: Tree) -> list[int]:

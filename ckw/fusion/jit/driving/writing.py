@@ -12,7 +12,7 @@ from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.steps import Assign, Branch, Check, External, FailedError, Leave, Let, Repeat, Scope
 from ckw.fusion.jit.driving import uses
 from ckw.fusion.jit.driving.launcher import Launcher
-from ckw.fusion.jit.driving.numbers import Speller
+from ckw.fusion.jit.driving.numbers import Host, Speller
 from ckw.fusion.jit.driving.parts import Part, Parts
 from ckw.fusion.jit.driving.tree import Cut, Run, Swap, Tree, driven
 from ckw.fusion.numpy.hosted.functions import LibraryCall
@@ -22,8 +22,8 @@ from ckw.runtime.launch.session import Held, Session
 from ckw.runtime.script import Script, listed
 from ckw.runtime.values.arguments import View
 
-# From a session and the computation's values, with the arrays that it has admitted, to the results.
-Routine = Callable[[Session, Sequence[Any]], list[Held]]
+# From a session, the computation's values as it has admitted them, and those as they were given, to the results.
+Routine = Callable[[Session, Sequence[Any], Sequence[Any]], list[Held]]
 
 
 def write(cut: Cut, parts: Parts, launcher_for: Callable[[Part], Launcher]) -> Routine:
@@ -54,7 +54,7 @@ def _put_back(session: Session, homes: Sequence[Held], now: Sequence[Held], resu
 class _Writer:
     def __init__(self, cut: Cut, parts: Parts, launcher_for: Callable[[Part], Launcher]) -> None:
         self._cut, self._work, self._launcher_for = cut, cut.work, launcher_for
-        self._script = Script()
+        self._script, self._host = Script(), Host(cut.work)
         self._held = {node: f"a{at}" for at, node in enumerate(cut.work.inputs)}
         self._scalars = [f"n{at}" for at in range(len(cut.work.scalars))]
         self._parts = parts
@@ -78,7 +78,7 @@ class _Writer:
             homes, now = listed(f"values[{at}]" for at in moved), listed(f"a{at}" for at in moved)
             results = script.call(_put_back, "session", homes, now, results)
         script.lines.append(f"return {results}")
-        return script.function("session", "values")
+        return script.function("session", "values", "given")
 
     def _is_local(self, variable: GraphNode) -> bool:
         return not {*sizes.symbols(variable.shape)} <= {*self._work.symbols}
@@ -167,12 +167,14 @@ class _Writer:
         def leaf(node: GraphNode) -> str:
             if node.op is MicroOp.SCALAR:
                 return self._scalars[int(node.arg)]
+            if node.shape:
+                return f"given[{self._work.inputs.index(node)}]"
             if node in self._cut.scalars:
                 return self._held[node]
             self._script.lines += self._verifying()
             return f"session.read({self._held[node]})[()]"
 
-        return Speller(self._script, leaf)
+        return Speller(self._script, self._host, leaf)
 
     def _run(self, run: Run) -> None:
         script, (part, taken) = self._script, self._parts[run]
