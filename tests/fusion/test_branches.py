@@ -131,7 +131,7 @@ def may_be_the_argument(x):
 def grows_a_list(x):
     found = []
     if x[0] > 0:
-        found.append(x)
+        found.append((x, 1))
     return found
 
 
@@ -151,7 +151,7 @@ def catches(x):
     [
         (two_ranks, r"(?s)'y' is .* on one path .*return y"),
         (may_be_the_argument, r"(?s)\.copy\(\).*y \+= 1"),
-        (grows_a_list, r"(?s)a list.*if x\[0\] > 0"),
+        (grows_a_list, r"(?s)a list.*found.append"),
         (draws, r"(?s)traced branch.*np.random.rand"),
         (catches, "catching an error"),
     ],

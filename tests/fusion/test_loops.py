@@ -302,6 +302,46 @@ def counters_as_operands(x, n):
     return total, at
 
 
+@kept(X[:3])
+def a_trajectory_in_lists(y):
+    ys, times = [y], [0]
+    for _ in range(50):
+        ys.append(ys[-1] + 0.1 * np.sin(ys[-1]) * len(ys))
+        times.append(times[-1] + 0.5)
+    ys.append(y * 2)
+    return np.array(ys), np.stack(ys, 1), np.concatenate(ys), np.hstack(ys), ys[3], times, max(times), np.mean(times)
+
+
+@kept(X)
+def some_items_are_appended(x):
+    peaks, pairs = [], []
+    for i in range(1, 39):
+        if x[i - 1] < x[i] > x[i + 1]:
+            peaks.append(i)
+        for j in range(i):
+            if abs(x[i] - x[j]) < 0.01 and pairs:
+                pairs.append(x[j] + pairs[-1])
+            elif j == 5:
+                pairs.append(x[j])
+    return peaks, x[peaks], sum(x[i] for i in peaks), np.array(pairs), len(pairs)
+
+
+@kept(X)
+def a_history_of_unknown_length(x):
+    errors = []
+    while (error := np.abs(x).max()) > 1e-3:
+        errors.append(error)
+        x = x * 0.97
+    return errors
+
+
+@kept(A)
+def comprehensions(a):
+    return np.array([np.array([a[i, :j].sum() * i for j in range(20)]) for i in range(20)]), [
+        v for v in a[0] if v > 0.5
+    ]
+
+
 @kept(X + 1j * X[::-1])
 def complex_parts(z):
     for i in range(1, 40):
@@ -397,11 +437,25 @@ def of_python_numbers(x):
     return x[:size] * table[:size]
 
 
-def appends(x):
+def appends_pairs(x):
     rows = []
     for i in range(30):
-        rows.append(x * i)
-    return np.stack(rows)
+        rows.append((x * i, i))
+    return rows
+
+
+def appends_what_it_goes_on_to_write(x):
+    rows = []
+    for _ in range(30):
+        x += 1
+        rows.append(x)
+    return np.array(rows)
+
+
+def sorts_its_list(x):
+    rows = [x * i for i in range(30)]
+    rows.reverse()
+    return rows[0]
 
 
 def looks_up_by_name(x):
@@ -451,7 +505,8 @@ def carries_a_view_of_what_it_writes(x):
 @pytest.mark.parametrize(
     "function",
     [
-        *(short, of_python_numbers, appends, looks_up_by_name, halves, needs_the_count_afterwards),
+        *(short, of_python_numbers, appends_pairs, looks_up_by_name, halves, needs_the_count_afterwards),
+        *(appends_what_it_goes_on_to_write, sorts_its_list),
         *(advances_an_iterator, catches_an_index_error, carries_a_view_of_what_it_writes),
     ],
 )

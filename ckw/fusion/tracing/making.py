@@ -103,7 +103,7 @@ class Making(Substitutes):
             self.trace.promoted[id(owner)] = owner, promoted.view
             if not promoted.whole.storage.is_input:
                 promoted.whole.storage.region = self._births.get(id(owner), (None, flow.root))[1]
-            flow.promoted(promoted.whole.storage, functools.partial(self.trace.promoted.pop, id(owner)))
+            flow.promoted(promoted.whole.storage.region, functools.partial(self.trace.promoted.pop, id(owner)))
         found: Traced = self.trace.stand_in(array)
         return found
 

@@ -19,6 +19,7 @@ from ckw.fusion.mistakes import unsupported
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, node_of
 from ckw.fusion.tracing.draft import placement
+from ckw.fusion.tracing.flow.lists import growing
 from ckw.fusion.tracing.numbers import Number, is_on_device
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Source, Trace
@@ -39,6 +40,15 @@ class FromKernel:
     position: int
     is_scalar: bool
     kind: type | None = None  # That of a Python number.
+
+
+@dataclass(frozen=True)
+class FromRows:
+    """A list: the `first` items, and then the rows of one of the computation's results."""
+
+    first: Any
+    position: int
+    kind: type | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,9 @@ def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
         return output[()] if template.is_scalar and type(output) is np.ndarray else output
     if type(template) is FromCall:
         return passed[template.position]
+    if type(template) is FromRows:
+        rows = outputs[template.position]
+        return [*_fill(template.first, outputs, passed), *(to_host(rows).tolist() if template.kind else rows)]
     if not trees.is_container(template):
         return template
     return trees.refill(
@@ -209,6 +222,9 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclus
         if (place := value.register if type(value) is Number else seen.place_of(value)) is not None:
             passed.append((value.value if type(value) is Number else seen.original(value), place))
             return FromCall(len(passed) - 1)
+        if (grown := growing(value)) is not None:
+            results.setdefault(id(grown), (grown, grown.rows().node))
+            return FromRows(position=[*results].index(id(grown)), first=part(grown.first), kind=grown.kind)
         if trees.is_container(value):
             made = trees.refill(value, {key: part(each) for key, each in trees.children(value).items()})
             if trees.holds(made, trees.is_stand_in):

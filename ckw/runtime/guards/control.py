@@ -37,6 +37,10 @@ class Control(Containers):
         """For the block of a `try`."""
         return contextlib.nullcontext()
 
+    def listed(self, items: list[Any]) -> list[Any]:
+        """For one that the function's own syntax has just made."""
+        return items
+
     def worded(self, message: Callable[[], Any]) -> Any:
         """Computes what only people will read."""
         return message()
@@ -74,13 +78,15 @@ class Control(Containers):
         return _run((body() for _ in iter(test, False)), otherwise)
 
     def gathered(self, function: Any, source: Any, pattern: Pattern, test: Body, term: Body, at_once: bool) -> Any:
-        """`function(term(x) for x in source if test(x))`, or with `at_once`, of such a list."""
+        """`function(term(x) for x in source if test(x))`, or with `at_once`, of such a list, or just that list."""
 
         def terms() -> Iterator[Any]:
             for item in self.iterate(source):
                 if self.truth(test(*(parts := self.spread(item, pattern)))):
                     yield term(*parts)
 
+        if function is None:
+            return self.listed(list(terms()))
         return self.call(function, list(terms()) if at_once else terms())
 
     def spread(self, item: Any, pattern: Pattern) -> list[Any]:

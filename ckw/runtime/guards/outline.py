@@ -306,17 +306,28 @@ class Outliner(Rewriter):
         if name == "super" and not node.args and first:  # A body has no `self` of its own.
             node.args = [_load("__class__"), _load(first)]
         if name in _GATHERING and len(node.args) == 1 and not node.keywords and self._is_one_loop(node.args[0]):
-            return self._gathered(node, copy.deepcopy(node.args[0]))
+            return self._gathered(node, self.visit(node.func), node.args[0])
         return super().visit_Call(node)
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        self.generic_visit(node)
+        return hook(node, "listed", node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if self._is_one_loop(node):
+            return self._gathered(node, None, node)
+        return hook(node, "listed", self.generic_visit(node))
 
     def _is_one_loop(self, node: ast.expr) -> bool:
         if not isinstance(node, ast.GeneratorExp | ast.ListComp) or len(node.generators) > 1:
             return False
         target = node.generators[0].target
         parts = target.elts if isinstance(target, ast.Tuple) else [target]
-        return all(isinstance(each, ast.Name) for each in parts) and self._can_wait(node)
+        names = {each.id for each in parts if isinstance(each, ast.Name)}
+        # Its variables are shared by the closures that it makes, and would not be a lambda's.
+        return len(names) == len(parts) and self._can_wait(node) and not names & variables.read_by_closures([node.elt])
 
-    def _gathered(self, node: ast.Call, items: Any) -> ast.expr:
+    def _gathered(self, node: ast.expr, function: ast.expr | None, items: Any) -> ast.expr:
         """`sum(f(i) for i in r)` and its like are loops too."""
         (clause,) = items.generators
         names = [each.id for each in (clause.target.elts if pattern_of(clause.target) else [clause.target])]
@@ -324,7 +335,7 @@ class Outliner(Rewriter):
         for each in ast.walk(wanted):
             ast.copy_location(each, each if hasattr(each, "lineno") else node)
         test, term = (ast.Lambda(_parameters(*names), x) for x in (self._condition(wanted), self.visit(items.elt)))
-        parts = self.visit(node.func), self._iterable(clause.iter), pattern_of(clause.target), test, term
+        parts = function, self._iterable(clause.iter), pattern_of(clause.target), test, term
         return hook(node, "gathered", *parts, isinstance(items, ast.ListComp))
 
     def visit_Name(self, node: ast.Name) -> ast.AST:

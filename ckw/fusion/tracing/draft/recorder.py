@@ -47,8 +47,9 @@ class Flow:
         self.wanted: set[object] = set()  # The loops whose results Python has asked for.
         self.promotions: list[Callable[[], Any]] = []  # What undoes each.
         self._counts: dict[Symbol, GraphNode] = {}
+        self.prologue: list[Draft] = []  # Steps that come first, and are never taken back.
         self._slots = itertools.count(-1, -1)
-        self._undo: list[Callable[[], None]] = []
+        self._undo: list[Callable[[], Any]] = []
 
     @property
     def is_tentative(self) -> bool:
@@ -75,9 +76,9 @@ class Flow:
 
     # Sizes and checks
 
-    def symbol(self, stem: str, least: int, most: Size | None, example: int) -> Symbol:
+    def symbol(self, stem: str, least: int, most: Size | None, example: int, scope: Region | None = None) -> Symbol:
         self.local.declare(made := Symbol(f"{stem}#{len(self.local.most)}", least), most, example)
-        self.scopes[made] = self.region
+        self.scopes[made] = scope or self.region
         return made
 
     def in_scope(self, *values: Size) -> bool:
@@ -220,7 +221,8 @@ class Flow:
         if not storage.is_in_memory:
             steps, whole = storage.region.actual.steps, storage.held
             assert isinstance(whole, GraphNode)
-            self._undo.append(functools.partial(setattr, storage, "__dict__", dict(vars(storage))))
+            before = {name: getattr(storage, name) for name in ("home", "held", "is_in_memory", "written")}
+            self._undo.append(functools.partial(vars(storage).update, before))
             if storage.home is None:
                 storage.home = self.variable(whole.dtype, whole.shape)
                 storage.held = self.store(steps, storage.home, whole)
@@ -256,9 +258,9 @@ class Flow:
         behind = [*graph.postorder([node]), *evaluate.symbols_in(node)] if self.origins else []
         self.wanted = {self.origins[each] for each in behind if each in self.origins}
 
-    def promoted(self, storage: Memory, undo: Callable[[], Any]) -> None:
-        """A NumPy array from before some of the open loops has got a stand-in."""
-        for region in itertools.takewhile(lambda each: each is not storage.region.actual, self.region.outwards()):
+    def promoted(self, birth: Region, undo: Callable[[], Any]) -> None:
+        """A NumPy array or a list, which was made there, has got a stand-in."""
+        for region in itertools.takewhile(lambda each: each is not birth.actual, self.region.outwards()):
             if region.repeating:
                 region.repeating.is_stale = True
         self.promotions.append(undo)
@@ -299,7 +301,7 @@ class Flow:
 
     def draft(self) -> list[Draft]:
         """The steps so far, outside any loop or branch."""
-        return self.root.steps
+        return [*self.prologue, *self.root.steps]
 
     def note_written(self, region: Region) -> None:
         """For one that has been left by a jump. Where that goes, its writes count."""
@@ -328,6 +330,9 @@ class Flow:
         self.note_written(region)
         for storage, contents in region.contents.items():
             self.put(storage, contents)
+
+    def on_taking_back(self, undo: Callable[[], Any]) -> None:
+        self._undo.append(undo)
 
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that takes back all that has been recorded since."""

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from ckw.errors import TraceError
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.steps import Step, blocks, with_blocks
+from ckw.ir.sizes import Size
 
 
 class Memory(Protocol):
@@ -56,6 +57,7 @@ class Repeating:
     Python has used the values of the `assumed` ones, which it does not get of those known to be `changing`.
     """
 
+    count: Size | None
     changing: set[Memory]
     entries: dict[Memory, tuple[GraphNode, GraphNode]] = field(default_factory=dict)
     assumed: set[Memory] = field(default_factory=set)

@@ -28,7 +28,7 @@ class Carrying:
         self._line = line
         self._heads: dict[Holder, Sight] = {}  # What each had at the start of the latest pass.
         self._kin: dict[Leaf, set[Leaf | Storage]] = {}  # The memories that each array may be.
-        self._strides: dict[Holder, int] = {}  # What each round adds to these ints, which makes them sizes.
+        self.strides: dict[Holder, int] = {}  # What each round adds to these ints, which makes them sizes.
         self._strangers: list[dict[int, Holder]] = [{}]  # For each pass, the other state that it has changed.
 
     def reset(self) -> None:
@@ -44,8 +44,8 @@ class Carrying:
             plan = self.plans.get(holder, joins.NOTHING)
             slots = [Slot(leaf) for leaf, _ in joins.leaves(plan)]
             values = [each.arrive() for each in slots]
-            if holder in self._strides:
-                values = [self.entry[holder].value + self._strides[holder] * as_number(counter)]
+            if holder in self.strides:
+                values = [self.entry[holder].value + self.strides[holder] * as_number(counter)]
             holder.set(joins.assembled(plan, iter(values)))
             found |= {(holder, at): pair for at, pair in enumerate(zip(slots, values, strict=True))}
         arrays = {leaf: value.storage for leaf, (slot, value) in found.items() if isinstance(slot.plan, AnyArray)}
@@ -101,14 +101,14 @@ class Carrying:
         return bool(again) or len(new) > len(self._strangers[-2])
 
     def _learn_strides(self, back: Edge) -> bool:
-        before = len(self._strides)
+        before = len(self.strides)
         for holder in self.plans:
             head, end = self._heads[holder].value, self._on([back], holder)[0].value
             is_open = all(is_on_device(each) and not is_size(each) for each in (head, end))
             stride = _gain(head.on_device.node, end.on_device.node) if is_open else None
-            if stride is not None and is_size(self.entry[holder].value) and end.__class__ is int:
-                self._strides[holder] = stride
-        return len(self._strides) > before
+            if stride is not None and self.entry[holder].value.__class__ is int and end.__class__ is int:
+                self.strides[holder] = stride
+        return len(self.strides) > before
 
     def _learn_kin(self, edges: Sequence[Edge]) -> bool:
         arrays = {leaf: sights for leaf, plan, sights in self._leaves(edges) if isinstance(plan, AnyArray)}

@@ -14,6 +14,7 @@ import numpy as np
 
 from ckw.fusion.mistakes import BadValueError
 from ckw.fusion.tracing.array import Traced, traced
+from ckw.fusion.tracing.flow.lists import growing
 from ckw.fusion.tracing.numbers import as_number, as_size, is_number, static
 from ckw.fusion.tracing.substitutes import is_numeric_array
 from ckw.fusion.tracing.trace import current
@@ -39,6 +40,8 @@ def counted(source: Any) -> Counted | None:
         return _range(source.start, source.stop, source.step) if abs(source.start) + abs(source.stop) < 2**62 else None
     if (type(source) is Traced or is_numeric_array(source)) and len((array := seen.use(source)).shape):
         return Counted(as_size(array.shape[0]), lambda at: seen.item(array, as_number(at)))
+    if (grown := growing(source)) is not None:
+        return Counted(as_size(grown.length()), lambda at: grown.item(as_number(at)))
     if type(source) in (tuple, list) and seen.len(source) > _LONG_LIST and (lookup := table(source)):
         return Counted(len(source), lambda at: source[at] if isinstance(at, int) else lookup(as_number(at)))
     return source if type(source) is Counted else None
@@ -121,3 +124,8 @@ def _is_integer(value: Any) -> bool:
     if type(value) is Traced:
         return not value.sizes and value.dtype.kind in "iu"
     return is_number(value) and isinstance(value, int | np.integer) and (type(value) is not int or abs(value) < 2**62)
+
+
+def plain(value: Any) -> Any:
+    """For code that knows nothing of counters."""
+    return list(value) if type(value) is Counted else value

@@ -47,7 +47,8 @@ def sight(value: Any, depth: int = 0) -> Sight:
             return Sight(value, value.node)
         except Error:
             return Sight(value)
-    if trees.is_container(value) and depth < _MAX_DEPTH and current().seen.path(value) is None:
+    is_growing = type(value) is list and any(hasattr(type(each), "stacked") for each in value[-1:])
+    if not is_growing and trees.is_container(value) and depth < _MAX_DEPTH and current().seen.path(value) is None:
         return Sight(value, None, {key: sight(each, depth + 1) for key, each in trees.children(value).items()})
     return Sight(value)
 

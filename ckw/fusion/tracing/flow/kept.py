@@ -17,6 +17,7 @@ from ckw.fusion.tracing.flow.carrying import Carrying
 from ckw.fusion.tracing.flow.joins import AnyArray, Slot, sight
 from ckw.fusion.tracing.flow.paths import FINISHED, GONE, Edge, Paths, Target
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell
+from ckw.fusion.tracing.numbers import as_number
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbol, prefer
 from ckw.runtime.guards.control import Jump
@@ -83,7 +84,9 @@ class Keeping:
         for _ in range(_MAX_PASSES):
             with contextlib.ExitStack() as undoing:
                 undoing.callback(self._carrying.reset)
-                undoing.callback(self._paths.attempt(region := Region(repeating=Repeating(self._changing))))
+                undoing.callback(
+                    self._paths.attempt(region := Region(repeating=Repeating(self._count, self._changing)))
+                )
                 if self._was_wrong(done := self._pass(region)):
                     continue
                 leaves = self._carrying.leaves(done.edges)
@@ -146,7 +149,7 @@ class Keeping:
 
     def _leave(self, done: Pass, swapped: swaps.Swap | None, entry: Gap, may_skip: bool) -> Any:
         """Gives Python the state after the loop, and returns whether that has finished."""
-        loop, carrying, nothing = self._loop, self._carrying, sight(UNBOUND)
+        loop, carrying, count, nothing = self._loop, self._carrying, self._count, sight(UNBOUND)
         values, leaves = [slot.arrive(loop.key) for slot, _ in done.slots], carrying.leaves(done.edges)
         restored = (
             swapped.members if swapped and swapped.finish(values, self._count, entry, done.head, done.edges) else ()
@@ -161,6 +164,9 @@ class Keeping:
             cell.set(UNBOUND)
         for holder, plan in carrying.plans.items():
             holder.set(joins.assembled(plan, remaining))
+        for holder, stride in carrying.strides.items() if count is not None and not done.exits.edges else ():
+            assert count is not None
+            holder.set(carrying.entry[holder].value + stride * as_number(sizes.larger(count, 0)))
         # A variable that no round has assigned yet is still what it was before.
         before = [x for x in loop.live if may_skip or any(y.state[x.key].value is UNBOUND for y in done.exits.edges)]
         start = Edge(entry, {each.key: carrying.entry[each] for each in before}, sight(FINISHED.value))
