@@ -80,7 +80,9 @@ class Growing:
         if isinstance(form, AnyArray):  # NumPy's list would hold the array itself.
             source = joins.as_memory(value).storage
             kin = {source, *source.twins}
-            if any(each.region.actual is not self._flow.region and each.region.actual.is_open for each in kin - rows.twins):
+            if any(
+                each.region.actual is not self._flow.region and each.region.actual.is_open for each in kin - rows.twins
+            ):
                 self._flow.promoted(self._birth, lambda: None)  # An earlier line of the round may write it.
             rows.entangle(kin)
 
