@@ -15,7 +15,7 @@ from ckw.fusion.graph.steps import Assign, Leave, Repeat
 from ckw.fusion.jit import fused
 from ckw.fusion.jit.driving.driven import Driven
 from ckw.fusion.lowering import stages
-from ckw.fusion.reordering import independence, products
+from ckw.fusion.reordering import independence, products, wavefronts
 from ckw.fusion.reordering.inequalities import impossible
 from ckw.ir.local_sizes import NO_LEAST
 from ckw.ir.sizes import Assumptions, Symbol
@@ -333,10 +333,54 @@ def eager():
     with (
         np.errstate(over="ignore"),
         mock.patch.multiple(independence, _PARTS=2, _LEAST_WORK=0),
+        mock.patch.object(wavefronts, "_LEAST_SIDE", 2),
         mock.patch.object(stages, "_FEW", 0),
         mock.patch.multiple(products, _LEAST_DEPTH=2, _LEAST_SIDE=2, _LEAST_REUSE=2, _LEAST_MASKED=0),
     ):
         yield
+
+
+def stencil(seed):
+    """For `by_hand`: it reads random neighbours, goes either way along each axis, and may start each row as a whole."""
+    rng = np.random.default_rng(seed)
+    near, along, (up, back, is_own, has_rows) = (
+        rng.integers(-2, 3, (3, 2)),
+        int(rng.integers(-1, 2)),
+        rng.integers(0, 2, 4),
+    )
+    near = [(0, -1), *near.tolist()]
+
+    def sweeps(m, a, b):
+        (rows, columns), u, total = a.shape, m.var(a * 2) if is_own else a, m.var(0)
+        for _ in m.range(2):
+            for row in m.range(2, rows - 2):
+                i = rows - 1 - row if up else row
+                if has_rows:
+                    u[i, 2:-2] = u[i, 2 + along : columns - 2 + along] - u[i - 1, 1:-3]
+                for column in m.range(2, columns - 2):
+                    j = columns - 1 - column if back else column
+                    u[i, j] = sum((u[i + di, j + dj] for di, dj in near), b[i, j])
+                    total[...] = total + u[i, j]
+        return m.var(u), total
+
+    return sweeps
+
+
+def test_random_stencils_keep_their_results_by_diagonals(eager):
+    skewed = 0
+    for seed in range(40):
+        code = []
+        given = arrays((9, 12), (9, 12), dtype=int)
+        agrees(stencil(seed), *given, code=lambda work, _, code=code: code.append(Interpreted(work)) or code[0])
+        skewed += any(isinstance(x, Repeat) and "front" in x.counter.name for x in steps.walk(code[0].reordered.steps))
+    assert 10 < skewed < 40
+
+
+@pytest.mark.memory
+@pytest.mark.thorough
+@pytest.mark.parametrize(("name", "sizes"), [("local_alignment", (35, 50)), ("gauss_seidel", (37, 3))])
+def test_diagonals_in_kernels(path, name, sizes):
+    compare(PROGRAMS[name].function, *PROGRAMS[name].inputs(np.random.default_rng(0), *sizes))
 
 
 def counted(x, bins):

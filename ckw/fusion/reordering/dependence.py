@@ -138,18 +138,19 @@ class Iterations:
     def __init__(self, loop: Repeat, facts: Sequence[Fact]) -> None:
         self._loop, self._facts, self._varying = loop, facts, named_in((loop,))
 
-    def conflict(self, first: Sequence[Access], second: Sequence[Access], gap: int = 1) -> bool:
+    def conflict(self, first: Sequence[Access], second: Sequence[Access], gap: int = 1, unless_later: Size = 0) -> bool:
         """Whether one of the first and, at least `gap` iterations later, one of the second may touch one element.
 
-        Two reads do not count.
+        Two reads do not count. Nor does a pair for whose second access the size `unless_later` is larger.
         """
         pairs = ((a, b) for a in first for b in second if a.variable is b.variable and (a.writes or b.writes))
-        return any(_meet(self._ordered(gap), a, b) for a, b in pairs)
+        return any(_meet(self._ordered(gap, unless_later), a, b) for a, b in pairs)
 
-    def _ordered(self, gap: int) -> _System:
+    def _ordered(self, gap: int, time: Size) -> _System:
         system, counter = _System(self._varying), self._loop.counter
         system.know([*self._facts, self._loop], "a")
         system.know([self._loop], "b")
         earlier, later = (system._symbol(counter, side) for side in "ab")
         system.at_least.append(poly.shift(poly.combine(later, earlier, -1), -gap))
+        system.at_least.append(poly.combine(system.size(time, "a"), system.size(time, "b"), -1))
         return system

@@ -84,5 +84,5 @@ def hoisted(block: Block, site: Site) -> Block:
         if not isinstance(step, Repeat) or step.private is None:
             step = with_inner(step, here, hoisted)
         is_sequential = isinstance(step, Repeat) and step.private is None
-        made += attempt(_with_tables, step, here, otherwise=(step,)) if is_sequential else (step,)
+        made += (attempt(_with_tables, step, here) if is_sequential else None) or (step,)
     return tuple(made)

@@ -38,7 +38,7 @@ def is_independent(loop: Repeat, site: Site, apart: Live) -> bool:
         return not Iterations(loop, site.facts).conflict(touched, touched)
 
 
-def _totals(loop: Repeat, private: Live) -> dict[GraphNode, str]:
+def totals_of(loop: Repeat, private: Live) -> dict[GraphNode, str]:
     """The variables that it only accumulates into, each in one way."""
     kinds: dict[GraphNode, set[str]] = {}
     read = {*private}
@@ -75,7 +75,7 @@ def marked(loop: Step, site: Site) -> Block:
         return (loop,)
     private = site.private(loop)
     has_loop = any(isinstance(each, Repeat) for each in steps.walk(loop.body))
-    totals = {x: kind for x, kind in _totals(loop, private).items() if has_loop and not x.shape}
+    totals = {x: kind for x, kind in totals_of(loop, private).items() if has_loop and not x.shape}
     if not is_independent(loop, site, private.union(totals)):
         return (loop,)
     return _with_own_totals(loop, totals, private, site)
@@ -90,7 +90,7 @@ def with_private(loop: Step, site: Site) -> Block:
 
 def _cut_up(loop: Repeat, site: Site) -> Block:
     private = site.private(loop)
-    totals, count = _totals(loop, private), loop.count
+    totals, count = totals_of(loop, private), loop.count
     if count is None or sizes.is_local(count) or example(count) < 2 * _PARTS:
         raise CannotError("it is too short")
     totals = {x: kind for x, kind in totals.items() if not is_independent(loop, site, written(loop.body) - {x})}

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ckw.fusion.graph import layouts, steps
-from ckw.fusion.graph.indices import axis_vars
 from ckw.fusion.graph.liveness import Live, is_whole
 from ckw.fusion.graph.steps import Assign, Block, Repeat, Step
 from ckw.fusion.lowering import ranges
@@ -19,7 +18,7 @@ from ckw.fusion.reordering.dependence import named_in
 from ckw.fusion.reordering.independence import is_independent
 from ckw.fusion.reordering.promotion import is_row, promoted
 from ckw.fusion.reordering.site import Site, attempt, with_inner
-from ckw.fusion.reordering.slicing import remaining, sliced
+from ckw.fusion.reordering.slicing import one_slice
 from ckw.fusion.reordering.spelling import CannotError, everywhere, mentions
 from ckw.fusion.reordering.work import trips, work_of
 from ckw.ir import sizes
@@ -67,9 +66,7 @@ def _one_slice(block: Block, axis: _Axis, position: Size) -> Block:
         if write_of(step).at is None:
             raise CannotError("an array changes its shape")
         chosen = [x for x, size in enumerate(shape) if size == axis.length][: axis.number + 1][-1]
-        cut = tuple(position if x == chosen else None for x in range(len(shape)))
-        own = dict(zip(axis_vars(shape), remaining(shape, cut)[1], strict=True))
-        return Assign(step.target, sliced(step.values, cut), tuple(each.substitute(own) for each in place(step)))
+        return one_slice(step, tuple(position if x == chosen else None for x in range(len(shape))))
 
     return everywhere(block, change)
 
@@ -127,7 +124,7 @@ class _Run:
     def _tried(self, start: int, stop: int, axes: Sequence[_Axis]) -> Block:
         block, last = tuple(step for step, _ in self._placed[start:stop]), self._placed[stop - 1][1]
         site = Site(last.supply, self._placed[start][1].facts, last.live, last.exits)
-        return attempt(_all_outside, block, axes, site, written(block) - site.live)
+        return attempt(_all_outside, block, axes, site, written(block) - site.live) or ()
 
     def _stays_close(self, step: Assign, live: Live) -> bool:
         """Whether the run is to keep each slice of what this step starts in a variable of its own."""

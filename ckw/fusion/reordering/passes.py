@@ -15,17 +15,16 @@ from ckw.fusion.reordering.products import Matmul, with_products
 from ckw.fusion.reordering.radii import without_roots
 from ckw.fusion.reordering.settling import settled
 from ckw.fusion.reordering.site import inside_out, rewritten
+from ckw.fusion.reordering.wavefronts import by_wavefronts
 from ckw.fusion.reordering.widening import widened
 from ckw.fusion.reordering.workspaces import with_workspaces
 
 
 def reordered(work: Computation, matmul: Matmul) -> Computation:
     """The same results, sooner. The call's sizes must be the current ones, and may gain guards."""
+    work = rewritten(work, inside_out(unflattened), with_workspaces, inside_out(widened))
     return rewritten(
-        work,
-        inside_out(unflattened),
-        with_workspaces,
-        inside_out(widened),
+        by_wavefronts(work),
         inside_out(functools.partial(with_products, matmul=matmul)),
         inside_out(marked),
         in_parts,

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, GraphNode, Input, MicroOp, Shape, liveness, shapes, steps
@@ -20,6 +20,8 @@ from ckw.fusion.reordering.dependence import holds, named_in
 from ckw.fusion.reordering.spelling import CannotError
 from ckw.ir import sizes
 from ckw.ir.sizes import Symbol, UndecidedError
+
+T = TypeVar("T")
 
 # A new temporary may have this many elements, and so many more for each that the computation has already.
 _FREE_ELEMENTS, _GROWTH = 2**21, 2
@@ -104,17 +106,18 @@ def inside_out(rule: Rule) -> Pass:
         made: list[Step] = []
         for step, here in site.along(block):
             step = with_inner(step, here, change)
-            made += attempt(rule, step, here, otherwise=(step,))
+            made += (step,) if (found := attempt(rule, step, here)) is None else found
         return tuple(made)
 
     return change
 
 
-def attempt(rewrite: Callable[..., Block], *args: Any, otherwise: Block = ()) -> Block:
+def attempt(rewrite: Callable[..., T], *args: Any) -> T | None:
+    """None if it does not apply."""
     try:
         return rewrite(*args)
     except (CannotError, UndecidedError, ranges.UnboundedError):
-        return otherwise
+        return None
 
 
 def rewritten(work: Computation, *passes: Pass) -> Computation:

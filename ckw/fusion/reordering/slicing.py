@@ -7,7 +7,9 @@ from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, Shape
-from ckw.fusion.graph.indices import Index, as_index, axes
+from ckw.fusion.graph.indices import Index, as_index, axes, axis_vars
+from ckw.fusion.graph.steps import Assign
+from ckw.fusion.reordering.accesses import place
 from ckw.fusion.reordering.spelling import ELEMENTWISE, INDEXED, CannotError, data_of, elementwise, indexed, moved
 from ckw.ir.sizes import Size
 
@@ -64,9 +66,15 @@ def _slice(node: GraphNode, cut: Cut, done: dict[_Slice, GraphNode]) -> GraphNod
     return indexed(node, shape, left, operands[0])
 
 
-def sliced(root: GraphNode, cut: Cut) -> GraphNode:
+def _sliced(root: GraphNode, cut: Cut) -> GraphNode:
     done: dict[_Slice, GraphNode] = {}
     wanted: list[Any] = [(root, cut)]
     for node, own in graph.postorder(wanted, (), _needs):
         done[node, own] = _slice(node, own, done)
     return done[root, cut]
+
+
+def one_slice(step: Assign, cut: Cut) -> Assign:
+    """The cut is of its values."""
+    own = dict(zip(axis_vars(step.values.shape), remaining(step.values.shape, cut)[1], strict=True))
+    return Assign(step.target, _sliced(step.values, cut), tuple(each.substitute(own) for each in place(step)))
