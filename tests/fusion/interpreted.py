@@ -47,7 +47,7 @@ def _run(block, held, known):
                 data = {node: _value(node, held) for index in at for node in index.data}
                 places = tuple(np.broadcast_to(_at(each, values, data), new.shape) for each in at)
                 assert all(((x >= 0) & (x < size)).all() for x, size in zip(places, held[target].shape, strict=True))
-                held[target][places] = new
+                held[target][places] = new if places else new.reshape(())
             case Let(symbol, value, most):
                 data = {node: _value(node, held) for node in value.data}
                 known[symbol] = int(_at(value, const(0, INT64), data))

@@ -14,18 +14,32 @@ PROGRAMS = {
     "scans of nothing": "v = z[b > 9]\nreturn tuple(x.accumulate(v) for x in (np.minimum, np.fmax, np.bitwise_and))",
     "updating a made array by a number": "v = np.ones((3, 2))\nv[1] += k\nnp.add(v, k, out=v)\nreturn v",
     "rolling what a mask leaves": "return np.roll(a[b > 1], 2), np.roll(a[b > 9], k), np.roll(A[q[1] :], z[0], 0)",
+    "an axis of one element that is written in a loop": "for i in range(n):\n    A.T[m - 1 :] = 1",
+}
+# These failed only in the kernels, or in what drives them.
+BUILT = {
+    "a result whose start is found by a loop": "lo = 0\nwhile lo < n and q[lo] < k:\n    lo += 1\nreturn q[lo:]",
+    "flattening a transposed part": "for i in range(n):\n    a[i] = np.outer(b[:i], c).T.reshape(-1)[::2].sum()",
+    "an array that is last made in a loop": "for i in range(m):\n    v = a[a > i]\n    if v.size < 2: break\nreturn v",
 }
 SIZES = [(5, 4), (5, 4), (7, 3), (9, 9), (4, 6), (4, 6)]
 
 
-def case_of(text):
+def case_of(text, sizes=SIZES):
     lines = ["def f(a, b, c, A, B, C, z, p, q, k):", "n, m = A.shape", *text.splitlines()]
-    calls = [Call(("float64",) * 6, 0, n, m, data) for data, (n, m) in enumerate(SIZES)]
-    return Case("\n    ".join(lines), tuple(calls), 0, "long loops")
+    calls = [Call(("float64",) * 6, 0, n, m, data) for data, (n, m) in enumerate(sizes)]
+    return Case("\n    ".join(lines), tuple(calls), 0, "much work")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_its_steps_give_numpys_results(name):
     with way("interpreted"):
         verdict = judge(case_of(PROGRAMS[name]))
+    assert verdict.outcome == "agreed", verdict.details
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", BUILT)
+def test_its_kernels_give_numpys_results(name, path):
+    verdict = judge(case_of(BUILT[name], SIZES[:1]))
     assert verdict.outcome == "agreed", verdict.details

@@ -16,7 +16,7 @@ from typing import Any
 
 from ckw.fusion.graph.shapes import c_strides
 from ckw.ir import sizes
-from ckw.ir.sizes import Size, Symbolic, magnitude, proven
+from ckw.ir.sizes import Size, Symbolic, UndecidedError, magnitude, proven
 
 _UNBOUNDED = 2**62
 _ANY = (-math.inf, math.inf)
@@ -109,6 +109,14 @@ def variables(atom: Atom) -> frozenset[LoopVar]:
     return frozenset(atom.node.vars) if isinstance(atom, Data) else atom.inner.vars
 
 
+def _term_bounds(atom: Atom, factor: Size) -> tuple[Size, Size]:
+    try:
+        low, high = _bounds(atom)[:: 1 if _rises(factor) else -1]
+    except UndecidedError:  # The factor changes its sign within the call.
+        return -(2**63), 2**63
+    return factor * low, factor * high
+
+
 def _largest_first(term: tuple[Atom, Size]) -> tuple[int, str]:
     return -magnitude(term[1]), str(term[0])
 
@@ -124,9 +132,9 @@ class Index:
         self.vars: frozenset[LoopVar] = frozenset()
         self.data: tuple[Any, ...] = ()  # The arrays that it reads.
         for atom, factor in self.terms.items():
-            low, high = _bounds(atom)[:: 1 if _rises(factor) else -1]
-            self.lo += factor * low
-            self.hi += factor * high
+            low, high = _term_bounds(atom, factor)
+            self.lo += low
+            self.hi += high
             self.vars |= variables(atom)
             if not isinstance(atom, LoopVar):
                 self.data += (atom.node,) if isinstance(atom, Data) else atom.inner.data

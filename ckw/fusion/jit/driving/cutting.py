@@ -183,7 +183,9 @@ class _Cutter:
     def _fits(self, block: Block) -> bool:
         """An array whose shape only the kernel knows can be of no use outside it."""
         named, own = {*uses.named(block)}, uses.mentions(block)
-        if any(count < self._mentions[x] and named & {*sizes.symbols(x.shape)} for x, count in own.items()):
+        changing = {x for x in own if named & {*sizes.symbols(x.shape)}}
+        changing |= {each.target for each in steps.walk(block) if isinstance(each, Assign) and _reshapes(each)}
+        if any(own[each] < self._mentions[each] for each in changing):
             return False
         return fits_in_kernel(block)
 
