@@ -22,7 +22,6 @@ from ckw.fusion.graph.steps import (
     Step,
     blocks,
     graphs,
-    walk,
     with_graphs,
 )
 from ckw.fusion.lowering import ranges
@@ -36,14 +35,11 @@ from ckw.fusion.lowering.recurrences import carried
 from ckw.fusion.lowering.runs import with_columns_packed, with_later_sum
 from ckw.fusion.lowering.scatters import in_one_part
 from ckw.fusion.lowering.schedule import worth_merging_in_order
-from ckw.fusion.lowering.stored import ELEMENTWISE
 from ckw.fusion.lowering.swaps import is_move, reads_around
 from ckw.writer.api import Target
 
 # What an implementation is chosen for, if a serial stage is to run it.
 ONE_CORE = Target(("cpu", "portable"))
-# The micro-ops that one work-item, or one group, can do.
-_IN_ORDER = ELEMENTWISE | {MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK, MicroOp.CALL}
 
 
 def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bool) -> list[GraphNode]:
@@ -54,12 +50,6 @@ def defined(roots: Sequence[GraphNode], wanted: Callable[[GraphNode], bool] = bo
         return graph.copy(node.args[0]) if is_plain and wanted(node) else node
 
     return graph.rewrite(roots, rule)
-
-
-def can_run_in_order(block: Block) -> bool:
-    """Whether one stage has a way to do all the work of these steps, leaving aside the memory for it."""
-    nodes = graph.postorder(node for step in walk(block) for node in graphs(step))
-    return all(node.op in _IN_ORDER for node in nodes)
 
 
 def _is_guard(item: Item) -> bool:

@@ -14,7 +14,7 @@ from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.steps import Assign, Block, Check, External, Let, Scope, Step, blocks, graphs, targets, walk
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import lower_assign, lower_new
-from ckw.fusion.lowering.blocks import BlockMaker, can_run_in_order
+from ckw.fusion.lowering.blocks import BlockMaker
 from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
 from ckw.fusion.lowering.independent import is_spread, work_of
 from ckw.fusion.lowering.merge import drop_unused, merge
@@ -88,15 +88,15 @@ def fits_in_kernel(block: Block) -> bool:
     def has_room(block: Block) -> None:
         with ranges.scope():
             for step in block:
-                for node in graph.postorder(graphs(step)):
-                    for size in node.shape if node.op in _MAY_BE_STORED else ():
-                        ranges.capacity(size)
+                inner_nodes = (node for node in graph.postorder(graphs(step)) if node.op in _MAY_BE_STORED)
+                for size in (size for node in (*graphs(step), *inner_nodes) for size in node.shape):
+                    ranges.capacity(size)
                 for number, inner in enumerate(blocks(step)):
                     with ranges.inside(step, number):
                         has_room(inner)
                 ranges.passed(step)
 
-    if any(isinstance(step, External) for step in walk(block)) or not can_run_in_order(block):
+    if any(isinstance(step, External) for step in walk(block)):
         return False
     try:
         rooms(block, {})
@@ -156,8 +156,9 @@ class StageMaker:
         nests, control = maker.step(step, later, {})
         assert isinstance(control, Control)
         if isinstance(step, Let):  # Later stages read it from memory.
+            assert control.value is not None
             cell = Place.new(step.symbol.name, INT64, ())
-            nests.append(Nest((), (), (Write(cell.buffer, Index(), control.value),)))  # type: ignore[arg-type]
+            nests.append(Nest((), (), (Write(cell.buffer, Index(), control.value),)))
             return nests, Control(step, graph.make(MicroOp.INDEX, INT64, (), indices=[as_index(Data(cell.load(())))]))
         if not own:
             return nests, control
@@ -167,28 +168,34 @@ class StageMaker:
 
     def _grouped(self, code: Sequence[Item]) -> Iterator[Nest | Serial]:
         """Small nests join each other and the serial stage beside them, and so do those that need a `Let`."""
-        lets: list[Control] = []
+        lets: list[Control] = []  # Those that later stages start with.
+        named: set[Symbol] = set()
         group: list[Item] = []
-        needs_order = False
-        for item in (*code, None):
-            if isinstance(item, Control):
+
+        def needs_order(item: Item) -> bool:
+            return not isinstance(item, Nest) or not named.isdisjoint(_symbols(item))
+
+        def closed() -> Iterator[Nest | Serial]:
+            if len(group) == 1 and isinstance(group[0], Nest) and not needs_order(group[0]):
+                yield group[0]
+            elif group:
+                yield Serial((*lets, *group))
+            lets.extend(each for each in group if isinstance(each, Control) and isinstance(each.step, Let))
+            group.clear()
+
+        for item in code:
+            if isinstance(item, Control) and isinstance(item.step, Let):
                 ranges.passed(item.step)
-            named = {each.step.symbol for each in (*lets, *group) if _is_let(each)}  # type: ignore[union-attr]
-            must = isinstance(item, Control) or (isinstance(item, Nest) and not named.isdisjoint(_symbols(item)))
-            is_grid = isinstance(item, Control) and is_spread(item, _FEW * (self._target.path != "gpu"))
-            if item is not None and not is_grid and (must or (isinstance(item, Nest) and _is_small(item))):
+                named.add(item.step.symbol)
+            if isinstance(item, Control) and is_spread(item, _FEW * (self._target.path != "gpu")):
+                yield from closed()
+                yield Serial((*lets, item), item)
+            elif isinstance(item, Nest) and not needs_order(item) and not _is_small(item):
+                yield from closed()
+                yield item
+            else:
                 group.append(item)
-                needs_order |= must
-                continue
-            yield from [Serial((*lets, *group))] if needs_order or len(group) > 1 else group  # type: ignore[misc]
-            lets += [each for each in group if isinstance(each, Control) and _is_let(each)]
-            group, needs_order = [], False
-            if isinstance(item, Nest | Control):
-                yield item if isinstance(item, Nest) else Serial((*lets, item), item)
-
-
-def _is_let(item: Item) -> bool:
-    return isinstance(item, Control) and isinstance(item.step, Let)
+        yield from closed()
 
 
 def _is_small(nest: Nest) -> bool:
