@@ -145,7 +145,7 @@ class _Scatter:
             count = w.var(np.int32(0))
             with w.loop(0, length, self.width) as first:
                 frame, wanted = self.lanes(outer, {**steps, across: block + first}, across, self.width)
-                with w.if_(wanted.any() if is_masked else True):
+                with w.if_(wanted.sum(dtype=np.int32) > 0 if is_masked else True):  # `any` would branch on each lane.
                     place = tiles.broadcast_to(frame.index(self.address), frame.shape).astype(whole)
                     own = wanted & ((place >> 10) & (owners - 1) == owner.astype(whole)) if owners > 1 else wanted
                     if varies:
