@@ -342,6 +342,29 @@ def comprehensions(a):
     ]
 
 
+def first_index(x, limit):
+    for i in range(len(x)):
+        if x[i] > limit:
+            return i
+    return None
+
+
+@kept(A, 0.1)
+@kept(A, 1e-9)
+def none_until_something_is_found(a, limit):
+    best, where = None, None
+    for i, row in enumerate(a):
+        if row.min() < limit and (best is None or row.sum() > best.sum()):
+            best, where = row.copy(), (i, row.argmin())
+    found = first_index(a[0], 100 * limit)
+    return best, where, found, -1 if found is None else found * 2, not found
+
+
+@kept(X)
+def using_what_is_still_none(x):
+    return first_index(x, 2) + 1
+
+
 @kept(X + 1j * X[::-1])
 def complex_parts(z):
     for i in range(1, 40):

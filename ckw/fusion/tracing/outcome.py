@@ -20,6 +20,7 @@ from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, node_of
 from ckw.fusion.tracing.draft import placement
 from ckw.fusion.tracing.flow.lists import growing
+from ckw.fusion.tracing.flow.state import Maybe
 from ckw.fusion.tracing.numbers import Number, is_on_device
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Source, Trace
@@ -86,6 +87,8 @@ def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
     if type(template) is FromRows:
         rows = outputs[template.position]
         return [*_fill(template.first, outputs, passed), *(to_host(rows).tolist() if template.kind else rows)]
+    if type(template) is Maybe:
+        return _fill(template.value, outputs, passed) if _fill(template.present, outputs, passed) else None
     if not trees.is_container(template):
         return template
     return trees.refill(

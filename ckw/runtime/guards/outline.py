@@ -297,8 +297,9 @@ class Outliner(Rewriter):
         return ast.copy_location(ast.Call(both, [self.visit(node.left), self.visit(node.comparators[0])], []), node)
 
     def _compare(self, at: ast.AST, op: ast.cmpop, left: ast.expr, right: ast.expr) -> ast.expr:
-        if isinstance(op, ast.NotIn):
-            return hook(at, "negate", super()._compare(at, ast.In(), left, right))
+        if isinstance(op, ast.NotIn | ast.IsNot):
+            plain = ast.In() if isinstance(op, ast.NotIn) else ast.Is()
+            return hook(at, "negate", super()._compare(at, plain, left, right))
         return super()._compare(at, op, left, right)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

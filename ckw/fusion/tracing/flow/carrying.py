@@ -12,7 +12,7 @@ from ckw.fusion.tracing.array import Storage
 from ckw.fusion.tracing.flow import joins
 from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Conflict, Plan, Sight, Slot, sight
 from ckw.fusion.tracing.flow.paths import Edge, Paths
-from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder
+from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder, Maybe
 from ckw.fusion.tracing.numbers import as_number, is_on_device, is_size
 from ckw.ir.sizes import Size, is_local
 
@@ -81,6 +81,8 @@ class Carrying:
         plan = old
         for each in sights:
             plan = joins.widened(plan, each)
+        if self.entry[holder].value is None and all(x.value is not None and type(x.value) is not Maybe for x in sights):
+            plan = Conflict("None only before the first round")
         known = [leaf for leaf, _ in joins.leaves(old)]
         for leaf, (entry, *later) in joins.leaves(plan, self.entry[holder], *sights):
             if leaf not in known and (reason := _changes_form(leaf, entry, later)):

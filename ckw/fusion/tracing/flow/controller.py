@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ckw.fusion.mistakes import UnsupportedError, unsupported, users_line
-from ckw.fusion.tracing.flow.builtins import Builtins
 from ckw.fusion.tracing.flow.lists import growing
+from ckw.fusion.tracing.flow.optional import Optionals
 from ckw.fusion.tracing.flow.state import Contents, cells
 from ckw.ir.sizes import UndecidedError
 from ckw.runtime.guards import purity
 from ckw.runtime.guards.models import REPORTING
 
 
-class Controller(Builtins):
+class Controller(Optionals):
     def _refuse(self, what: str) -> None:
         if self.flow.is_tentative:
             raise UnsupportedError(f"it {what}, inside a loop or a traced branch", users_line())

@@ -19,7 +19,7 @@ from ckw.fusion.graph.steps import Let
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, node_of, supported, traced
 from ckw.fusion.tracing.draft.regions import Draft, Mark
-from ckw.fusion.tracing.flow.state import UNBOUND, Lost
+from ckw.fusion.tracing.flow.state import UNBOUND, Lost, Maybe
 from ckw.fusion.tracing.numbers import Number, as_number, is_number, on_device
 from ckw.fusion.tracing.substitutes import is_numeric_array
 from ckw.fusion.tracing.trace import current
@@ -183,9 +183,12 @@ def widened(plan: Plan, seen: Sight) -> Plan:
         return loosened(seen)
     if plan == NOTHING:
         return Same(seen) if _lasts(seen) else loosened(seen)
+    if isinstance(plan, Same) and is_same(plan.first, seen):
+        return plan
+    first = plan.first.value if isinstance(plan, Same) else getattr(plan, "model", plan)
+    if type(first) is not Lost and (first is None or seen.value is None or Maybe in (type(first), type(seen.value))):
+        return _optional(plan, seen)
     if isinstance(plan, Same):
-        if is_same(plan.first, seen):
-            return plan
         if type(plan.first.value) is Lost:
             return loosened(plan.first)
         if isinstance(loose := loosened(plan.first), Conflict):
@@ -197,6 +200,24 @@ def widened(plan: Plan, seen: Sight) -> Plan:
         return replace(plan, parts={key: widened(each, seen.parts[key]) for key, each in plan.parts.items()})
     held = f"{plan.dtype}, with {len(plan.shape)} axes," if isinstance(plan, AnyArray) else "a number"
     return _common(plan, loosened(seen)) or Conflict(f"{held} on one path and {_described(seen.value)} on another")
+
+
+def _as_maybe(seen: Sight) -> Sight:
+    if seen.value is UNBOUND or type(seen.value) is Maybe:
+        return seen
+    parts = {"present": Sight(seen.value is not None), "value": Sight(UNBOUND) if seen.value is None else seen}
+    return Sight(Maybe(None, None), None, parts)
+
+
+def _optional(plan: Plan, seen: Sight) -> Plan:
+    """For paths of which some may have None."""
+    if isinstance(plan, Same):
+        plan = loosened(_as_maybe(plan.first))
+    elif not (isinstance(plan, Parts) and type(plan.model) is Maybe):
+        plan = Parts(Maybe(None, None), {"present": Same(Sight(True)), "value": plan})
+    assert isinstance(plan, Parts)
+    parts = _as_maybe(seen).parts or {}
+    return replace(plan, parts={key: widened(each, parts[key]) for key, each in plan.parts.items()})
 
 
 def covering(sights: Sequence[Sight]) -> Plan:
@@ -217,6 +238,7 @@ def leaves(plan: Plan, *sights: Sight) -> Iterator[tuple[Any, tuple[Sight, ...]]
     if isinstance(plan, AnyNumber | AnyArray):
         yield plan, sights
     elif isinstance(plan, Parts) and not conflict_in(plan):
+        sights = tuple(map(_as_maybe, sights)) if type(plan.model) is Maybe else sights
         for key, part in plan.parts.items():
             yield from leaves(part, *(each.parts[key] if each.parts else each for each in sights))
 

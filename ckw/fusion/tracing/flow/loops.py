@@ -31,6 +31,7 @@ class Loops:
         self._trace, self._flow, self._paths, self._unrolled = trace, trace.flow, paths, unrolled
         self._most_unrolled: dict[object, int] = {}  # The rounds that each may have, to be unrolled for speed.
         self._obstacles: dict[object, Exception] = {}  # Why each of these could not be kept.
+        self._idle: set[object] = set()  # The running loop that is left to Python, along with those inside it.
         self.kept: set[object] = set()
 
     def _round(self, loop: Loop, body: Callable[..., Jump | None], *item: Any) -> Jump | None:
@@ -57,8 +58,12 @@ class Loops:
                 done.region, done.work
             )
             is_short = isinstance(count, int) and count <= most
-            return always or not (is_short or unrolling.is_idle(done.region, carried, count))
+            is_idle = not always and unrolling.is_idle(done.region, carried, count)
+            self._idle |= {loop.key} if is_idle and count is not None else set()
+            return always or not (is_short or is_idle)
 
+        if self._idle and isinstance(count, int) and count <= unrolling.ROUNDS_IN_PYTHON:
+            return None
         if isinstance(count, int) and count <= self._most_unrolled.get((loop.key, self._flow.is_tentative), 1):
             return None
         try:
@@ -103,7 +108,10 @@ class Loops:
             raise found
         last = int(source.count)
         rounds = (lambda at=at: self._round(loop, body, source.item(at)) for at in range(first, last))
-        jump = self._unroll(loop, rounds, last - first, found)
+        try:
+            jump = self._unroll(loop, rounds, last - first, found)
+        finally:
+            self._idle.discard(loop.key)
         if found and not isinstance(found, UnsettledError):  # It was this loop's own fault, and not an outer one's.
             self._obstacles[loop.key] = found
         return jump

@@ -22,6 +22,14 @@ class Lost:
 
 
 @dataclass(frozen=True, eq=False)
+class Maybe:
+    """What a variable has where paths have met that gave it None and something else. `present` is a traced bool."""
+
+    present: Any
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Cell:
     name: str
     cell: CellType
