@@ -285,3 +285,17 @@ def test_scans_and_sorts_in_a_loop(path, function):
     got, wanted = ckw.fuse(function)(ours), function(theirs)
     np.testing.assert_allclose(ours, theirs)
     assert got is wanted or np.allclose(got, wanted)
+
+
+@pytest.mark.thorough
+def test_the_diagonals_of_a_large_table_stay_in_one_kernel(path, rng):
+    def warping(a, b):
+        table = np.zeros((len(a) + 1, len(b) + 1))
+        for i in range(len(a)):
+            for j in range(len(b)):
+                table[i + 1, j + 1] = abs(a[i] - b[j]) + min(table[i, j + 1], table[i + 1, j], table[i, j])
+        return table[-1, -1]
+
+    a, b = rng.random((2, 500))
+    assert ckw.fuse(warping)(a, b) == warping(a, b)
+    assert ckw.context().stats.launches < 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.indices import Div, Index, Mod, Ramp
@@ -52,21 +52,21 @@ def _middle(most: Size | None) -> int:
     return _UNKNOWN if most is None else (example(most) + 1) // 2
 
 
-def _example(index: Index) -> int:
-    """It has no loop variable and no data."""
-    total = example(index.constant)
+def value_of(index: Index, size: Callable[[Size], int] = example) -> int:
+    """For one with no loop variable and no data, given the value of each size."""
+    total = size(index.constant)
     for atom, factor in index.terms.items():
         assert isinstance(atom, Ramp | Div | Mod)
-        inner = _example(atom.inner)
-        part = max(inner, 0) if isinstance(atom, Ramp) else divmod(inner, example(atom.by) or 1)[isinstance(atom, Mod)]
-        total += part * example(factor)
+        inner = value_of(atom.inner, size)
+        part = max(inner, 0) if isinstance(atom, Ramp) else divmod(inner, size(atom.by) or 1)[isinstance(atom, Mod)]
+        total += part * size(factor)
     return total
 
 
 def passed(step: Step) -> None:
     """Declares what holds from this step to the end of its block."""
     if isinstance(step, Let):
-        known = 0 if step.value.data else _example(step.value)
+        known = 0 if step.value.data else value_of(step.value)
         _declare(step.symbol, step.most, max(known, min(_middle(step.most), _FROM_DATA)))
 
 

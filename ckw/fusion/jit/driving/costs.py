@@ -46,6 +46,16 @@ def _size(node: GraphNode) -> int:
     return max(example(node.size), 0)
 
 
+def _operands(node: GraphNode) -> tuple[GraphNode, ...]:
+    """A part of a larger view, such as `a.T[i]`, costs only that part."""
+    if node.op is not MicroOp.REINDEX:
+        return worked_from(node)
+    source = node.args[0]
+    while source.op is MicroOp.REINDEX and len(source.args) == 1 and _size(source) > _size(node):
+        source = source.args[0]
+    return source, *node.args[1:]
+
+
 def _additions(node: GraphNode) -> float:
     """As many as take the time that it does."""
     if node.op is MicroOp.CALL:
@@ -63,7 +73,7 @@ def _bytes(step: Step, nodes: Sequence[GraphNode]) -> int:
     """Those that it reads and writes."""
     read: dict[GraphNode, int] = {}
     for reader in nodes:
-        for each in (x for x in worked_from(reader) if x.op is MicroOp.INPUT):
+        for each in (x for x in _operands(reader) if x.op is MicroOp.INPUT):
             count = min(_size(each), _size(reader)) if reader.op is MicroOp.REINDEX else _size(each)
             read[each] = max(read.get(each, 0), count)
     written = _size(step.values) * step.target.dtype.itemsize if isinstance(step, Assign) else 0
@@ -72,7 +82,7 @@ def _bytes(step: Step, nodes: Sequence[GraphNode]) -> int:
 
 def _time(step: Step, prices: _Prices) -> float:
     """That of its own work."""
-    nodes = graph.postorder(steps.graphs(step), children=worked_from)
+    nodes = graph.postorder(steps.graphs(step), children=_operands)
     work, moved = sum(map(_additions, nodes)), _bytes(step, nodes)
     work *= _BY_DEFINITION if any(each.op is MicroOp.CALL and not each.arg.by_lines for each in nodes) else 1
     work += 2 * _size(step.values) if isinstance(step, Assign) else 0

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ckw.fusion.graph import steps
-from ckw.fusion.graph.indices import Div, Index, Mod, Ramp
 from ckw.fusion.graph.steps import Block, External, Let, Repeat
 from ckw.fusion.jit.driving.costs import TYPICAL_COUNT
+from ckw.fusion.lowering.ranges import value_of
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbol
 
@@ -20,22 +20,13 @@ def typical_sizes(block: Block) -> dict[Symbol, int]:
         value: int = sizes.evaluate(each, sizes.current().examples | found)
         return value
 
-    def index(each: Index) -> int:
-        total = size(each.constant)
-        for atom, factor in each.terms.items():
-            assert isinstance(atom, Ramp | Div | Mod)
-            inner = index(atom.inner)
-            part = max(inner, 0) if isinstance(atom, Ramp) else divmod(inner, size(atom.by) or 1)[isinstance(atom, Mod)]
-            total += part * size(factor)
-        return total
-
     for step in steps.walk(block):
         match step:
             case Repeat(counter, count):
                 found[counter] = max((TYPICAL_COUNT if count is None else size(count)) // 2, 0)
             case Let(symbol, value, most):
                 middle = _UNKNOWN if most is None else (size(most) + 1) // 2
-                found[symbol] = max(middle if value.data else index(value), symbol.lo)
+                found[symbol] = max(middle if value.data else value_of(value, size), symbol.lo)
             case External(names=names):
                 found |= dict.fromkeys(names, _UNKNOWN)
     return found
