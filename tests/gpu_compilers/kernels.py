@@ -61,6 +61,11 @@ def other_rows():
         heads, cache = array(8, 4096, 64, dtype=dtype), array(8, "keys", 128, dtype=dtype)
         yield row(f"attention {dtype}, causal", ops.attention, heads, heads, heads, causal=True)
         yield row(f"attention {dtype}, one token", ops.attention, array(32, 1, 128, dtype=dtype), cache, cache)
+    for bits in (8, 4):
+        packed = ckw.quantize(np.zeros((768, 3072), np.float32), bits)
+        yield row(f"{bits}-bit weights, one token", ops.matmul, array(1, 768), packed)
+        yield row(f"{bits}-bit weights, transposed", ops.matmul, array(1, 3072), packed.T)
+        yield row(f"{bits}-bit weights, many tokens", ops.matmul, array(1024, 768), packed)
     heads = array(8, 1001, 128)
     yield row("attention, masked", ops.attention, heads, heads, heads, array(1001, 1001, dtype=bool))
     yield row("conv 3x3, 3 channels", ops.conv2d, array(32, 224, 224, 3), weights(64, 3, 3, 3), padding=1)

@@ -38,6 +38,7 @@ from ckw.runtime.device.context import existing_context
 from ckw.runtime.guards import unobserved
 from ckw.runtime.jit.dispatch import Jit, Keywords, NewTrace
 from ckw.runtime.jit.signatures import P, Q, R
+from ckw.runtime.values.quantized import Quantized
 from ckw.writer.api import Kernel, TensorInfo
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Fused(Jit, Generic[P, R]):
     def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         # Calls with other options are likely to come from another place in the program, with shapes of its own.
         given = (*args, *keywords.values())
-        layer = self._history.layer(tuple([each.shape for each in given if type(each) is Constant]))
+        layer = self._history.layer(tuple([each.shape for each in given if type(each) in (Constant, Quantized)]))
         family = *(each for each in given if type(each) in (str, bool, type(None))), *keywords, layer
         folds = functools.partial(self._ledger.folds, current)
 

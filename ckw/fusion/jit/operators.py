@@ -65,6 +65,7 @@ class Operator(Fused[P, R]):
             )
         self._normalise = options
         self._gradient: Callable[..., Any] | None = None
+        self._shortcut: Callable[..., Any] | None = None
         self._implementations: dict[str, Implementation] = {}
 
     def __repr__(self) -> str:
@@ -129,6 +130,15 @@ class Operator(Fused[P, R]):
         REGISTRY.revision += 1
         return rule
 
+    def shortcut(self, rule: F) -> F:
+        """Registers `rule(*inputs)`, which is traced after the definition, unless the call forces an implementation.
+
+        It returns the same result by way of other operators, or None to leave this call as it is.
+        """
+        self._shortcut = rule
+        REGISTRY.revision += 1
+        return rule
+
     def _converted(self, args: Sequence[Any], keywords: Keywords) -> tuple[Sequence[Any], Keywords] | None:
         def convert(name: str | None, value: Any) -> Any:
             if name not in (*self._inputs, "out"):
@@ -171,7 +181,8 @@ class Operator(Fused[P, R]):
         if (self._implementations or self._gradient) and all(0 not in each.shape for each in (node, *operands)):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
-            node = self._called(node, operands, kinds, options, implementation)
+            other = observed(self._shortcut)(*inputs) if self._shortcut and implementation is None else None
+            node = self._called(node, operands, kinds, options, implementation) if other is None else node_of(other)
         if out is not None and not (has_shape(out, node.shape) and out.dtype == node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__
             wanted = f"{node.dtype}{list(shapes.examples(node.shape))}"

@@ -16,6 +16,7 @@ from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced
 from ckw.fusion.tracing.arraylikes import check_plain, has_own_arithmetic, plain
 from ckw.fusion.tracing.numbers import Number, compute, is_number, is_on_device, static
+from ckw.fusion.tracing.quantized import values_of
 from ckw.fusion.tracing.sharing import Member
 from ckw.fusion.tracing.tape import Given
 from ckw.fusion.tracing.trace import Setting, Source, Trace
@@ -27,6 +28,7 @@ from ckw.runtime.guards.reads import Path
 from ckw.runtime.values import forms
 from ckw.runtime.values.arguments import is_array_type, is_scalar_type
 from ckw.runtime.values.forms import Form
+from ckw.runtime.values.quantized import Quantized
 from ckw.writer.api import TensorInfo
 
 _CALL = object()  # The owner of a call's own arguments.
@@ -94,6 +96,8 @@ class Substitutes(Observer):
         return Number(self.trace, register)
 
     def _hold(self, variable: str, given: Any, label: str, path: Path | None, form: Form | None = None) -> Held:
+        if type(given) is Quantized:
+            return self._hold_quantized(variable, given, label, path)
         array = given if type(given) is TensorInfo else plain(given, label)
         source = self.trace.source(label, array, form)
         source.path, source.is_argument, source.variable = path, path is None, variable
@@ -109,13 +113,31 @@ class Substitutes(Observer):
         self.held[id(held.stand_in)] = held
         return held
 
+    def _hold_quantized(self, variable: str, given: Quantized, label: str, path: Path | None) -> Held:
+        def hold(name: str) -> Held:
+            part, own = getattr(given, name), f"{label}_{name}"
+            self.read(f"{variable}.{name}", part, own, replace=False)
+            found = self._paths[id(part)]
+            return self._hold(found.variable, part, own, path and found, forms.folded(part, own))
+
+        kind, layout = self.script.name(Quantized), self.script.name(given.layout)
+        self.script.give_up(f"type({variable}) is not {kind} or {variable}.layout != {layout}")
+        codes, scales = hold("codes"), hold("scales")
+        held = Held(given, variable, codes.source, values_of(given, codes.stand_in, scales.stand_in))
+        self.held[id(held.stand_in)] = held
+        return held
+
     def all_plain(self, owner: Any, form: str, values: Iterable[Any]) -> bool:
         values = tuple(values)
         has_floats = id(owner) in self._containers and not all(type(each) in (int, str, bool) for each in values)
         return not (has_floats and form != "tuple({})") and super().all_plain(owner, form, values)
 
     def is_array(self, kind: type) -> bool:
-        return is_array_type(kind) or (issubclass(kind, np.ndarray) and not has_own_arithmetic(kind))
+        is_plain = issubclass(kind, np.ndarray) and not has_own_arithmetic(kind)
+        return is_plain or is_array_type(kind) or kind is Quantized
+
+    def special(self, value: Any, name: str) -> Any:
+        return None if type(value) is Quantized else super().special(value, name)  # Its stand-in's will run.
 
     def array(self, path: Path) -> Any:
         if not is_numeric_array(path.value):

@@ -91,6 +91,7 @@ class Trace:
         # By the id of an array that owns memory and has been promoted: it, and what gives stand-ins for its views.
         self.promoted: dict[int, tuple[NDArray[Any], Callable[[NDArray[Any]], Any]]] = {}
         self.as_target: Callable[[Any], Any] | None = None  # Promotes an array that is about to be written.
+        self.packed: dict[GraphNode, Any] = {}  # The `PackedForm` of the values of each quantized matrix.
         self._copies: dict[int, tuple[Any, Source]] = {}
         self._constants = itertools.count()
         self._strides: dict[GraphNode, Shape] = {}

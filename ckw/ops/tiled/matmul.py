@@ -31,27 +31,32 @@ def _broadcast(own: Sequence[int], stack: Sequence[int]) -> Callable[[Index], In
 
 def as_product(a: ckw.Tensor, b: ckw.Tensor, out: Any) -> Product:
     """NumPy's rules: a vector is one row on the left and one column on the right, and stacks broadcast."""
-    if a.ndim > 2 and b.ndim <= 2 and _evenly_spaced(a):  # One tall matrix makes better use of the right operand.
+    return product_of(a, Factors.of(b) if b.ndim > 1 else Factors.row(b).T, b.shape, out)
+
+
+def product_of(a: ckw.Tensor, right: Factors, shape: Sequence[int], out: Any) -> Product:
+    """The same for any right operand, which stands for an array of this `shape`."""
+    rank = len(shape)
+    if a.ndim > 2 and rank <= 2 and _evenly_spaced(a):  # One tall matrix makes better use of the right operand.
         a, out = a.merge(*range(a.ndim - 1)), out.merge(*range(a.ndim - 1))
     left = Factors.of(a) if a.ndim > 1 else Factors.row(a)
-    right = Factors.of(b) if b.ndim > 1 else Factors.row(b).T
-    stack = out.shape[: out.ndim - (a.ndim > 1) - (b.ndim > 1)]
+    stack = out.shape[: out.ndim - (a.ndim > 1) - (rank > 1)]
 
     def store(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
         at = unravel(batch, stack)
-        if a.ndim > 1 and b.ndim > 1:
+        if a.ndim > 1 and rank > 1:
             if tile.shape[1] == 1:
                 out.store(tile[:, 0], (*at, row, column), axes=(out.ndim - 2,))
             else:
                 out.store(tile, (*at, row, column))
         elif a.ndim > 1:
             out.store(tile[:, 0], (*at, row), where=column == 0)
-        elif b.ndim > 1:
+        elif rank > 1:
             out.store(tile[0], (*at, column), where=row == 0)
         else:
             out.store(tile[0, 0], (), where=(row == 0) & (column == 0))
 
-    left_batch, right_batch = (_broadcast(each.shape[:-2], stack) for each in (a, b))
+    left_batch, right_batch = (_broadcast(each[:-2], stack) for each in (a.shape, shape))
     return Product(left, right, math.prod(stack), computed_dtype(out.dtype), store, left_batch, right_batch)
 
 
