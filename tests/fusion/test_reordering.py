@@ -136,6 +136,17 @@ def test_loops_become_steps_on_whole_arrays(function):
     assert not loops(reordered(function, *arrays((N, N), (N, N))))
 
 
+def test_a_loop_is_widened_on_each_side_of_its_pivot():
+    def shortest(d):
+        for k in range(N):
+            for i in range(N):
+                for j in range(N):
+                    if d[i, k] + d[k, j] - 0.01 < d[i, j]:
+                        d[i, j] = d[i, k] + d[k, j] - 0.01
+
+    assert loops(reordered(shortest, *arrays((N, N)))) == "S"
+
+
 def behind(a, b):
     for i in range(1, N):
         a[i, i] = a[i - 1, i - 1] + b[i, i]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.indices import Div, Index, Mod, Ramp
-from ckw.fusion.graph.steps import Branch, Let, Repeat, Step
+from ckw.fusion.graph.steps import Branch, External, Let, Repeat, Step
 from ckw.ir import sizes
 from ckw.ir.local_sizes import LocalSizes
 from ckw.ir.sizes import Size, Symbol, example, proven
@@ -68,6 +68,8 @@ def passed(step: Step) -> None:
     if isinstance(step, Let):
         known = 0 if step.value.data else value_of(step.value)
         _declare(step.symbol, step.most, max(known, min(_middle(step.most), _FROM_DATA)))
+    for symbol in step.names if isinstance(step, External) else ():
+        _declare(symbol, None, _middle(None))
 
 
 def _facts(step: Step, number: int) -> list[Size]:
