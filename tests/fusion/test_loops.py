@@ -365,6 +365,18 @@ def using_what_is_still_none(x):
     return first_index(x, 2) + 1
 
 
+@kept(X * 3)
+def arrays_that_shrink(z):
+    at, steps = np.arange(40), np.zeros(40, int)
+    for i in range(30):
+        if not len(z):
+            break
+        z = z * 1.2
+        steps[at[z > 4]] = i
+        z, at = z[z <= 4], at[z <= 4]
+    return steps, z
+
+
 @kept(X + 1j * X[::-1])
 def complex_parts(z):
     for i in range(1, 40):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ckw.errors import Location
@@ -10,13 +12,22 @@ from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing.array import Storage
 from ckw.fusion.tracing.flow import joins
-from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Conflict, Plan, Sight, Slot, sight
+from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Conflict, Plan, Sight, sight
 from ckw.fusion.tracing.flow.paths import Edge, Paths
+from ckw.fusion.tracing.flow.slots import Length, Slot, lengths_on_paths
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder, Maybe
 from ckw.fusion.tracing.numbers import as_number, is_on_device, is_size
-from ckw.ir.sizes import Size, is_local
+from ckw.ir.sizes import Size, is_local, prefer
 
 Leaf = tuple[Holder, int]  # A number or an array, by its position in what a holder has.
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """Axes of one `number` have been equally long in every round, and none longer than `most`."""
+
+    number: int
+    most: Size | None
 
 
 class Carrying:
@@ -29,6 +40,7 @@ class Carrying:
         self._heads: dict[Holder, Sight] = {}  # What each had at the start of the latest pass.
         self._kin: dict[Leaf, set[Leaf | Storage]] = {}  # The memories that each array may be.
         self.strides: dict[Holder, int] = {}  # What each round adds to these ints, which makes them sizes.
+        self._lengths: dict[Leaf, dict[int, _Kind]] = {}  # For the axes whose lengths change.
         self._strangers: list[dict[int, Holder]] = [{}]  # For each pass, the other state that it has changed.
 
     def reset(self) -> None:
@@ -38,11 +50,15 @@ class Carrying:
     def start(self, paths: Paths, counter: Size) -> list[tuple[Slot, Any]]:
         """Gives Python the state at the head of any round. Returns a slot for each leaf, with its value."""
         found: dict[Leaf, tuple[Slot, Any]] = {}
+        length = functools.cache(lambda kind: Length(kind.most))
         for holder in self.entry:
             if not isinstance(holder, Cell):
                 paths.touch(holder)
             plan = self.plans.get(holder, joins.NOTHING)
-            slots = [Slot(leaf) for leaf, _ in joins.leaves(plan)]
+            slots = [
+                Slot(leaf, {axis: length(x) for axis, x in self._lengths.get((holder, at), {}).items()})
+                for at, (leaf, _) in enumerate(joins.leaves(plan))
+            ]
             values = [each.arrive() for each in slots]
             if holder in self.strides:
                 values = [self.entry[holder].value + self.strides[holder] * as_number(counter)]
@@ -74,7 +90,11 @@ class Carrying:
         before = dict(self.plans)
         for holder, plan in before.items():
             self.plans[holder] = self._widened(holder, plan, self._on(edges, holder))
-        news = [self._learn_kin(edges), self.plans != before or (back and self._learn_strides(back))]
+        news = [
+            self._learn_kin(edges),
+            self._learn_lengths(edges),
+            self.plans != before or (back and self._learn_strides(back)),
+        ]
         return any([*news, self._meet_strangers(touched)])
 
     def _widened(self, holder: Holder, old: Plan, sights: Sequence[Sight]) -> Plan:
@@ -111,6 +131,17 @@ class Carrying:
             if stride is not None and self.entry[holder].value.__class__ is int and end.__class__ is int:
                 self.strides[holder] = stride
         return len(self.strides) > before
+
+    def _learn_lengths(self, edges: Sequence[Edge]) -> bool:
+        before, kinds = self._lengths, dict[object, _Kind]()
+        self._lengths = {}
+        for leaf, plan, sights in self._leaves(edges):
+            for axis, (first, *later) in lengths_on_paths(plan, sights).items():
+                old = before.get(leaf, {}).get(axis, _Kind(-1, first))
+                shrinks = old.most is not None and all(x is None or prefer(old.most - x) for x in later)
+                kind = kinds.setdefault((old, first, *later), _Kind(len(kinds), old.most if shrinks else None))
+                self._lengths.setdefault(leaf, {})[axis] = kind
+        return self._lengths != before
 
     def _learn_kin(self, edges: Sequence[Edge]) -> bool:
         arrays = {leaf: sights for leaf, plan, sights in self._leaves(edges) if isinstance(plan, AnyArray)}

@@ -1,6 +1,6 @@
 """Where paths meet, a Python value that differs between them becomes a variable, which each path assigns.
 
-A path's value is first a `Sight`. Folding those gives a *plan* that covers them all, which is then given its slots.
+A path's value is first a `Sight`. Folding those gives a *plan* that covers them all, which is then given its `slots`.
 """
 
 from __future__ import annotations
@@ -13,17 +13,13 @@ import numpy as np
 
 from ckw.errors import Error
 from ckw.fusion import graph
-from ckw.fusion.graph import INT64, DType, GraphNode, Shape, shapes
-from ckw.fusion.graph.indices import Data, as_index
-from ckw.fusion.graph.steps import Let
+from ckw.fusion.graph import INT64, DType, GraphNode, shapes
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, node_of, supported, traced
-from ckw.fusion.tracing.draft.regions import Draft, Mark
 from ckw.fusion.tracing.flow.state import UNBOUND, Lost, Maybe
-from ckw.fusion.tracing.numbers import Number, as_number, is_number, on_device
+from ckw.fusion.tracing.numbers import Number, is_number, on_device
 from ckw.fusion.tracing.substitutes import is_numeric_array
 from ckw.fusion.tracing.trace import current
-from ckw.ir import sizes
 from ckw.ir.sizes import Size, prefer
 from ckw.runtime.guards import purity
 from ckw.runtime.values.keys import value_key
@@ -295,43 +291,3 @@ def kinship(arrays: Sequence[Sequence[Sight]]) -> list[set[Any]]:
 def entangle(arrays: Sequence[tuple[Storage, Sequence[Sight]]]) -> None:
     for (storage, _), kin in zip(arrays, kinship([sights for _, sights in arrays]), strict=True):
         storage.entangle(arrays[each][0] if isinstance(each, int) else each for each in kin)
-
-
-class Slot:
-    """The variable for one number or array of a plan, and those for its lengths that differ."""
-
-    def __init__(self, plan: AnyNumber | AnyArray) -> None:
-        flow, self.plan = current().flow, plan
-        wanted = plan.shape if isinstance(plan, AnyArray) else ()
-        self._lengths = {
-            axis: (flow.symbol("n", 0, None, 64), flow.variable(INT64, ()))
-            for axis, size in enumerate(wanted)
-            if size is None
-        }
-        shape = [sizes.symbolic(self._lengths[axis][0]) if x is None else x for axis, x in enumerate(wanted)]
-        self.variable = flow.variable(plan.dtype, tuple(shape))
-
-    def fill(self, steps: list[Draft], seen: Sight) -> None:
-        if seen.value is UNBOUND:
-            return
-        flow = current().flow
-        with flow.diverted(steps):
-            node = node_at(self.plan, seen)
-            shape: Shape = tuple(node.shape[x] if x in self._lengths else y for x, y in enumerate(self.variable.shape))
-            flow.store(steps, self.variable, graph.conform(node, shape))
-            for axis, (_, length) in self._lengths.items():
-                flow.store(steps, length, node_of(as_number(node.shape[axis]), INT64))
-
-    def arrive(self, origin: object = None) -> Any:
-        """Its value, from here on."""
-        flow = current().flow
-        for symbol, length in self._lengths.values():
-            flow.add(Mark(version := flow.version(length)), Let(symbol, as_index(Data(version))))
-            flow.origins |= {symbol: origin} if origin else {}
-            flow.scopes[symbol] = flow.region
-        flow.add(Mark(version := flow.version(self.variable)))
-        flow.origins |= {version: origin} if origin else {}
-        value = value_of(self.plan, version)
-        if isinstance(self.plan, AnyArray):
-            value.storage.home, value.storage.is_in_memory = self.variable, True
-        return value

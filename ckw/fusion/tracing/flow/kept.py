@@ -14,8 +14,9 @@ from ckw.fusion.mistakes import UnsupportedError
 from ckw.fusion.tracing.draft.regions import Gap, Mark, Memory, Region, Repeating
 from ckw.fusion.tracing.flow import joins, swaps
 from ckw.fusion.tracing.flow.carrying import Carrying
-from ckw.fusion.tracing.flow.joins import AnyArray, Slot, sight
+from ckw.fusion.tracing.flow.joins import AnyArray, sight
 from ckw.fusion.tracing.flow.paths import FINISHED, GONE, Edge, Paths, Target
+from ckw.fusion.tracing.flow.slots import Slot
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell
 from ckw.fusion.tracing.numbers import as_number
 from ckw.ir import sizes
@@ -135,7 +136,7 @@ class Keeping:
         _share_last_edge(done)
         for (slot, _), (_, sights) in zip(done.slots, self._carrying.leaves(done.edges), strict=True):
             for gap, seen in zip([entry, *(each.gap for each in done.edges)], sights, strict=True):
-                slot.fill(gap.steps, seen)
+                slot.fill(gap, seen)
         self._settle_versions(done)
         repeat = Repeat(done.counter, self._count, done.region.steps, f"line {loop.line.line}")  # type: ignore[arg-type]
         flow.operations += 400

@@ -16,8 +16,9 @@ from ckw.fusion.graph.steps import Leave, Scope
 from ckw.fusion.mistakes import MISTAKES, UnsupportedError, line_of, unsupported
 from ckw.fusion.tracing.draft.recorder import Flow
 from ckw.fusion.tracing.draft.regions import Draft, Gap, Region
-from ckw.fusion.tracing.flow import joins
-from ckw.fusion.tracing.flow.joins import AnyArray, Plan, Sight, Slot, sight
+from ckw.fusion.tracing.flow import joins, slots
+from ckw.fusion.tracing.flow.joins import AnyArray, Plan, Sight, sight
+from ckw.fusion.tracing.flow.slots import Length, Slot
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder, Lost
 from ckw.ir.sizes import UndecidedError
 from ckw.runtime.guards import rewrite
@@ -191,6 +192,7 @@ class Paths:
         `arrays` are others that have met here, each with what it was on each edge.
         """
         result, arrays = None, [*arrays]
+        length = functools.cache(lambda on_paths: Length(slots.bound(on_paths)))
         for holder, plan, sights in self.plans(edges, self.holders(cells, regions)):
             if (reason := joins.conflict_in(plan)) and not isinstance(holder, Cell):
                 what = f"a {holder.name} that holds" if holder else "a result that is"
@@ -198,9 +200,9 @@ class Paths:
             values = []
             for leaf, parts in joins.leaves(plan, *sights):
                 if select is None:
-                    slot = Slot(leaf)
+                    slot = Slot(leaf, {axis: length(x) for axis, x in slots.lengths_on_paths(leaf, parts).items()})
                     for edge, part in zip(edges, parts, strict=True):
-                        slot.fill(edge.gap.steps, part)
+                        slot.fill(edge.gap, part)
                 values.append(slot.arrive(origin) if select is None else joins.picked(leaf, parts, select))
                 arrays += [(values[-1].storage, parts)] if isinstance(leaf, AnyArray) else []
             if holder is None:
