@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 
+from ckw.errors import ArgumentError
 from ckw.fusion.graph.evaluate import _at, evaluate
 from ckw.fusion.graph.nodes import INT64, MicroOp, const, make, postorder
 from ckw.fusion.graph.shapes import examples
@@ -102,6 +103,9 @@ class Interpreted:
         leaves = [*work.inputs, *(make(MicroOp.SCALAR, dtype, (), arg=at) for at, dtype in enumerate(work.scalars))]
         given = _Held(zip(leaves, values, strict=False))
         written = {x for step in walk(work.steps) for x in targets(step) if x in work.inputs}
+        changed = {*map(work.inputs.index, written), *(each.position for each in work.updates)}
+        if any(np.shares_memory(values[a], values[b]) for a, b in itertools.combinations(changed, 2)):
+            raise ArgumentError("two arrays are both written and overlap")
         given |= {each: np.array(given[each]) for each in written}
         with Assumptions(known) as assumptions:
             _run(work.steps, given, assumptions.examples)

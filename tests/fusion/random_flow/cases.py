@@ -36,7 +36,7 @@ class Reach:
     fuel: int
 
 
-SHORT = Reach((2, 3, 4, 5, 6, 8, 8, 9), 600)  # For the interpreter, whose every step is slow.
+SHORT = Reach((2, 3, 4, 5, 6, 8, 8, 9), 900)  # For the interpreter, whose every step is slow.
 LONG = Reach((2, 3, 5, 8, 9, 16, 17, 21, 33, 40, 70), 30_000)
 
 
@@ -195,4 +195,4 @@ def case(seed, reach=SHORT):
         n, m = random.choices((1, *reach.sizes), k=2) if random.random() < 0.75 else (first.n, first.m)
         later = replace(first, n=n, m=m, data=random.getrandbits(16))
         calls += [later] if is_fit(source, later, reach.fuel) else []
-    return Case(source, tuple(calls), reach.fuel, random.choices([*PRETENCES], [2, 3, 3, 2])[0])
+    return Case(source, tuple(calls), reach.fuel, random.choices([*PRETENCES], [2, 2, 4, 2])[0])

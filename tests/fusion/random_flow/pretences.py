@@ -4,7 +4,7 @@ import contextlib
 from unittest import mock
 
 from ckw.fusion.jit.driving import costs, swapping
-from ckw.fusion.reordering import copies, independence, interchange, products
+from ckw.fusion.reordering import copies, hoisting, independence, interchange, products, wavefronts
 from ckw.fusion.tracing.flow import unrolling
 
 _FREE_LAUNCHES = costs._Prices(1, 0, 0, 0)
@@ -13,7 +13,9 @@ _REORDERED = _KEPT | {
     copies: {"_LEAST_TRIPS": 2, "_LEAST_ELEMENTS": 2},
     independence: {"_PARTS": 2, "_LEAST_WORK": 0},
     interchange: {"_LEAST_LENGTH": 2, "_LEAST_TRIPS": 2},
-    products: {"_LEAST_DEPTH": 2, "_LEAST_SIDE": 2, "_LEAST_REUSE": 2},
+    products: {"_LEAST_DEPTH": 2, "_LEAST_SIDE": 2, "_LEAST_REUSE": 2, "_LEAST_MASKED": 0},
+    hoisting: {"_LEAST_TRIPS": 2, "_LEAST_COST": 2, "_LEAST_TERMS": 2},
+    wavefronts: {"_LEAST_SIDE": 2, "_MOST_WASTE": 50},
 }
 _DRIVEN = _REORDERED | {costs: {"_CPU": _FREE_LAUNCHES, "_GPU": _FREE_LAUNCHES}, swapping: {"LEAST_SWAPPED": 1}}
 PRETENCES = {"none": {}, "long loops": _KEPT, "much work": _REORDERED, "large arrays": _DRIVEN}

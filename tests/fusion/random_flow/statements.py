@@ -23,6 +23,7 @@ from tests.fusion.random_flow.expressions import (
     value,
     whole,
 )
+from tests.fusion.random_flow.idioms import IDIOMS
 
 FEATURES = (
     *("shifts", "turns", "risks", "data", "slices", "masks", "scatters", "scans", "sorts", "reductions", "logic"),
@@ -227,6 +228,10 @@ def while_loop(s):
     return loop(s, f"while abs({settling}).max() > 1:", s.inner(loops=1), last=[f"{settling}[...] = {settling} // 2"])
 
 
+def idiom(s):
+    return s.one(*IDIOMS)(s, lambda inner: block(inner.inner(), int(s.chance(0.25))))
+
+
 def statement(s):
     nest = (2, 1, 0.35, 0, 0, 0)[s.depth]
     return s.pick(
@@ -242,6 +247,7 @@ def statement(s):
         (2 * bool(s.helpers), "", lambda: [call(s)]),
         (2 * bool(nest or s.depth == 3) * (1 if s.loops else 0.3), "jumps", lambda: jump(s)),
         (3 * bool(nest), "branches", lambda: branch(s)),
+        (25 * (not s.depth), "", lambda: idiom(s)),
         (9 * nest, "", lambda: for_range(s)),
         (1.5 * nest, "", lambda: for_steps(s)),
         (1.5 * nest, "", lambda: for_items(s)),

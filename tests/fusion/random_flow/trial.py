@@ -51,7 +51,7 @@ def compare(function, fused, make):
     got, error = attempt(fused, ours)
     if error and not (expected and kind_of(error) is kind_of(expected)):
         details = "".join(traceback.format_exception(error, limit=-6))
-        if isinstance(error, UnsupportedError):
+        if isinstance(error, UnsupportedError) or "both written and overlap" in str(error):
             return Verdict("refused", summary(error), details)
         frames = traceback.extract_tb(error.__traceback__)
         if (
