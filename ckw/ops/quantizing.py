@@ -91,9 +91,10 @@ def _as_packed(a: Array, b: Array) -> Array | None:
             return None
         return quantized_matmul(x.astype(dtype), found.codes, found.scales, layout=found.layout, flipped=found.flipped)
 
-    if (product := times(a, b)) is None and (product := times(b.mT if b.ndim > 1 else b, a.T)) is not None:
-        return product.mT if b.ndim > 1 else product
-    return product
+    if (product := times(a, b)) is not None:
+        return product
+    turned = times(b.mT if b.ndim > 1 else b, a.T)
+    return turned.mT if turned is not None and b.ndim > 1 else turned
 
 
 def _register(name: str, paths: tuple[str, ...]) -> None:
