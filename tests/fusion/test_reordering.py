@@ -147,6 +147,22 @@ def test_a_loop_is_widened_on_each_side_of_its_pivot():
     assert loops(reordered(shortest, *arrays((N, N)))) == "S"
 
 
+def substituted(a):
+    for j in range(N):
+        a[-1, j] = (a[-1, j] - a[-1, :j] @ a[:j, j]) / 9
+
+
+def revised(a):
+    for j in range(N):
+        a[-1, j] = (a[-1, j] - a[-1, :j] @ a[:j, j]) / 9
+        a[-1, 0] += 1
+
+
+@pytest.mark.parametrize("function", [substituted, revised])
+def test_a_sum_down_a_column_is_turned_if_its_terms_stay(function):
+    assert calls(reordered(function, *arrays((N + 1, N)))) == (function is revised)
+
+
 def behind(a, b):
     for i in range(1, N):
         a[i, i] = a[i - 1, i - 1] + b[i, i]

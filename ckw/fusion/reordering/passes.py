@@ -14,6 +14,7 @@ from ckw.fusion.reordering.independence import in_parts, marked, with_private
 from ckw.fusion.reordering.interchange import interchanged
 from ckw.fusion.reordering.pivots import widened_in_pieces
 from ckw.fusion.reordering.products import Matmul, with_products
+from ckw.fusion.reordering.pushing import pushed
 from ckw.fusion.reordering.radii import without_roots
 from ckw.fusion.reordering.settling import settled
 from ckw.fusion.reordering.site import inside_out, rewritten
@@ -32,6 +33,7 @@ def reordered(work: Computation, matmul: Matmul) -> Computation:
         inside_out(marked),
         in_parts,
         interchanged,
+        inside_out(pushed),
         hoisted,
         inside_out(functools.partial(with_products, matmul=matmul, takes_masks=True)),
         without_copies,

@@ -66,7 +66,7 @@ def _slice(node: GraphNode, cut: Cut, done: dict[_Slice, GraphNode]) -> GraphNod
     return indexed(node, shape, left, operands[0])
 
 
-def _sliced(root: GraphNode, cut: Cut) -> GraphNode:
+def sliced(root: GraphNode, cut: Cut) -> GraphNode:
     done: dict[_Slice, GraphNode] = {}
     wanted: list[Any] = [(root, cut)]
     for node, own in graph.postorder(wanted, (), _needs):
@@ -77,4 +77,4 @@ def _sliced(root: GraphNode, cut: Cut) -> GraphNode:
 def one_slice(step: Assign, cut: Cut) -> Assign:
     """The cut is of its values."""
     own = dict(zip(axis_vars(step.values.shape), remaining(step.values.shape, cut)[1], strict=True))
-    return Assign(step.target, _sliced(step.values, cut), tuple(each.substitute(own) for each in place(step)))
+    return Assign(step.target, sliced(step.values, cut), tuple(each.substitute(own) for each in place(step)))
