@@ -36,6 +36,16 @@ def heat_block(t, source, dt, steps):
         t[:] = a
 
 
+@helper
+def relax_row(up, row, down, charge, out, tolerance):
+    for j in range(len(row) - 2):
+        out[j + 1] = (down[j + 1] + up[j + 1] + row[j + 2] + row[j] + charge[j + 1]) * (1 / 4.02)
+    count = 0
+    for j in range(len(row)):
+        count += abs(out[j] - row[j]) > tolerance
+    return count
+
+
 def poisson(rho, tolerance):
     old, phi = np.zeros_like(rho), np.zeros_like(rho)
     moving, sweeps = 1, 0
@@ -43,13 +53,7 @@ def poisson(rho, tolerance):
         old, phi = phi, old
         moving = 0  # A count vectorises, where a maximum does not.
         for i in prange(1, len(rho) - 1):
-            up, row, down, out, charge = old[i - 1], old[i], old[i + 1], phi[i], rho[i]
-            count = 0
-            for j in range(len(row) - 2):
-                new = (down[j + 1] + up[j + 1] + row[j + 2] + row[j] + charge[j + 1]) / 4.02
-                out[j + 1] = new
-                count += abs(new - row[j + 1]) > tolerance
-            moving += count
+            moving += relax_row(old[i - 1], old[i], old[i + 1], rho[i], phi[i], tolerance)
         sweeps += 1
     return phi, sweeps
 
