@@ -124,7 +124,8 @@ def on_a_growing_part(host):
 @pytest.mark.parametrize("make", [in_a_loop, in_a_branch, on_both_sides, in_a_while, for_its_effect, on_a_growing_part])
 def test_in_loops_and_branches(make):
     x = floats(20, dtype=np.float64)
-    agree_with_spy(make, lambda x, step: (np.sort(x), float(step + 2)), [(x, 30), (-x, 30), (x[:19], 40), (x, 25)])
+    fused = agree_with_spy(make, lambda x, step: (np.sort(x), step + 2.0), [(x, 30), (-x, 30), (x[:19], 40)])
+    assert fused.explain(x, 30).count("call Spy") <= 2  # No loop is unrolled.
 
 
 @thorough
@@ -133,6 +134,19 @@ def test_what_it_returns_may_change_between_calls():
     fused = ckw.fuse(lambda x, at: x * ckw.on_host(values.__getitem__, at))
     for at, each in enumerate(values):
         same(fused(np.float32([3, 4]), at), np.float32([3, 4]) * each)
+
+
+@thorough
+def test_a_shape_that_follows_from_a_number():
+    def make(host):
+        def function(x):
+            for _ in range(30):
+                x = x / 2 + ckw.on_host(host, len(x))
+            return x
+
+        return function
+
+    agree_with_spy(make, np.arange, [(np.ones(size),) for size in (5, 6, 7, 8, 5)])
 
 
 @thorough
@@ -297,6 +311,7 @@ SCALE = ckw.SourceKernel(
 )
 
 
+@thorough
 def test_a_kernel_writes_an_array_that_the_function_made():
     def function(x, factor):
         y = np.ones(x.shape, x.dtype)

@@ -72,7 +72,8 @@ def _in_order(plan: SerialPlan) -> list[str]:
         for item in (each for each in code if isinstance(each, Control)):
             is_loop = isinstance(item.step, Repeat)
             if isinstance(item.step, Repeat):
-                yield f"{'  ' * depth}{loop_heading(item.step)}: inside the kernel"
+                way = "in parallel" if item is plan.stage.grid else "inside the kernel"
+                yield f"{'  ' * depth}{loop_heading(item.step)}: {way}"
             for inner in item.blocks:
                 yield from loops(inner, depth + is_loop)
 

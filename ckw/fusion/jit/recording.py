@@ -10,7 +10,7 @@ from typing import Any
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.jit.setting import Folding
 from ckw.fusion.mistakes import UnsupportedError
-from ckw.fusion.numpy.hosted.calls import NotYetKnownError
+from ckw.fusion.numpy.hosted.calls import as_far_as_known
 from ckw.fusion.tracing import excuses, replay
 from ckw.fusion.tracing.flow.controller import Controller
 from ckw.fusion.tracing.outcome import Conclusion, conclude
@@ -63,15 +63,6 @@ class Recording:
         return close_call(seen, values, run, dynamic, not all(each.form.is_static for each in sources))
 
 
-def _as_far_as_known(seen: Controller, body: Callable[[], Any]) -> Any:
-    """If every path ends at a function on the host that has never run, a call goes no further than that."""
-    try:
-        return body()
-    except NotYetKnownError as error:
-        seen.paths.fail(error)
-        return None
-
-
 def record(
     owner: Any,
     body: Callable[..., Any],
@@ -99,7 +90,7 @@ def record(
                 given = list(map(seen.argument, positional, args, labels))
                 by_name = {name: seen.argument(named[name], x, name) for name, x in keywords.items()}
                 with excuses.in_function():
-                    returned = _as_far_as_known(seen, functools.partial(body, *given, **by_name))
+                    returned = as_far_as_known(seen, functools.partial(body, *given, **by_name))
                 outcome = conclude(owner.__name__, seen, returned, contract)
                 return Recording(seen, setting, outcome, seen.trace.sharing.finish())
             except Exception as raised:

@@ -19,6 +19,7 @@ from ckw.fusion.numpy.hosted.packing import Packing
 from ckw.fusion.numpy.hosted.signatures import Answer, Axis, Signature
 from ckw.fusion.numpy.hosted.templates import Hole
 from ckw.fusion.tracing.array import Storage, Traced, array
+from ckw.fusion.tracing.flow.controller import Controller
 from ckw.fusion.tracing.flow.kept import UnsettledError
 from ckw.fusion.tracing.numbers import on_device
 from ckw.fusion.tracing.trace import active, current, has_gradient
@@ -79,12 +80,12 @@ def is_caught() -> bool:
 def call_on_host(function: Any, args: Sequence[Any], keywords: dict[str, Any], has_effects: bool) -> Any:
     trace, name = current(), name_of(function)
     call, packing = packed(name, function, args, keywords)
-    nodes, kept, frames = packing.nodes, journal.active.get() or journal.Journal(), _users_frames()
-    forms = tuple((x.dtype, tuple(each if isinstance(each, int) else None for each in x.shape)) for x in nodes)
-    dynamic = tuple((at, axis) for at, (_, shape) in enumerate(forms) for axis, x in enumerate(shape) if x is None)
-    site = call, forms, tuple((each.f_code, each.f_lasti) for each in frames)
-    host = HostCall(name, call, site, dynamic, has_effects, has_effects and _is_ignored(sys._getframe(2)))
-    expected = functions.known.get(site) or (_NOTHING if host.is_ignored else None)
+    nodes, kept, arrays = packing.nodes, journal.active.get() or journal.Journal(), tuple(templates.arrays_in(call))
+    place = tuple((each.f_code, each.f_lasti) for each in _users_frames())
+    site = templates.outline(call), place, tuple((nodes[at].dtype, nodes[at].ndim) for at in arrays)
+    case = site, call, tuple((x.dtype, *(each if isinstance(each, int) else None for each in x.shape)) for x in nodes)
+    host = HostCall(name, call, site, case, arrays, has_effects, has_effects and _is_ignored(sys._getframe(2)))
+    expected = _expected(host, kept)
     if packing.new or is_caught():
         what = f"gives {name} a new {packing.new.__name__}" if packing.new else f"calls {name} inside a `try`"
         if trace.flow.is_tentative:
@@ -94,16 +95,41 @@ def call_on_host(function: Any, args: Sequence[Any], keywords: dict[str, Any], h
     is_once = kept.doubt is not None or kept.is_always_traced
     if not trace.flow.is_tentative and (is_once or expected is None):
         kept.rewind()
-        operands = trace.setting.run(trace, nodes, in_full=True)
+        needs_no_kernel = is_once and not trace.flow.draft() and all(map(trace.knows, nodes))
+        operands: list[Any] = [*map(trace.values, nodes)] if needs_no_kernel else trace.setting.run(trace, nodes, True)
         given = host.run(operands) if is_once else host.answer(kept, operands)
-        expected = host.learn(given, operands)
+        expected = host.learn(kept, given, operands)
         if is_once:
             trace.seen.cannot_prove(f"calls {name} as it is traced")
-            return _as_constants(given, packing)
+            return _as_constants(given, [packing.values[at] for at in arrays])
     if expected is None:
         trace.flow.external(host, nodes, [], has_effects=True)
         raise NotYetKnownError(f"what {name} returns is not known until a call has run it", users_line())
     return _as_external(replace(host, expected=expected), expected, packing)
+
+
+def _expected(host: HostCall, kept: journal.Journal) -> Signature | None:
+    """In a loop, which cannot ask the function, what it has returned for other numbers and lengths has to do."""
+    known = functions.known.get(host.case) or (functions.known.get(host.site) if current().flow.is_tentative else None)
+    if host.is_ignored or known is None or host.site in kept.heard:
+        return known or (_NOTHING if host.is_ignored else None)
+    kept.trusted = host.name
+    return known if kept.trusts else None
+
+
+def as_far_as_known(seen: Controller, body: Callable[[], Any]) -> Any:
+    """Traces a fused function. What seems a mistake in it may come of a signature that is out of date."""
+    try:
+        return body()
+    except NotYetKnownError as error:  # Every path ends at a function that has never run, and so will the call.
+        seen.paths.fail(error)
+        return None
+    except Exception:
+        kept = journal.active.get()
+        if kept is None or kept.trusted is None or not kept.trusts or seen.doubt or seen.effect:
+            raise
+        kept.trusts = False
+        raise journal.Surprise(kept.trusted, kept) from None
 
 
 def _users_frames() -> list[FrameType]:
@@ -126,10 +152,10 @@ def _is_popped(code: CodeType, offset: int) -> bool:
     return next(each for each in dis.get_instructions(code) if each.offset > offset).opname == "POP_TOP"
 
 
-def _as_constants(given: Answer, packing: Packing) -> Any:
+def _as_constants(given: Answer, operands: Sequence[Any]) -> Any:
     """The function has run, and this trace serves no other call."""
     for at, values in zip(given.written, given.arrays[len(given.arrays) - len(given.written) :], strict=True):
-        write_back(packing.values[at], current().capture(values))
+        write_back(operands[at], current().capture(values))
 
     def leaf(hole: Hole) -> Any:
         values = given.arrays[hole.position]
@@ -139,7 +165,7 @@ def _as_constants(given: Answer, packing: Packing) -> Any:
 
 
 def _as_external(host: HostCall, expected: Signature, packing: Packing) -> Any:
-    flow, nodes, names = current().flow, packing.nodes, list[Symbol]()
+    flow, nodes, names = current().flow, [packing.nodes[at] for at in host.arrays], list[Symbol]()
 
     def size(axis: Axis) -> Size:
         if axis.like:
@@ -153,9 +179,9 @@ def _as_external(host: HostCall, expected: Signature, packing: Packing) -> Any:
         (dtype, tuple(map(size, axes))) for dtype, axes in zip(expected.dtypes, expected.axes, strict=True)
     ]
     results += [(nodes[at].dtype, nodes[at].shape) for at in expected.written]
-    made = flow.external(host, nodes, results, names, host.has_effects)
+    made = flow.external(host, packing.nodes, results, names, host.has_effects)
     for at, node in zip(expected.written, made[len(expected.dtypes) :], strict=True):
-        write_back(packing.values[at], node)
+        write_back(packing.values[host.arrays[at]], node)
     return templates.fill(expected.template, lambda hole: _stand_in(hole, made[hole.position]))
 
 

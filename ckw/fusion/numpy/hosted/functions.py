@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from ckw.errors import ArgumentError
 from ckw.fusion.numpy.hosted import journal, signatures, templates
 from ckw.fusion.numpy.hosted.journal import Journal, Surprise
-from ckw.fusion.numpy.hosted.signatures import Answer, Place, Signature
+from ckw.fusion.numpy.hosted.signatures import Answer, Signature
 from ckw.fusion.numpy.hosted.templates import Template
 from ckw.fusion.tracing.trace import outside_the_trace
 from ckw.runtime.caches import Cache
 
-# What has been learnt, by `HostCall.site`.
+# What has been learnt, by a `HostCall`'s `site`, and by its `case`.
 known: Cache[object, Signature] = Cache(1024)
 
 
@@ -48,26 +48,28 @@ class LibraryCall:
 class HostCall:
     """Of any function. Without an `expected` signature, it is there only to find one.
 
-    `site` is its place in the program, with the forms of its operands, and `dynamic` has their axes that are symbols.
+    `site` is its place in the program, whatever the numbers and lengths there, and `case` has those that are constants.
+    `arrays` has the positions of the operands that are not numbers.
     """
 
     name: str
     call: Template
     site: object
-    dynamic: tuple[Place, ...]
+    case: object
+    arrays: tuple[int, ...]
     has_effects: bool
     is_ignored: bool  # Nothing looks at what it returns.
     expected: Signature | None = None
 
     def __call__(self, *operands: NDArray[Any]) -> Sequence[Any]:
         kept = journal.active.get() or Journal()
-        given = self.answer(kept, operands)
-        if (expected := self.expected) is None or not expected.allows(given, operands):
-            self.learn(given, operands, self.site in kept.surprises)
-            kept.surprises.add(self.site)
+        given, arrays = self.answer(kept, operands), [operands[at] for at in self.arrays]
+        if (expected := self.expected) is None or not expected.allows(given, arrays):
+            self.learn(kept, given, operands, self.case in kept.surprises)
+            kept.surprises.add(self.case)
             raise Surprise(self.name, kept)
         written = dict(zip(given.written, given.arrays[len(expected.dtypes) :], strict=True))
-        return [*given.arrays[: len(expected.dtypes)], *(written.get(at, operands[at]) for at in expected.written)]
+        return [*given.arrays[: len(expected.dtypes)], *(written.get(at, arrays[at]) for at in expected.written)]
 
     def answer(self, kept: Journal, operands: Sequence[NDArray[Any]]) -> Answer:
         if not self.has_effects:
@@ -88,16 +90,21 @@ class HostCall:
                 f"{self.name} has changed a list, dict or variable of the fused function, which cannot follow that; "
                 "have it return the new value"
             )
-        written = {at: copy for at, copy in enumerate(copies) if _differ(copy, operands[at])}
+        written = {own: copies[at] for own, at in enumerate(self.arrays) if _differ(copies[at], operands[at])}
         return signatures.answer(self.name, None if self.is_ignored else returned, written)
 
-    def learn(self, given: Answer, operands: Sequence[NDArray[Any]], is_again: bool = False) -> Signature:
+    def learn(
+        self, kept: Journal, given: Answer, operands: Sequence[NDArray[Any]], is_again: bool = False
+    ) -> Signature:
         """If it `is_again` in one call, one trace has to serve both this answer and the earlier."""
-        found, earlier = signatures.signature(given, operands, self.dynamic), known.get(self.site)
+        found = signatures.signature(given, [operands[at] for at in self.arrays])
+        earlier, general = known.get(self.case) or self.expected, known.get(self.site)
         joined = earlier and earlier.joined(found, is_again)
         if joined is None and is_again:
             raise ArgumentError(
                 f"{self.name} has returned values of two forms in one loop; "
                 "have it return the same number of arrays, with the same number of axes, every time"
             )
-        return known.put(self.site, joined or found)
+        kept.heard.add(self.site)
+        known.put(self.site, (general and general.joined(found, False)) or found)
+        return known.put(self.case, joined or found)

@@ -24,6 +24,9 @@ class Journal:
         self._next = self._bytes = 0
         self._is_whole = True
         self.surprises: set[object] = set()
+        self.heard: set[object] = set()  # The sites whose signatures have been learnt in this call.
+        self.trusts = True  # Whether a trace may use what earlier calls have learnt.
+        self.trusted: str | None = None  # A function for which it has.
         self.is_always_traced = False  # Whether the fused function is known to be traced on every call.
         self.doubt: str | None = None  # What its latest trace has done that must not happen twice.
 

@@ -44,12 +44,6 @@ class KernelCall:
         outside_the_trace(kernel, *args, **keywords)
 
 
-def _number_holes(template: Template) -> set[int]:
-    if isinstance(template, templates.Built):
-        return {at for each in template.parts for at in _number_holes(each)}
-    return {template.position} if isinstance(template, Hole) and template.kind else set()
-
-
 def _call(kernel: KernelFunction, *args: Any, **keywords: Any) -> None:
     name = kernel.__name__
     names, given, options = kernel.definition.bind(args, keywords)
@@ -72,7 +66,9 @@ def _call(kernel: KernelFunction, *args: Any, **keywords: Any) -> None:
         raise ArgumentError(f"'{name}' writes one array as two of its arguments; pass separate arrays")
     if any(type(each := packing.values[at]) is Traced and not each.writeable for at in written):
         raise BadValueError(f"'{name}' writes an array that is read-only; pass a writable one", users_line())
-    function = KernelCall(name, call, tuple(written), frozenset(_number_holes(call)))
+    function = KernelCall(
+        name, call, tuple(written), frozenset(range(len(packing.nodes))).difference(templates.arrays_in(call))
+    )
     results = [(packing.nodes[at].dtype, packing.nodes[at].shape) for at in written]
     for at, node in zip(
         written, current().flow.external(function, packing.nodes, results, (), not written), strict=True

@@ -19,7 +19,7 @@ from ckw.runtime.guards import purity
 from ckw.runtime.launch.entry import to_host
 from ckw.runtime.values.arguments import is_tensor
 
-# An operand's position, and one of its axes.
+# An operand's position, and one of its axes. Here only arrays count as operands.
 Place = tuple[int, int]
 
 
@@ -112,12 +112,13 @@ def _without_kinds(template: Template) -> Template:
     return replace(template, kind=template.kind and object) if isinstance(template, Hole) else template
 
 
-def signature(given: Answer, operands: Sequence[NDArray[Any]], dynamic: Sequence[Place]) -> Signature:
-    """An axis is taken to follow those of the `dynamic` ones that it equals."""
+def signature(given: Answer, operands: Sequence[NDArray[Any]]) -> Signature:
+    """An axis is taken to follow those of the operands' that it equals."""
     results = given.arrays[: len(given.arrays) - len(given.written)]
 
     def axis(size: int) -> Axis:
-        return Axis(size, tuple((at, own) for at, own in dynamic if operands[at].shape[own] == size))
+        places = ((at, own) for at, each in enumerate(operands) for own in range(each.ndim) if each.shape[own] == size)
+        return Axis(size, tuple(places))
 
     axes = tuple(tuple(map(axis, each.shape)) for each in results)
     return Signature(given.template, tuple(each.dtype for each in results), axes, given.written)

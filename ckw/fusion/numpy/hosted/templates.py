@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from ckw.runtime.values.keys import value_key
 
 
@@ -55,6 +57,22 @@ def fill(template: Template, leaf: Callable[[Hole], Any], made: list[Any] | None
     if made is not None:
         made.append(value)
     return value
+
+
+def outline(template: Template) -> object:
+    """Equal for templates that differ only in their numbers, whether those are constants or holes."""
+    if isinstance(template, Built):
+        return template.build, *map(outline, template.parts)
+    if isinstance(template, Hole):
+        return "number" if template.kind else "array"
+    return "number" if isinstance(template.value, int | float | complex | np.number) else template
+
+
+def arrays_in(template: Template) -> list[int]:
+    """The positions of the holes that are not for numbers, each once."""
+    if isinstance(template, Built):
+        return [*dict.fromkeys(at for each in template.parts for at in arrays_in(each))]
+    return [template.position] if isinstance(template, Hole) and template.kind is None else []
 
 
 def from_arrays(arrays: Sequence[Any]) -> Callable[[Hole], Any]:
