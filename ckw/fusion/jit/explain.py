@@ -78,7 +78,8 @@ def _in_order(plan: SerialPlan) -> list[str]:
                 yield from loops(inner, depth + is_loop)
 
     count = sum(isinstance(each, Nest) for each in plan.stage.items)
-    return [f"{plan.name}: {count} statement{'s' * (count != 1)} in order", *loops(plan.stage.code, 1)]
+    way = "in order" if plan.stage.grid is None else "for iterations that run side by side"
+    return [f"{plan.name}: {count} statement{'s' * (count != 1)} {way}", *loops(plan.stage.code, 1)]
 
 
 def describe(name: str, kernel: FusedKernel) -> str:
