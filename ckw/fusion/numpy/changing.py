@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from ckw.fusion.graph.indices import Index, as_index, maximum, minimum
+from typing import Any
+
+import numpy as np
+
+from ckw.fusion.graph.indices import as_index, maximum, minimum
 from ckw.fusion.mistakes import BadIndexError, BadValueError
+from ckw.fusion.tracing.array import array, node_of
+from ckw.fusion.tracing.numbers import as_number
 from ckw.fusion.tracing.trace import current
 from ckw.ir.sizes import Size, prefer
 
 
-def _from_start(at: Size, size: Size) -> Index:
-    """`at + size if at < 0 else at`"""
-    return as_index(at) + (maximum(as_index(-at), 0) - maximum(as_index(-at - 1), 0)) * size
+def _inside(at: Size, size: Size, low: int, high: Size) -> Size:
+    """`at + size if at < 0 else at`, or the nearer of these bounds."""
+    flow = current().flow
+    if (node := flow.data(at)) is None:
+        counted = as_index(at) + (maximum(as_index(-at), 0) - maximum(as_index(-at - 1), 0)) * size
+        return flow.let(maximum(minimum(counted, high), low), low, high)
+    given: Any = array(node)
+    wrapped = np.where(given < 0, given + as_number(size), given)
+    return flow.size(node_of(np.maximum(np.minimum(wrapped, as_number(high)), low)), low, high)
 
 
 def position(at: Size, size: Size, axis: int) -> Size:
@@ -20,7 +32,7 @@ def position(at: Size, size: Size, axis: int) -> Size:
         flow.require([size - 1 - at] if rises else [at + size], BadIndexError, message)
         return at if rises else at + size
     flow.require([at + size, size - 1 - at], BadIndexError, message)
-    return flow.let(maximum(minimum(_from_start(at, size), size - 1), 0), 0, flow.larger(size - 1, 0))
+    return _inside(at, size, 0, flow.larger(size - 1, 0))
 
 
 def clamped(at: Size, size: Size, low: Size, high: Size) -> Size:
@@ -31,7 +43,7 @@ def clamped(at: Size, size: Size, low: Size, high: Size) -> Size:
     if prefer(-1 - at):
         return flow.larger(at + size, low)
     assert isinstance(low, int)
-    return flow.let(maximum(minimum(_from_start(at, size), high), low), low, high)
+    return _inside(at, size, low, high)
 
 
 def positive(size: Size, message: str, least: int = 1) -> Size:

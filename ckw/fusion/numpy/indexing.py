@@ -90,12 +90,13 @@ def _checked(index: Traced, size: Size, axis: int, picked: Shape) -> GraphNode:
     ):
         return index.node
     at, length = index.astype(INT64), size_operand(size)
-    if 0 not in picked:
+    at = at if index.dtype.kind == "u" and index.itemsize < 8 else np.where(at < 0, at + length, at)
+    if 0 not in picked:  # The test is the one that guards the access, so a kernel makes it once.
         message = f"an index is out of bounds for axis {axis}" + f" with size {size}" * isinstance(size, int)
-        current().raise_if(((at < -length) | (at >= length)).any().node, BadIndexError, message)
+        current().raise_if(((at < 0) | (at >= length)).any().node, BadIndexError, message)
     if isinstance(size, Symbolic) and size not in picked and not sizes.is_local(size):
         sizes.current().assume(size - 1)  # There must be an element to read while the indices are checked.
-    return node_of(at if index.dtype.kind == "u" and index.itemsize < 8 else np.where(at < 0, at + length, at))
+    return node_of(at)
 
 
 def _indices(shape: Shape, coordinates: Sequence[Index | GraphNode]) -> list[Index]:

@@ -93,7 +93,9 @@ def _stages(step: Step) -> float:
     """About how many it adds. Work on scalars mostly joins another's."""
     nodes = graph.postorder(steps.graphs(step), children=worked_from)
     own = 1 if any(each.shape for each in steps.graphs(step)) else 0.5
-    return own + sum(node.op in (MicroOp.REDUCE, MicroOp.SCATTER) for node in nodes) / 2
+    passes = [node for node in nodes if node.op in (MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.PACK)]
+    # Over a length that changes, a reduction is staged, and a pack counts before it moves.
+    return own + sum(0.5 if isinstance(each.args[0].size, int) else 2 for each in passes)
 
 
 def _total(step: Step, prices: _Prices) -> float:

@@ -22,7 +22,7 @@ from ckw.ir.sizes import Symbol
 Need = GraphNode | Symbol  # A version, or a local symbol.
 _FREE = (MicroOp.INPUT, MicroOp.SCALAR, MicroOp.CONST, MicroOp.INDEX, MicroOp.TEST, MicroOp.REINDEX, MicroOp.COPY)
 _ELEMENTWISE = (MicroOp.MAP, MicroOp.SELECT)
-_MAX_RECOMPUTED = 3
+_MAX_RECOMPUTED, _MAX_CHECKED = 3, 16
 
 
 @dataclass(frozen=True)
@@ -150,10 +150,15 @@ def _goes_on(block: Block) -> bool:
 class _Placer:
     def __init__(self, flow: Flow, needs: _Needs, block: Block) -> None:
         self._flow, self._needs = flow, needs
-        self._users = collections.Counter(x for step in steps.walk(block) for x in graph.postorder(steps.graphs(step)))
         self._roots = [node for step in steps.walk(block) for node in steps.graphs(step)]
         self._holders: dict[GraphNode, list[tuple[GraphNode, _Point | None]]] = collections.defaultdict(list)
         self._work: dict[GraphNode, int] = {}
+        self._users = collections.Counter(node for step in steps.walk(block) for node in self._used_by(step))
+
+    def _used_by(self, step: Any) -> list[GraphNode]:
+        """A check's light work on arrays, as on indices, later joins the pass that uses them."""
+        nodes = graph.postorder(steps.graphs(step))
+        return [x for x in nodes if not (isinstance(step, Check) and x.shape and self._cost(x) < _MAX_CHECKED)]
 
     def block(self, block: Block, outer: _Point | None, construct: Any = None) -> Block:
         versions, symbols = (dict(outer.versions), outer.symbols) if outer else ({}, frozenset())

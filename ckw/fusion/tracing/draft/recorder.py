@@ -91,6 +91,12 @@ class Flow:
         usual = _USUAL if most is None else (sizes.example(most) + 1) // 2
         return self.let(as_index(Data(graph.cast(node, graph.INT64))), least, most, max(usual, least))
 
+    def data(self, size: Size) -> GraphNode | None:
+        """Its int64 node, if it is just what `size` made of one."""
+        known = (key for region in self.region.outwards() for key, made in region.named.items() if made == size)
+        value = next((key[0] for key in known if isinstance(key, tuple)), None)
+        return value.data[0] if value and value.data and value == as_index(Data(value.data[0])) else None
+
     def count(self, node: GraphNode, most: Size) -> Size:
         """The same for a count that is often wanted only as a number, and then needs no `Let`."""
         if (symbol := sizes.as_symbol(made := self.size(node, 0, self.local.ceiling(most)))) is not None:
