@@ -127,13 +127,11 @@ def _from_the_weights(g: Array, q: Array, k: Array, v: Array, mask: Array, scale
 
 def _sweep(q: Any, k: Any, v: Any, mask: Any, scale: Any, out: Any, causal: bool) -> Sweep:
     dtype, diagonal = _wide(q), k.dim(-2) - q.dim(-2)
-    if isinstance(scale, ckw.Tensor):
-        scale = scale.load(())
 
     def score(point: Point) -> ckw.Tile:
-        factor = 1 / ckw.sqrt(ckw.zeros((), dtype) + q.dim(-1)) if scale is None else ckw.array(scale, dtype)
-        scores = point.products[0] * factor
-        scores = _masked(scores, *point.extras) if point.extras else scores
+        usual = 1 / ckw.sqrt(ckw.maximum(ckw.zeros((), dtype) + q.dim(-1), 1))
+        scores = point.products[0] * (usual if scale is None else ckw.array(point.extras[-1], dtype))
+        scores = scores if mask is None else _masked(scores, point.extras[0])
         return ckw.where(point.at[-1] <= point.at[-2] + diagonal, scores, -math.inf) if causal else scores
 
     if mask is not None:  # A dynamic size of 1 broadcasts too.
@@ -145,11 +143,11 @@ def _sweep(q: Any, k: Any, v: Any, mask: Any, scale: Any, out: Any, causal: bool
         mask = mask.as_strided(mask.shape, strides) if ones else mask
     hidden = Hidden(diagonal, lambda _: ckw.full((), -math.inf, dtype)) if causal else None
     fold = Softmax(dtype, zero_if_empty=True)
-    return Sweep([Pair(q, k, dtype)], [] if mask is None else [mask], score, fold, out, v, hidden)
+    return Sweep([Pair(q, k, dtype)], [each for each in (mask, scale) if each is not None], score, fold, out, v, hidden)
 
 
 def _register(name: str, write: Callable[[ckw.KernelWriter, Sweep], None], **declared: Any) -> None:
-    @attention.implementation(name, **declared)
+    @attention.implementation(name, takes_empty=True, **declared)
     def _(w: ckw.KernelWriter, *inputs: Any, **options: Any) -> None:
         write(w, _sweep(*inputs, **options))
 
@@ -158,10 +156,6 @@ def _fits(q: Array, k: Array, v: Array, *_: Any, **__: Any) -> bool:
     return panels.fits([q.shape[-1], v.shape[-1]], _wide(q), q.target)
 
 
-def _has_few_rows(q: Array, *_: Any, **__: Any) -> bool:
-    return example(q.shape[-2]) <= decoding.MOST_ROWS and prefer(decoding.MOST_ROWS - plain(q.shape[-2]))
-
-
 _register("panels", panels.write, paths=("cpu",), serves=_fits, priority=1)
 _register("groups", groups.write, paths=("gpu", "portable"), priority=1)
-_register("decoding", decoding.write, serves=_has_few_rows, priority=2)
+_register("decoding", decoding.write, serves=lambda q, *_, **__: decoding.suits(q.shape[-2]), priority=2)

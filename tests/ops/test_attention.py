@@ -96,3 +96,25 @@ def test_a_growing_cache_needs_no_more_builds(rng, path):
 def test_mistakes(shapes, options, message):
     with pytest.raises(ckw.ArgumentError, match=message):
         ops.attention(*(np.ones(shape, np.float32) for shape in shapes), **options)
+
+
+def loss(q, k, v, mask, scale):
+    return (ops.attention(q, k, v, mask, causal=True, scale=scale) ** 2).sum()
+
+
+def test_the_gradient_stores_no_scores():
+    q, k = (ckw.TensorInfo(np.float32, (heads, 4096, 32)) for heads in (4, 2))
+    plan = ckw.grad(loss, (0, 1, 2)).emit(q, k, k, None, 0.3).plan
+    assert sum(max(each.typical_bytes for each in shared) for shared in plan.scratch) < 2 * 4096**2
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("length", [9, 800])
+def test_the_gradient_gives_the_change_along_a_direction(rng, path, length):
+    arrays = [*three(rng, 4, length, length + 3, 8, shared=2, dtype=np.float64), rng.standard_normal(length + 3)]
+    gradients = ckw.grad(loss, (0, 1, 2, 3))(*arrays, 0.3)
+    for at, gradient in enumerate(gradients):
+        step = 1e-6 * rng.standard_normal(gradient.shape)
+        ends = [[x + sign * step if each == at else x for each, x in enumerate(arrays)] for sign in (1, -1)]
+        high, low = ((reference(*each, causal=True, scale=0.3) ** 2).sum() for each in ends)
+        assert (gradient * step).sum() == pytest.approx((high - low) / 2, rel=1e-4)

@@ -34,6 +34,7 @@ from ckw.fusion.lowering.scatters import spread_out
 from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
 from ckw.fusion.lowering.stages import Serial, StageMaker
 from ckw.fusion.lowering.stored import store
+from ckw.fusion.lowering.sweeps.planning import with_sweeps
 from ckw.fusion.lowering.variables import Variables
 from ckw.writer.api import KernelWriter, Target, Tensor
 
@@ -106,7 +107,7 @@ def _prepared(job: Job) -> list[GraphNode]:
     """The job's values, and then the outermost graphs of its steps."""
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
     roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is MicroOp.INPUT else x for x, _ in job.updates]
-    roots += _outermost(job.steps)
+    roots = with_sweeps(roots + _outermost(job.steps))
     if named := {step.symbol for step in job.steps if isinstance(step, Let)}:
         roots = defined(roots, lambda call: not named.isdisjoint(symbols_in(call)))
     return graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))

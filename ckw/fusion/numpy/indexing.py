@@ -206,6 +206,17 @@ def assign(found: Picked, new: GraphNode, landing: Landing = REPLACE) -> None:
     land(found.view, graph.broadcast(new, found.shape), found.at, landing)
 
 
+def _only_mask(x: Traced, parts: Sequence[Any]) -> tuple[Traced, int] | None:
+    """The mask that ends a key and the axis where it starts, if the key takes all of the axes before that."""
+    *before, last = parts
+    is_whole = all(type(each) is slice and each.start is each.stop is each.step is None for each in before)
+    if not _is_array(last) or (mask := traced(last)).dtype != BOOL:
+        return None
+    if len(before) == 1 and before[0] is Ellipsis and 0 < mask.ndim <= x.ndim:
+        return mask, x.ndim - mask.ndim
+    return (mask, len(before)) if is_whole and (not before or 0 < mask.ndim <= x.ndim - len(before)) else None
+
+
 def _setitem(x: Traced, key: Any, value: Any) -> None:
     if x.is_scalar:
         raise TypeError(f"a {x.dtype} scalar does not support item assignment")
@@ -216,11 +227,12 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
         if not isinstance(value, Traced) or (value.storage, value.views) != (view.storage, view.views):
             view.assign(node_of(value, x.dtype))
         return
-    mask, new = traced(parts[0]) if _is_array(parts[0]) else None, node_of(value, x.dtype)
-    if len(parts) > 1 or mask is None or mask.dtype != BOOL or not shapes.is_static(new.shape) or new.size != 1:
+    new = node_of(value, x.dtype)
+    if not shapes.is_static(new.shape) or new.size != 1 or (found := _only_mask(x, parts)) is None:
         return assign(picked(x, parts), new)
-    _check_mask(mask, x, 0)
-    wanted = graph.reshape(mask.node, mask.sizes + (1,) * (x.ndim - mask.ndim))
+    mask, axis = found
+    _check_mask(mask, x, axis)
+    wanted = graph.reshape(mask.node, mask.sizes + (1,) * (x.ndim - axis - mask.ndim))
     x.assign(graph.select(wanted, graph.reshape(new, ()), x.node))
 
 

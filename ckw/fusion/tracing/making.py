@@ -49,12 +49,21 @@ _OF_SEQUENCES = (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.c
 _BLANK: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 _PLAIN = frozenset({int, float, np.float64})  # A table is filled with these one by one, so they take short cuts.
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
+_LEAST_TRACED_MASK = 512
 
 
 def _runs_on_host(function: Any) -> bool:
     """Whether it is one of SciPy's factorisations or transforms. NumPy's own ask the traced array."""
     module = str(getattr(function, "__module__", ""))
     return not isinstance(function, type) and module.startswith(("scipy.linalg", "scipy.fft"))
+
+
+def _is_large_mask(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """Such a one is traced, since making it would take memory and time that grow with the square of a length."""
+    if function is not np.tri or not args or keywords.keys() - {"M", "k", "dtype"}:
+        return False
+    sides = args[0], args[1] if len(args) > 1 else keywords.get("M", args[0])
+    return all(type(each) is int and each >= _LEAST_TRACED_MASK for each in sides)
 
 
 class Making(Substitutes):
@@ -242,7 +251,7 @@ class Making(Substitutes):
         function, makers, given = _BLANK.get(function, function), self.trace.setting.makers, (*args, *keywords.values())
         if isinstance(function, type) and issubclass(function, np.generic) and self.is_unknown(*given):
             return makers.call(np.generic, (function, *args), keywords)
-        if function in makers.table and self.is_unknown(*given):
+        if function in makers.table and (self.is_unknown(*given) or _is_large_mask(function, args, keywords)):
             return makers.call(function, args, keywords)
         owner = getattr(function, "__self__", None)
         may_write = not self.is_made(owner) or function.__name__ in _WRITING_METHODS

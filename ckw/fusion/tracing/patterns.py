@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,9 +71,28 @@ def uniform(trace: Inputs, array: NDArray[Any]) -> GraphNode | None:
     return graph.broadcast(_number(trace, flat[0]), array.shape)
 
 
+def triangular(array: NDArray[Any]) -> GraphNode | None:
+    """None unless it is a large matrix with one value up to a diagonal and another beyond it, as a causal mask is."""
+    is_plain = array.dtype.isnative and find_type(array.dtype) and array.dtype.kind != "c"
+    if not is_plain or array.size < _LEAST_SIZE or array.ndim < 2 or array.size != math.prod(array.shape[-2:]):
+        return None
+    matrix = array.reshape(array.shape[-2:])
+    bits, (rows, columns) = matrix.view(f"u{array.itemsize}"), matrix.shape
+    low, high = bits[-1, 0], bits[0, -1]
+    diagonal = int((bits[0] == low).sum() - 1 - (bits[1:, 0] != low).sum())
+    ends = (max(row + diagonal + 1, 0) for row in range(rows))
+    if low == high or min(rows, columns) < 2:
+        return None
+    if any((line[:end] != low).any() or (line[end:] != high).any() for line, end in zip(bits, ends, strict=True)):
+        return None
+    row, column = axes(array.shape)[-2:]
+    values = (graph.const(each, array.dtype) for each in (matrix[-1, 0], matrix[0, -1]))
+    return graph.select(graph.test(array.shape, [row - column + diagonal]), next(values), next(values))
+
+
 def pieced(trace: Inputs, array: NDArray[Any]) -> GraphNode:
     """The values that an array has now."""
-    if (node := uniform(trace, array)) is not None:
+    if (node := uniform(trace, array) or triangular(array)) is not None:
         return node
     if not array.size or (array.size < _LEAST_SIZE and not _bits(array).any()):
         return graph.const(0, array.dtype, array.shape)

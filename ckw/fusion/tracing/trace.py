@@ -18,7 +18,7 @@ from ckw.fusion.graph import DType, GraphNode, Input, MapFunction, MicroOp, Shap
 from ckw.fusion.mistakes import BadNumberError, users_line
 from ckw.fusion.tracing.draft.recorder import Flow
 from ckw.fusion.tracing.handlers import Handlers, Table
-from ckw.fusion.tracing.patterns import uniform
+from ckw.fusion.tracing.patterns import triangular, uniform
 from ckw.fusion.tracing.sharing import Member, Sharing
 from ckw.fusion.tracing.tape import Given, OnDevice, Tape
 from ckw.ir import node as ir
@@ -121,7 +121,7 @@ class Trace:
         """An array that the function made, or found in some way that cannot be followed, with the values it has now."""
         array, known = normalise(value, "captured"), self._copies.get(id(value))
         on_host = isinstance(array, np.ndarray)
-        if known is None and on_host and (node := uniform(self, array)) is not None:
+        if known is None and on_host and (node := uniform(self, array) or triangular(array)) is not None:
             return self.sharing.read(Member("captured", array), node) if self.seen.doubt else node
         if known is None or (on_host and not _same(known[1].value, array)):
             known = value, self.source(f"captured{len(self.sources)}", snapshot(array) if on_host else array)

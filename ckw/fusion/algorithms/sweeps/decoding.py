@@ -7,15 +7,19 @@ import math
 from ckw.fusion.algorithms.sweeps.folds import Softmax
 from ckw.fusion.algorithms.sweeps.results import Results
 from ckw.fusion.algorithms.sweeps.sweep import Sweep, multiply_add
-from ckw.ir.sizes import example
+from ckw.ir.sizes import example, plain, prefer
 from ckw.writer import api as ckw
 
-MOST_ROWS = 4
+_MOST_ROWS = 4
 # The fewest elements of the keys that are worth a part on a CPU, and the fewest keys that are on a GPU.
 _CORE_ELEMENTS = 2**15
 _ITEM_KEYS = 16
 # A GPU hides the wait for memory with about this many items on each compute unit.
 _RESIDENT_ITEMS = 1024
+
+
+def suits(rows: int) -> bool:
+    return example(rows) <= _MOST_ROWS and prefer(_MOST_ROWS - plain(rows))
 
 
 def write(w: ckw.KernelWriter, sweep: Sweep) -> None:

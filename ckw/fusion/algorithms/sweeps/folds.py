@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ckw.fusion.graph import COMBINE, DType
+from ckw.fusion.graph import COMBINE, DType, identity
 from ckw.writer import api as ckw
 
 State = tuple[ckw.Tile, ckw.Tile]
 # Reduces a tile, by "sum", "prod", "max" or "min", over all that have a share of a row's keys.
 Across = Callable[[str, ckw.Tile], ckw.Tile]
 
-_NEUTRAL = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,9 @@ class Fold:
     kind: str = "sum"
 
     @property
-    def neutral(self) -> float:
+    def neutral(self) -> Any:
         """The score of a key that is not there."""
-        return _NEUTRAL[self.kind]
+        return identity(self.kind, self.dtype).arg
 
     def start(self, width: int, key: Any) -> State:
         return ckw.full(width, self.neutral, self.dtype), ckw.zeros(width, self.dtype)
@@ -97,7 +96,7 @@ class Softmax(Fold):
         return peak, across("sum", state[1] * self.weight(state[0], peak))
 
     def result(self, state: State) -> list[ckw.Tile]:
-        return [state[0], ckw.where(state[0] == -math.inf, math.nan, state[1])]
+        return [*state]
 
     def weighted(self, sums: ckw.Tile, state: State) -> ckw.Tile:
         peak, total = state

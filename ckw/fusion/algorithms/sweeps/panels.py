@@ -50,7 +50,8 @@ class _Blocks:
 
 
 def _blocks(w: ckw.KernelWriter, sweep: Sweep) -> _Blocks:
-    dtype = max((pair.dtype for pair in sweep.pairs), key=lambda each: each.itemsize)
+    summed = [*(pair.dtype for pair in sweep.pairs), *([] if sweep.values is None else [sweep.out.dtype])]
+    dtype = max(summed, key=lambda each: each.itemsize)
     lanes, rows, cores = w.target.vector_width(dtype), example(sweep.rows), w.target.compute_units
     line = (sum(room(pair.depth) for pair in sweep.pairs) + room(sweep.features)) * dtype.itemsize
     vectors = 4 if w.target.vector_bytes == 64 else 2

@@ -34,7 +34,7 @@ class Skipping:
         tensors = [pair.left, pair.right, *([] if sweep.values is None else [sweep.values])]
         self._largest = w.scratch(pair.dtype, (*sweep.stack, len(tensors), shares), name="largest")
         with w.stage("bounds"):
-            *stack, share = w.grid(*sweep.stack, shares)
+            _, *stack, share = w.grid(1, *sweep.stack, shares)
             for number, tensor in enumerate(tensors):
                 self._largest.store(self._largest_in(tensor, stack, share, shares), (*stack, number, share))
 
