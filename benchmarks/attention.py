@@ -1,4 +1,4 @@
-"""Attention in plain NumPy against PyTorch's fused kernel, and other products whose tiles go straight to a reduction."""
+"""Attention in plain NumPy against PyTorch's fused kernel, and other products whose tiles feed a reduction."""
 
 import math
 from functools import partial
@@ -69,7 +69,12 @@ def run():
         ("row maxima, 4096 x 8192 x 128", row_maxima, row_maxima, points),
         ("nearest of 8192, by a product", nearest, nearest, points),
         ("nearest of 8192, by a broadcast", nearest_by_broadcast, nearest, points),
-        ("cross-entropy, 32000 words", cross_entropy, cross_entropy, [normal((1024, 256)), normal((32000, 256)), labels]),
+        (
+            "cross-entropy, 32000 words",
+            cross_entropy,
+            cross_entropy,
+            [normal((1024, 256)), normal((32000, 256)), labels],
+        ),
     ):
         fused, given = ckw.fuse(function), _resident(arrays)
         row = race(work, partial(fused, *given), {"NumPy": partial(peer, *arrays)}, settled=False, rounds=2)

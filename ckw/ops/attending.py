@@ -14,7 +14,7 @@ from ckw.fusion.algorithms.sweeps.folds import Softmax
 from ckw.fusion.algorithms.sweeps.sweep import Hidden, Pair, Point, Sweep
 from ckw.fusion.api import operator, reindex
 from ckw.fusion.graph import shapes
-from ckw.ir.sizes import example, plain, prefer
+from ckw.ir.sizes import example, plain
 from ckw.ir.types import computed_dtype, kind_of
 from ckw.ops import checks
 from ckw.ops.checks import Array, described

@@ -85,9 +85,9 @@ def triangular(array: NDArray[Any]) -> GraphNode | None:
         return None
     if any((line[:end] != low).any() or (line[end:] != high).any() for line, end in zip(bits, ends, strict=True)):
         return None
-    row, column = axes(array.shape)[-2:]
-    values = (graph.const(each, array.dtype) for each in (matrix[-1, 0], matrix[0, -1]))
-    return graph.select(graph.test(array.shape, [row - column + diagonal]), next(values), next(values))
+    at, below, above = axes(array.shape), matrix[-1, 0], matrix[0, -1]
+    is_below = graph.test(array.shape, [at[-2] - at[-1] + diagonal])
+    return graph.select(is_below, graph.const(below, array.dtype), graph.const(above, array.dtype))
 
 
 def pieced(trace: Inputs, array: NDArray[Any]) -> GraphNode:

@@ -17,7 +17,6 @@ State = tuple[ckw.Tile, ckw.Tile]
 Across = Callable[[str, ckw.Tile], ckw.Tile]
 
 
-
 @dataclass(frozen=True)
 class Fold:
     """A plain reduction, whose state is its result and nothing. As weights, the scores are themselves."""

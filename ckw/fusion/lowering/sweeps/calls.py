@@ -44,7 +44,9 @@ def _on_tiles(formula: GraphNode, point: Point, at: Mapping[Any, Any]) -> Any:
             case MicroOp.CONST:
                 known[node] = tiles.full((), node.arg)
             case MicroOp.SCALAR | MicroOp.RESULT:
-                known[node] = (point.extras if node.op is MicroOp.SCALAR else point.products)[node.arg].astype(node.dtype)
+                known[node] = (point.extras if node.op is MicroOp.SCALAR else point.products)[node.arg].astype(
+                    node.dtype
+                )
             case MicroOp.INDEX:
                 known[node] = indices[0].astype(node.dtype)
             case MicroOp.TEST:
@@ -111,7 +113,9 @@ def fold_of(kind: type[Fold], name: str, dtype: DType) -> Fold:
     return kind(graph.INT64 if dtype == graph.BOOL else computed_dtype(dtype), name)
 
 
-def call(space: Space, score: GraphNode, fold: Fold, definition: GraphNode, values: GraphNode | None = None) -> GraphNode:
+def call(
+    space: Space, score: GraphNode, fold: Fold, definition: GraphNode, values: GraphNode | None = None
+) -> GraphNode:
     """Its result has the definition's shape: the stack, the rows, and the features or the numbers of the fold."""
     products, extras = leaves(score, MicroOp.RESULT), leaves(score, MicroOp.SCALAR)
     numbers = {x: leaf(x.dtype, at, x.op) for group in (products, extras) for at, x in enumerate(group)}

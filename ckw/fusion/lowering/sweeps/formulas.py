@@ -1,4 +1,4 @@
-"""Reads an array of scores as a *formula*: one scalar node for any row and key, whose leaves are products and operands."""
+"""Reads an array of scores as a *formula*: one scalar node for any row and key, in products and operands."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, Shape
-from ckw.fusion.graph.indices import Div, Index, LoopVar, as_index, axis_vars, variables, within
+from ckw.fusion.graph.indices import Div, Index, LoopVar, as_index, axes, axis_vars, variables, within
 from ckw.fusion.lowering.partition import Coordinates, bind
 from ckw.ir.sizes import Size, proven
 from ckw.ir.types import kind_of
@@ -122,7 +122,9 @@ def _as_index(formula: GraphNode) -> Index | None:
         return formula.indices[0] if formula.indices else as_index(int(formula.arg))
     for function, sign in ((np.add, 1), (np.subtract, -1)):
         if (sides := operands(formula, function)) and (a := _as_index(sides[0])) and (b := _as_index(sides[1])):
-            return a + b * sign if max(abs(x.constant) if type(x.constant) is int else 0 for x in (a, b)) < 2**31 else None
+            return (
+                a + b * sign if max(abs(x.constant) if type(x.constant) is int else 0 for x in (a, b)) < 2**31 else None
+            )
     return None
 
 
@@ -130,9 +132,9 @@ def _applied(node: GraphNode, args: Sequence[GraphNode]) -> GraphNode:
     """A comparison of positions becomes a test."""
     if node.op is MicroOp.SELECT:
         return graph.select(*args[:3])  # type: ignore[arg-type]
-    if (order := _COMPARISONS.get(node.arg.on_tiles)) and (a := _as_index(args[0])) and (b := _as_index(args[1])):
-        if a.vars and b.vars:
-            return graph.test((), [(a - b) * order[0] - order[1]])
+    order = _COMPARISONS.get(node.arg.on_tiles)
+    if order and (a := _as_index(args[0])) and (b := _as_index(args[1])) and a.vars and b.vars:
+        return graph.test((), [(a - b) * order[0] - order[1]])
     return graph.apply(node.arg, node.dtype, *args)
 
 
@@ -204,7 +206,7 @@ class Space:
         steps = [_shared_by(element, var) if var in self.stack else 1 for var in over]
         kept = [var in element.vars or (whole and var in last) for var in over]
         shape = tuple(var.size // step if keep else 1 for var, step, keep in zip(over, steps, kept, strict=True))
-        values = {var: at * step for var, at, step in zip(over, graph.axes(shape), steps, strict=True)}
+        values = {var: at * step for var, at, step in zip(over, axes(shape), steps, strict=True)}
         return graph.reindex(element.node, shape, [each.substitute(values) for each in element.at])
 
 

@@ -36,7 +36,9 @@ def picked(node: GraphNode, products: Collection[GraphNode], scores: Collection[
             if total.op is MicroOp.REDUCE and total.shape == source.shape and len(total.arg[1]) == 1:
                 longer = (*shape, total.args[0].shape[total.arg[1][0]])
                 term = summed(Element(total, _longer(at, shape, longer)), axes(longer)[-1])
-                return graph.cast(graph.reduce("sum", graph.reindex(term.node, longer, term.at), [len(shape)]), source.dtype)
+                return graph.cast(
+                    graph.reduce("sum", graph.reindex(term.node, longer, term.at), [len(shape)]), source.dtype
+                )
         elif source in scores and source.op in (MicroOp.MAP, MicroOp.SELECT):
             args = [pick(Element(each, at if each.shape else ())) for each in source.args]
             is_map = source.op is MicroOp.MAP

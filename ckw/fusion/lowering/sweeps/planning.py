@@ -20,6 +20,8 @@ _ONE_PASS, _SEVERAL_PASSES, _MOST_STORED = 2**16, 2**21, 2**26
 # The most multiplications for each element that may be repeated, or taken from `matmul`, to save storing it.
 _MOST_DEPTH = 512
 _LEAST_ROWS = 24
+# A sweep turns its rows, which `matmul` need not. With so many keys, that cost is small at any depth.
+_ENOUGH_KEYS = 256
 _LEAST_PICKED_FROM = 16
 # The longest run of elementwise work that a formula is read from.
 _MOST_STEPS = 80
@@ -74,8 +76,8 @@ class _Attempt:
         if node.op is MicroOp.REINDEX:
             is_few = typical(node.size) * _LEAST_PICKED_FROM <= typical(node.args[0].size)
             if is_few and fed == [node.args[0]] and not self._is_compared(node):
-                if (new := picked(node, self._products, self._scores)) is not node:
-                    self.replaced[node] = new
+                new = picked(node, self._products, self._scores)
+                self.replaced |= {} if new is node else {node: new}
         elif found := sweep_for(node, self._products):
             self.replaced = found.replaced | self.replaced
             for product in found.products:
@@ -115,9 +117,10 @@ def _pays(product: GraphNode, calls: Sequence[GraphNode]) -> bool:
     if any(typical(each.shape[-2]) < _LEAST_ROWS for each in calls):
         return False
     features = max((typical(each.shape[-1]) for each in calls if each.arg.key.has_values), default=0)
+    depth, keys = typical(depth_of(product)), min((typical(each.args[2].shape[-2]) for each in calls), default=size)
     if len(calls) <= 1 and not features:
-        return size >= _ONE_PASS
-    depth, operands = typical(depth_of(product)), sum(typical(each.size) for each in calls[0].args[1:3])
+        return size >= _ONE_PASS and (product.op is MicroOp.REDUCE or keys >= min(2 * depth, _ENOUGH_KEYS))
+    operands = sum(typical(each.size) for each in calls[0].args[1:3])
     is_cheap = max((len(calls) - 1) * depth, depth + features) <= _MOST_DEPTH
     return size > 2 * operands and size >= (_SEVERAL_PASSES if is_cheap else _MOST_STORED)
 
@@ -133,7 +136,9 @@ def _rebuilt(roots: Sequence[GraphNode], replaced: Mapping[GraphNode, GraphNode]
         if node in replaced:
             new[node] = new[replaced[node]]
         elif is_sweep(node):
-            new[node] = graph.make(node.op, node.dtype, node.shape, (node.args[0], *map(new.get, node.args[1:])), node.arg)
+            new[node] = graph.make(
+                node.op, node.dtype, node.shape, (node.args[0], *(new[x] for x in node.args[1:])), node.arg
+            )
         else:
             new[node] = graph.rebuild(node, new)
     return [new[root] for root in roots]
