@@ -130,7 +130,11 @@ def _position(node: GraphNode, formula: GraphNode, space: Space, order: Sequence
     if formula.op is not MicroOp.SELECT or formula.args[1:] != (key, graph.identity("min", node.dtype)):
         return None
     tests = operands(formula.args[0], np.bitwise_or)
-    if not tests or not (sides := operands(tests[0], np.equal)) or operands(tests[1], np.not_equal) != (sides[0], sides[0]):
+    if (
+        not tests
+        or not (sides := operands(tests[0], np.equal))
+        or operands(tests[1], np.not_equal) != (sides[0], sides[0])
+    ):
         return None
     (score, best), at = sides, _coordinates(space, order)
     kind = next((each for each in ("max", "min") if _reduces(best, each, score, space)), None)
