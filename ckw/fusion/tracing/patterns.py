@@ -77,11 +77,11 @@ def triangular(array: NDArray[Any]) -> GraphNode | None:
     if not is_plain or array.size < _LEAST_SIZE or array.ndim < 2 or array.size != math.prod(array.shape[-2:]):
         return None
     matrix = array.reshape(array.shape[-2:])
-    bits, (rows, columns) = matrix.view(f"u{array.itemsize}"), matrix.shape
+    bits = matrix.view(f"u{array.itemsize}")
     low, high = bits[-1, 0], bits[0, -1]
     diagonal = int((bits[0] == low).sum() - 1 - (bits[1:, 0] != low).sum())
-    ends = (max(row + diagonal + 1, 0) for row in range(rows))
-    if low == high or min(rows, columns) < 2:
+    ends = (max(row + diagonal + 1, 0) for row in range(len(bits)))
+    if low == high or 1 in bits.shape:
         return None
     if any((line[:end] != low).any() or (line[end:] != high).any() for line, end in zip(bits, ends, strict=True)):
         return None
