@@ -15,6 +15,8 @@ PROGRAMS = {
     "updating a made array by a number": "v = np.ones((3, 2))\nv[1] += k\nnp.add(v, k, out=v)\nreturn v",
     "rolling what a mask leaves": "return np.roll(a[b > 1], 2), np.roll(a[b > 9], k), np.roll(A[q[1] :], z[0], 0)",
     "an axis of one element that is written in a loop": "for i in range(n):\n    A.T[m - 1 :] = 1",
+    "a loop over the places of a mask": "for i, j in zip(*np.nonzero(B > 3)):\n    B[i, j] = i - j",
+    "repeating by a count from data": "return np.repeat(c, np.argmax(a)), np.repeat(A, z[0], 0)",
 }
 # These failed only in the kernels, or in what drives them.
 BUILT = {

@@ -16,6 +16,7 @@ from ckw.fusion.graph import GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, maximum, minimum
 from ckw.fusion.graph.inverse import inside
 from ckw.fusion.mistakes import unsupported
+from ckw.fusion.numpy import changing
 from ckw.fusion.numpy.lengths import as_shape, as_sizes, is_sequence
 from ckw.fusion.tracing.array import array, as_copy, following, node_of, result, supported, traced
 from ckw.fusion.tracing.handlers import Table
@@ -142,11 +143,13 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     """By one count."""
-    if not holds(count := as_size(repeats)):
-        raise ValueError("repeats may not be negative")
+    count, message = as_size(repeats), "repeats may not be negative"
+    if not holds(count := changing.positive(count, message, 0) if is_local(count) else count):
+        raise ValueError(message)
     a, axis = (a.ravel(), 0) if axis is None else (np.atleast_1d(a), normalize_axis_index(axis, a.ndim or 1))
     count = shapes.extent(count)
-    return array(along(a.node, axis, a.sizes[axis] * count, lambda at: at if count == 0 else at // count))
+    by = current().flow.larger(count, 1) if is_local(count) else 1 if count == 0 else count
+    return array(along(a.node, axis, a.sizes[axis] * count, lambda at: at // by))
 
 
 def _tile(a: Any, reps: Any) -> Any:

@@ -224,7 +224,7 @@ class Outliner(Rewriter):
 
     def _iterable(self, node: ast.expr) -> ast.expr:
         """A call whose result only a loop will see."""
-        if not isinstance(node, ast.Call) or _has([node], ast.Starred) or getattr(node.func, "id", "") == "super":
+        if not isinstance(node, ast.Call) or getattr(node.func, "id", "") == "super":
             return self.visit(node)  # type: ignore[no-any-return]
         node.args, arguments = [], [*map(self._iterable, node.args)]
         call = self.visit(node)
