@@ -1,4 +1,6 @@
-"""Small programs in which loops, branches and sizes meet awkwardly. Each is a shrunk random one that once failed."""
+"""Small programs in which loops, branches and sizes meet awkwardly. The named ones once failed."""
+
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,8 @@ BUILT = {
     "flattening a transposed part": "for i in range(n):\n    a[i] = np.outer(b[:i], c).T.reshape(-1)[::2].sum()",
     "an array that is last made in a loop": "for i in range(m):\n    v = a[a > i]\n    if v.size < 2: break\nreturn v",
 }
+# More bodies, between blank lines: aliases, changing lengths, and loops that only look independent.
+AWKWARD = (Path(__file__).parent / "random_flow" / "awkward.txt").read_text().split("\n\n")
 SIZES = [(5, 4), (5, 4), (7, 3), (9, 9), (4, 6), (4, 6)]
 
 
@@ -45,3 +49,11 @@ def test_its_steps_give_numpys_results(name):
 def test_its_kernels_give_numpys_results(name, path):
     verdict = judge(case_of(BUILT[name], SIZES[:1]))
     assert verdict.outcome == "agreed", verdict.details
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("number", range(len(AWKWARD)))
+def test_an_awkward_programs_steps_give_numpys_results(number):
+    with way("interpreted"):
+        verdict = judge(case_of(AWKWARD[number], SIZES[1:3]))
+    assert verdict.outcome == "agreed", f"{AWKWARD[number]}\n{verdict.details}"

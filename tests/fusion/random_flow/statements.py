@@ -190,7 +190,7 @@ def for_range(s):
         (0.5 * (axis == "n"), "data", lambda: (s.one("p", "range(0, n, abs(k) + 1)", "range(k, n)"), 0)),
     )
     lines = loop(s, f"for {i} in {sources[0]}:", s.inner(Counter(i, axis, sources[1]), loops=1))
-    return [*lines, f"{s.one(*s.numbers(INT)).name} += {i}"] if s.chance(0.04) else lines
+    return [f"{i} = -1", *lines, f"{s.one(*s.numbers(INT)).name} += {i}"] if s.chance(0.04) else lines
 
 
 def for_steps(s):
