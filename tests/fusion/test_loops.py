@@ -437,6 +437,17 @@ def test_ranges_that_are_proven_need_no_checks():
     assert (count(Repeat, found), count(Check, found), count(Let, found)) == (3, 0, 0)
 
 
+def test_a_length_from_data_that_no_round_changes_is_found_once():
+    def spread(at, x):
+        for _ in range(30):
+            x = np.bincount(at, x, len(x)) - x
+        return x
+
+    found = traced_steps(spread, abs(INTS), X)
+    assert {type(each) for each in found[[*map(type, found)].index(Repeat) + 1 :]} == {Assign}
+    traced_steps(spread, abs(INTS) + 5, X)
+
+
 def test_an_int_that_grows_evenly_is_a_counter():
     def fill(x):
         at = 1

@@ -7,6 +7,7 @@ another step or in each round of a loop.
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -45,7 +46,7 @@ def finish(flow: Flow, roots: Sequence[GraphNode], draft: Sequence[Draft], check
     needs = _Needs(flow)
     block = _needed(block, needs, checked)
     if not all(isinstance(each, Check | Mark) for each in block[:-1]):
-        block = _Placer(flow, needs, block).block(block, None)
+        block = _Placer(flow, needs, block).block(_hoisted(block, needs), None)
     elif any(isinstance(each, Symbol) or each.arg.slot < 0 for root in roots for each in needs.of(root)):
         raise ended("a result")
     return _numbered(flow, block)
@@ -114,6 +115,24 @@ def _needed(block: Block, needs: _Needs, checked: bool) -> Block:
     while count != len(wanted):
         count, result = len(wanted), pruned(block)
     return result
+
+
+def _hoisted(block: Block, needs: _Needs) -> Block:
+    """Lets and checks that are the same in every round go before their loop, if that surely comes to them."""
+    made: list[Any] = []
+    for step in block:
+        loop = step = steps.with_blocks(step, [_hoisted(each, needs) for each in steps.blocks(step)])
+        if isinstance(loop, Repeat) and (loop.count is None or sizes.prefer(loop.count - 1)):
+            changing: set[Need] = {loop.counter, *_written(loop.body)}
+            kept = list(loop.body)
+            for each in itertools.takewhile(lambda x: not steps.blocks(x) and not isinstance(x, Leave), loop.body):
+                if isinstance(each, Let | Check) and changing.isdisjoint(needs.of_step(each)):
+                    made.append(kept.pop(kept.index(each)))
+                else:
+                    changing |= {each.symbol} if isinstance(each, Let) else {*getattr(each, "names", ())}
+            step = replace(loop, body=tuple(kept))
+        made.append(step)
+    return tuple(made)
 
 
 @dataclass(eq=False)

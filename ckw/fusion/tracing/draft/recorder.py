@@ -12,7 +12,7 @@ from ckw.errors import Error, TraceError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, GraphNode, Input, MicroOp, Shape, evaluate, indices, shapes
 from ckw.fusion.graph.indices import Data, Index, as_index
-from ckw.fusion.graph.steps import Assign, Check, External, Let
+from ckw.fusion.graph.steps import Assign, Branch, Check, External, Let, Repeat, Scope
 from ckw.fusion.mistakes import BadValueError, UnsupportedError, unsupported, users_line
 from ckw.fusion.tracing.draft.regions import Draft, Mark, Memory, Region
 from ckw.ir import sizes
@@ -165,11 +165,12 @@ class Flow:
             self.check(graph.negate(graph.test((), open_)), functools.partial(kind, message, users_line()))
 
     def insist(self, gap: Symbolic) -> None:
-        self.require(
-            sorted([gap, -gap], key=repr),
-            BadValueError,
-            "the lengths of two arrays, which change within the call, differ",
-        )
+        facts, latest = sorted([gap, -gap], key=repr), max(self.local.among(gap), key=[*self.local.most].index)
+        self.require(facts, BadValueError, "the lengths of two arrays, which change within the call, differ")
+        # They hold wherever that symbol is used, if no path from its `Let` avoids the check.
+        since = itertools.takewhile(lambda x: not isinstance(x, Branch | Scope | Repeat), reversed(self.region.steps))
+        if any(isinstance(each, Let) and each.symbol == latest for each in since):
+            self.local.lasting += facts
 
     def external(
         self,

@@ -194,8 +194,11 @@ def widened(plan: Plan, seen: Sight) -> Plan:
         if seen.parts is None or type(seen.value) is not type(plan.model) or {*seen.parts} != {*plan.parts}:
             return Conflict(f"a {type(plan.model).__name__} with other items on each path")
         return replace(plan, parts={key: widened(each, seen.parts[key]) for key, each in plan.parts.items()})
+    other = loosened(seen)
+    if isinstance(other, AnyArray) and seen.node is not None:  # A length of its own may be known to be the plan's.
+        other = replace(other, shape=seen.node.shape)
     held = f"{plan.dtype}, with {len(plan.shape)} axes," if isinstance(plan, AnyArray) else "a number"
-    return _common(plan, loosened(seen)) or Conflict(f"{held} on one path and {_described(seen.value)} on another")
+    return _common(plan, other) or Conflict(f"{held} on one path and {_described(seen.value)} on another")
 
 
 def _as_maybe(seen: Sight) -> Sight:
