@@ -16,9 +16,10 @@ from ckw.fusion.graph import GraphNode, steps
 from ckw.fusion.graph.computation import Computation, Update
 from ckw.fusion.graph.scatters import unless_failed
 from ckw.fusion.mistakes import unsupported
-from ckw.fusion.tracing import trees
+from ckw.fusion.tracing import patches, trees
 from ckw.fusion.tracing.array import Storage, node_of
 from ckw.fusion.tracing.draft import placement
+from ckw.fusion.tracing.draft.recorder import resolved
 from ckw.fusion.tracing.flow.lists import growing
 from ckw.fusion.tracing.flow.state import Maybe
 from ckw.fusion.tracing.numbers import Number, is_on_device
@@ -146,6 +147,18 @@ def _flag(checks: Sequence[Any]) -> GraphNode:
     return failed
 
 
+def _written_in_place(roots: list[GraphNode], written: Sequence[tuple[Source, Storage]]) -> list[GraphNode]:
+    """The last of the roots are what those arguments end with."""
+    if not any(storage.patches for _, storage in written):
+        return roots
+    read, scatters = patches.operands(roots), dict[GraphNode, GraphNode]()
+    for (source, storage), contents in zip(written, roots[-len(written) :], strict=True):
+        if found := patches.as_scatters(source.node, contents, storage.patches, read):
+            storage.count_all_as_written()
+            scatters |= found
+    return resolved(roots, scatters, {}) if scatters else roots
+
+
 def work(
     name: str,
     trace: Trace,
@@ -160,7 +173,10 @@ def work(
     """
     roots = [*results, *(storage.node for _, storage in written or ())]
     finished = placement.finish(trace.flow, roots, trace.flow.draft(), written is not None)
-    block, results, contents = finished.steps, finished.roots[: len(results)], finished.roots[len(results) :]
+    block, roots = finished.steps, finished.roots
+    if written and all(isinstance(each, steps.Check) for each in block):
+        roots = _written_in_place(roots, written)
+    results, contents = roots[: len(results)], roots[len(results) :]
     targets = [each for step in steps.walk(block) for each in steps.targets(step) if each.arg.slot >= 0]
     if written is None and targets:
         unsupported("needing an array's values in Python, after a loop has written an argument")

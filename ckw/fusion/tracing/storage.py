@@ -13,6 +13,7 @@ from ckw.fusion.graph import GraphNode, Shape, layouts, shapes
 from ckw.fusion.graph.indices import Index, axes, axis_vars
 from ckw.fusion.graph.inverse import preimage
 from ckw.fusion.mistakes import UnsupportedError, unsupported, users_line
+from ckw.fusion.tracing.patches import Patch
 from ckw.fusion.tracing.trace import current
 from ckw.ir import sizes
 from ckw.ir.sizes import Size, Symbolic, UndecidedError, magnitude, proven
@@ -167,6 +168,7 @@ class Storage:
         self.held: GraphNode | TraceError = node  # In its own region.
         self.region = self.trace.flow.region
         self.written: dict[Box, None] = {}
+        self.patches: dict[GraphNode, Patch] = {}  # By the contents that each gave.
         self.trace.flow.operations += 1
 
     @property
@@ -190,7 +192,7 @@ class Storage:
         """Through a chain of views, each of which looks at one of `parents`."""
         flow, at = self.trace.flow, axes(value.shape)
         in_place = flow.writes_in_place(self)
-        parents, views = [*parents], [*views]
+        parents, views, given = [*parents], [*views], value
         while in_place and any(type(each) not in (Lens, PartLens) for each in views):  # Its elements are others.
             at = axes((value := views.pop().put(parents.pop(), value)).shape)
         for parent, view in zip(parents[::-1], views[::-1], strict=True):
@@ -207,6 +209,8 @@ class Storage:
         else:
             self.written[tuple(map(_reach, at, value.shape))] = None
             flow.operations += 1 + 15 * bool(views)
+            if views and self.is_input and all(type(each) is Lens for each in views):
+                self.patches.setdefault(value, Patch(parents[0], given, at))
             self.held = value
         self.trace.sharing.wrote(self, in_place)
         for twin in (each for each in self.twins if each.region.actual.is_open):
@@ -218,6 +222,9 @@ class Storage:
             shape = tuple(side.count for side in box)
             at = tuple(each * side.step + side.start for each, side in zip(axes(shape), box, strict=True))
             yield graph.reindex(contents, shape, at), box, at
+
+    def count_all_as_written(self) -> None:
+        self.written = {tuple(Side(0, size) for size in self.shape): None}
 
     def boxes(self) -> list[Box]:
         """What to write back: one box round everything, unless a few small ones are far less, as boundaries are."""
