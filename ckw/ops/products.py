@@ -23,6 +23,7 @@ from ckw.ops.tiled import quantised
 # Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
 _SKINNY = 8
 _TINY = 4
+_STREAMED_BYTES = 2**21
 # So many products of 8-bit differences always fit int32.
 _EXACT_DEPTH = 2**31 // 255**2
 
@@ -73,8 +74,10 @@ def _favourite(a: Array, b: Array) -> str:
         return "definition"
     if a.target.path != "cpu":
         return "skinny" if min(m, n) <= _SKINNY and depth >= 2 * lanes else "blocked"
-    # A register tile wants a vector's worth of columns. Packing a constant costs nothing.
-    if depth >= 2 * lanes and (2 * n < lanes or n <= _TINY or (m <= min(2 * _SKINNY, n // 4) and not b.constant)):
+    # A register tile wants a vector's worth of columns. Packing a constant costs only memory, but gains
+    # little where a row or two wait for a large one to arrive.
+    packs = b.constant and not (m <= 2 and b.size * b.dtype.itemsize >= _STREAMED_BYTES)
+    if depth >= 2 * lanes and (2 * n < lanes or n <= _TINY or (m <= min(2 * _SKINNY, n // 4) and not packs)):
         return "skinny"
     return "packed" if b.constant else "tiled"
 

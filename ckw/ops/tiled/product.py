@@ -135,6 +135,14 @@ class Factors:
         tile = self.read(batch, row, column, shape, self.column_major)
         return tile.T if self.column_major else tile
 
+    def prefetch(self, w: ckw.KernelWriter, batch: Index, row: Index, column: Index, length: int) -> None:
+        """Asks for so many elements from there on, along the axis that is contiguous, if one is."""
+        if self.locate is None or min(self.steps) != 1:
+            return
+        for step in range(0, length, w.target.line_bytes // self.dtype.itemsize):
+            tensor, at, _ = self.locate(batch, *((row + step, column) if self.column_major else (row, column + step)))
+            tensor.prefetch(at)
+
 
 def multiply_add(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
     return accumulate(acc, left * right)

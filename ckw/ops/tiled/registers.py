@@ -277,9 +277,9 @@ def _work_item(
             if NP == 1:
                 prefetch_next(w, shared, at, pass_depth, i, MT if is_static(MT) else ckw.cdiv(most, 2), first + k)
             return shared.load((*at[:2], at[2] + first + k, 0), NR)
-        return product.right.load(right_batch, turn * pass_depth + first + k, (strip * NP + p) * NR, (1, NR))[0].astype(
-            dtype
-        )
+        row, column = turn * pass_depth + first + k, (strip * NP + p) * NR
+        product.right.prefetch(w, right_batch, row + pass_depth, column, NR)
+        return product.right.load(right_batch, row, column, (1, NR))[0].astype(dtype)
 
     with w.loop(passes) as turn:
         if own:

@@ -37,7 +37,7 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
     lanes, on_cpu = target.vector_width(product.dtype), target.path == "cpu"
     accumulators = 16 if target.vector_bytes == 64 else 8
     MR = even_piece(m, 4)
-    NC = min(n, w.choice("NC", power_of_two_below(min(accumulators // MR, 4 if on_cpu else 2)), 1, 2, 4, 8))
+    NC = min(n, w.choice("NC", power_of_two_below(min(accumulators // MR, 8 if on_cpu else 2)), 1, 2, 4, 8))
     team = (
         1
         if on_cpu
@@ -65,6 +65,8 @@ def _by_dots(w: ckw.KernelWriter, product: Product) -> None:
                     with w.loop(first + item * lanes, ckw.minimum(first + stride * _FOLD_STEPS, length), stride) as k:
                         rows = left.read(part.left_batch(batch), top, k, (MR, lanes), False).astype(part.dtype)
                         columns = part.right.read(part.right_batch(batch), k, j * NC, (lanes, NC), True)
+                        for column in range(NC * on_cpu):  # The next item's, since short columns end too soon.
+                            part.right.prefetch(w, part.right_batch(batch), k, (j + 1) * NC + column, lanes)
                         acc += ckw.concatenate([row * columns.astype(part.dtype) for row in rows])
                     total += acc
                 sums = total.sum(axis=1, dtype=part.dtype)
