@@ -72,6 +72,7 @@ class Pool:
         self.check(size, "an array")
         block = self._reuse(size)
         if block is None:
+            size += -size % (1 << size.bit_length() - 4)  # Up to an eighth more, for a result that grows call by call.
             memory = np.empty(size + _ALIGNMENT, np.uint8)
             block = memory[-memory.ctypes.data % _ALIGNMENT :][:size].data
         owner = np.frombuffer(block, dtype, math.prod(shape))  # NumPy makes every view refer to this, not to the block.

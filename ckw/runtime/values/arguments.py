@@ -96,24 +96,21 @@ class View:
     @staticmethod
     def of(array: Any) -> View | None:
         """None if a kernel cannot address it as it is. An axis that is never stepped along gets C order's stride."""
-        shape, size = tuple(map(int, array.shape)), array.dtype.itemsize
+        size = array.dtype.itemsize
         aligned = array.flags.aligned if isinstance(array, np.ndarray) else array.offset % size == 0
+        return View._of(array.shape, array.strides, size, aligned and array.dtype.isnative)
+
+    @staticmethod
+    @functools.lru_cache(maxsize=256)  # The arrays of one call are often alike.
+    def _of(lengths: tuple[int, ...], in_bytes: tuple[int, ...], size: int, is_usable: bool) -> View | None:
+        shape = tuple(map(int, lengths))
         plain = c_strides(shape)
         if 0 in shape:
             return View(shape, plain)
-        if (
-            not aligned
-            or not array.dtype.isnative
-            or any(stride % size for stride, count in zip(array.strides, shape, strict=True) if count > 1)
-        ):
+        if not is_usable or any(stride % size for stride, count in zip(in_bytes, shape, strict=True) if count > 1):
             return None
-        return View(
-            shape,
-            tuple(
-                int(stride) // size if count > 1 else usual
-                for count, stride, usual in zip(shape, array.strides, plain, strict=True)
-            ),
-        )
+        steps = zip(shape, in_bytes, plain, strict=True)
+        return View(shape, tuple(int(stride) // size if count > 1 else usual for count, stride, usual in steps))
 
     @functools.cached_property
     def contiguous(self) -> bool:
