@@ -11,6 +11,7 @@ import numpy as np
 
 from ckw.errors import RequirementError
 from ckw.fusion import graph
+from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.computation import Computation
 from ckw.fusion.graph.steps import FailedError, graphs, walk
 from ckw.fusion.jit.layout import Arrangement, FusedKernel, JobDefinition, NewArray, lay_out
@@ -32,6 +33,7 @@ from ckw.runtime.values import overlap
 # has grown too much.
 _SMALL_WORK = 2**21
 _MOST_GROWTH, _LEAST_EXAMPLE = 16, 16
+_USUAL_STAGES, _MOST_PATIENCE = 6, 4
 _MAX_VARIANTS = 16
 
 
@@ -127,12 +129,21 @@ def lower(
     return Lowered(layout, ready, script, variables[:first], numbers, seen.doubt)
 
 
-def _check_growth(script: Script, work: Computation) -> None:
+def _nodes(work: Computation) -> list[graph.GraphNode]:
     computed = [node for step in walk(work.steps) for node in graphs(step)]
-    nodes = graph.postorder([*work.results, *(each.values for each in work.updates), *computed])
+    return graph.postorder([*work.results, *(each.values for each in work.updates), *computed])
+
+
+def heft(work: Computation) -> int:
+    """Roughly how many usual builds its own is worth. A whole network takes seconds to build."""
+    return max(sum(node.op in (MicroOp.REDUCE, MicroOp.CALL) for node in _nodes(work)) // _USUAL_STAGES, 1)
+
+
+def _check_growth(script: Script, work: Computation) -> None:
+    nodes, growth = _nodes(work), _MOST_GROWTH * min(heft(work), _MOST_PATIENCE)
     known = [node.size for node in nodes if {*sizes.symbols([node.size])} <= script.symbols.keys()]
     largest = max(known, key=sizes.magnitude, default=0)
-    limits = {x: _MOST_GROWTH * max(sizes.current().examples[x], _LEAST_EXAMPLE) for x in sizes.symbols([largest])}
+    limits = {x: growth * max(sizes.current().examples[x], _LEAST_EXAMPLE) for x in sizes.symbols([largest])}
     if grown := [f"{script.symbols[symbol]} > {limit}" for symbol, limit in limits.items()]:
         script.give_up(f"({' or '.join(grown)}) and {script.size(largest)} > {_SMALL_WORK}")
 

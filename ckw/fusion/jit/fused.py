@@ -21,7 +21,7 @@ from ckw.errors import ArgumentError, DeviceError
 from ckw.fusion.graph.steps import FailedError
 from ckw.fusion.jit import binding
 from ckw.fusion.jit.binding import Bound
-from ckw.fusion.jit.compile import Runnable
+from ckw.fusion.jit.compile import Runnable, heft
 from ckw.fusion.jit.crowding import compiled
 from ckw.fusion.jit.driving.parts import is_whole, names_a_part
 from ckw.fusion.jit.explain import describe
@@ -147,6 +147,8 @@ class Fused(Jit, Generic[P, R]):
             kept.doubt = recording.doubt
         work, result = recording.outcome.work.computation, recording.outcome.result
         code, count = compiled(work, self._pinned or {}), len(work.inputs) + len(work.scalars) + len(work.symbols)
+        if work.symbols and recording.doubt is None:
+            self._ledger.heft = heft(work)
 
         def run(values: Sequence[Any]) -> Any:
             self._last = code

@@ -21,6 +21,7 @@ _ELEMENT_SECONDS = 1e-10
 class Ledger:
     def __init__(self, name: str) -> None:
         self._name = name
+        self.heft = 1  # How many usual builds one of this function's is worth.
         self._spent: Cache[tuple[Shape, ...], float] = Cache(4096)
         self._earned: Cache[Shape, None] = Cache(1024)
         self._tuned: Cache[Path, set[Shape]] = Cache(4, holds_plans=True)
@@ -29,7 +30,7 @@ class Ledger:
         """For one call on these arrays, through a kernel that leaves their sizes open."""
         shapes = tuple([each.shape for each in arrays])
         least = _ELEMENT_SECONDS * sum([each.size for each in arrays])
-        if self._spent.put(shapes, self._spent.get(shapes, 0) + max(seconds, least)) > BUILD_SECONDS:
+        if self._spent.put(shapes, self._spent.get(shapes, 0) + max(seconds, least)) > BUILD_SECONDS * self.heft:
             for shape in shapes:
                 self._earned.put(shape, None)
 
