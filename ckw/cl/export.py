@@ -37,6 +37,15 @@ using try catch throw export mutable explicit typename and or not xor bitand bit
 """
 
 
+def _cpu_features(kernel: Kernel) -> list[str]:
+    target = kernel.target
+    vnni = "avx512_vnni" if "avx512" in target.x86 and "avx512_vnni" in target.dots else "avx_vnni"
+    used = {
+        name for name, instruction in ((vnni, "vpdpbusd"), ("avx512_bf16", "dpbf16ps")) if instruction in kernel.source
+    }
+    return sorted(target.x86 | used)
+
+
 def export(
     kernel: Kernel,
     folder: str | os.PathLike[str],
@@ -123,7 +132,7 @@ def export(
         "kernel": kernel.name,
         "source": f"{name}.cl",
         "paths": kernel.target.paths,
-        "cpu_features": sorted(kernel.target.x86),
+        "cpu_features": _cpu_features(kernel),
         "build_options": options,
         "config": dict(config or {}),
         "arguments": [

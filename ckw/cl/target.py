@@ -50,6 +50,9 @@ class Target:
     clang_vectors: bool = False
     # The x86 extensions that the compiler has turned on, among "avx2", "avx512", "f16c" and "fma".
     x86: frozenset[str] = frozenset()
+    # The processor's dot products, among "avx_vnni", "avx512_vnni" and "avx512_bf16", which its compiler may not know.
+    # Or "khr", for cl_khr_integer_dot_product.
+    dots: frozenset[str] = frozenset()
     # Intel's Clang writes SPIR, so it has no builtins for them. The source defines those, from LLVM's intrinsics.
     lacks_x86_builtins: bool = False
     # Intel's compiler makes vectors of work-items unless told that they have their own, and takes seconds over it.
@@ -61,6 +64,16 @@ class Target:
     def long_counters(self) -> bool:
         """LLVM often fails to widen a 32-bit counter for a 64-bit CPU, and then extends every address in the loop."""
         return self.clang_vectors
+
+    @property
+    def byte_dots(self) -> bool:
+        """Whether `dot_quads` is an instruction of this CPU."""
+        return ("avx512" in self.x86 and "avx512_vnni" in self.dots) or ("avx2" in self.x86 and "avx_vnni" in self.dots)
+
+    @property
+    def bfloat16_dots(self) -> bool:
+        """Whether `dot_bfloat16` is one."""
+        return "avx512" in self.x86 and "avx512_bf16" in self.dots
 
     @property
     def path(self) -> str:

@@ -23,7 +23,7 @@ from ckw.ir import build, poly
 from ckw.ir.build import add, mul, rule
 from ckw.ir.evaluate import constant_lanes
 from ckw.ir.node import ALONG, ARRAYED, DEVICE, DOWN, FREE, LOADED, ZERO, Node, index, iota, postorder, symbol
-from ckw.ir.ops import Op
+from ckw.ir.ops import Function, Op
 from ckw.ir.powers import power_of_two_above
 from ckw.ir.statements import Access, Buffer
 from ckw.ir.types import BOOL, I64, INDEX, U8, Type
@@ -171,6 +171,13 @@ class Product:
 
     extent: Extent
     depth: int
+
+
+@dataclass(frozen=True)
+class ProductBy(Product):
+    """One in which `step(sum, left, right)` adds each term."""
+
+    step: Function
 
 
 Recipe = Whole | Table | Joined | ByRow | Reduction | Scan | Product

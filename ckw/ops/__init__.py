@@ -3,6 +3,7 @@
 Images are NHWC, and filters are (O, H, W, I / groups). Every operator takes `out=` and `implementation=`.
 """
 
+from ckw.ops import narrow as narrow  # It registers a way for `matmul` to go.
 from ckw.ops.attending import attention
 from ckw.ops.convolution import conv2d
 from ckw.ops.elementwise import bounded_relu, cast, gelu, layer_norm, leaky_relu, relu, relu6, sigmoid, softmax, tanh

@@ -14,18 +14,18 @@ from ckw.errors import ArgumentError
 from ckw.fusion.api import operator
 from ckw.fusion.graph import shapes
 from ckw.ir.sizes import example, plain
-from ckw.ir.types import computed_dtype, kind_of
+from ckw.ir.types import BF16, computed_dtype, find_type, kind_of
 from ckw.ops import checks
 from ckw.ops.checks import Array, described
+from ckw.ops.tiled import bfloat16, quantised, registers
 from ckw.ops.tiled import matmul as tiled
-from ckw.ops.tiled import quantised
 
 # Up to about this many rows or columns, reading the other operand takes longer than the arithmetic.
 _SKINNY = 8
 _TINY = 4
 _STREAMED_BYTES = 2**21
 # So many products of 8-bit differences always fit int32.
-_EXACT_DEPTH = 2**31 // 255**2
+EXACT_DEPTH = 2**31 // 255**2
 
 
 def _check_shapes(a: Array, b: Array) -> None:
@@ -98,6 +98,21 @@ _register("blocked", tiled.blocked, ("gpu", "portable"))
 _register("skinny", tiled.thin, ("cpu", "gpu", "portable"))
 
 
+def _register_pairs(name: str, packing: registers.Packing, replaces: str) -> None:
+    def serves(a: Array, b: Array, *, out: Array) -> bool:
+        return bool(a.target.bfloat16_dots and find_type(a.dtype) is find_type(b.dtype) is BF16)
+
+    def priority(a: Array, b: Array, *, out: Array) -> float:
+        return 2 if _favourite(a, b) == replaces else -1
+
+    register = matmul.implementation(name, serves=serves, priority=priority, takes_empty=True)
+    register(partial(bfloat16.pairs, packing=packing))
+
+
+_register_pairs("pairs", "item", "tiled")
+_register_pairs("packed_pairs", "stage", "packed")
+
+
 def suits_cores(a: Array, b: Array, *_: Any, **__: Any) -> bool:
     return bool(a.dtype == b.dtype == np.float16)
 
@@ -132,7 +147,7 @@ def _parameter(name: str, value: Array, shape: tuple[int, int], what: str) -> Ar
 
 
 def _suits_int32(a: Array, scale: Array, dtype: DTypeLike) -> bool:
-    return quantised.wraps(scale, np.dtype(dtype)) or checks.shape(a)[-1] <= _EXACT_DEPTH
+    return quantised.wraps(scale, np.dtype(dtype)) or checks.shape(a)[-1] <= EXACT_DEPTH
 
 
 @operator(
@@ -175,7 +190,7 @@ def qmatmul(
         right = right.astype(np.int32) - b_zero.astype(np.int32)
         total = (left[..., None] * right[..., None, :, :]).sum(axis=-2, dtype=np.int32)
     else:
-        parts = [slice(start, start + _EXACT_DEPTH) for start in range(0, a.shape[-1], _EXACT_DEPTH)]
+        parts = [slice(start, start + EXACT_DEPTH) for start in range(0, a.shape[-1], EXACT_DEPTH)]
         zeros = {"a_zero": a_zero, "b_zero": b_zero}
         total = sum(qmatmul(left[..., part], right[..., part, :], **zeros).astype(np.int64) for part in parts)
     result = quantised.requantise(total, bias, scale, out_zero, np.dtype(dtype))
@@ -188,8 +203,17 @@ def _in_one_part(
     return _suits_int32(a, scale, dtype)
 
 
-_quantised = partial(qmatmul.implementation, serves=_in_one_part, takes_empty=True)
-_quantised("pairs", priority=1)(partial(quantised.pairs, packing="item"))
-_quantised("packed", paths=("cpu",), priority=lambda a, b, *_, **__: 2 * b.constant)(
-    partial(quantised.pairs, packing="stage")
-)
+def _register_quantised(name: str, packing: registers.Packing, quads: bool) -> None:
+    def priority(a: Array, b: Array, *_: Any, **__: Any) -> float:
+        suits = quads == (a.target.byte_dots or a.target.path != "cpu")
+        return int(1 + 2 * suits + (b.constant == (packing == "stage")))
+
+    paths = ("cpu",) if packing == "stage" else None
+    register = qmatmul.implementation(name, paths=paths, serves=_in_one_part, priority=priority, takes_empty=True)
+    register(partial(quantised.multiply, packing=packing, quads=quads))
+
+
+_register_quantised("pairs", "item", quads=False)
+_register_quantised("packed", "stage", quads=False)
+_register_quantised("quads", "item", quads=True)
+_register_quantised("packed_quads", "stage", quads=True)

@@ -137,7 +137,7 @@ from ckw.writer.math import (
     tanh,
     trunc,
 )  # fmt: skip
-from ckw.writer.packed import dot_pairs
+from ckw.writer.packed import dot_bfloat16, dot_pairs, dot_quads
 from ckw.writer.sorting import argsort, sort
 from ckw.writer.tensor import Tensor
 from ckw.writer.tile import Tile
@@ -205,7 +205,9 @@ __all__ = [
     "divide",
     "divmod",
     "dot",
+    "dot_bfloat16",
     "dot_pairs",
+    "dot_quads",
     "equal",
     "erf",
     "erfc",

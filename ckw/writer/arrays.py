@@ -14,10 +14,12 @@ from ckw.errors import TraceError
 from ckw.ir import build, formulas
 from ckw.ir.arguments import element_type
 from ckw.ir.node import Node, index
-from ckw.ir.types import BF16, F32, F64, INDEX, Type
+from ckw.ir.ops import Function
+from ckw.ir.types import BF16, F32, F64, I32, INDEX, Type
 from ckw.writer import promotion, rows
 from ckw.writer.large.tile import LargeTile, from_formula, is_on_device, joined, multiplied
 from ckw.writer.operands import as_tile, formula_as, guess, in_both_widths, rows_as
+from ckw.writer.packed import as_quads
 from ckw.writer.tile import FUNCTIONS, UFUNCS, Shape, Tile, TileLike, check_shape
 from ckw.writer.ufunc import cast, settle
 
@@ -169,22 +171,24 @@ def matmul(a: TileLike, b: TileLike, acc: TileLike = None) -> Tile:
         tiles.append(own := as_tile(acc))
         adapts = own.weak or own.wide is not None or own.type is INDEX  # Nobody chose its dtype.
         type = promotion.resolve(np.add, ((type, False), (own.type, own.weak)))[0] if adapts else own.type
+    if acc is not None and type is I32 and (words := as_quads(left, right)) is not None:
+        return _multiply(*words[:2], cast(tiles[2], I32), words[2])
     return cast(in_both_widths(_multiply, _all_as(type.computed, tiles)), type)
 
 
-def _multiply(left: Tile, right: Tile, acc: Tile | None = None) -> Tile:
+def _multiply(left: Tile, right: Tile, acc: Tile | None = None, step: Function | None = None) -> Tile:
     shape = left.shape[:-1] + right.shape[1:]
     start = None if acc is None else _spread(acc, acc.type, shape)
     if right.ndim == 1:
         product = (left * right).reduce("sum", -1, left.dtype, False)
         return cast(product if start is None else start + product, left.type)
-    if (large := multiplied(left, right, start)) is not None:
+    if (large := multiplied(left, right, start, step)) is not None:
         return large
     result, factors = [], right.rows
     for number, row in enumerate(left.rows):
         total: Node | None = None if start is None else start.row(number)
         for lane, factor in enumerate(factors):
-            total = rows.multiply_add(build.take(row, [lane]), factor, total)
+            total = rows.multiply_add(build.take(row, [lane]), factor, total, step)
         assert total is not None
         result.append(total)
     return Tile(result, shape)

@@ -10,7 +10,7 @@ from ckw.cl.split import chunks
 from ckw.cl.target import MAX_LANES
 from ckw.ir import build
 from ckw.ir.node import Node
-from ckw.ir.ops import Op
+from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL
 
 Combine = Callable[[Node, Node], Node]
@@ -76,7 +76,10 @@ def transpose(rows: Sequence[Node], width: int) -> list[Node]:
     return [build.gather(column) for column in columns]
 
 
-def multiply_add(a: Node, b: Node, total: Node | None) -> Node:
+def multiply_add(a: Node, b: Node, total: Node | None, step: Function | None = None) -> Node:
+    """`total + a * b`, or `step(total, a, b)`."""
+    if total is not None and step is not None:
+        return build.make(Op.CALL, total.type, (total, a, b), step)
     if total is not None and a.type.is_inexact:
         return build.make(Op.MULADD, a.type, (a, b, total))
     product = combiner("prod")(a, b)

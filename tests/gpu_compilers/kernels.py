@@ -61,6 +61,10 @@ def other_rows():
         heads, cache = array(8, 4096, 64, dtype=dtype), array(8, "keys", 128, dtype=dtype)
         yield row(f"attention {dtype}, causal", ops.attention, heads, heads, heads, causal=True)
         yield row(f"attention {dtype}, one token", ops.attention, array(32, 1, 128, dtype=dtype), cache, cache)
+    for a, b in (("int8", "int8"), ("uint8", "int8"), ("uint8", "uint8")):
+        yield row(f"qmatmul {a} by {b}", ops.qmatmul, array(4096, 4096, dtype=a), array(4096, 4096, dtype=b))
+    yield row("matmul bfloat16", ops.matmul, *[array(4096, 4096, dtype="bfloat16")] * 2)
+    yield row("dot_bfloat16", dot_bfloat16, *[array(4096, 4, dtype=np.int32)] * 2, array(4096, 4))
     for bits in (8, 4):
         packed = ckw.quantize(np.zeros((768, 3072), np.float32), bits)
         yield row(f"{bits}-bit weights, one token", ops.matmul, array(1, 768), packed)
@@ -76,6 +80,12 @@ def other_rows():
     yield row("argsort of rows", ckw.fuse(lambda x: np.argsort(x)), array(32768, 1000))
     yield row("searchsorted", ckw.fuse(lambda a, v: np.searchsorted(a, v)), array(1000), array(2**24))
     yield row("loop in one group", ckw.fuse(factorise), array(100, 100))
+
+
+@ckw.kernel
+def dot_bfloat16(w, a, b, out):
+    at = w.grid(a.dim(0)), 0
+    out.store(ckw.dot_bfloat16(a.load(at, 4), b.load(at, 4), out.load(at, 4)), at)
 
 
 def factorise(a):

@@ -240,6 +240,11 @@ def cast(node: GraphNode, dtype: DType, **options: Any) -> GraphNode:
     return apply(MapFunction(astype, (("dtype", dtype), *options.items())), dtype, node)
 
 
+def is_cast(node: GraphNode) -> bool:
+    """Whether it is a plain `astype` of its operand."""
+    return node.op is MicroOp.MAP and node.arg == MapFunction(astype, (("dtype", node.dtype),))
+
+
 def pair(real: GraphNode, imag: GraphNode) -> GraphNode:
     """The complex array with these parts, which have one dtype."""
     return apply(MapFunction(complexes.complex), np.result_type(real.dtype, 1j), real, imag)

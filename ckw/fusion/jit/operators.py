@@ -65,7 +65,7 @@ class Operator(Fused[P, R]):
             )
         self._normalise = options
         self._gradient: Callable[..., Any] | None = None
-        self._shortcut: Callable[..., Any] | None = None
+        self._shortcuts: list[Callable[..., Any]] = []
         self._implementations: dict[str, Implementation] = {}
 
     def __repr__(self) -> str:
@@ -135,7 +135,7 @@ class Operator(Fused[P, R]):
 
         It returns the same result by way of other operators, or None to leave this call as it is.
         """
-        self._shortcut = rule
+        self._shortcuts.append(rule)
         REGISTRY.revision += 1
         return rule
 
@@ -181,7 +181,8 @@ class Operator(Fused[P, R]):
         if (self._implementations or self._gradient) and all(0 not in each.shape for each in (node, *operands)):
             options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in self._inputs}
             kinds = tuple("none" if each is None else "number" if is_number(each) else "array" for each in inputs)
-            other = observed(self._shortcut)(*inputs) if self._shortcut and implementation is None else None
+            others = (observed(rule)(*inputs) for rule in self._shortcuts if implementation is None)
+            other = next((each for each in others if each is not None), None)
             node = self._called(node, operands, kinds, options, implementation) if other is None else node_of(other)
         if out is not None and not (has_shape(out, node.shape) and out.dtype == node.dtype):
             found = f"{out.dtype}{list(out.shape)}" if trees.is_array(out) else type(out).__name__

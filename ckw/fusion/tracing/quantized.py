@@ -13,8 +13,6 @@ from ckw.fusion.tracing.array import Traced, array
 from ckw.fusion.tracing.trace import current
 from ckw.runtime.values.quantized import Quantized
 
-_DOUBLE = np.dtype(np.float64)
-
 
 @dataclass(frozen=True)
 class PackedForm:
@@ -46,7 +44,7 @@ def packed_form(x: Traced) -> PackedForm | None:
     while known and node not in known:
         if _is_whole(node, -1):
             flipped = not flipped
-        elif not (_is_whole(node, 1) or (node.op is MicroOp.MAP and node is graph.cast(node.args[0], _DOUBLE))):
+        elif not (_is_whole(node, 1) or (graph.is_cast(node) and node.dtype == np.float64)):
             return None
         node = node.args[0]
     return replace(known[node], flipped=flipped) if known else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, replace
 
 from ckw.ir.powers import power_of_two_above
-from ckw.ops.tiled.product import Factors, Index, Product, in_parts
+from ckw.ops.tiled.product import Factors, Index, Product, in_parts, multiply_add
 from ckw.writer import api as ckw
 
 # The elements in one access. An item's tile is made of squares this wide, spread over the block, so that
@@ -46,9 +46,11 @@ def _default_block(target: ckw.Target, product: Product) -> _Block:
     _, m, depth, n = product.examples
     size, most_items = product.dtype.itemsize, min(target.max_items, 256)
 
+    is_plain = product.step is multiply_add  # A dot product of words may need registers to unpack them.
+
     def shaped(BM: int, BN: int) -> _Block:
         # 64 accumulators of 4 bytes fill an item's registers. A smaller block keeps its items and has smaller tiles.
-        TM, TN = (8 if BM >= 128 else _QUAD), (8 if BN >= 128 and size <= 4 else _QUAD)
+        TM, TN = (8 if BM >= 128 else _QUAD), (8 if BN >= 128 and size <= 4 and is_plain else _QUAD)
         # With a deep slab beside so many, an item takes over 128 registers, and only half as many run at once.
         deepest = 8 if TM * TN == 64 else 16
         return _Block(BM, BN, min(deepest, max(_QUAD, power_of_two_above(depth))), TM, TN)
@@ -116,6 +118,14 @@ def multiply(w: ckw.KernelWriter, product: Product) -> None:
     in_parts(w, product, parts, lambda part: _stage(w, part, block))
 
 
+def _step(w: ckw.KernelWriter, product: Product, acc: ckw.Tile, down: ckw.Tile, along: ckw.Tile) -> ckw.Tile:
+    if not w.target.nvidia or product.step is multiply_add:
+        return product.step(acc, down.reshape(-1, 1), along)
+    # LLVM splits a load whose lanes go to assembly, and joins it again only if they are all taken out at one place.
+    xs, ys = ([w.var(each) for each in line] for line in (down, along))
+    return ckw.stack([ckw.stack([product.step(acc[i, j], x, y) for j, y in enumerate(ys)]) for i, x in enumerate(xs)])
+
+
 def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
     (m, depth, n), (BM, BN, BK, TM, TN) = product.sizes, astuple(block)
     with w.stage("multiply"):
@@ -138,9 +148,7 @@ def _stage(w: ckw.KernelWriter, product: Product, block: _Block) -> None:
         with w.loop(slabs) as slab:
             ahead = [side.fetch(ckw.minimum(slab + 1, slabs - 1)) for side in (left, right)]
             with w.loop(BK, unroll=True) as k:
-                acc.set(
-                    product.step(acc, left.line(slab % 2, k, rows).reshape(TM, 1), right.line(slab % 2, k, columns))
-                )
+                acc.set(_step(w, product, acc, left.line(slab % 2, k, rows), right.line(slab % 2, k, columns)))
             for side, runs in zip((left, right), ahead, strict=True):
                 side.keep(runs, (slab + 1) % 2)
             w.barrier()

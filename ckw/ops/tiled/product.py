@@ -169,10 +169,19 @@ def _same(batch: Index) -> Index:
 
 
 @dataclass(frozen=True)
+class Detour:
+    """Another step, for the tiles of the result that `is_needed(batch, row, column, shape)` picks."""
+
+    is_needed: Callable[[Index, Index, Index, Shape], ckw.Tile]
+    step: Step
+
+
+@dataclass(frozen=True)
 class Product:
     """`count` products, summed in `dtype`. `store(batch, row, column, tile)` drops what lies outside the result.
 
     `left_batch` and `right_batch` say which matrix of each stack a product takes, and `step` adds a term to a sum.
+    It gets the operands in `dtype`, unless they are `words`. Only `registers.multiply` takes those, or a `detour`.
     """
 
     left: Factors
@@ -183,6 +192,8 @@ class Product:
     left_batch: Callable[[Index], Index] = _same
     right_batch: Callable[[Index], Index] = _same
     step: Step = multiply_add
+    words: bool = False
+    detour: Detour | None = None
 
     @property
     def sizes(self) -> tuple[int, int, int]:

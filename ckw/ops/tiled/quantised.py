@@ -1,4 +1,4 @@
-"""`qmatmul` on words that each hold two steps of the depth as int16s, which `dot_pairs` multiplies at once.
+"""`qmatmul` on words that each hold four steps of the depth as bytes, or two as int16s.
 
 The zero points are applied afterwards, from the operands' sums, so a packed constant does not depend on them:
 Σ(a - x)(b - y) = Σab - yΣa - x(Σb - y·depth), which holds in wrapping arithmetic too.
@@ -6,7 +6,6 @@ The zero points are applied afterwards, from the operands' sums, so a packed con
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,11 @@ from ckw.ir.types import kind_of
 from ckw.ops.tiled import blocks, registers
 from ckw.ops.tiled.extents import always, is_static
 from ckw.ops.tiled.matmul import as_product
-from ckw.ops.tiled.product import Factors, Index, Product, Shape
+from ckw.ops.tiled.product import Index, Product, Step
+from ckw.ops.tiled.words import WORD, Survey, as_words, surveyed
 from ckw.writer import api as ckw
 
-_WORD = np.dtype(np.int32)
+_TOP_BITS = 0x80808080 - 2**32
 
 # A number, a tensor of one element, or a vector, which may be a matrix's one row or column.
 Parameter = ckw.Tile | ckw.Tensor
@@ -26,12 +26,12 @@ Parameter = ckw.Tile | ckw.Tensor
 
 def wraps(scale: Any, dtype: np.dtype[Any]) -> bool:
     """Whether it is all plain int32 arithmetic, as NumPy's would be."""
-    return scale is None and dtype == _WORD
+    return scale is None and dtype == WORD
 
 
 def requantise(total: Any, bias: Any, scale: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
     """From the sums to the result. It works on traced arrays and on tiles."""
-    exact = _WORD if wraps(scale, dtype) else np.dtype(np.int64)
+    exact = WORD if wraps(scale, dtype) else np.dtype(np.int64)
     total = total if bias is None else total.astype(exact) + bias.astype(exact)
     if kind_of(dtype) == "f":
         wide = np.promote_types(dtype, np.float32)
@@ -45,38 +45,6 @@ def requantise(total: Any, bias: Any, scale: Any, zero: Any, dtype: np.dtype[Any
     return (whole + zero.astype(np.int64)).astype(dtype, saturate=True)
 
 
-def _words(source: Factors) -> Factors:
-    """Matrices half as deep, in which each word holds the elements of two neighbouring rows."""
-
-    def read(batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
-        both = source.read(batch, 2 * row, column, (2 * shape[0], shape[1]), flipped)
-        if flipped:
-            return both.astype(np.int16).view(_WORD)
-        return both[0::2].astype(_WORD) & 0xFFFF | both[1::2].astype(_WORD) << 16
-
-    return replace(source, read=read, rows=ckw.cdiv(source.rows, 2), dtype=_WORD)
-
-
-def _packed(w: ckw.KernelWriter, source: Factors, name: str, keep: bool) -> tuple[Factors, ckw.Tensor]:
-    """A stage that sums each column. With `keep`, it also saves the words, each column's side by side."""
-    words, lanes = _words(source), w.target.vector_width(_WORD)
-    sums = w.scratch(_WORD, (source.count, source.columns), name=f"{name}_sums")
-    kept = w.scratch(_WORD, (source.count, source.columns, words.rows), name=f"{name}_words") if keep else None
-    down = source.column_major or always(source.columns, 1)
-    shape = (lanes, 1) if down else (min(lanes, 8) if keep else 1, lanes * (1 if keep else 4))
-    with w.stage(f"sum_{name}"):
-        batch, j = w.grid(source.count, ckw.cdiv(source.columns, shape[1]))
-        total = w.var(ckw.zeros(shape[::-1] if down else shape[1], _WORD))
-        with w.loop(0, words.rows, shape[0]) as k:
-            tile = words.read(batch, k, j * shape[1], shape, down)
-            if kept:
-                kept.store(tile if down else tile.T, (batch, j * shape[1], k))
-            both = ckw.dot_pairs(tile, np.int32(0x10001))
-            total += both if down else both.sum(axis=0, dtype=_WORD)
-        sums.store(total.sum(axis=1, dtype=_WORD) if down else total, (batch, j * shape[1]))
-    return Factors.of(kept).T if kept else words, sums
-
-
 def _values(parameter: Parameter, first: Index, count: int) -> ckw.Tile:
     if isinstance(parameter, ckw.Tile):
         return parameter
@@ -88,11 +56,24 @@ def _values(parameter: Parameter, first: Index, count: int) -> ckw.Tile:
     )
 
 
-def _add_pairs(acc: ckw.Tile, left: ckw.Tile, right: ckw.Tile) -> ckw.Tile:
-    return acc + ckw.dot_pairs(left, right)
+def _step(of_left: np.dtype[Any], of_right: np.dtype[Any]) -> Step:
+    """For words that hold elements of these dtypes."""
+    if of_left.itemsize == 2:
+        return lambda acc, left, right: acc + ckw.dot_pairs(left, right)
+    return lambda acc, left, right: ckw.dot_quads(left.view(f"{of_left.kind}4"), right.view(f"{of_right.kind}4"), acc)
 
 
-def pairs(
+def _sums(element: np.dtype[Any]) -> Survey:
+    other = element if element.itemsize == 2 else _opposite(element)
+    ones = np.ones(WORD.itemsize // other.itemsize, other).view(WORD)[0]
+    return Survey("sum", lambda words: _step(element, other)(ckw.array(0, WORD), words, ckw.array(ones)))
+
+
+def _opposite(byte: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.uint8 if byte == np.int8 else np.int8)
+
+
+def multiply(
     w: ckw.KernelWriter,
     a: ckw.Tensor,
     b: ckw.Tensor,
@@ -105,24 +86,30 @@ def pairs(
     out: Any,
     dtype: np.dtype[Any],
     packing: registers.Packing,
+    quads: bool,
 ) -> None:
     plain, on_cpu = as_product(a, b, out), w.target.path == "cpu"
-    left, row_sums = _packed(w, plain.left.T, "a", keep=on_cpu)
-    right, column_sums = _packed(w, plain.right, "b", keep=False)
+    of_a, of_b = (each.dtype if quads else np.dtype(np.int16) for each in (a, b))
+    # x86 multiplies bytes of opposite signs. Flipping their top bits moves those of `a` by 128, to the other sign.
+    moved = (128 if of_a == np.int8 else -128) if quads and on_cpu and of_a == of_b else 0
+    left, row_sums = surveyed(w, as_words(plain.left.T, of_a), _sums(of_a), "a", on_cpu, _TOP_BITS if moved else 0)
+    right, column_sums = surveyed(w, as_words(plain.right, of_b), _sums(of_b), "b", keep=False)
     rows_each = a.dim(-2) if a.ndim > 1 else 1  # A stack may have become one tall matrix.
 
     def store(batch: Index, row: Index, column: Index, tile: ckw.Tile) -> None:
         height, width = tile.shape
-        x = ckw.stack([_values(a_zero, (row + at) % rows_each, 1).reshape(1) for at in range(height)]).astype(_WORD)
-        y = _values(b_zero, column, width).astype(_WORD)
+        x = ckw.stack([_values(a_zero, (row + at) % rows_each, 1).reshape(1) for at in range(height)]).astype(WORD)
+        y = _values(b_zero, column, width).astype(WORD)
         a_sums = row_sums.load((plain.left_batch(batch), row), height).reshape(height, 1)
-        b_sums = column_sums.load((plain.right_batch(batch), column), width) - y * ckw.array(a.dim(-1)).astype(_WORD)
+        b_sums = column_sums.load((plain.right_batch(batch), column), width)
+        total = tile - moved * b_sums - y * a_sums - x * (b_sums - y * ckw.array(a.dim(-1)).astype(WORD))
         offset, factor, zero = (
             None if each is None else _values(each, column, width) for each in (bias, scale, out_zero)
         )
-        plain.store(batch, row, column, requantise(tile - y * a_sums - x * b_sums, offset, factor, zero, dtype))
+        plain.store(batch, row, column, requantise(total, offset, factor, zero, dtype))
 
-    product = Product(left.T, right, plain.count, _WORD, store, plain.left_batch, plain.right_batch, _add_pairs)
+    step = _step(_opposite(of_a) if moved else of_a, of_b)
+    product = Product(left.T, right, plain.count, WORD, store, plain.left_batch, plain.right_batch, step)
     if on_cpu:
         registers.multiply(w, product, packing)
     else:

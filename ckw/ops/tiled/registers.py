@@ -249,9 +249,10 @@ def multiply(w: ckw.KernelWriter, product: Product, packing: Packing, runs: Runs
         KC = _PANEL_BYTES // (max(NP, 2) * NR * dtype.itemsize)
     KC, NP = w.choice("KC", KC, KC // 2, KC * 2), w.choice("NP", max(NP, 1), 1, 2, 4, 8)
     length = even_piece(depth, KC, 8) if depth > KC else capped(product.sizes[1], KC)
-    runs = runs or _plain_runs(w, product.left, dtype, length)
+    held = right.dtype if product.words else dtype
+    runs = runs or _plain_runs(w, product.left, held, length)
     blocks = _blocks(w, product, (MR, NR), runs.length, KC, NP, packing == "item")
-    shared = pack(w, right, NR, dtype) if packing == "stage" else None
+    shared = pack(w, right, NR, held) if packing == "stage" else None
     with w.stage("multiply"):
         _work_item(w, product, runs, blocks, shared, packing == "item")
 
@@ -265,7 +266,8 @@ def _work_item(
     batch, block, strip = w.groups(product.count, ckw.cdiv(tiles, MT), ckw.cdiv(panels, NP))
     w.items(1)
     left_batch, right_batch = product.left_batch(batch), product.right_batch(batch)
-    own = w.private(dtype, (NP, pass_depth, NR), name="panels") if packs else None
+    held = product.right.dtype if product.words else dtype
+    own = w.private(held, (NP, pass_depth, NR), name="panels") if packs else None
     sums = w.private(dtype, (most, NP, MR, NR), name="sums") if not is_static(passes) or passes > 1 else None
     here = ckw.minimum(NP, panels - strip * NP)
 
@@ -279,7 +281,7 @@ def _work_item(
             return shared.load((*at[:2], at[2] + first + k, 0), NR)
         row, column = turn * pass_depth + first + k, (strip * NP + p) * NR
         product.right.prefetch(w, right_batch, row + pass_depth, column, NR)
-        return product.right.load(right_batch, row, column, (1, NR))[0].astype(dtype)
+        return product.right.load(right_batch, row, column, (1, NR))[0].astype(held)
 
     with w.loop(passes) as turn:
         if own:
@@ -293,7 +295,14 @@ def _work_item(
                 left = [partial(runs.read, left_batch, row, run) for row in tile_rows(top, MR, m)]
                 steps = ckw.minimum(runs.length, depth - run * runs.length)
                 wanted = columns_from((strip * NP + p) * NR, n)
-                accumulate(w, acc, steps, left, partial(right, p, number * runs.length), product.step, wanted)
+                add = partial(accumulate, w, acc, steps, left, partial(right, p, number * runs.length), columns=wanted)
+                if product.detour is None:
+                    add(product.step)
+                else:
+                    with w.if_(product.detour.is_needed(batch, top, (strip * NP + p) * NR, (MR, NR))):
+                        add(product.detour.step)
+                    with w.else_():
+                        add(product.step)
             if sums:
                 with w.if_(turn > 0):
                     acc += sums.load((i, p, 0, 0), (MR, NR))

@@ -18,7 +18,7 @@ import numpy as np
 from ckw import templates
 from ckw.cl.target import PATHS, Target
 from ckw.errors import ArgumentError, DeviceError
-from ckw.runtime.device import driver, embedded, environment, intel, nvidia
+from ckw.runtime.device import driver, embedded, environment, host, intel, nvidia
 from ckw.runtime.device.build import compile_source, opencl_version
 
 if TYPE_CHECKING:
@@ -214,6 +214,13 @@ def _paths(device: cl.Device, wanted: str | Iterable[str] | None) -> tuple[str, 
     return tuple(dict.fromkeys([*names, *implied, "portable"]))
 
 
+def _dot_products(device: cl.Device, x86: frozenset[str]) -> frozenset[str]:
+    if x86:
+        return frozenset() if intel.is_runtime(device) and intel.is_held_back() else host.dot_products()
+    has_khr = "cl_khr_integer_dot_product" in device.extensions.split() and opencl_version(device) >= 3
+    return frozenset(["khr"] if has_khr else [])
+
+
 def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
     chosen = _paths(device, paths)
     on_cpu_path = Target(chosen).path == "cpu"
@@ -237,6 +244,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         faulty_barriers=is_pocl(device),
         clang_vectors="clang" in features,
         x86=x86,
+        dots=_dot_products(device, x86),
         lacks_x86_builtins=bool(x86) and intel.is_runtime(device),
         vectorises_items=intel.is_runtime(device),
         bunches_prefetches=intel.is_runtime(device),

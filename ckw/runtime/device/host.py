@@ -17,6 +17,14 @@ def features() -> set[str]:
     return set(flags[1].split()) if flags else set()
 
 
+def dot_products() -> frozenset[str]:
+    """`Target.dots`."""
+    try:
+        return frozenset(features() & {"avx_vnni", "avx512_vnni", "avx512_bf16"})
+    except OSError:
+        return frozenset()
+
+
 def _lines(name: str) -> list[str]:
     try:
         return os.fsdecode((PROC / "self" / name).read_bytes()).splitlines()

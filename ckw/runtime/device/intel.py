@@ -33,6 +33,11 @@ def is_runtime(device: cl.Device) -> bool:
     return bool(device.platform.name == "Intel(R) OpenCL")
 
 
+def is_held_back() -> bool:
+    """Whether its compiler has been told of a processor to compile for, in place of the host's."""
+    return "CL_CONFIG_CPU_TARGET_ARCH" in os.environ
+
+
 def x86_features(version: list[int]) -> frozenset[str]:
     """Its compiler defines no macros for them, and compiles for the host unless told of an older processor."""
     if version[:1] != [_KNOWN_YEAR]:

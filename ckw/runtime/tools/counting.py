@@ -31,7 +31,7 @@ MATRIX = "matrix"
 
 _OPERATIONS = dict.fromkeys((Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.CALL), 1)
 _OPERATIONS |= dict.fromkeys((Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR), 1) | {Op.MULADD: 2}
-_CALLS = {"dot_pairs": 3}
+_CALLS = {"dot_pairs": 3, "dot_bfloat16": 4} | {f"dot_quads_{a}{b}": 8 for a in "su" for b in "su"}
 # A work-item's share, for each of the intrinsic's lanes: 16 terms for each of its sums, or half of a column's 64.
 _MATRIX_OPERATIONS = {"mma": 32, "wgmma": 64}
 

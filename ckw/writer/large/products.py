@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from ckw.cl.target import Target
 from ckw.ir import build
 from ckw.ir.build import add, mul
-from ckw.ir.formulas import Product, TileArray, coordinates, element, lanes_for, padded
+from ckw.ir.formulas import Product, ProductBy, TileArray, coordinates, element, lanes_for, padded
 from ckw.ir.node import Node, index, iota
 from ckw.ir.types import Type
 from ckw.writer import rows
@@ -42,6 +42,7 @@ def multiplying(code: Code, node: Node, owner: object, target: Target) -> Iterat
     """
     recipe, (left, right, *start) = node.arg, node.args
     (height, width), depth, lanes = recipe.extent, recipe.depth, lanes_for(recipe.extent[1])
+    by = recipe.step if isinstance(recipe, ProductBy) else None
     tall, across = _block(recipe, node.type, target)
     sums = TileArray.of("sums", node.type, (tall * across, lanes))
 
@@ -60,7 +61,7 @@ def multiplying(code: Code, node: Node, owner: object, target: Target) -> Iterat
         with code.loop("depth", depth) as step, block() as (own, point):
             a = Point(code, owner, (height, depth), point.row, step)(left)
             b = Point(code, owner, (depth, width), step, point.column)(right)
-            code.write(sums, own, rows.multiply_add(a, b, code.read(sums, own, node.type)))
+            code.write(sums, own, rows.multiply_add(a, b, code.read(sums, own, node.type), by))
         with block() as (own, point):
             point.give(element(node, *coordinates(recipe.extent)), code.read(sums, own, node.type))
             starts = zip((top, edge), corner, (point.row, build.take(point.column, [0])), strict=True)

@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from ckw.ir import build, formulas
 from ckw.ir.arguments import element_type
-from ckw.ir.formulas import ByRow, Joined, Product, Reduction, Scan, extent, filled, held, moved
+from ckw.ir.formulas import ByRow, Joined, Product, ProductBy, Reduction, Scan, extent, filled, held, moved
 from ckw.ir.node import DEVICE, TRACED, ZERO, Node, index, iota
-from ckw.ir.ops import Op
+from ckw.ir.ops import Function, Op
 from ckw.ir.types import I64, INDEX, Type
 from ckw.writer.tile import Shape, Tile, check_shape
 
@@ -209,7 +209,7 @@ def by_element(function: Callable[..., Any], whole: Shape, *tiles: Tile) -> Any:
     return tuple(map(spread, result)) if isinstance(result, tuple) else spread(result)
 
 
-def multiplied(left: Tile, right: Tile, acc: Tile | None = None) -> Tile | None:
+def multiplied(left: Tile, right: Tile, acc: Tile | None = None, step: Function | None = None) -> Tile | None:
     """`acc + left @ right` for a matrix on the right, all in one type. None if it is better written out."""
     shape, depth = left.shape[:-1] + right.shape[1:], left.width
     steps = depth * formulas.vectors(shape)
@@ -225,7 +225,8 @@ def multiplied(left: Tile, right: Tile, acc: Tile | None = None) -> Tile | None:
         return None
     small = (each for each in (left, right, acc) if each is not None and not isinstance(each, LargeTile))
     formulas.sizing().copied.update(side for each in small if not formulas.is_tiny(each.shape) for side in each.shape)
-    return from_formula(filled(Product(extent(shape), depth), *operands), shape)
+    recipe = Product(extent(shape), depth) if step is None else ProductBy(extent(shape), depth, step)
+    return from_formula(filled(recipe, *operands), shape)
 
 
 def is_on_device(tile: Tile) -> bool:
