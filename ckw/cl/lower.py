@@ -42,10 +42,23 @@ from ckw.ir.statements import (
     Store,
     Value,
     Variable,
+    walk,
 )  # fmt: skip
 from ckw.ir.types import BOOL, F32, I32, I64, Type
 
 _PRINT_FORMATS = {"f4": "%g", "f8": "%g", "i4": "%d", "u4": "%u", "i8": "%ld", "u8": "%lu"}
+
+
+def _closed(body: Block) -> Block:
+    """With one more barrier at its end, if a whole group may return before the others.
+
+    Else PoCL takes the branches after the last barrier as the group's first work-item does, for all of them.
+    """
+    returns = [at for at, each in enumerate(walk(body)) if isinstance(each, Jump) and each.kind == "return"]
+    barriers = [(at, each) for at, each in enumerate(walk(body)) if isinstance(each, Barrier) and each.waits]
+    if not returns or not barriers or returns[-1] > barriers[-1][0]:
+        return body
+    return (*body, Barrier(barriers[-1][1].location))
 
 
 class Lowering:
@@ -86,7 +99,7 @@ class Lowering:
             for other in outside[1:]:
                 test = infix("||", BITWISE, BOOL, test, other)
             lines.append(Line("if", {"condition": test}, blocks=([Line("return")], [])))
-        return lines + self._block(stage.body)
+        return lines + self._block(_closed(stage.body) if self.target.faulty_barriers else stage.body)
 
     def _id(self, stage: Stage, axis: Axis, type: Type, has_long_ids: bool) -> Expr:
         """The builtin serves along an axis that is too short ever to be cut."""

@@ -23,6 +23,7 @@ PROGRAMS = {
 # These failed only in the kernels, or in what drives them.
 BUILT = {
     "a result whose start is found by a loop": "lo = 0\nwhile lo < n and q[lo] < k:\n    lo += 1\nreturn q[lo:]",
+    "a product after a check": "for i in range(n):\n    C[i] = a = (B @ A[p[i]] + a) % 3",
     "flattening a transposed part": "for i in range(n):\n    a[i] = np.outer(b[:i], c).T.reshape(-1)[::2].sum()",
     "an array that is last made in a loop": "for i in range(m):\n    v = a[a > i]\n    if v.size < 2: break\nreturn v",
 }
@@ -47,7 +48,7 @@ def test_its_steps_give_numpys_results(name):
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", BUILT)
 def test_its_kernels_give_numpys_results(name, path):
-    verdict = judge(case_of(BUILT[name], SIZES[:1]))
+    verdict = judge(case_of(BUILT[name], [(9, 17)]))
     assert verdict.outcome == "agreed", verdict.details
 
 
@@ -57,3 +58,9 @@ def test_an_awkward_programs_steps_give_numpys_results(number):
     with way("interpreted"):
         verdict = judge(case_of(AWKWARD[number], SIZES[1:3]))
     assert verdict.outcome == "agreed", f"{AWKWARD[number]}\n{verdict.details}"
+
+
+@pytest.mark.thorough
+def test_a_shift_from_data_is_not_taken_to_overflow_at_other_sizes():
+    verdict = judge(case_of("return np.roll(A, int(k + z[0]) % n, 0), A[int(z[1]) % n :].sum(0)", SIZES[1:3]))
+    assert verdict.outcome == "agreed", verdict.details

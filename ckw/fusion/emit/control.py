@@ -14,9 +14,10 @@ from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.code import Code, Control, Swap, left_scopes
 from ckw.fusion.lowering.nests import Nest
 from ckw.ir import sizes
+from ckw.ir.local_sizes import NO_LEAST
 from ckw.ir.sizes import Symbol
 from ckw.writer import api as tiles
-from ckw.writer.operands import as_index
+from ckw.writer.operands import as_index, as_tile
 
 # The labels of the scopes that end where a block does. None stands for an iteration of the innermost loop.
 Ends = frozenset[int | None]
@@ -82,6 +83,9 @@ class ControlWriter:
 
     def _let(self, step: Let, value: GraphNode) -> None:
         number = as_index(self.crew.index(value), "a local size")
+        if step.value.data and step.most is not None and step.symbol.lo > NO_LEAST:
+            # This changes nothing, but shows the check for overflow how large a number from data can be.
+            number = tiles.minimum(tiles.maximum(number, step.symbol.lo), as_tile(step.most))
         self.crew.trust(number, step.symbol.lo, step.most)
         self.name(step.symbol, number)
         ranges.passed(step)

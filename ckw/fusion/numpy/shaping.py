@@ -134,8 +134,9 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     node, shifts = a.node, np.array(as_sizes(shift), object)
     for step, each in np.broadcast(shifts, normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)):
         if is_local(size := a.sizes[each]) or is_local(step):
-            cut = as_number(-step) % as_number(current().flow.larger(size, 1))
-            node = _rolled(node, int(each), as_size(cut))
+            length = current().flow.larger(size, 1)
+            back: Any = array(node_of(as_number(-step), graph.INT64))
+            node = _rolled(node, int(each), current().flow.size((back % as_number(length)).node, 0, length - 1))
         elif size > 0 and (cut := -step % size) != 0:
             node = _rolled(node, int(each), cut)
     return array(node, as_copy(a))
