@@ -155,7 +155,7 @@ def test_bounds_checks_that_ranges_decide_are_dropped():
 
 def test_kernels_are_capped_in_size_and_arguments():
     def long(x):
-        for step in range(2000):
+        for step in iter(range(2000)):  # It is unrolled.
             x = x * step + 1
         return x
 
@@ -175,7 +175,7 @@ def test_what_is_dearer_than_a_store_is_computed_once():
 
 def test_a_chain_of_stencils_stays_linear_in_size():
     def smooth(x):
-        for _ in range(30):
+        for _ in iter(range(30)):
             x = x[:-2] + x[1:-1] + x[2:]
         return x
 

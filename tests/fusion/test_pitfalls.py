@@ -117,12 +117,12 @@ def test_chains_of_reshapes_and_transposes():
 @pytest.mark.slow
 def test_large_graphs():
     def doubling(y):
-        for _ in range(30):
+        for _ in iter(range(30)):
             y = y + y
         return y
 
     def chain(x):
-        for step in range(1000):
+        for step in iter(range(1000)):  # It is unrolled.
             x = x * 3 + step
         return x
 
