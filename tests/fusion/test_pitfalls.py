@@ -138,3 +138,12 @@ def test_the_square_of_a_bool_has_numpys_dtype():
     x = np.array([True, False])
     for ours, theirs in zip(ckw.fuse(powers)(x), powers(x), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("size", [48, *(pytest.param(each, marks=pytest.mark.thorough) for each in (1, 2, 3, 7))])
+def test_a_sign_that_is_copied_in_some_lanes(dtype, size):
+    """LLVM miscompiled these for AVX-512."""
+    x = np.resize(np.array([-2, 0.5, 1.3], dtype), size)
+    agree(lambda x: x**9, x)
+    agree(lambda x, y: np.where(x < 1, np.copysign(y, x), y), x, x[::-1] + 4)
