@@ -129,6 +129,13 @@ class Lowering:
                 line.origin = statement.location
         return lines
 
+    def _closed(self, body: Block) -> Block:
+        """A loop's body. PoCL may abort if one that has barriers ends in a branch, so there it ends in one more."""
+        if not self.target.faulty_barriers:
+            return body
+        at = max((at for at, each in enumerate(body) if isinstance(each, Barrier)), default=len(body))
+        return (*body, body[at]) if any(isinstance(each, If) for each in body[at:]) else body
+
     def _while(self, body: Block) -> list[Line]:
         """An exit at the top is spelled as the condition to go on, which the template may put in the loop's head."""
         at = next((at for at, statement in enumerate(body) if not isinstance(statement, Read)), 0)
@@ -189,7 +196,7 @@ class Lowering:
                 counter.small = needed is I32
                 self._counters.append(symbol)
                 self._alignments.counter(symbol, start, step)
-                line = _compound("for", operands, self._block(body))
+                line = _compound("for", operands, self._block(self._closed(body)))
                 self._counters.pop()
                 if self.target.bunches_prefetches and any(isinstance(each, Prefetch) for each in body):
                     unroll = unroll or 1

@@ -248,3 +248,10 @@ def test_dot_pairs_at_every_width(rng):
 
 def test_a_ragged_depth_is_not_split(path):
     assert len(ops.matmul.kernels(np.zeros((1009, 203), np.float32), np.zeros(203, np.float32))) == 1
+
+
+def test_a_team_that_stores_ragged_rows_in_a_loop(rng):
+    """PoCL aborted the process on this kernel."""
+    x = rng.random((7, 45))
+    with ckw.Context(paths="gpu"):
+        close(ckw.fuse(lambda x: x @ x.T)(x), x @ x.T, x.dtype)
