@@ -85,7 +85,7 @@ OTHERS = {
         np.convolve(counts(x[0]), [1, -2]),
         np.vander(counts(x[:, 0])),
     ),
-    "comparing": lambda x: [np.bool(f(x, x + 1e-9)) for f in (np.allclose, np.array_equal, np.array_equiv)],
+    "comparing": lambda x: [f(x, x + 1e-9) for f in (np.allclose, np.array_equal, np.array_equiv)],
     "other shapes": lambda x: (np.array_equal(x, x[0]), np.array_equiv(x, x.T), np.isscalar(x.sum()), np.iterable(x)),
     "unravel": lambda x: (*np.unravel_index(x.argmax(), x.shape), *np.unravel_index(x.argmin(1), (3, 5, 4), "F")),
     "geomspace from zero": lambda x: np.geomspace(x[0, 0] * 0, 9),

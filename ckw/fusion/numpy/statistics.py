@@ -211,12 +211,12 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = traced(a1), traced(a2)
     if a.ndim != b.ndim or not all(map(equal, a.sizes, b.sizes)):
         return False
-    return ((a == b) | np.isnan(a) & np.isnan(b) if equal_nan else a == b).all()
+    return ((a == b) | np.isnan(a) & np.isnan(b) if equal_nan else a == b).all().item()
 
 
 def _array_equiv(a1: Any, a2: Any) -> Any:
     try:
-        return (traced(a1) == traced(a2)).all()
+        return (traced(a1) == traced(a2)).all().item()
     except ValueError:
         return False
 
@@ -237,7 +237,7 @@ TABLE: Table = {
     np.average: _average,
     np.cov: _cov,
     np.corrcoef: _corrcoef,
-    np.allclose: lambda a, b, *args, **options: np.isclose(a, traced(b), *args, **options).all(),
+    np.allclose: lambda a, b, *args, **options: np.isclose(a, traced(b), *args, **options).all().item(),
     np.array_equal: _array_equal,
     np.array_equiv: _array_equiv,
 }
