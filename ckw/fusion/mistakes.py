@@ -46,6 +46,20 @@ class UnsupportedError(TraceError):
     """NumPy can do it, and a fused function cannot."""
 
 
+class BeyondDeviceError(TraceError):
+    """Python's numbers can do it, and their stand-ins on the device cannot. Unrolling these `loops` may avoid it."""
+
+    loops: frozenset[object] = frozenset()
+
+
+class BigNumberError(BeyondDeviceError, BadNumberError):
+    pass
+
+
+class OtherTypeError(BeyondDeviceError, BadValueError):
+    pass
+
+
 class BadAttributeError(UnsupportedError, AttributeError):
     pass
 

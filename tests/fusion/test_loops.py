@@ -620,3 +620,96 @@ def test_a_device_without_float64_unrolls_a_loop_that_would_need_it(monkeypatch)
     monkeypatch.setattr(context, "target", dataclasses.replace(context.target, float64=False))
     assert not traced_steps(ramp, Y)
     assert count(Repeat, traced_steps(a_python_zero_takes_the_dtype_of_what_is_added, Y))
+
+
+def factorials(x, n):
+    total, factorial = 0, 1
+    for k in range(1, n):
+        factorial *= k
+        x[0] += 1
+        total = total + x**k / factorial
+    return total
+
+
+def halves(x, n):
+    for k in range(n):
+        x = x + 2 ** (25 - k) + abs((25 - k) ** 0.5) + 1 / (1 << 3 * k)
+    return x
+
+
+@pytest.mark.parametrize("function", [factorials, halves])
+def test_python_computes_the_numbers_that_the_device_cannot(function):
+    fused = ckw.fuse(function)
+    with interpreting():
+        for n in 30, 18, 30, 31:
+            agrees(function, X, n, fused=fused)
+        with pytest.raises((OverflowError, ValueError), match="64 bits|power"):
+            fused(X.copy(), 10**6)
+
+
+def test_a_call_that_has_acted_is_not_made_again():
+    log = []
+
+    def logged(x):
+        ckw.on_host(log.append, x[0])
+        return factorials(x, 30)
+
+    with interpreting(), pytest.raises(OverflowError, match="64 bits"):
+        ckw.fuse(logged)(X.copy())
+    assert len(log) == 1
+
+
+def test_whether_a_carried_array_is_still_the_first():
+    def function(x):
+        y = x
+        for _ in range(50):
+            y = y + 5 if y is x else y * 0.99
+        return y
+
+    assert not count(Repeat, traced_steps(function, X))
+
+
+def scaled(x):
+    for k in range(10**9):
+        yield x * k
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: sum(scaled(x)),
+        lambda x: sum(x[i] * x[j] for i in range(len(x)) for j in range(i)),
+        lambda x: list(map(lambda value: value * 2, x)),  # noqa: C417
+    ],
+)
+def test_loops_that_are_no_statements_have_the_same_limit(function):
+    with pytest.raises(ckw.Error, match=r"(?s)too long to be unrolled.*with `for` statements.*test_loops"):
+        ckw.fuse(function)(np.ones(10**6))
+
+
+@pytest.mark.parametrize("key", [np.s_[::-1], np.s_[-3:], np.s_[1:], np.s_[:0], np.s_[2:99:2]], ids=str)
+@pytest.mark.parametrize("limit", [0.5, 2])
+def test_a_slice_of_a_list_that_has_grown(key, limit):
+    def function(x):
+        found, rows = [-1], [x[:2] * 1]
+        for i in range(len(x)):
+            if x[i] > limit:
+                found.append(i)
+                rows.append(x[:2] * i)
+        return found[key], sum(found[key]), rows[key]
+
+    traced_steps(function, X)
+
+
+def test_a_list_whose_items_settle_late():
+    def adaptive(y):
+        t, h, times = 0, 0.1, [0]
+        while t < 3:
+            error = abs(y[0] * h)
+            if error < 0.1:
+                t += h
+                times.append(t)
+            h *= min(2, max(0.2, 0.9 * (0.1 / error) ** 0.5))
+        return np.array(times)
+
+    assert count(Repeat, traced_steps(adaptive, X))

@@ -29,6 +29,7 @@ from ckw.fusion.jit.layout import FusedKernel
 from ckw.fusion.jit.recording import Recording, record
 from ckw.fusion.jit.setting import Folding, Learning, Pinned
 from ckw.fusion.jit.surveys import Survey, as_one_kernel, survey
+from ckw.fusion.mistakes import BeyondDeviceError, UnsupportedError
 from ckw.fusion.numpy.hosted import journal
 from ckw.fusion.numpy.hosted.journal import Surprise
 from ckw.fusion.tracing import trees
@@ -59,6 +60,7 @@ class Fused(Jit, Generic[P, R]):
     """What `@ckw.fuse` returns. Every method takes the arguments of a call."""
 
     _follows_tuning = False
+    _unrolled: frozenset[object] = frozenset()  # The loops that are never kept.
 
     def __init__(self, function: Callable[P, R], name: str | None = None, contract: bool = False) -> None:
         if not callable(function):
@@ -73,12 +75,12 @@ class Fused(Jit, Generic[P, R]):
         super()._start()
         self._last: Runnable | None = None  # What served the latest call.
         self._has_only_doubts: bool | None = None  # Over all its traces. None before the first.
+        self._twins: dict[frozenset[object], Self] = {}  # By the loops that each unrolls.
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {
-            name: value for name, value in state.items() if name not in ("_last", "_has_only_doubts", "_parameters")
-        }
+        learnt = "_last", "_has_only_doubts", "_parameters", "_twins"
+        return {name: value for name, value in state.items() if name not in learnt}
 
     def __repr__(self) -> str:
         return f"<fused {self.__name__}>"
@@ -103,6 +105,20 @@ class Fused(Jit, Generic[P, R]):
             if active.get() is not None:
                 raise
             return journal.again(surprise, functools.partial(self._call_anew, args, keywords))  # type: ignore[no-any-return]
+        except BeyondDeviceError as error:
+            if not error.loops or active.get() is not None:
+                raise
+            with contextlib.suppress(UnsupportedError):
+                return self._unrolling(error.loops)(*args, **keywords)
+            raise
+
+    def _unrolling(self, loops: frozenset[object]) -> Self:
+        """The same function, but that Python runs these loops, and so computes their numbers."""
+        if loops not in self._twins:
+            twin = copy.copy(self)
+            twin._unrolled = self._unrolled | loops
+            self._twins[loops] = twin
+        return self._twins[loops]
 
     def _call_anew(self, args: Sequence[Any], keywords: Keywords) -> Any:
         self._entries.clear()
@@ -128,7 +144,8 @@ class Fused(Jit, Generic[P, R]):
         return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
     def _record(self, setting: Folding, args: Sequence[Any], keywords: Keywords, proving: bool = False) -> Recording:
-        return record(self, self._body, self._parameters, setting, args, keywords, self._contract, proving)
+        names = self._parameters
+        return record(self, self._body, names, setting, args, keywords, self._contract, proving, self._unrolled)
 
     def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         # Calls with other options are likely to come from another place in the program, with shapes of its own.
@@ -149,13 +166,17 @@ class Fused(Jit, Generic[P, R]):
         code, count = compiled(work, self._pinned or {}), len(work.inputs) + len(work.scalars) + len(work.symbols)
         if work.symbols and recording.doubt is None:
             self._ledger.heft = heft(work)
+        loops = recording.loops_to_unroll
 
         def run(values: Sequence[Any]) -> Any:
             self._last = code
             try:
                 return result.make(code.run(current, values[:count]), values[count:])
             except FailedError as failure:
-                raise result.errors[failure.number - 1]() from None
+                error = result.errors[failure.number - 1]()
+            if isinstance(error, BeyondDeviceError):
+                error.loops = loops
+            raise error
 
         return recording.traced(run)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ckw.fusion.graph.steps import External, walk
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.jit.setting import Folding
 from ckw.fusion.mistakes import UnsupportedError
@@ -16,14 +17,13 @@ from ckw.fusion.tracing.flow.controller import Controller
 from ckw.fusion.tracing.outcome import Conclusion, conclude
 from ckw.fusion.tracing.sharing import Placement
 from ckw.fusion.tracing.trace import active
-from ckw.fusion.tracing.watching import Watcher
 from ckw.runtime.jit.dispatch import KeptTrace, Keywords, NewTrace, close_call, open_call
 from ckw.runtime.script import listed
 
 
 @dataclass(frozen=True)
 class Recording:
-    seen: Watcher
+    seen: Controller
     setting: Folding
     outcome: Conclusion
     placement: Placement | None
@@ -32,6 +32,13 @@ class Recording:
     def doubt(self) -> str | None:
         """Why the function has to be traced on every call, if it has."""
         return self.seen.doubt or self.seen.effect
+
+    @property
+    def loops_to_unroll(self) -> frozenset[object]:
+        """Those that are kept, unless a call that fails cannot be made again."""
+        steps = walk(self.outcome.work.computation.steps)
+        has_effects = any(isinstance(each, External) and each.has_effects for each in steps)
+        return frozenset(() if has_effects or self.seen.has_acted or self.seen.effect else self.seen.loops.kept)
 
     def traced(self, run: Callable[[Sequence[Any]], Any]) -> NewTrace:
         """`run` takes the values of the computation, and then those that the result passes on."""
@@ -72,12 +79,12 @@ def record(
     keywords: Keywords,
     contract: bool,
     proving: bool,
+    unrolled: frozenset[object] = frozenset(),
 ) -> Recording:
     """`body` is a method of `owner`, and `names` are those of its first positional parameters.
 
     If Python turns out to need what a loop has left on the device, it starts again with that loop unrolled.
     """
-    unrolled: frozenset[object] = frozenset()
     first: Exception | None = None
     while True:
         with setting.assumptions, Controller(setting, unrolled) as seen:

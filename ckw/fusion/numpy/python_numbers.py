@@ -17,7 +17,7 @@ import numpy as np
 from ckw.fusion import graph
 from ckw.fusion.graph import BOOL, INT64, MapFunction, extents
 from ckw.fusion.graph.indices import as_index
-from ckw.fusion.mistakes import BadDivisionError, BadNumberError, BadValueError
+from ckw.fusion.mistakes import BadDivisionError, BadNumberError, BadValueError, BigNumberError, OtherTypeError
 from ckw.fusion.tracing.array import Traced, node_of, result, supported
 from ckw.fusion.tracing.handlers import Table
 from ckw.fusion.tracing.numbers import Number, as_number, as_size, is_on_device, is_size, on_device, static
@@ -107,7 +107,7 @@ def _check_overflow(function: Any, a: Any, b: Any, found: Any) -> None:
         wrong = abs(function(a.astype(np.float32), b.astype(np.float32))) >= 2.0**63
         is_safe = (function is operator.mul or reach[1] < 64) and function(*reach) < 2**63
     if not is_safe:
-        _raise_if(wrong, BadNumberError, "a Python int that the device computes has outgrown 64 bits; use np.uint64")
+        _raise_if(wrong, BigNumberError, "a Python int that the device computes has outgrown 64 bits; use np.uint64")
 
 
 def _arithmetic(function: Any, *operands: Any) -> Any:
@@ -130,14 +130,14 @@ def _power(base: Any, exponent: Any) -> Any:
     is_whole = kinds[1] in (bool, int)
     if is_whole and kinds[0] in (bool, int) and (is_on_device(is_negative := exponent < 0) or not is_negative):
         a, b = _scalar(base, int), _scalar(exponent, int)
-        _raise_if(is_negative, BadValueError, "an int to a traced negative power; make it a float")
+        _raise_if(is_negative, OtherTypeError, "an int to a traced negative power; make it a float")
         found = result(graph.apply(MapFunction(np.power), INT64, a.node, b.node))
         _check_overflow(operator.pow, a, b, found)
         return _number(found)
     kind = complex if complex in kinds else float
     a, b = _scalar(base, kind), _scalar(exponent, kind)
     if kind is float and not is_whole and not extents.is_positive(a.node, or_zero=True):
-        _raise_if((a < 0) & (b != np.floor(b)), BadValueError, "a negative float to a fractional power is complex")
+        _raise_if((a < 0) & (b != np.floor(b)), OtherTypeError, "a negative float to a fractional power is complex")
     if kind is float and not extents.is_positive(a.node) and not extents.is_positive(b.node, or_zero=True):
         _raise_if((a == 0) & (b < 0), BadDivisionError, "0.0 cannot be raised to a negative power")
     return _number(a**b)
@@ -150,11 +150,11 @@ def _whole(rounding: Callable[..., Any], value: Any) -> Any:
         return value
     if kind is not float:
         if getattr(value, "dtype", None) == np.uint64:
-            _raise_if(value >= 2**63, BadNumberError, "a Python int that the device computes has outgrown 64 bits")
+            _raise_if(value >= 2**63, BigNumberError, "a Python int that the device computes has outgrown 64 bits")
         return _number(_scalar(value, int))
     x = value if type(value) is Traced else _scalar(value, float)
     _raise_if(x != x, BadValueError, "cannot convert float NaN to integer")
-    _raise_if(abs(x.astype(np.float32)) >= 2.0**63, BadNumberError, "cannot convert this float to an int of 64 bits")
+    _raise_if(abs(x.astype(np.float32)) >= 2.0**63, BigNumberError, "cannot convert this float to an int of 64 bits")
     return _number(rounding(x).astype(np.int64))
 
 

@@ -231,7 +231,11 @@ class Traced(NDArrayOperatorsMixin):
             )
         raise _missing(name)
 
-    __bool__ = _by_value(bool, "branching", "use np.where, and &, | and ~ for and, or and not")
+    __bool__ = _by_value(
+        bool,
+        "a test in `match`, `sorted`, a `key=`, a generator or code that cannot be followed",
+        "use `if` in a plain function, or np.where, np.argmax or np.sort",
+    )
     __int__, __float__, __complex__, __index__ = map(_to_python, (int, float, complex, operator.index))
 
     def item(self, *at: Any) -> Any:

@@ -73,7 +73,7 @@ class Returned:
 
     def make(self, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
         if self.has_flag and (failed := int(outputs[-1] if isinstance(outputs[-1], np.ndarray) else outputs[-1].get())):
-            raise self.errors[failed - 1]()
+            raise steps.FailedError(failed)
         return _fill(self.template, outputs, passed)
 
 

@@ -137,8 +137,11 @@ class Builtins(Statements):
         return self._any(True, [self.operate("eq", item, each) for each in self.iterate(container)])
 
     def stored_item(self, owner: Any, key: Any) -> Any:
-        if (grown := growing(owner)) is not None and type(key) is not slice:
-            return grown.item(key)
+        if (grown := growing(owner)) is not None:
+            if type(key) is not slice:
+                return grown.item(key)
+            positions = self.item(self.call(np.arange, grown.length()), key)
+            return self.gathered(None, positions, None, lambda _: True, lambda at: grown.item(at), True)  # type: ignore[arg-type,return-value]
         if type(owner) not in (tuple, list) or not _is_open(key):
             return super().stored_item(owner, key)
         if (table := counted.table(owner)) is not None:

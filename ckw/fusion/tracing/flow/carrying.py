@@ -119,7 +119,7 @@ class Carrying:
         for holder, before in again:
             self.entry[holder] = sight(before)
             self.plans[holder] = _first_plan(self.entry[holder])
-        self._strangers.append({key: holder for key, (holder, _) in new.items()})
+        self._strangers.append({key: holder for key, (holder, _) in new.items() if holder not in self.plans})
         return bool(again) or len(new) > len(self._strangers[-2])
 
     def _learn_strides(self, back: Edge) -> bool:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ckw.fusion.mistakes import UnsupportedError, unsupported, users_line
+from ckw.fusion.tracing.array import Traced
+from ckw.fusion.tracing.flow import unrolling
 from ckw.fusion.tracing.flow.lists import growing
 from ckw.fusion.tracing.flow.optional import Optionals
 from ckw.fusion.tracing.flow.state import Contents, cells
 from ckw.ir.sizes import UndecidedError
 from ckw.runtime.guards import purity
 from ckw.runtime.guards.models import REPORTING
+from ckw.runtime.guards.rewrite import Pattern
 
 
 class Controller(Optionals):
@@ -25,6 +30,11 @@ class Controller(Optionals):
         if function is next:
             self._refuse("advances an iterator")
         return super().call(function, *args, **keywords)
+
+    def iterate(self, value: Any, pattern: Pattern = None) -> Iterable[Any]:
+        """Generators, `map` and most comprehensions are unrolled, and have a loop's limit."""
+        items = super().iterate(value, pattern)
+        return unrolling.limited(items, users_line()) if type(value) in (range, Traced, np.ndarray) else items
 
     def _replace_within(self, value: Any, swap: Callable[[Any], Any], done: set[int]) -> Any:
         self._keep_whole(value)

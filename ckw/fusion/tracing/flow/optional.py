@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ckw.fusion.graph import BOOL
-from ckw.fusion.mistakes import BadTypeError
-from ckw.fusion.tracing.array import node_of
+from ckw.fusion.mistakes import BadTypeError, unsupported
+from ckw.fusion.tracing.array import Traced, node_of
 from ckw.fusion.tracing.flow.builtins import Builtins
 from ckw.fusion.tracing.flow.state import Maybe
 
@@ -22,7 +22,10 @@ class Optionals(Builtins):
         for one, other in ((a, b), (b, a)):
             if type(one) is Maybe and other is None:
                 return self.negate(one.present)
-        return super().identical(self._sure(a), self._sure(b))
+        a, b = (self.trace.stand_in(self._sure(each)) for each in (a, b))
+        if type(a) is type(b) is Traced and a is not b and b.storage in a.storage.twins:
+            unsupported("`is` between arrays that a loop or a traced branch may have made one", "copy without testing")
+        return super().identical(a, b)
 
     def _decided(self, value: Any) -> Any:
         if type(value) is Maybe:

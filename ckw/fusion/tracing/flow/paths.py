@@ -27,6 +27,7 @@ from ckw.runtime.guards.control import Jump
 # Every path through the body has left by a jump that is recorded already.
 GONE = Jump("gone")
 # A loop has come to its own end, so that its `else` runs. The function's `break` has False.
+_ONE_FORM = "make it a number, or an array of one dtype and shape, on every path"
 FINISHED = Jump("break", True)
 
 
@@ -196,7 +197,7 @@ class Paths:
         for holder, plan, sights in self.plans(edges, self.holders(cells, regions)):
             if (reason := joins.conflict_in(plan)) and not isinstance(holder, Cell):
                 what = f"a {holder.name} that holds" if holder else "a result that is"
-                unsupported(f"{what} {reason}", "give it one type and one number of axes on every path")
+                unsupported(f"{what} {reason}", _ONE_FORM)
             values = []
             for leaf, parts in joins.leaves(plan, *sights):
                 if select is None:
@@ -218,6 +219,5 @@ class Paths:
             return UnsupportedError(f"{error}, and that is not supported inside @ckw.fuse", line_of(error))
         for cell, value in reversed(self.flow.lost.values()) if isinstance(error, NameError) else ():
             if type(value) is Lost and f"variable '{cell.name}'" in str(error):
-                advice = "give it one type and one number of axes on every path"
-                return kind(f"'{cell.name}' is {value.reason}; {advice}", line_of(error))
+                return kind(f"'{cell.name}' is {value.reason}; {_ONE_FORM}", line_of(error))
         return error

@@ -6,7 +6,8 @@ Work is counted in operations on arrays. A write to a part of one counts as 16, 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ckw.errors import Location, TraceError
 from ckw.fusion import graph
@@ -52,11 +53,20 @@ def is_idle(body: Region, carried: Sequence[GraphNode], count: Size | None) -> b
     return all(map(current().is_own, [*outer, *entries.values()])) and not (entries and has_numbers)
 
 
-def check_limit(work: int, done: int, count: int | None, why: Exception | None, line: Location) -> None:
+def limited(items: Iterable[Any], line: Location) -> Iterator[Any]:
+    """The same items, for a loop that is no `for` statement of a plain function."""
+    flow = current().flow
+    start, why = flow.operations, "it is in a generator, a comprehension or a builtin; write it with `for` statements"
+    for item in items:
+        check_limit(flow.operations - start, 0, None, why, line)
+        yield item
+
+
+def check_limit(work: int, done: int, count: int | None, why: Exception | str | None, line: Location) -> None:
     """After so many of a loop's rounds. `why` is what has prevented keeping it."""
     if work <= MAX_WORK and not (count and done > 1 and work * count > 2 * MAX_WORK * done):
         return
-    reason = f"{type(why).__name__}: {why}" if why and not isinstance(why, TraceError) else why
+    reason = f"{type(why).__name__}: {why}" if why and not isinstance(why, TraceError | str) else why
     raise UnsupportedError(
         f"this loop is too long to be unrolled, at more than {MAX_WORK:,} operations, and cannot be kept as a loop: "
         f"{reason or 'it goes through something other than a range or an array'}\nThe loop:",
