@@ -17,7 +17,7 @@ from ckw.writer import api as ckw
 # Up to so many rows, unpacking the weights for each few rows is quicker than keeping them unpacked in the cache.
 _STREAMED_ROWS = 24
 _THIN_ROWS = 8
-_AHEAD = 32  # So many lines of codes are on their way from memory.
+_AHEAD = 128  # So many lines of codes are on their way from memory.
 
 
 def favourite(target: ckw.Target, rows: int, flipped: bool) -> str:
@@ -44,6 +44,10 @@ class _Weights:
     def scale(self, panel: Index, group: Index, column: Index, width: int) -> ckw.Tile:
         wide: ckw.Tile = self.packing.widened(self.scales.load((panel, group, column), width))
         return wide.astype(self.product.dtype)
+
+    def prefetch_scales(self, panel: Index, group: Index) -> None:
+        for column in (0, PANEL // 2):
+            self.scales.prefetch((panel, group, column))
 
     def _read(self, batch: Index, row: Index, column: Index, shape: Shape, flipped: bool) -> ckw.Tile:
         """Products start a tile at a multiple of its width, or of a vector's, so no piece lies in two panels."""
@@ -81,6 +85,7 @@ def _down_panels(w: ckw.KernelWriter, weights: _Weights) -> None:
             total = w.var(ckw.zeros((MR, NR), product.dtype))
             with w.loop(weights.scales.dim(1)) as group:
                 sums = [w.var(ckw.zeros_like(total)) for _ in range(chains)]
+                weights.prefetch_scales(panel, group + ckw.cdiv(_AHEAD, lines))
                 with w.loop(group * lines, (group + 1) * lines, step) as byte:
                     for at in range(step):
                         weights.codes.prefetch((panel, byte + at + _AHEAD, 0))
@@ -97,16 +102,18 @@ def _across_panels(w: ckw.KernelWriter, weights: _Weights) -> None:
     """The groups lie across the depth. A work-item takes one group from each panel, and scales the left operand."""
     product, packing, lanes = weights.product, weights.packing, w.target.vector_width(weights.product.dtype)
     NC = math.gcd(packing.group, 16 if w.target.vector_bytes == 64 else 8)
-    left = _padded_rows(w, product, packing.columns, PANEL)
+    left, panels = _padded_rows(w, product, packing.columns, PANEL), weights.codes.dim(0)
     with w.stage("multiply"):
         batch, group = w.grid(product.count, weights.scales.dim(1))
         with w.loop(product.sizes[0]) as row, w.loop(group * packing.group, (group + 1) * packing.group, NC) as first:
             sums, byte = w.var(ckw.zeros((NC, lanes), product.dtype)), first // packing.per_byte
-            with w.loop(weights.codes.dim(0)) as panel:
-                lines = range(NC // packing.per_byte)
-                for at in lines:
-                    weights.codes.prefetch((panel, byte + len(lines) + at, 0))
+            with w.loop(panels) as panel:
+                lines, later = range(NC // packing.per_byte), panel + ckw.cdiv(_AHEAD * packing.per_byte, NC)
+                coming = byte + later // panels * len(lines)  # After the last panel come the next rows of the first.
+                weights.prefetch_scales(panel, group + 1)
                 with w.loop(0, PANEL, lanes) as j:
+                    for at in range(ckw.cdiv(len(lines) * lanes, PANEL)):
+                        weights.codes.prefetch((later % panels, coming + j * len(lines) // PANEL + at, 0))
                     x = left.load(product.left_batch(batch), row, panel * PANEL + j, (1, lanes))[0]
                     codes = ckw.stack([each for at in lines for each in weights.unpacked(panel, byte + at, j, lanes)])
                     sums.set(product.step(sums, x * weights.scale(panel, group, j, lanes), codes))
