@@ -64,4 +64,4 @@ def test_bfloat16_keeps_subnormal_operands_and_sums(rng, wrap):
         x, y, found = a.astype(np.float64), b.astype(np.float64), fused(a, wrap(b))
         assert found.dtype == np.float32
         assert (np.abs(found - x @ y) <= 1e-6 * (np.abs(x) @ np.abs(y)) + 37 * 2.0**-149).all()
-    assert ("vdpbf16ps" in fused.source(a, wrap(b))) == ckw.context().target.bfloat16_dots
+    assert ("dpbf16ps" in fused.source(a, wrap(b))) == ckw.context().target.bfloat16_dots

@@ -1,6 +1,7 @@
 """`ckw.quantize`: its values, and products that are those of its values."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -113,6 +114,20 @@ def test_in_a_loop_and_under_a_gradient(rng):
 
     np.testing.assert_allclose(ckw.fuse(repeated)(x, [q], 30), repeated(x, [np.asarray(q)], 30), atol=1e-4)
     np.testing.assert_allclose(ckw.grad(lambda x: (x @ q).sum())(x)[0], np.asarray(q).sum(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [3, 50])
+def test_a_loop_never_stores_the_values(count):
+    q = ckw.quantize(np.ones((3000, 768)))
+
+    @ckw.fuse
+    def nearest(x, count):
+        for _ in range(count):
+            x = np.tanh(q[(x @ q.T).argmax()] + x)
+        return x
+
+    plan = nearest.explain(np.ones(768, np.float32), count)
+    assert max(float(each) for each in re.findall(r"\(([\d.]+) MiB\)", plan)) < 3  # The codes, of all that it touches.
 
 
 def test_it_cannot_be_written():

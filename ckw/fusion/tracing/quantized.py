@@ -24,10 +24,12 @@ class PackedForm:
 
 def values_of(matrix: Quantized, codes: Traced, scales: Traced) -> Traced:
     """The stand-in for a matrix, given those for its parts."""
+    codes.storage.is_fixed = scales.storage.is_fixed = True
     trace, node = current(), matrix.packing.values(codes, scales).node
     trace.packed[node] = PackedForm(codes, scales, astuple(matrix.packing), False)
     whole = array(graph.reindex(node, matrix.shape, axes(matrix.shape)[::-1]) if matrix.flipped else node)
-    whole.storage.region, whole.writeable = trace.flow.root, False
+    trace.flow.unstored.update(graph.postorder([node]))
+    whole.storage.region, whole.storage.is_fixed, whole.writeable = trace.flow.root, True, False
     return whole
 
 

@@ -152,7 +152,7 @@ class Storage:
     guards: tuple[Symbolic, ...] = ()
     doubts: tuple[Symbolic, ...] = ()
     is_lent = False
-    is_fixed = False  # It is a scalar's.
+    is_fixed = False  # Nothing can write it, so loops need no versions of it. It is a scalar's or a quantized matrix's.
     home: GraphNode | None = None  # Its input or variable.
     is_in_memory = False  # Steps have written its home, and so must all later writes.
     twins: frozenset[Storage] = frozenset()  # Those that NumPy might have in the same memory. See `flow.joins`.

@@ -231,6 +231,8 @@ class _Placer:
 
     def _home(self, node: GraphNode, point: _Point, own: GraphNode | None) -> _Point | None:
         """Where to store it, or None to compute it here, perhaps as part of a value that is being stored."""
+        if node in self._flow.unstored:
+            return None
         is_view = node.op is MicroOp.REINDEX and (
             bool(self._cost(node.args[0])) or sizes.magnitude(node.size) > sizes.magnitude(node.args[0].size)
         )

@@ -45,6 +45,7 @@ class Flow:
         self.operations = 0  # A measure of the work that has been traced.
         self.origins: dict[GraphNode | Symbol, object] = {}  # The loop that each of these comes out of.
         self.wanted: set[object] = set()  # The loops whose results Python has asked for.
+        self.unstored: set[GraphNode] = set()  # Values that are far larger than what they are unpacked from.
         self.promotions: list[Callable[[], Any]] = []  # What undoes each.
         self._counts: dict[Symbol, GraphNode] = {}
         self.prologue: list[Draft] = []  # Steps that come first, and are never taken back.
