@@ -27,6 +27,7 @@ from ckw.fusion.lowering.blocks import defined
 from ckw.fusion.lowering.calls import settle
 from ckw.fusion.lowering.choices import Draft, SharedChoices
 from ckw.fusion.lowering.merge import drop_unused, merge
+from ckw.fusion.lowering.narrowing import narrowed
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
 from ckw.fusion.lowering.residuals import residuals
@@ -108,6 +109,7 @@ def _prepared(job: Job) -> list[GraphNode]:
     # An update is computed apart and then copied, which merging undoes wherever that is safe.
     roots = [node for node, _ in job.results] + [graph.copy(x) if x.op is MicroOp.INPUT else x for x, _ in job.updates]
     roots = with_sweeps(roots + _outermost(job.steps))
+    roots = roots if job.steps else narrowed(roots)
     if named := {step.symbol for step in job.steps if isinstance(step, Let)}:
         roots = defined(roots, lambda call: not named.isdisjoint(symbols_in(call)))
     return graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
