@@ -153,7 +153,7 @@ def _register(name: str, write: Callable[[ckw.KernelWriter, Sweep], None], **dec
 
 
 def _fits(q: Array, k: Array, v: Array, *_: Any, **__: Any) -> bool:
-    return panels.fits([q.shape[-1], v.shape[-1]], _wide(q), q.target)
+    return panels.fits([q.shape[-1]], v.shape[-1], _wide(q), q.target)
 
 
 _register("panels", panels.write, paths=("cpu",), serves=_fits, priority=1)

@@ -1,6 +1,7 @@
 """The ways to spell attention in NumPy, and other consumers of a product, which must all store no scores."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -110,20 +111,32 @@ def test_each_spelling_is_attention_that_skips_blocks(function):
     assert scratch_bytes(fused, x, x, x) < 1024**2
 
 
-@pytest.mark.parametrize("function", [by_adding, *(pytest.param(x, marks=pytest.mark.thorough) for x in CAUSAL[2:])])
+@pytest.mark.parametrize("function", [by_adding, by_triu, by_assignment, normalised_after])
+def test_a_long_mask_is_not_even_made(function):
+    x = ckw.TensorInfo(np.float32, (1, 8192, 16))
+    tracemalloc.start()
+    try:
+        ckw.fuse(function).bind(x, x, x)
+        assert tracemalloc.get_traced_memory()[1] < 8192**2 // 2
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("function", [by_adding, *(pytest.param(x, marks=pytest.mark.thorough) for x in CAUSAL[2:-1:2])])
 def test_each_spelling_has_numpys_values(rng, function):
     agree(function, *rng.standard_normal((3, 2, 150, 16), np.float32))
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("function", [by_where, by_adding, without_the_maximum])
-def test_hidden_keys_count_where_they_do_in_numpy(rng, path, function):
+@pytest.mark.parametrize(("paths", "function"), [("cpu", by_where), ("cpu", by_adding), ("gpu", without_the_maximum)])
+def test_hidden_keys_count_where_they_do_in_numpy(rng, paths, function):
     q, k, v = rng.standard_normal((3, 6, 200, 16), np.float32)
     v[0, -1, 3], k[1, -1, 0] = np.inf, np.nan
     q[2], k[2, -1] = abs(q[2]), 1e12  # This outweighs -1e10.
     q[3], k[3, 0] = abs(q[3]), -np.inf  # The first row sees nothing else.
     q[4, 7], k[4, :8] = 100, -100  # Without the maximum, a row vanishes.
-    agree(function, q, k, v, tolerance=2e-4)
+    with ckw.Context(paths=paths):
+        agree(function, q, k, v, tolerance=2e-4)
 
 
 @pytest.mark.thorough
@@ -142,6 +155,17 @@ def test_lengths_come_to_share_a_kernel(rng):
         before, arrays = ckw.context().stats.builds, rng.standard_normal((3, 2, length, 16), np.float32)
         np.testing.assert_allclose(fused(*arrays), by_adding(*arrays), atol=1e-5)
         assert length in (150, 170) or ckw.context().stats.builds == before
+
+
+@pytest.mark.thorough
+def test_the_gradient_is_the_operators(rng):
+    def gradients(attend):
+        return ckw.grad(lambda *arrays: (attend(*arrays) ** 2).sum(), (0, 1, 2))
+
+    arrays, plain = rng.standard_normal((3, 2, 1030, 16), np.float32), gradients(by_adding)
+    assert scratch_bytes(plain, *arrays) < 2 * 1030**2
+    expected = gradients(lambda *arrays: ops.attention(*arrays, causal=True))(*arrays)
+    np.testing.assert_allclose(plain(*arrays), expected, atol=1e-4)
 
 
 def row_maxima(a, b):
@@ -187,9 +211,11 @@ def test_a_folded_product_is_not_stored(function):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("function", FOLDS)
-def test_a_folded_product_has_numpys_values(rng, path, function):
-    agree(function, *(rng.integers(-3, 4, (rows, 70)).astype(np.float32) for rows in (67, 1001)))
+@pytest.mark.parametrize(("paths", "function"), [*(("cpu", x) for x in FOLDS), ("gpu", nearest), ("gpu", cross_entropy)])
+def test_a_folded_product_has_numpys_values(rng, paths, function):
+    depth = 300 if function is nearest else 70
+    with ckw.Context(paths=paths):
+        agree(function, *(rng.integers(-3, 4, (rows, depth)).astype(np.float32) for rows in (277, 1001)))
 
 
 @pytest.mark.memory

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import ckw
-from benchmarks import fusion
+from benchmarks import attention, fusion
 from benchmarks._shapes import GPU_SIZES
 from ckw import ops
 from ckw.runtime.jit import configure
@@ -72,6 +72,9 @@ def other_rows():
         yield row(f"{bits}-bit weights, many tokens", ops.matmul, array(1024, 768), packed)
     heads = array(8, 1001, 128)
     yield row("attention, masked", ops.attention, heads, heads, heads, array(1001, 1001, dtype=bool))
+    yield row("attention, 128 features", ops.attention, heads, heads, heads, causal=True)
+    yield row("attention in NumPy", ckw.fuse(attention.attention), *[array(8, 2048, 64)] * 3)
+    yield row("nearest", ckw.fuse(attention.nearest_by_broadcast), array(4096, 100), array(8192, 100))
     yield row("conv 3x3, 3 channels", ops.conv2d, array(32, 224, 224, 3), weights(64, 3, 3, 3), padding=1)
     yield row("conv 3x3, 256 channels", ops.conv2d, array(32, 28, 28, 256), weights(256, 3, 3, 256), padding=1)
     yield row("running sum", ckw.fuse(lambda x: x.cumsum()), array(2**24))

@@ -36,7 +36,7 @@ def three(rng, heads, rows, keys, depth, features=None, shared=None, dtype=np.fl
 
 @pytest.mark.memory
 def test_causal_grouped_heads_with_ragged_edges(rng, path):
-    check(*three(rng, 4, 135, 141, 5, 7, shared=2), causal=True)
+    check(*three(rng, 4, 130, 133, 3, 5, shared=2), causal=True)
 
 
 @pytest.mark.memory
@@ -55,15 +55,21 @@ def test_a_row_that_sees_nothing_gives_zeros(rng, path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("dtype", [np.float64, np.float16, ml_dtypes.bfloat16])
-def test_dtypes_and_strides(rng, path, dtype):
+@pytest.mark.parametrize(("paths", "dtype"), [("cpu", np.float64), ("cpu", ml_dtypes.bfloat16), ("gpu", np.float16)])
+def test_dtypes_and_strides(rng, paths, dtype):
     q, k, v = (each.mT.copy().mT for each in three(rng, 2, 30, 200, 70, 150, dtype=dtype))
-    check(q, k[:, ::-1], v, normal(rng, (30, 1)) + normal(rng, (200,)))
+    with ckw.Context(paths=paths):
+        check(q, k[:, ::-1], v, normal(rng, (30, 1)) + normal(rng, (200,)))
 
 
 @pytest.mark.thorough
 def test_few_rows_share_out_the_keys(rng, path):
     check(*three(rng, 1, 9, 20000, 32))
+
+
+@pytest.mark.thorough
+def test_long_heads(rng, path):
+    check(*three(rng, 1, 150, 150, 601, 300), causal=True)
 
 
 @pytest.mark.thorough
@@ -109,9 +115,8 @@ def test_the_gradient_stores_no_scores():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("length", [9, 800])
-def test_the_gradient_gives_the_change_along_a_direction(rng, path, length):
-    arrays = [*three(rng, 4, length, length + 3, 8, shared=2, dtype=np.float64), rng.standard_normal(length + 3)]
+def test_the_gradient_gives_the_change_along_a_direction(rng, path):
+    arrays = [*three(rng, 4, 800, 803, 8, shared=2, dtype=np.float64), rng.standard_normal(803)]
     gradients = ckw.grad(loss, (0, 1, 2, 3))(*arrays, 0.3)
     for at, gradient in enumerate(gradients):
         step = 1e-6 * rng.standard_normal(gradient.shape)

@@ -49,7 +49,7 @@ _OF_SEQUENCES = (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.c
 _BLANK: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 _PLAIN = frozenset({int, float, np.float64})  # A table is filled with these one by one, so they take short cuts.
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
-_LEAST_TRACED_MASK = 512
+_LEAST_TRACED_MASK = 1024
 
 
 def _runs_on_host(function: Any) -> bool:
@@ -59,11 +59,15 @@ def _runs_on_host(function: Any) -> bool:
 
 
 def _is_large_mask(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    """Such a one is traced, since making it would take memory and time that grow with the square of a length."""
-    if function is not np.tri or not args or keywords.keys() - {"M", "k", "dtype"}:
+    """Whether the call makes a large mask, or starts one. It is traced, so that it never takes any memory."""
+    if function is np.tri and args:
+        sides = args[0], args[1] if len(args) > 1 else keywords.get("M", args[0])
+    elif function is np.ones or (function is np.full and len(args) > 1 and type(args[1]) is float and args[1] < -1e3):
+        sides = args[0] if args and type(args[0]) is tuple and len(args[0]) == 2 else (0, 0)
+    else:
         return False
-    sides = args[0], args[1] if len(args) > 1 else keywords.get("M", args[0])
-    return all(type(each) is int and each >= _LEAST_TRACED_MASK for each in sides)
+    is_large = all(type(each) is int and each >= _LEAST_TRACED_MASK for each in sides)
+    return is_large and keywords.keys() <= {"M", "k", "dtype"} and (function is np.tri or sides[0] == sides[1])
 
 
 class Making(Substitutes):

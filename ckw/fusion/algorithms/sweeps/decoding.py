@@ -28,7 +28,7 @@ def write(w: ckw.KernelWriter, sweep: Sweep) -> None:
     assert isinstance(fold, Softmax)
     lanes = w.target.vector_width(pair.dtype)
     # An item keeps so many features in registers. Further ones go to other items.
-    width = min(ckw.round_up(example(sweep.features), lanes), 8 * lanes)
+    width = min(ckw.round_up(example(sweep.features), lanes), (8 if on_cpu else 4) * lanes)
     counts, keys = (*sweep.stack, sweep.rows, ckw.cdiv(sweep.features, width)), example(sweep.keys)
     items = example(math.prod(counts))
     if on_cpu:  # A cache that grows is shaped for its future.

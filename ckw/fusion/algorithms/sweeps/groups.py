@@ -50,7 +50,7 @@ class _Group:
             self._fill(left, pair.left, top, depth)
             self._fill(right, pair.right, key, depth)
             w.barrier()
-            with w.loop(ckw.minimum(_SLAB, pair.depth - depth), unroll=4) as k:
+            with w.loop(ckw.minimum(_SLAB, pair.depth - depth), unroll=2) as k:
                 acc.set(pair.step(acc, left.load((k, self.row), _QUAD), right.load((k, self.lane), _QUAD)[:, None]))
             w.barrier()
         return acc.copy()
@@ -59,7 +59,7 @@ class _Group:
 def _sizes(w: ckw.KernelWriter, sweep: Sweep) -> tuple[int, int]:
     """The number of teams, and of items in each."""
     itemsize = max(each.itemsize for each in (sweep.fold.dtype, sweep.out.dtype, *(x.dtype for x in sweep.pairs)))
-    items = power_of_two_below(min(w.target.max_items, 256, w.target.local_bytes // (64 * itemsize)))
+    items = power_of_two_below(min(w.target.max_items, 128, w.target.local_bytes // (64 * itemsize)))
     team = min(items, 16)
     return w.choice("TEAMS", items // team, 4, 8, 16), team
 
@@ -67,57 +67,47 @@ def _sizes(w: ckw.KernelWriter, sweep: Sweep) -> tuple[int, int]:
 def write(w: ckw.KernelWriter, sweep: Sweep) -> None:
     (teams, team), fold, values = _sizes(w, sweep), sweep.fold, sweep.values
     height, keys = teams * _QUAD, team * _QUAD
-    # A group has up to two quads of features for each item. Further ones go to other groups.
-    quads = 1 if example(sweep.features) <= keys else 2
-    counts = *sweep.stack, ckw.cdiv(sweep.rows, height), 1 if values is None else ckw.cdiv(sweep.features, keys * quads)
+    # An item has one quad of features, since more would spill. Further ones go to other groups.
+    counts = *sweep.stack, ckw.cdiv(sweep.rows, height), 1 if values is None else ckw.cdiv(sweep.features, keys)
     skips = skipping.Skipping(w, sweep, skipping.pays(sweep))
     wanted = min(2 * w.target.compute_units / example(math.prod(counts)), example(sweep.keys) / _PART_KEYS)
     results = Results(w, sweep, 1 if skips.hidden else wanted, keys)
     with w.stage("sweep"):
         *stack, block, strip, part = w.groups(*counts, results.parts)
         group, top, (start, stop) = _Group(w, sweep, stack, teams, team), block * height, results.keys(part)
-        row, features = top + group.row, [(strip * quads + quad) * keys + group.lane for quad in range(quads)]
-        first, second = (w.var(ckw.zeros(_QUAD, fold.dtype)) for _ in range(2))
-        sums = [] if values is None else [w.var(ckw.zeros((_QUAD, _QUAD), results.dtype)) for _ in features]
+        row, feature = top + group.row, strip * keys + group.lane
+        first, second = (w.var(each) for each in fold.start(_QUAD, start + group.lane))
+        sums = w.var(ckw.zeros((_QUAD, _QUAD), results.dtype))
         shared = None if values is None else w.local(results.dtype, (keys, height + _QUAD), name="weights")
-
-        def update(state: Sequence[ckw.Tile]) -> None:
+        safe_peak = skips.safe_peak(stack, row, _QUAD) if skips.hidden else None
+        with w.loop(start, stop, keys) as key:
+            products, own = [group.product(pair, top, key) for pair in sweep.pairs], key + group.lane
+            scores = sweep.scores(sweep.point(products, stack, row, own))
+            scores = ckw.where(own + ckw.arange(_QUAD)[:, None] < stop, scores, fold.neutral)
+            state = first.copy(), second.copy()
+            for at, line in enumerate(scores):
+                state = fold.add(state, line, own + at)
+            if isinstance(fold, Softmax):
+                peak = group.across("max", state[0])
+                fade, scores = fold.weight(first, peak), fold.weight(scores, peak)
+                state = peak, second * fade + scores.sum(axis=0)
+                sums.set(sums * fade[:, None].astype(sums.dtype))
             first.set(state[0])
             second.set(state[1])
-
-        with skips.attempts() as reach:
-            update(fold.start(_QUAD, start + group.lane))
-            for each in sums:
-                each.set(ckw.zeros_like(each))
-            with w.loop(start, end := skipping.last_key(stop, top + height, reach), keys) as key:
-                products, own = [group.product(pair, top, key) for pair in sweep.pairs], key + group.lane
-                scores = sweep.scores(sweep.point(products, stack, row, own))
-                scores = ckw.where(own + ckw.arange(_QUAD)[:, None] < end, scores, fold.neutral)
-                state = first.copy(), second.copy()
-                for at, line in enumerate(scores):
-                    state = fold.add(state, line, own + at)
-                if isinstance(fold, Softmax):
-                    peak = group.across("max", state[0])
-                    fade, scores = fold.weight(first, peak), fold.weight(scores, peak)
-                    state = peak, second * fade + scores.sum(axis=0)
-                    for each in sums:
-                        each.set(each * fade[:, None].astype(each.dtype))
-                update(state)
-                if values is not None and shared is not None:
-                    shared.store(scores, (group.lane, group.row))
-                    w.barrier()
-                    with w.loop(ckw.minimum(keys, end - key), unroll=4) as k:
-                        weights = shared.load((k, group.row), _QUAD)[:, None]
-                        for each, feature in zip(sums, features, strict=True):
-                            line = sweep.read(values, stack, key + k, feature, (1, _QUAD))
-                            each.set(multiply_add(each, weights, line.astype(each.dtype)))
-                    w.barrier()
-            if skips.hidden:
-                with w.if_(w.group_reduce("all", skips.is_settled(stack, row, first))):
+            if values is not None and shared is not None:
+                shared.store(scores, (group.lane, group.row))
+                w.barrier()
+                with w.loop(ckw.minimum(keys, stop - key), unroll=2) as k:
+                    line = sweep.read(values, stack, key + k, feature, (1, _QUAD)).astype(sums.dtype)
+                    sums.set(multiply_add(sums, shared.load((k, group.row), _QUAD)[:, None], line))
+                w.barrier()
+            if skips.hidden and safe_peak is not None:
+                is_past = key + keys >= top + height + skips.hidden.diagonal
+                with w.if_(w.group_reduce("all", skips.is_settled(row, first, safe_peak) & is_past)):
                     w.break_()
         state = fold.merged((first, second), group.across)
         with w.if_((group.lane == 0) & (strip == 0)):
             results.keep_state(stack, part, row, state)
-        for each, feature in zip(sums, features, strict=False):
-            results.keep_sums(stack, part, row, feature, each, state)
+        if values is not None:
+            results.keep_sums(stack, part, row, feature, sums, state)
     results.merge()

@@ -1,13 +1,14 @@
 """Leaves out the keys that a causal mask hides, where it is proven that they could not change the result.
 
 They could if a hidden score comes near the row's peak, or if anything is infinite or NaN. So a first stage finds the
-largest operands, which bound every product. Rows that then fail the test are swept again, with all the keys.
+largest operands, which bound every product. Rows that then fail the test get all the keys.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 from ckw.fusion.algorithms.sweeps.folds import Softmax
@@ -56,17 +57,21 @@ class Skipping:
             with self._w.loop(2) as attempt:
                 yield ckw.where(attempt == 0, self.hidden.diagonal, self._sweep.keys)
 
-    def is_settled(self, stack: Sequence[Position], row: Position, peak: ckw.Tile) -> ckw.Tile:
-        """Whether the hidden keys weigh nothing in any of these rows."""
-        sweep, fold, (width,) = self._sweep, self._sweep.fold, peak.shape
+    def safe_peak(self, stack: Sequence[Position], row: Position, width: int) -> ckw.Tile:
+        """For each of these rows, the peak above which its hidden keys weigh nothing. It is NaN if there is none."""
+        sweep, fold = self._sweep, self._sweep.fold
         assert self.hidden is not None
         assert isinstance(fold, Softmax)
-        largest = self._largest.load((*stack, 0, 0), self._largest.shape[-2:]).max(axis=1)
+        largest = self._w.var(ckw.zeros(count := self._largest.dim(-2), self._largest.dtype))
+        with self._w.loop(self._largest.dim(-1)) as share:
+            largest.set(ckw.maximum(largest, self._largest.load((*stack, 0, share), count, axes=(-2,))))
         bound = largest[0] * largest[1] * 2 * sweep.pairs[0].depth
         ends = [sweep.point([ckw.broadcast_to(each, (1, width))], stack, row, 0) for each in (bound, -bound)]
         highest = functools.reduce(ckw.maximum, [self.hidden.score(each).astype(fold.dtype) for each in ends])
-        vanishes = (highest - peak < -fold.vanishes) | (row + ckw.arange(width) >= sweep.rows)
-        return ckw.array(vanishes.all() & ckw.isfinite(largest).all() & ckw.isfinite(bound))
+        return ckw.where(ckw.isfinite(largest).all() & ckw.isfinite(bound), highest + fold.vanishes, math.nan)
+
+    def is_settled(self, row: Position, peak: ckw.Tile, safe_peak: ckw.Tile) -> ckw.Tile:
+        return ckw.array(((peak > safe_peak) | (row + ckw.arange(peak.shape[0]) >= self._sweep.rows)).all())
 
 
 def last_key(stop: Position, bottom: Position, reach: Position) -> Position:

@@ -80,9 +80,9 @@ def _is_exact(*inputs: Any, recipe: Recipe, **_: Any) -> bool:
 
 
 def _fits(*inputs: Any, out: Any, recipe: Recipe) -> bool:
-    lines = [*inputs[: 2 * len(recipe.terms) : 2], *inputs[-1:] * recipe.has_values]
-    widest = max((computed_dtype(each.dtype) for each in lines), key=lambda each: each.itemsize)
-    return _is_exact(*inputs, recipe=recipe) and panels.fits([x.shape[-1] for x in lines], widest, out.target)
+    lefts, features = inputs[: 2 * len(recipe.terms) : 2], out.shape[-1] if recipe.has_values else 0
+    widest = max((computed_dtype(each.dtype) for each in (*lefts, out)), key=lambda each: each.itemsize)
+    return _is_exact(*inputs, recipe=recipe) and panels.fits([x.shape[-1] for x in lefts], features, widest, out.target)
 
 
 def _decodes(*inputs: Any, out: Any, recipe: Recipe) -> bool:
