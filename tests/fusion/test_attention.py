@@ -122,7 +122,9 @@ def test_a_long_mask_is_not_even_made(function):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("function", [by_adding, *(pytest.param(x, marks=pytest.mark.thorough) for x in CAUSAL[2:-1:2])])
+@pytest.mark.parametrize(
+    "function", [by_adding, *(pytest.param(x, marks=pytest.mark.thorough) for x in CAUSAL[2:-1:2])]
+)
 def test_each_spelling_has_numpys_values(rng, function):
     agree(function, *rng.standard_normal((3, 2, 150, 16), np.float32))
 
@@ -211,7 +213,9 @@ def test_a_folded_product_is_not_stored(function):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("paths", "function"), [*(("cpu", x) for x in FOLDS), ("gpu", nearest), ("gpu", cross_entropy)])
+@pytest.mark.parametrize(
+    ("paths", "function"), [*(("cpu", x) for x in FOLDS), ("gpu", nearest), ("gpu", cross_entropy)]
+)
 def test_a_folded_product_has_numpys_values(rng, paths, function):
     depth = 300 if function is nearest else 70
     with ckw.Context(paths=paths):

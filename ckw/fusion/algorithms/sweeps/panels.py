@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from ckw.fusion.algorithms.sweeps import skipping
 from ckw.fusion.algorithms.sweeps.folds import Softmax, State
 from ckw.fusion.algorithms.sweeps.results import Results
-from ckw.fusion.algorithms.sweeps.sweep import Pair, Position, Step, Sweep, is_column_major, multiply_add, varies
+from ckw.fusion.algorithms.sweeps.sweep import Position, Step, Sweep, is_column_major, multiply_add, varies
 from ckw.fusion.graph import DType
 from ckw.ir.powers import power_of_two_above
 from ckw.ir.sizes import example
@@ -83,7 +83,9 @@ def _blocks(w: ckw.KernelWriter, sweep: Sweep) -> _Blocks:
     while line * (blocks.width + max(blocks.keys, 16)) > _MOST_BYTES and blocks.width > lanes:
         is_long = blocks.keys > _LEAST_KEYS
         blocks = replace(blocks, keys=_LEAST_KEYS) if is_long else replace(blocks, width=blocks.width - lanes)
-    return _Blocks(blocks.width, w.choice("PANELS", blocks.panels, 1, 2, 4, 8), w.choice("KEYS", blocks.keys, 48, 96, 192))
+    return _Blocks(
+        blocks.width, w.choice("PANELS", blocks.panels, 1, 2, 4, 8), w.choice("KEYS", blocks.keys, 48, 96, 192)
+    )
 
 
 class _Copy:
@@ -309,7 +311,9 @@ def write(w: ckw.KernelWriter, sweep: Sweep) -> None:
     wanted = 1 if skips.hidden else min(4 * w.target.compute_units / items, work / _PART_WORK)
     results = Results(w, sweep, wanted, blocks.keys)
     turned = {
-        number: w.scratch(pair.dtype, (*sweep.stack, results.parts, count, blocks.panels, pair.depth, width), name="rows")
+        number: w.scratch(
+            pair.dtype, (*sweep.stack, results.parts, count, blocks.panels, pair.depth, width), name="rows"
+        )
         for number, pair in enumerate(sweep.pairs)
         if _is_deep(pair.depth)
     }
