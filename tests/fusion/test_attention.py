@@ -160,14 +160,15 @@ def test_lengths_come_to_share_a_kernel(rng):
 
 
 @pytest.mark.thorough
-def test_the_gradient_is_the_operators(rng):
-    def gradients(attend):
-        return ckw.grad(lambda *arrays: (attend(*arrays) ** 2).sum(), (0, 1, 2))
+def test_the_gradient_gives_the_change_along_a_direction(rng):
+    def loss(q, k, v):
+        return (by_adding(q, k, v) ** 2).sum()
 
-    arrays, plain = rng.standard_normal((3, 2, 1030, 16), np.float32), gradients(by_adding)
-    assert scratch_bytes(plain, *arrays) < 2 * 1030**2
-    expected = gradients(lambda *arrays: ops.attention(*arrays, causal=True))(*arrays)
-    np.testing.assert_allclose(plain(*arrays), expected, atol=1e-4)
+    q, k, v, step = rng.standard_normal((4, 2, 1024, 16))
+    change = (loss(q, k + 1e-6 * step, v) - loss(q, k - 1e-6 * step, v)) / 2e-6
+    gradient = ckw.grad(loss, 1)
+    assert (gradient(q, k, v) * step).sum() == pytest.approx(change, rel=1e-5)
+    assert "matmul" not in gradient.explain(q, k, v)
 
 
 def row_maxima(a, b):

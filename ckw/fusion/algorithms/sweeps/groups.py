@@ -50,7 +50,7 @@ class _Group:
             self._fill(left, pair.left, top, depth)
             self._fill(right, pair.right, key, depth)
             w.barrier()
-            with w.loop(ckw.minimum(_SLAB, pair.depth - depth), unroll=2) as k:
+            with w.loop(ckw.minimum(_SLAB, pair.depth - depth), unroll=8) as k:
                 acc.set(pair.step(acc, left.load((k, self.row), _QUAD), right.load((k, self.lane), _QUAD)[:, None]))
             w.barrier()
         return acc.copy()
@@ -59,7 +59,7 @@ class _Group:
 def _sizes(w: ckw.KernelWriter, sweep: Sweep) -> tuple[int, int]:
     """The number of teams, and of items in each."""
     itemsize = max(each.itemsize for each in (sweep.fold.dtype, sweep.out.dtype, *(x.dtype for x in sweep.pairs)))
-    items = power_of_two_below(min(w.target.max_items, 128, w.target.local_bytes // (64 * itemsize)))
+    items = power_of_two_below(min(w.target.max_items, 256, w.target.local_bytes // (64 * itemsize)))
     team = min(items, 16)
     return w.choice("TEAMS", items // team, 4, 8, 16), team
 
@@ -97,7 +97,7 @@ def write(w: ckw.KernelWriter, sweep: Sweep) -> None:
             if values is not None and shared is not None:
                 shared.store(scores, (group.lane, group.row))
                 w.barrier()
-                with w.loop(ckw.minimum(keys, stop - key), unroll=2) as k:
+                with w.loop(ckw.minimum(keys, stop - key), unroll=8) as k:
                     line = sweep.read(values, stack, key + k, feature, (1, _QUAD)).astype(sums.dtype)
                     sums.set(multiply_add(sums, shared.load((k, group.row), _QUAD)[:, None], line))
                 w.barrier()
