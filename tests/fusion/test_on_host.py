@@ -282,6 +282,10 @@ def test_those_whose_results_depend_on_the_data(function):
     agree_at_each(function, [(definite(4),), (turning,), (definite(4),), (np.ones((4, 4)),)], 100)
 
 
+def test_transforms_that_ignore_their_out_still_give_results():
+    agree(lambda a: [each(a) for each in (np.fft.ifft2, np.fft.fft2, np.fft.ifftn)], definite(4), loosen=10)
+
+
 @thorough
 def test_a_spectral_solver_on_the_host_and_on_the_device():
     def function(u, a):

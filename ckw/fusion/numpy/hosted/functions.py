@@ -36,7 +36,8 @@ class LibraryCall:
     def into(self, operand: NDArray[Any], out: NDArray[Any]) -> None:
         """For one that `takes_out`, which has one operand and one result."""
         function, args, keywords = templates.fill(self.call, templates.from_arrays([operand]))
-        function(*args, **keywords, out=out)
+        if (returned := function(*args, **keywords, out=out)) is not out:  # NumPy's `ifft2` ignores its `out`.
+            out[...] = returned
 
     def __call__(self, *operands: NDArray[Any]) -> Sequence[Any]:
         function, args, keywords = templates.fill(self.call, templates.from_arrays(operands))
