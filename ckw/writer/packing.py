@@ -37,8 +37,3 @@ def count_true(mask: Tile, lanes: int) -> Tile:
     """`mask.sum()` of one row, by counting the bits of so many lanes at a time."""
     counts = [across.count_lanes(build.take(mask.row(0), run), len(run)) for run in chunks(mask.width, lanes)]
     return Tile([functools.reduce(build.add, [build.cast(each, INDEX) for each in counts])], ())
-
-
-def any_true(mask: Tile) -> Tile:
-    """`mask.any()` of one row, by testing whole vectors."""
-    return Tile([across.any_lane([build.take(mask.row(0), run) for run in chunks(mask.width)])], ())

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from ckw.cl.split import chunks
 from ckw.cl.target import MAX_LANES
-from ckw.ir import build
-from ckw.ir.node import Node
+from ckw.ir import across, build
+from ckw.ir.node import DEVICE, Node
 from ckw.ir.ops import Function, Op
 from ckw.ir.types import BOOL
 
@@ -54,6 +54,14 @@ def reduce_lanes(row: Node, width: int, combine: Combine) -> Node:
             halves = build.take(total, range(lanes // 2)), build.take(total, range(lanes // 2, lanes))
             pieces.setdefault(lanes // 2, []).insert(0, combine(*halves))
     return reduce_rows(pieces[1], combine)
+
+
+def reduce_row(row: Node, width: int, kind: str) -> Node:
+    """Bools are tested a vector at a time. Halving them would end in a branch for each lane."""
+    if row.type is not BOOL or kind not in ("any", "all") or not row.flags & DEVICE:
+        return reduce_lanes(row, width, combiner(kind))
+    flipped = build.invert if kind == "all" else lambda node: node
+    return flipped(across.any_lane([build.take(flipped(row), run) for run in chunks(width)]))
 
 
 def transpose(rows: Sequence[Node], width: int) -> list[Node]:

@@ -366,7 +366,7 @@ class Tile:
         if self.ndim == 2 and 0 in axes:
             rows = [row_algorithms.reduce_rows(rows, combine)]
         if self.ndim - 1 in axes:
-            rows = [row_algorithms.reduce_lanes(row, self.width, combine) for row in rows]
+            rows = [row_algorithms.reduce_row(row, self.width, kind) for row in rows]
             rows = rows if len(shape) == 2 else [build.pack(rows)]
         return Tile([build.cast(row, type) for row in rows], shape)
 

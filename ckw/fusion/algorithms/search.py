@@ -13,7 +13,6 @@ from ckw.fusion.algorithms.merging import inside
 from ckw.ir.sizes import plain, prefer
 from ckw.ir.types import kind_of
 from ckw.writer import api as ckw
-from ckw.writer.packing import any_true
 
 # The first steps of a bisection are replaced by comparisons with evenly spaced elements, which need no gathers.
 SPELLED_BITS = 4
@@ -49,7 +48,7 @@ class _Table:
     def bisect(self, values: Any, first: Any, step: ckw.Var) -> Any:
         """At least `first` precede each value. The step grows until `_WAYS` of them pass all the values."""
         w, end = self.w, self.end
-        with w.while_(lambda: (first + step * _WAYS <= end) & any_true(self.reaches(first + step * _WAYS, values))):
+        with w.while_(lambda: (first + step * _WAYS <= end) & self.reaches(first + step * _WAYS, values).any()):
             step *= 2
         found = w.var(ckw.broadcast_to(first, values.shape))
         with w.loop(1, ckw.minimum(_WAYS, end + 1)) as way:
@@ -118,8 +117,8 @@ def search(
                 with w.if_(answers.are_listed()):
                     store(answers.of(own))
                     w.continue_()
-            is_ahead = (latest == 0) | ~any_true(~known.reaches(latest, own))
-            with w.if_(is_ahead & ((latest == known.end) | ~any_true(known.reaches(latest + 1, own)))):
+            is_ahead = (latest == 0) | known.reaches(latest, own).all()
+            with w.if_(is_ahead & ((latest == known.end) | ~known.reaches(latest + 1, own).any())):
                 store(latest.copy())
             with w.else_():
                 found = known.bisect(own, ckw.where(is_ahead, latest, 0), w.var(ckw.where(is_ahead, 1, widest)))

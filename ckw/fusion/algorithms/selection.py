@@ -14,7 +14,7 @@ from ckw.fusion.algorithms.keys import Keys, heavy_grid, share
 from ckw.fusion.algorithms.lines import as_lines
 from ckw.fusion.algorithms.merging import inside
 from ckw.writer import api as ckw
-from ckw.writer.packing import any_true, count_true, packed_runs
+from ckw.writer.packing import count_true, packed_runs
 
 _SAMPLE = 32
 _MARGIN = 4
@@ -127,7 +127,7 @@ def partition(w: ckw.KernelWriter, x: Any, kth: Any, *, out: Any, axis: int, giv
 
             put(ends[0], own < found.low)
             put(ends[2], own > found.low)
-            with w.if_(any_true(own == found.low)):
+            with w.if_((own == found.low).any()):
                 put(ends[1], own == found.low)
 
     _each_rank(keys, as_lines(kth, axis), split)
