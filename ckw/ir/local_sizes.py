@@ -87,7 +87,10 @@ class LocalSizes:
         for atom in poly.atoms(size.terms):
             if isinstance(atom, Quotient) and self.among(atom.numerator, atom.denominator):
                 factor, rest = split(size, atom)
-                if not isinstance(atom.denominator, int) or not (proven(factor) or proven(-factor)):
+                if not isinstance(atom.denominator, int):  # As in the length of `x[::i]`.
+                    is_plain = proven(factor) and proven(atom.numerator) and proven(atom.denominator - 1)
+                    return self.ceiling(factor * atom.numerator + rest) if is_plain else None
+                if not (proven(factor) or proven(-factor)):
                     return None
                 sign = 1 if proven(factor) else -1
                 far = self.ceiling(atom.numerator * sign)

@@ -15,9 +15,10 @@ from ckw.fusion.emit.frames import Body, LoopFrame
 from ckw.fusion.emit.stages import across_rows, choose_height, choose_width, nested_loops, run_rows, starts, tiling
 from ckw.fusion.graph import ACCUMULATE, GraphNode, MicroOp
 from ckw.fusion.graph.indices import Index, LoopVar, as_index
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.lowering.loops import trimmed
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, typical
-from ckw.fusion.lowering.partition import own_cost, shares
+from ckw.fusion.lowering.partition import shares
 from ckw.fusion.lowering.ranges import capacity
 from ckw.fusion.lowering.schedule import COLUMN_BLOCK, MAX_DYNAMIC_RUN, Schedule, lanes
 from ckw.ir.sizes import example, prefer

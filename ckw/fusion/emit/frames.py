@@ -229,7 +229,21 @@ class LoopFrame:
             return False
         return not at.data and prefer(at.lo) and prefer(buffer.span - 1 - at.hi)
 
+    def _load_updated(self, buffer: Allocation, at: Index) -> Any:
+        """A run whose gaps are written too, as in `points[:, :] += ...`, is loaded with those. Else this is None."""
+        ways = _ways(at.terms.get(self.across, 1)) if self.across and not self.down else 1
+        stored = {each.address for each in self.body.nest.stores if each.buffer is buffer}
+        for phase in range(ways if ways > 1 else 0):
+            if all(at - phase + lane in stored for lane in range(ways)):
+                if (whole := (buffer, at - phase, ways * self.width)) not in self.known:
+                    view, start, axes = self._exactly(buffer, at - phase, ways)
+                    self.known[whole] = view.load(start, ways * self.width, axes=axes)
+                return self.known[whole][phase::ways]
+        return None
+
     def _load_exactly(self, buffer: Allocation, at: Index) -> Any:
+        if (dealt := self._load_updated(buffer, at)) is not None:
+            return dealt
         view, start, axes = self._exactly(buffer, at)
         shape = tuple(size for var, size in ((self.down, self.height), (self.across, self.width)) if var in at.vars)
         if self.across and self.down and transposed(at, self.across, self.down):

@@ -12,6 +12,7 @@ from typing import Any
 from ckw.fusion.emit.control import ControlWriter, Ends
 from ckw.fusion.emit.crews import Crew
 from ckw.fusion.emit.lanes import Lanes
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Repeat
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.code import Code, Control, items
@@ -25,7 +26,6 @@ from ckw.fusion.lowering.independent import (
     suits_lanes,
 )
 from ckw.fusion.lowering.nests import Nest, typical
-from ckw.fusion.lowering.partition import own_cost
 from ckw.fusion.lowering.schedule import lanes
 from ckw.writer import api as tiles
 from ckw.writer.api import Target, cdiv

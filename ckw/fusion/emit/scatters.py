@@ -14,9 +14,9 @@ from ckw.fusion.emit.stages import nested_loops, starts
 from ckw.fusion.graph import DType, MicroOp, postorder
 from ckw.fusion.graph.indices import LoopVar, as_index, variables
 from ckw.fusion.graph.packs import counter
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.scatters import Manner
 from ckw.fusion.lowering.nests import typical
-from ckw.fusion.lowering.partition import own_cost
 from ckw.fusion.lowering.scatters import ATOMICS, landing_of
 from ckw.fusion.lowering.schedule import Schedule, slope
 from ckw.ir.sizes import example

@@ -105,9 +105,9 @@ def describe(name: str, kernel: FusedKernel) -> str:
             )
             moved += sum(sizes.values())
     scratch = sum(max((x.span for x in block), key=magnitude) * block[0].dtype.itemsize for block in program.scratch)
-    heading = (
-        f"{name}: {program.micro_ops} micro-ops in {program.nests} loop nests became {launches} "
-        f"kernel{'s' * (launches != 1)}, moving {_bytes(moved)} with {_bytes(scratch)} of temporaries"
-    )
+    made = f"{launches} kernel{'s' * (launches != 1)}"
+    if not any(isinstance(each, SerialPlan) for each in program.steps):  # Else the work follows from the data.
+        made = f"{program.micro_ops} micro-ops in {program.nests} loop nests became {made}, moving {_bytes(moved)}"
+    heading = f"{name}: {made} with {_bytes(scratch)} of temporaries"
     heading += ", besides the operators' own" * any(isinstance(x, Schedule) and x.nest.call for x in program.steps)
     return "\n".join([heading, *lines])

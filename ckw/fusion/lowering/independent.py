@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ckw.fusion.graph import MicroOp
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Let, Repeat
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
 from ckw.fusion.lowering.nests import Allocation, Nest, typical
-from ckw.fusion.lowering.partition import own_cost
 from ckw.ir.sizes import Size, Symbol, symbols
 
 # A loop or an array that is shorter than this does not fill a vector.

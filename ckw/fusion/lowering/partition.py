@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.indices import Div, Index, LoopVar, Mod, Ramp, as_index, axes, axis_vars
+from ckw.fusion.graph.prices import DEAR, own_cost
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.lowering.nests import typical
 from ckw.ir.sizes import current, example, is_local
@@ -30,32 +31,6 @@ _MAX_ATOMS = 40
 STORE_COST = 16
 _LOAD_COST = 3
 _LAUNCH_COST = 200_000
-_CHEAP = frozenset(
-    "add subtract multiply negative positive absolute fabs maximum minimum fmax fmin square astype sign copysign equal "  # noqa: SIM905
-    "not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and "
-    "bitwise_or bitwise_xor invert left_shift right_shift isnan isinf isfinite signbit floor ceil trunc rint "
-    "real imag complex conjugate".split()
-)
-_COSTS = {
-    "divide": 4,
-    "reciprocal": 4,
-    "sqrt": 4,
-    "length": 4,
-    "rsqrt": 4,
-    "exp": 10,
-    "exp2": 10,
-    "log": 14,
-    "tanh": 14,
-    "erf": 14,
-}
-_DEAR = 40
-
-
-def own_cost(node: GraphNode) -> int:
-    if node.op is not MicroOp.MAP:
-        return int(node.op in (MicroOp.SELECT, MicroOp.TEST, MicroOp.INPUT, MicroOp.LOAD))
-    small_power = node.arg.name == "power" and node.args[1].op is MicroOp.CONST and node.args[1].arg in (0.5, 2, 3, 4)
-    return 1 if node.arg.name in _CHEAP or small_power else _COSTS.get(node.arg.name, _DEAR)
 
 
 def largest_temporary(roots: Sequence[GraphNode]) -> int:
@@ -158,7 +133,7 @@ def _worth_storing(node: GraphNode, places: Places, cost: int, code: int, most: 
     if (size := typical(node.size)) > most:
         return copies * code > 8 * MAX_NODES
     again = (sum(places.values()) - size) * (cost - _LOAD_COST)
-    slow = again > STORE_COST * size + _LAUNCH_COST and (bool(node.shape) or cost > _DEAR)
+    slow = again > STORE_COST * size + _LAUNCH_COST and (bool(node.shape) or cost > DEAR)
     return (
         slow
         or (copies > 1 and copies * code > MAX_NODES // 2)

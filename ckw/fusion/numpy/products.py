@@ -25,6 +25,8 @@ from ckw.ir.types import computed_dtype
 
 # With fewer terms than this, a product gains nothing from tiles.
 _LEAST_DEPTH = 16
+# A smaller matrix stays in the nearest cache, so it costs little to store.
+_LEAST_UNSTORED = 2**12
 
 Labels = Sequence[Any]
 
@@ -45,6 +47,23 @@ def _is_expanded(x: Traced) -> bool:
     )
 
 
+def _is_used_once(matrix: Traced, other: Traced, depth: Size) -> bool:
+    """Whether a large, computed matrix meets a vector, as in `2 * A @ x`. Storing it would take longer than the sum."""
+    source = matrix.node
+    while source.op in (MicroOp.REINDEX, MicroOp.COPY):
+        source = source.args[0]
+    if source.op is not MicroOp.MAP or magnitude(source.size) < _LEAST_UNSTORED:
+        return False
+    varies = any(
+        each.op is MicroOp.INPUT and each.shape and not each.arg.constant for each in graph.postorder([source])
+    )
+    return varies and magnitude(other.node.size) == magnitude(depth) < magnitude(matrix.node.size)
+
+
+def _is_plain_sum(a: Traced, b: Traced, depth: Size) -> bool:
+    return _is_used_once(a, b, depth) or _is_used_once(b, a, depth)
+
+
 def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Labels, dtype: DType) -> GraphNode | None:
     if (
         len(operands) != 2
@@ -60,6 +79,8 @@ def _as_matmul(operands: Sequence[Traced], labels: Sequence[Labels], output: Lab
     m, k, n = (shapes.count([sizes[name] for name in group]) for group in (rows, depth, columns))
     plain = len(left) + len(right) == sum(map(len, labels)) and all(left[name] == right[name] for name in shared)
     if not (plain and rows and columns) or len(batch + rows + columns) != len(output) or magnitude(k) < _LEAST_DEPTH:
+        return None
+    if _is_plain_sum(operands[0], operands[1], k):
         return None
     orders = (batch + rows + depth, batch + depth + columns)
     a, b = (
@@ -170,7 +191,8 @@ def _matmul(a: Any, b: Any, out: Any = (None,), dtype: Any = None, casting: str 
     final = loop_dtypes(np.matmul, [a, b], out, dtype, casting)[-1]
     left, right = [*range(2 - a.ndim, 0), "n", "k"][-a.ndim :], [*range(2 - b.ndim, 0), *"km"[: b.ndim]]
     is_packed = len(core) < 2 and packs.unpacked([a.node], a.ndim - 1) and packs.unpacked([b.node], depth)
-    if "matmul" in current().operators and "matmul" not in current().defining and not is_packed:
+    is_sum = is_packed or _is_plain_sum(a, b, a.sizes[-1])
+    if "matmul" in current().operators and "matmul" not in current().defining and not is_sum:
         fitted = _conformed(b, (*b.sizes[:depth], a.sizes[-1], *b.sizes[depth + 1 :]))
         node = current().operators["matmul"](a.astype(final), fitted.astype(final)).node
     else:

@@ -11,8 +11,8 @@ from dataclasses import replace
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.indices import as_index, axes
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Assign, Block, Repeat, Step
-from ckw.fusion.lowering.partition import own_cost
 from ckw.fusion.reordering.accesses import written
 from ckw.fusion.reordering.dependence import named_in
 from ckw.fusion.reordering.independence import escapes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,9 +44,20 @@ def _form(node: Node) -> str | None:
     return "{}" if node.op in ALIASES else _FORMS.get(node.args[-1].type, {}).get(node.op)
 
 
-def _interpret(node: Node, parameters: Sequence[Node], *values: Any) -> Any:
-    known = {each: const(each.type, value).arg for each, value in zip(parameters, values, strict=True)}
-    return evaluate([node], known)[node]
+class _Interpreted:
+    """Works out a node from its `parameters`. That is slow, and a loop's launches mostly repeat their numbers."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self.parameters = node, [each for each in postorder([node]) if each.op is Op.PARAM]
+        self._last: tuple[bytes, Any] = b"", None
+
+    def __call__(self, *values: Any) -> Any:
+        bits, (last, result) = pickle.dumps(values), self._last  # Equality would take 0.0 for -0.0.
+        if bits != last:
+            known = {each: const(each.type, value).arg for each, value in zip(self.parameters, values, strict=True)}
+            result = evaluate([self._node], known)[self._node]
+            self._last = bits, result
+        return result
 
 
 class Numbers:
@@ -55,6 +66,7 @@ class Numbers:
     def __init__(self, script: Script, arguments: Sequence[Argument], values: Sequence[Any]) -> None:
         self._script, self._arguments, self._values = script, arguments, values
         self._variables: dict[Node, str] = {}
+        self._parameters: dict[Node, str] = {}
         self._views: dict[int, str] = {}
 
     def view(self, at: int) -> str:
@@ -76,13 +88,17 @@ class Numbers:
             elif form := _form(node):
                 self._variables[node] = script.let(form.format(*map(self._variables.get, node.args)))
             else:
-                parameters = [each for each in postorder([node]) if each.op is Op.PARAM]
-                interpret = functools.partial(_interpret, node, parameters)
-                self._variables[node] = script.let(script.call(interpret, *map(self._parameter, parameters)))
+                interpret = _Interpreted(node)
+                self._variables[node] = script.let(script.call(interpret, *map(self._parameter, interpret.parameters)))
         return self._variables[root]
 
     def _parameter(self, node: Node) -> str:
         """A float is not yet rounded to its type."""
+        if node not in self._parameters:
+            self._parameters[node] = self._read(node)
+        return self._parameters[node]
+
+    def _read(self, node: Node) -> str:
         script, at, axis = self._script, node.arg.argument, node.arg.axis
         if isinstance(argument := self._arguments[at], ScalarArgument):
             if node.type.kind == "f" and isinstance(self._values[at], float | np.floating):

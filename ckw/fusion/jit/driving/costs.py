@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, steps
 from ckw.fusion.graph.calls import worked_from
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Assign, Block, Branch, Let, Repeat, Step
 from ckw.fusion.jit.driving.numbers import Host
-from ckw.fusion.lowering.partition import own_cost
 from ckw.ir.sizes import example
 from ckw.writer.api import Target
 

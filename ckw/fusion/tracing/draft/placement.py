@@ -14,6 +14,7 @@ from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, Input, MicroOp, evaluate, steps
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Leave, Let, Repeat, Scope
 from ckw.fusion.tracing.draft.recorder import Flow, ended, resolved
 from ckw.fusion.tracing.draft.regions import Draft, Mark, flattened
@@ -212,8 +213,9 @@ class _Placer:
         )
 
     def _cost(self, root: GraphNode) -> int:
+        """A division counts as one operation, as an addition does, but an `exp` alone is too dear to compute again."""
         for node in graph.postorder([root], self._work):
-            own = 0 if node.op in _FREE else 1 if node.op in _ELEMENTWISE else 100
+            own = 0 if node.op in _FREE else max(own_cost(node) * 2 // 5, 1) if node.op in _ELEMENTWISE else 100
             self._work[node] = min(own + sum(self._work[each] for each in {*node.args}), 100)
         return self._work[root]
 
