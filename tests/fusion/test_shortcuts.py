@@ -82,3 +82,14 @@ def test_one_dear_function_is_computed_before_the_loop():
     before, _, inside = text.partition("loop at")
     assert "exp" in before
     assert "exp" not in inside
+
+
+def test_what_a_stored_maximum_shares_with_later_steps_is_computed_once():
+    def function(q, total):
+        for _ in range(200):
+            speed = np.exp(q)
+            step = 1 / speed.max()
+            q[1:] -= step * (speed[1:] - speed[:-1])
+            total += step * speed[::-1]
+
+    assert ckw.fuse(function).explain(*[ckw.TensorInfo(np.float32, (3_000_000,))] * 2).count("exp") == 1

@@ -172,6 +172,7 @@ class _Placer:
         self._flow, self._needs = flow, needs
         self._roots = [node for step in steps.walk(block) for node in steps.graphs(step)]
         self._holders: dict[GraphNode, list[tuple[GraphNode, _Point | None]]] = collections.defaultdict(list)
+        self._besides: dict[GraphNode, set[GraphNode]] = {}  # What is needed other than through each stored value.
         self._work: dict[GraphNode, int] = {}
         self._users = collections.Counter(node for step in steps.walk(block) for node in self._used_by(step))
 
@@ -229,7 +230,11 @@ class _Placer:
         """Whether it is needed by another step, or other than through the value that is being stored."""
         if self._users[node] > (self._users[own] if own else 1):
             return True
-        return own is not None and node.op not in _ELEMENTWISE and node in graph.postorder(self._roots, {own})
+        if own is None or (node.op in _ELEMENTWISE and (self._users[node] < 2 or not node.shape)):
+            return False
+        if own not in self._besides:
+            self._besides[own] = {*graph.postorder(self._roots, {own})}
+        return node in self._besides[own]
 
     def _home(self, node: GraphNode, point: _Point, own: GraphNode | None) -> _Point | None:
         """Where to store it, or None to compute it here, perhaps as part of a value that is being stored."""
