@@ -68,7 +68,10 @@ class Growing:
         is_fixed = isinstance(form, AnyNumber) or (isinstance(form, AnyArray) and not any(map(_changes, form.shape)))
         is_new = form != self._form or (rounds is None and self._room is not None)
         if not is_fixed or (is_new and self._most):
-            unsupported("appending to a list anything but numbers or arrays of one form, in a loop or a traced branch,")
+            unsupported(
+                "appending to a list anything but numbers or arrays of one form, in a loop or a traced branch,",
+                "append np.array of a tuple or a list, or keep a list for each of its parts",
+            )
         if is_new:
             self._start(form, rounds is None)  # type: ignore[arg-type]
         self._reserve(rounds)
