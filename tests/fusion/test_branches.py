@@ -1,6 +1,7 @@
 """`if`, `and`, `or`, `min` and `max` on values that only the device has."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,3 +160,17 @@ def catches(x):
 def test_what_cannot_be_followed_is_refused_at_its_line(function, words):
     with pytest.raises(ckw.TraceError, match=words):
         ckw.fuse(function)(X.copy())
+
+
+def test_a_traceback_has_only_the_functions_own_name():
+    def fails(x):
+        for k in range(2):
+            if k:
+                return {}[k] * x
+
+    with pytest.raises(KeyError) as caught:
+        ckw.fuse(fails)(X)
+    assert {each.name for each in caught.traceback if each.path == Path(__file__)} == {
+        "fails",
+        caught.traceback[0].name,
+    }

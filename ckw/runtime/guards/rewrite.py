@@ -21,6 +21,7 @@ from typing import Any
 from ckw.runtime.guards import syntax
 
 OBSERVER, ORIGINAL = "__observer__", "__original__"
+_ADDED = ("__twin__", "__body__", "__otherwise__", "__test__")
 
 # What a target unpacks: None for one that takes its value whole, `...` for a starred one, and else one for each part.
 Pattern = Any
@@ -80,9 +81,16 @@ def _rewrite(original: CodeType, file: str, rewriter: Any) -> CodeType | None:
         return None
     compiled = compile(ast.fix_missing_locations(shell), file, "exec", found.flags, dont_inherit=True)
     code = next(each for each in syntax.with_nested(compiled) if each.co_name == "__twin__")
-    code = code.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+    code = _retitled(code, original.co_name).replace(co_qualname=original.co_qualname)
     _rewritten.update({id(each): each for each in syntax.with_nested(code)})
     return code
+
+
+def _retitled(code: CodeType, outer: str) -> CodeType:
+    """In a traceback, the functions that rewriting has added have the name of the author's round them."""
+    name = outer if code.co_name in _ADDED else code.co_name
+    inner = tuple(_retitled(each, name) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_name=name, co_consts=inner)
 
 
 def _named(code: CodeType, *operations: str) -> set[str]:
