@@ -185,3 +185,22 @@ def test_a_result_that_grows_reuses_its_memory():
     pool = ckw.context().pool
     pool.clear()
     assert len({pool.empty_host((rows, 768), np.float32).ctypes.data for rows in range(260, 280)}) <= 2
+
+
+def test_many_caches_are_still_checked_for_overlap_on_a_warm_call():
+    @ckw.kernel
+    def spread(w, a, b, c, d, x, y, z):
+        i = w.grid(a.dim(0))
+        for each in (a, b, c, d):
+            each.store(x.load(a.dim(0) - 1 - i) + y.load(i) + z.load(i), i)
+
+    def fresh():
+        return np.frombuffer(bytearray(np.arange(50, dtype=np.float32).tobytes()), np.float32)
+
+    a, b, c, d, x, y, z = (fresh() for _ in range(7))
+    for _ in range(4):
+        spread(a, b, c, d, x, y, z)
+    spread(a, b, c, x[:], x, y, z)
+    same(x, 49 + fresh())
+    with pytest.raises(ckw.ArgumentError, match="both written"):
+        spread(a, b, c, a[:], x, y, z)

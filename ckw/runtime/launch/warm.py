@@ -149,6 +149,7 @@ class CallWriter:
                 f"{memory}.int_ptr if type({memory}) is {pooled} else {script.call(overlap.root, memory)}[0]"
             )
             script.give_up(f"not {roots[at]}")  # It lies in the host's memory.
+        start = len(script.lines)
         for at, first in old.items():
             for other, second in old.items():
                 if not first.written or first.on_host != second.on_host or (second.written and other >= at):
@@ -160,6 +161,10 @@ class CallWriter:
                     near = f"{roots[at]} == {roots[other]}"
                 safe = (second.argument.buffer, first.argument.buffer) in self.kernel.program.in_place
                 script.give_up(f"a{at} is not a{other} and {near}" if safe and not second.written else near)
+        if len(script.lines) - start > 2 * len(old):  # Far more pairs than arrays.
+            written, others = (listed(f"a{at}" for at in old if old[at].written == each) for each in (True, False))
+            script.indent(start)
+            script.lines.insert(start, f"if not {script.call(overlap.surely_alone, written, others)}:")
 
     def scratch(self, cached: Sequence[Entry]) -> None:
         script, call, kept = self.script, self.plan.call, 0

@@ -86,7 +86,7 @@ def _allocation(value: Any) -> int | None:
             value = value.base
         else:
             return id(value) if value.flags.owndata else None
-    if type(value) is Constant:
+    if type(value) in (Constant, bytes, bytearray):
         return id(value)
     pooled = driver.is_device_array(value) and type(value.base_data) is driver.cl.tools.PooledBuffer
     return value.base_data.int_ptr if pooled else None
@@ -96,6 +96,11 @@ def surely_apart(these: Sequence[Any], those: Sequence[Any]) -> bool:
     """A quick proof, where there is one, that no array of one list overlaps any of the other."""
     first, second = {*map(_allocation, these)}, {*map(_allocation, those)}
     return None not in first and None not in second and first.isdisjoint(second)
+
+
+def surely_alone(written: Sequence[Any], others: Sequence[Any]) -> bool:
+    """The same, and that the written ones do not overlap each other."""
+    return len({*map(_allocation, written)}) == len(written) and surely_apart(written, others)
 
 
 def separate(
