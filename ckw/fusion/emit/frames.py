@@ -42,6 +42,12 @@ def _ways(step: Size) -> int:
     return step if isinstance(step, int) and 1 < step <= MAX_INTERLEAVED else 1
 
 
+def interleaving(at: Index, step: Size) -> tuple[int, int]:
+    """Those ways, and which of them a run from this address is."""
+    ways = _ways(step)
+    return ways, phase if isinstance(phase := at.constant % ways, int) else 0
+
+
 def _scaled(value: Any, factor: Size) -> Any:
     """A product of several sizes may look vast to the writer, which would then let it wrap and prove nothing of it."""
     if isinstance(factor, Symbolic) and isinstance(value, Tile) and not any(row.flags & LOADED for row in value.rows):
@@ -252,14 +258,16 @@ class LoopFrame:
         return tile.reshape(-1, 1) if self.down in at.vars and self.across not in at.vars else tile
 
     def _run(self, buffer: Allocation, at: Index, step: Size, count: int) -> Any:
-        flat, ways = self.body.memory.flat(buffer), _ways(step)
-        phase = phase if isinstance(phase := at.constant % ways, int) else 0
+        ways, phase = interleaving(at, step)
         whole = (buffer, at - phase, ways * count)
         if ways > 1 and self._interleaved(buffer, at - phase, ways):
             if whole not in self.known:
-                self.known[whole] = flat.load(self.index(at - phase, first=True), ways * count)
+                self.known[whole] = self._stretch(buffer, at - phase, ways * count, 1)
             return self.known[whole][phase::ways]
-        return flat.load(self.index(at, first=True), count, step=1 if step == 0 else step)
+        return self._stretch(buffer, at, count, 1 if step == 0 else step)
+
+    def _stretch(self, buffer: Allocation, at: Index, count: int, step: Size) -> Any:
+        return self.body.memory.flat(buffer).load(self.index(at, first=True), count, step=step)
 
     def _interleaved(self, buffer: Allocation, at: Index, step: int) -> bool:
         """Whether enough of the elements between those of a run are wanted, to load them all."""

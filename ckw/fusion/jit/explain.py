@@ -11,6 +11,7 @@ from ckw.fusion.graph.indices import Index
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.graph.steps import Repeat
 from ckw.fusion.jit.layout import FusedKernel
+from ckw.fusion.lowering.chains.gathering import Chain
 from ckw.fusion.lowering.code import Code, Control
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.schedule import Schedule
@@ -52,6 +53,9 @@ def _factor(size: Size) -> str:
 
 def _loops(step: Schedule) -> str:
     nest = step.nest
+    if isinstance(nest, Chain):
+        held = (f"{x} ({' x '.join(map(_factor, nest.tiling.shape(x)))})" for x in nest.tiling.windows)
+        return f"{len(nest.tiling.nests)} nests, which keep {', '.join(held)} in cache"
     rows, sweep = (" x ".join(_factor(var.size) for var in each) or "1" for each in (nest.rows, nest.sweep))
     if nest.call:
         return f"operator result {rows}"

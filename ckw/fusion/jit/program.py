@@ -12,6 +12,7 @@ from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.emit import cpu, gpu, scatters
+from ckw.fusion.emit.chains.stage import write_chain
 from ckw.fusion.emit.epilogue import Prefixed, rehearse, write_call
 from ckw.fusion.emit.frames import Body
 from ckw.fusion.emit.memory import Memory, share_scratch
@@ -25,6 +26,8 @@ from ckw.fusion.graph.steps import Assign, Block, Let, Step, graphs, walk, with_
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.blocks import defined
 from ckw.fusion.lowering.calls import settle
+from ckw.fusion.lowering.chains.gathering import Chain, with_chains
+from ckw.fusion.lowering.chains.producers import Producers
 from ckw.fusion.lowering.choices import Draft, SharedChoices
 from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.narrowing import narrowed
@@ -92,9 +95,10 @@ class Pipeline:
     inherits_status: bool = False
 
 
-def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = ()) -> list[Nest]:
+def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = (), producers: Producers | None = None) -> list[Nest]:
     """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten."""
-    stored = store(job.inputs, roots, [place for _, place in job.results], kept, updated=[x for _, x in job.updates])
+    homes, updated = ([place for _, place in each] for each in (job.results, job.updates))
+    stored = store(job.inputs, roots, homes, kept, updated=updated, producers=producers)
     maker, wanted = stored.maker(), zip(roots, job.results + job.updates, strict=True)
     return stored.nests + [maker.copy(root, place) for root, (_, place) in wanted if stored.places[root] != place]
 
@@ -139,9 +143,8 @@ def plan(
         if job.steps:
             return Draft(settled, *_lower_steps(job, settled.roots, target), False)
         kept = residuals(settled.roots) if layered else []
-        nests = lower(job, settled.roots, kept)
-        merged = drop_unused(merge(nests, functools.partial(worth_merging, target=target)))
-        return Draft(settled, merged, len(nests), bool(kept))
+        nests, unmerged = with_chains(functools.partial(lower, job, settled.roots, kept), target, choose)
+        return Draft(settled, nests, unmerged, bool(kept))
 
     choices, steps = SharedChoices(choose, given), list[Schedule | SerialPlan]()
     with ranges.scope() if job.steps else contextlib.nullcontext():
@@ -165,6 +168,9 @@ def write(w: KernelWriter, program: Pipeline, tensors: Sequence[Any], scalars: S
     def write_step(memory: Memory, step: Schedule, status: Tensor | None = None) -> None:
         if step.nest.call:
             write_call(w, memory, step.nest, lambda prefix: Prefixed(w, prefix, program.workspace, status))
+        elif isinstance(step.nest, Chain):
+            with stage(w, step.name, status):
+                write_chain(w, step.name, memory, step.nest)
         else:
             with stage(w, step.name, status):
                 writer = scatters if step.nest.scatters else gpu if w.target.path == "gpu" else cpu

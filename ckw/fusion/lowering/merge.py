@@ -107,7 +107,7 @@ def _allowed(nest: Nest) -> bool:
 
 def join(first: Nest, second: Nest) -> Nest | None:
     """One nest that does the work of both, where the second may read what the first stores."""
-    if second.call or first.scatters or second.scatters or (first.call and {*first.writes}.isdisjoint(second.reads)):
+    if not second.is_plain or not (first.is_plain or (first.call and {*first.writes}.intersection(second.reads))):
         return None
     if not all(store.address.affine for store in first.stores + second.stores):
         return None

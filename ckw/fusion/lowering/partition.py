@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
@@ -141,8 +141,15 @@ def _worth_storing(node: GraphNode, places: Places, cost: int, code: int, most: 
     )
 
 
-def partition(roots: Sequence[GraphNode], needed: Sequence[GraphNode] = ()) -> set[GraphNode]:
-    """The roots and what is `needed`, reductions, and whatever is dearer to compute again than to store."""
+def partition(
+    roots: Sequence[GraphNode],
+    needed: Sequence[GraphNode] = (),
+    for_tiles: Callable[[GraphNode, Places, int, bool], bool] | None = None,
+) -> set[GraphNode]:
+    """The roots and what is `needed`, reductions, and whatever is dearer to compute again than to store.
+
+    `for_tiles` may want more, given a node, where it is read, its cost, and whether it is stored anyway.
+    """
     order, most = graph.postorder(roots), largest_temporary(roots)
     stored = {*roots, *needed, *(node for node in order if node.op in (MicroOp.REDUCE, MicroOp.SCATTER, MicroOp.CALL))}
     cost, code = _capped(order, stored)
@@ -150,6 +157,8 @@ def partition(roots: Sequence[GraphNode], needed: Sequence[GraphNode] = ()) -> s
     for node in reversed(order):
         places = uses.pop(node, {})
         if places and _worth_storing(node, places, cost[node], code[node], most):
+            stored.add(node)
+        if places and for_tiles and for_tiles(node, places, cost[node], node in stored):
             stored.add(node)
         if node in stored:
             places = {(node, axes(node.shape)): typical(node.size)}

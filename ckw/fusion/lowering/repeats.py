@@ -11,6 +11,7 @@ from typing import Any
 from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import DType, GraphNode, MicroOp
+from ckw.fusion.lowering.chains.gathering import Chain
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, load
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size
@@ -130,7 +131,7 @@ def equal_steps(steps: Sequence[Schedule], given: Collection[str]) -> list[list[
         return any(name.startswith(f"{call.name}_{call.implementation.name}_") for name in given)
 
     outlines: dict[Hashable, list[Schedule]] = {}
-    for step in steps:
+    for step in (each for each in steps if not isinstance(each.nest, Chain)):
         outlines.setdefault((_outline(step.nest), step.along, step.down, step.unbounded), []).append(step)
     groups: dict[Hashable, list[Schedule]] = {}
     for outline, alike in outlines.items():

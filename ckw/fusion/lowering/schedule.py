@@ -308,10 +308,8 @@ def schedule_in_order(name: str, nest: Nest, target: Target) -> Schedule:
 
 def schedule(name: str, nest: Nest, target: Target, choose: Choose) -> list[Schedule]:
     """One for each launch."""
-    if nest.call:
-        return [Schedule(name, nest)]
-    if nest.scatters:
-        return [Schedule(name, loops.collapse(nest))]
+    if not nest.is_plain:
+        return [Schedule(name, loops.collapse(nest) if nest.scatters else nest)]
     pieces = split_border(nest) if target.path == "cpu" and not nest.revisits else [nest]
     if len(pieces) > 1 and choose(f"{name}_border", True, False):
         named = zip((name, f"{name}_first", f"{name}_last"), pieces, strict=True)

@@ -9,6 +9,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, Shape, layouts
 from ckw.fusion.graph.scatters import chain
 from ckw.fusion.lowering.calls import SettledCall, view_of
+from ckw.fusion.lowering.chains.producers import Producers
 from ckw.fusion.lowering.lower import NestMaker
 from ckw.fusion.lowering.nests import Invocation, Nest, Place
 from ckw.fusion.lowering.overwrites import Overwrites, read_first
@@ -54,11 +55,13 @@ def store(
     loose: bool = False,
     stem: str = "t",
     updated: Sequence[Place] = (),
+    producers: Producers | None = None,
 ) -> Stored:
     """The first roots go straight to their `homes`, where they can. What is `kept` is stored, whatever that costs.
 
     Roots that are `loose` are not stored for their own sake. Temporaries have names that start with `stem`.
     The last roots are bound for the `updated` places. One that only scatters into the input there does so in place.
+    What the `producers` of stencils want is stored too, in places that they chart.
     """
     order = graph.postorder(roots)
     strides = layouts.infer(roots, {node: inputs[node].strides for node in order if node in inputs})
@@ -81,17 +84,20 @@ def store(
         base, run = chain(root)
         if run and inputs.get(base) == place and suits(place, *run):
             scattered[base] = root
-    stored = partition(roots, [*operands, *kept, *read_first(order, scattered)])
+    stored = partition(roots, [*operands, *kept, *read_first(order, scattered)], producers and producers.wants)
     stored -= {root for root in roots if loose and root.op in ELEMENTWISE and root not in operands}
     overwrites = Overwrites(order, stored, scattered, roots)
     places = {**inputs, **{root: inputs[x] for x, root in scattered.items() if x in overwrites.earlier(root)}}
+    charted = {*filter(producers.holds, stored)} - {*operands} if producers else set()
     for root, place in zip(roots, homes, strict=False):
-        if suits(place, root, *overwrites.earlier(root)):
+        if root not in charted and suits(place, root, *overwrites.earlier(root)):
             places.setdefault(root, place)
     taken = {*overwrites.bases.values()}
     for node in order:
         if node in stored and node not in places and node not in taken:
             places[node] = Place.new(f"{stem}{len(places) - len(inputs)}", node.dtype, node.shape, strides[node])
+            if producers and node in charted:
+                places[node] = producers.charted(node, places[node])
     places |= {each: places[node] for node in overwrites.bases.keys() - taken for each in overwrites.earlier(node)}
     maker = NestMaker(places, strides)
     nests = []

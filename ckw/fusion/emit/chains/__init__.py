@@ -1,0 +1,1 @@
+"""Writes a stencil chain as one stage."""
