@@ -84,8 +84,13 @@ def compiled(name, image, like, scheduler=None):
     """A function that fills and returns an array `like` the result. With no `scheduler`, the schedule is by hand."""
     source, result, target = hl.Buffer(image), np.empty_like(like), hl.get_jit_target_from_environment()
     parameter = hl.ImageParam(source.type(), image.ndim)
-    out, schedule = globals()[name](parameter)
+    # The autoschedulers round their tiles up, past the image.
+    is_edged = scheduler and name == "harris"
+    out, schedule = globals()[name](hl.BoundaryConditions.repeat_edge(parameter) if is_edged else parameter)
     pipeline = hl.Pipeline(out)
+    for each, shape in ((parameter, image.shape), (out.output_buffer(), like.shape)):
+        for axis, size in enumerate(shape[::-1]):
+            each.dim(axis).set_bounds(0, size)
     if scheduler:
         hl.load_plugin(str(next(Path(hl.__file__).parent.glob(f"*/*autoschedule_{scheduler.lower()}.*"))))
         for each, shape in ((parameter, image.shape), (out, like.shape)):

@@ -273,6 +273,8 @@ class Speller:
         if len(runs) == 1:
             picked = _swizzle(*runs[0])
             return Expr(BOOL, 1, "{0:3} != 0", (picked,), COMPARISON) if node.type is BOOL and lanes == 1 else picked
+        if len(args) > 2 and lanes > MAX_LANES and {each.lanes for each in args} == {lanes}:
+            return _shuffle_in_turn(args, node.arg)
         is_pair = len(args) == 2 and args[0].lanes == args[1].lanes > 1
         # LLVM makes slow horizontal additions of a sum of `.even` and `.odd` halves.
         has_gaps = len(runs) > 2 or any(run[-1] - run[0] >= len(run) for _, run in runs)
@@ -294,6 +296,15 @@ def _vector(type: Type, lanes: int, pieces: Sequence[Expr]) -> Expr:
 
 def _shuffle_pair(a: Expr, b: Expr, lanes: list[int]) -> Expr:
     return Expr(a.type, len(lanes), f"__builtin_shufflevector({{0}}, {{1}}, {', '.join(map(str, lanes))})", (a, b))
+
+
+def _shuffle_in_turn(sources: Sequence[Expr], picks: Sequence[tuple[int, int]]) -> Expr:
+    """Each further source adds its lanes. Until then they are -1, which is any."""
+    made, lanes = sources[0], [lane if source == 0 else -1 for source, lane in picks]
+    for number, each in enumerate(sources[1:], 1):
+        lanes = [len(picks) + lane if source == number else old for (source, lane), old in zip(picks, lanes, strict=True)]
+        made, lanes = _shuffle_pair(made, each, lanes), [at if old >= 0 else -1 for at, old in enumerate(lanes)]
+    return made
 
 
 def _swizzle(source: Expr, lanes: list[int]) -> Expr:

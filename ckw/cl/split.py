@@ -43,6 +43,7 @@ from ckw.ir.types import BOOL
 # Up to this stride, loading the gaps too and shuffling beats loading lane by lane.
 _MAX_SHUFFLED_STRIDE = 4
 
+_MOST_SHUFFLED = 4  # The whole registers that one may draw on, as for the colours of a pixel.
 _Lanes = list[tuple[Node, int]]
 
 
@@ -133,7 +134,7 @@ class _Splitter:
         if node.op is Op.SHUFFLE and most > MAX_LANES:  # A machine shuffles two vectors of one size at a time.
             for run in chunks(node.lanes, most):
                 sources = {self._lane(node.args[at], lane, most)[0] for at, lane in node.arg[run.start : run.stop]}
-                if len(sources) > 2 or {source.lanes for source in sources} != {most}:
+                if len(sources) > _MOST_SHUFFLED or {source.lanes for source in sources} != {most}:
                     return MAX_LANES
         return most
 
@@ -317,7 +318,8 @@ def _regather(lanes: _Lanes, most: int) -> tuple[Node, ...]:
 def _needs_only_operators(node: Node) -> bool:
     """Whether it is spelled with no function, and so on vectors of any width."""
     if node.op in (Op.FLOORDIV, Op.MOD):
-        return node.args[0].lo >= 0 and node.args[1].lo > 0
+        dividend, divisor = node.args
+        return divisor.lo > 0 and (dividend.lo >= 0 or (divisor.op is Op.CONST and divisor.arg.bit_count() == 1))
     return node.op is not Op.CALL and not (node.op is Op.SHUFFLE and node.type is BOOL)
 
 

@@ -30,6 +30,7 @@ from ckw.writer.operands import as_index as as_coordinate
 from ckw.writer.operands import as_tile, elementwise
 
 _MAX_NESTING = 8
+_SHORTS_IN_REGISTER = 32
 
 
 def _patches(node: GraphNode) -> bool:
@@ -262,9 +263,19 @@ class LoopFrame:
         whole = (buffer, at - phase, ways * count)
         if ways > 1 and self._interleaved(buffer, at - phase, ways):
             if whole not in self.known:
-                self.known[whole] = self._stretch(buffer, at - phase, ways * count, 1)
-            return self.known[whole][phase::ways]
+                self.known[whole] = self._to_shuffle(self._stretch(buffer, at - phase, ways * count, 1))
+            return self.known[whole][phase::ways].astype(buffer.dtype)
         return self._stretch(buffer, at, count, 1 if step == 0 else step)
+
+    def _to_shuffle(self, tile: Tile) -> Tile:
+        """AVX-512 moves shorts anywhere in two registers at once, and bytes only in many steps."""
+        widens = "avx512" in self.body.w.target.x86 and tile.dtype.char in "bB" and self.width >= _SHORTS_IN_REGISTER
+        return tile.astype(f"{tile.dtype.kind}2") if widens else tile
+
+    def _woven(self, ways: Sequence[Tile]) -> Tile:
+        """Their elements in turn."""
+        lanes = np.arange(len(ways) * self.width).reshape(len(ways), -1).T.ravel()
+        return tiles.concatenate([*map(self._to_shuffle, ways)], -1)[..., lanes].astype(ways[0].dtype)
 
     def _stretch(self, buffer: Allocation, at: Index, count: int, step: Size) -> Any:
         return self.body.memory.flat(buffer).load(self.index(at, first=True), count, step=step)
@@ -328,9 +339,8 @@ class LoopFrame:
         view, start, axes = self._exactly(buffer, at, len(ways))
         value = ways[0]
         if len(ways) > 1:
-            lanes = np.arange(len(ways) * self.width).reshape(len(ways), -1).T.ravel()
-            value = tiles.concatenate(ways, -1)[..., lanes]
-            where = None if where is None else tiles.array(where)[lanes % self.width]
+            value = self._woven(ways)
+            where = None if where is None else tiles.array(where)[np.arange(self.width).repeat(len(ways))]
         elif self.across and self.down and transposed(at, self.across, self.down):
             value, axes = value.T, axes[::-1]
         store, body = functools.partial(view.store, value, start, axes=axes or None, where=where), self.body

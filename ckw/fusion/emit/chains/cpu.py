@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ckw.fusion.emit.chains.ahead import Run, next_rows
 from ckw.fusion.emit.chains.windows import Layout, WindowFrame, WindowMemory
 from ckw.fusion.emit.frames import Body, LoopFrame, interleaving
 from ckw.fusion.emit.memory import Memory
@@ -66,6 +67,7 @@ class _Line:
 
     def __init__(self, w: KernelWriter, name: str, memory: Memory, layout: Layout, nest: Nest) -> None:
         self._w, self._memory, self.var = w, memory, line_var(nest)
+        self.ahead: list[Run] = []  # What its vectors fetch for the other nests.
         var, by_var = self.var, {cut.variables[nest]: cut for cut in layout.origins}
         inner = nest.rows[nest.rows.index(var) + 1 :]
         is_short = all(isinstance(x.size, int) and x not in by_var for x in inner)
@@ -117,7 +119,12 @@ class _Line:
         (var,), width = self._interior.rows, self._width
         with self._w.loop(first, stop, width) as start:
             place = at | {var: tiles.minimum(start, stop - width)}
-            _LineFrame(Body(self._w, self._memory, self._interior), place, var, width).store(self._interior.stores)
+            frame = _LineFrame(Body(self._w, self._memory, self._interior), place, var, width)
+            for run in self.ahead:
+                row, line = frame.index(run.start), self._w.target.line_bytes // run.buffer.dtype.itemsize
+                for lane in range(0, cdiv(width * run.step, self._scale), line):
+                    self._memory.flat(run.buffer).prefetch(row + start * run.step // self._scale + lane)
+            frame.store(self._interior.stores)
 
     def run(self, at: At, first: Any, stop: Any, period: Size | None) -> None:
         w, width, first, stop = self._w, self._margin, as_tile(first), as_tile(stop)
@@ -125,7 +132,7 @@ class _Line:
         low, high = ((each - width) * self._scale for each in inside)
         is_plain = high - low >= self._width
         for test in self._are_inside(at, low, high - 1) if self._interior.rows else [False]:
-            is_plain &= test
+            is_plain = is_plain & test
         with w.if_(is_plain):
             if self._interior.rows:
                 self._vectors(at, low, high)
@@ -182,6 +189,9 @@ def write_chain(w: KernelWriter, name: str, outer: Memory, tiling: Tiling) -> No
         own[buffer] = window(scratch, (buffer.span,), (1,), worker * as_tile(pitch))
     memory = WindowMemory(w, outer, own)
     lines = {nest: _Line(w, f"{name}_{at}", memory, layout, nest) for at, nest in enumerate(tiling.nests)}
+    host = max(lines, key=lambda nest: len(nest.nodes))
+    if (runs := next_rows(layout, host)) and w.choice(f"{name}_prefetch", True, False):
+        lines[host].ahead = runs
     with w.loop(worker * tasks // workers, (worker + 1) * tasks // workers) as task, contextlib.ExitStack() as stack:
         at, strip, rest = At(), None, task // strips
         for cut in reversed(counts):

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from ckw.fusion import graph
 from ckw.fusion.emit.frames import LoopFrame
 from ckw.fusion.emit.memory import Memory
@@ -102,7 +100,6 @@ class WindowFrame(LoopFrame):
         for buffer, at in list(values):
             step = at.terms.get(self.across, 1) if self.across else 1
             if isinstance(step, int) and step > 1 and all((buffer, at + lane) in values for lane in range(step)):
-                lanes = np.arange(step * self.width).reshape(step, -1).T.ravel()
-                self._put(buffer, at, tiles.concatenate([values.pop((buffer, at + x)) for x in range(step)])[lanes], 1)
+                self._put(buffer, at, self._woven([values.pop((buffer, at + lane)) for lane in range(step)]), 1)
             elif (buffer, at) in values:
                 self._put(buffer, at, values.pop((buffer, at)), step)
