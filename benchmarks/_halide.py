@@ -1,4 +1,4 @@
-"""The image pipelines in Halide, whose axes run the other way. Each gives its result, and a function that schedules it."""
+"""The image pipelines in Halide, whose axes run the other way. Each gives its result and its schedule."""
 
 from pathlib import Path
 

@@ -302,7 +302,9 @@ def _shuffle_in_turn(sources: Sequence[Expr], picks: Sequence[tuple[int, int]]) 
     """Each further source adds its lanes. Until then they are -1, which is any."""
     made, lanes = sources[0], [lane if source == 0 else -1 for source, lane in picks]
     for number, each in enumerate(sources[1:], 1):
-        lanes = [len(picks) + lane if source == number else old for (source, lane), old in zip(picks, lanes, strict=True)]
+        lanes = [
+            len(picks) + lane if source == number else old for (source, lane), old in zip(picks, lanes, strict=True)
+        ]
         made, lanes = _shuffle_pair(made, each, lanes), [at if old >= 0 else -1 for at, old in enumerate(lanes)]
     return made
 

@@ -41,7 +41,8 @@ def test_every_way_gives_the_same_bits(name):
     function, shape, dtype = CHAINS[name]
     ours, x = fused(function), image(shape, dtype) / 7
     for way in ("recompute", "store"):
-        assert not is_tiled(other := ours.pin(stencils=way), x)
+        other = ours.pin(stencils=way)
+        assert not is_tiled(other, x)
         np.testing.assert_array_equal(other(x), ours(x))
 
 

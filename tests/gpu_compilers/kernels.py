@@ -6,6 +6,7 @@ import numpy as np
 
 import ckw
 from benchmarks import attention, fusion
+from benchmarks._pipelines import harris
 from benchmarks._shapes import GPU_SIZES
 from ckw import ops
 from ckw.runtime.jit import configure
@@ -78,6 +79,7 @@ def other_rows():
     yield row("sort", ckw.fuse(lambda x: np.sort(x)), array(2**14))
     yield row("argsort of rows", ckw.fuse(lambda x: np.argsort(x)), array(32768, 1000))
     yield row("searchsorted", ckw.fuse(lambda a, v: np.searchsorted(a, v)), array(1000), array(2**24))
+    yield row("stencil chain", ckw.fuse(harris), array(3, 1536, 2560))
     yield row("loop in one group", ckw.fuse(factorise), array(100, 100))
 
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -29,13 +29,12 @@ from ckw.fusion.lowering.calls import settle
 from ckw.fusion.lowering.chains.gathering import Chain, with_chains
 from ckw.fusion.lowering.chains.producers import Producers
 from ckw.fusion.lowering.choices import Draft, SharedChoices
-from ckw.fusion.lowering.merge import drop_unused, merge
 from ckw.fusion.lowering.narrowing import narrowed
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.partition import largest_temporary, spell_out
 from ckw.fusion.lowering.residuals import residuals
 from ckw.fusion.lowering.scatters import spread_out
-from ckw.fusion.lowering.schedule import Choose, Schedule, schedule, worth_merging
+from ckw.fusion.lowering.schedule import Choose, Schedule, schedule
 from ckw.fusion.lowering.stages import Serial, StageMaker
 from ckw.fusion.lowering.stored import store
 from ckw.fusion.lowering.sweeps.planning import with_sweeps
@@ -95,7 +94,9 @@ class Pipeline:
     inherits_status: bool = False
 
 
-def lower(job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = (), producers: Producers | None = None) -> list[Nest]:
+def lower(
+    job: Job, roots: Sequence[GraphNode], kept: Sequence[GraphNode] = (), producers: Producers | None = None
+) -> list[Nest]:
     """One nest for each stored array, in an order that works. `roots` are the job's values, perhaps rewritten."""
     homes, updated = ([place for _, place in each] for each in (job.results, job.updates))
     stored = store(job.inputs, roots, homes, kept, updated=updated, producers=producers)
@@ -119,12 +120,20 @@ def _prepared(job: Job) -> list[GraphNode]:
     return graph.rewrite(roots, functools.partial(spell_out, most=largest_temporary(roots)))
 
 
-def _lower_steps(job: Job, roots: Sequence[GraphNode], target: Target) -> tuple[Sequence[Nest | Serial], int]:
+def _lower_steps(
+    job: Job, roots: Sequence[GraphNode], target: Target, choose: Choose
+) -> tuple[Sequence[Nest | Serial], int]:
     """The stages, and how many nests there were before merging. The roots are as `_prepared` gives them."""
     own, rest = roots[: len(job.roots)], iter(roots[len(job.roots) :])
     steps = tuple(with_graphs(x, [next(rest) for _ in graphs(x)]) if isinstance(x, Assign) else x for x in job.steps)
-    maker = StageMaker(steps, Variables(steps, job.inputs, job.results, job.updates), target)
-    return maker.stages(lambda places: lower(replace(job, inputs=dict(places)), own)), maker.unmerged
+    maker = StageMaker(steps, Variables(steps, job.inputs, job.results, job.updates), target, choose)
+
+    def finish(places: Mapping[GraphNode, Place]) -> list[Nest]:
+        last = functools.partial(lower, replace(job, inputs=dict(places)), own, ())
+        # What needs a `Let` runs in order, where there are no tiles.
+        return last() if any(isinstance(step, Let) for step in steps) else with_chains(last, target, choose)[0]
+
+    return maker.stages(finish), maker.unmerged
 
 
 def _planned(name: str, stage: Serial, stages: Sequence[Nest | Serial], target: Target) -> SerialPlan:
@@ -141,7 +150,7 @@ def plan(
         settled = settle(roots, target, choose, rehearse, workspace)
         settled.roots = graph.rewrite(settled.roots, functools.partial(spread_out, target=target))
         if job.steps:
-            return Draft(settled, *_lower_steps(job, settled.roots, target), False)
+            return Draft(settled, *_lower_steps(job, settled.roots, target, choose), False)
         kept = residuals(settled.roots) if layered else []
         nests, unmerged = with_chains(functools.partial(lower, job, settled.roots, kept), target, choose)
         return Draft(settled, nests, unmerged, bool(kept))

@@ -14,11 +14,15 @@ from ckw.fusion.graph.scatters import chain
 from ckw.fusion.graph.shapes import c_strides
 from ckw.fusion.graph.steps import Assign
 from ckw.fusion.lowering import loops
+from ckw.fusion.lowering.chains.gathering import with_chains
+from ckw.fusion.lowering.chains.producers import Producers
 from ckw.fusion.lowering.lower import loops_over, plain_nest
 from ckw.fusion.lowering.nests import Nest, Place, Write
 from ckw.fusion.lowering.partition import Coordinates
+from ckw.fusion.lowering.schedule import Choose
 from ckw.fusion.lowering.stored import store
 from ckw.ir.sizes import prefer
+from ckw.writer.api import Target
 
 Places = Mapping[GraphNode, Place]
 
@@ -60,6 +64,19 @@ def lower_new(values: GraphNode, place: Place, places: Places, stem: str) -> lis
     """For memory that the values do not read."""
     stored = store(places, [values], [place], stem=stem)
     return stored.nests + ([] if stored.places[values] is place else [stored.maker().copy(values, place)])
+
+
+def lower_together(
+    wanted: Sequence[tuple[GraphNode, Place]], places: Places, stem: str, target: Target, choose: Choose
+) -> list[Nest]:
+    """`lower_new` for several values at once, which may then be one stencil chain."""
+    roots, homes = zip(*wanted, strict=True)
+
+    def lower(producers: Producers | None) -> list[Nest]:
+        stored = store(places, roots, homes, stem=stem, producers=producers)
+        return stored.nests + [stored.maker().copy(x, place) for x, place in wanted if stored.places[x] is not place]
+
+    return with_chains(lower, target, choose, [place.buffer for place in homes])[0]
 
 
 def lower_scalar(node: GraphNode, places: Places, stem: str) -> tuple[list[Nest], GraphNode]:

@@ -13,13 +13,14 @@ from ckw.fusion.graph.evaluate import symbols_in
 from ckw.fusion.graph.indices import Data, Index, as_index
 from ckw.fusion.graph.steps import Assign, Block, Check, External, Let, Scope, Step, blocks, graphs, targets, walk
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.assigns import lower_assign, lower_new
+from ckw.fusion.lowering.assigns import lower_assign, lower_new, lower_together
 from ckw.fusion.lowering.blocks import BlockMaker
+from ckw.fusion.lowering.chains.producers import LEAST_ELEMENTS
 from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
 from ckw.fusion.lowering.independent import is_spread, work_of
 from ckw.fusion.lowering.merge import drop_unused, merge
-from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
-from ckw.fusion.lowering.schedule import worth_merging
+from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write, typical
+from ckw.fusion.lowering.schedule import Choose, worth_merging
 from ckw.fusion.lowering.swaps import swappable
 from ckw.fusion.lowering.variables import Variables, rooms
 from ckw.ir.sizes import Symbol, symbols
@@ -109,15 +110,23 @@ def fits_in_kernel(block: Block) -> bool:
 class StageMaker:
     """`finish(places)` gives the nests for the results and updates. `unmerged` counts the outermost nests."""
 
-    def __init__(self, steps: Block, variables: Variables, target: Target) -> None:
-        self._steps, self._variables, self._target = steps, variables, target
+    def __init__(self, steps: Block, variables: Variables, target: Target, choose: Choose) -> None:
+        self._steps, self._variables, self._target, self._choose = steps, variables, target, choose
+        self._named = {step.symbol for step in steps if isinstance(step, Let)}
         self._numbers, self.unmerged = itertools.count(), 0
 
     def stages(self, finish: Callable[[Mapping[GraphNode, Place]], list[Nest]]) -> list[Nest | Serial]:
         code: list[Item] = []
         run: list[Nest] = []
         with ranges.scope():
+            done = 0
             for number, step in enumerate(self._steps):
+                if number < done:
+                    continue
+                if together := self._independent(number):
+                    run += self._together(number, together)
+                    done = number + len(together)
+                    continue
                 if isinstance(step, Assign):
                     run += () if number in self._variables.needless else self._assign(number, step)
                     continue
@@ -137,6 +146,29 @@ class StageMaker:
     def _places(self, number: int, step: Step) -> dict[GraphNode, Place]:
         touched = (node for each in walk((step,)) for node in (*graphs(each), *targets(each)))
         return self._variables.places(number, liveness.variables_in(touched))
+
+    def _independent(self, first: int) -> list[Assign]:
+        """The steps from this one on that fill large arrays anew, and of which none reads what any writes."""
+        found: list[Assign] = []
+        for number, step in enumerate(self._steps[first:], first):
+            if not isinstance(step, Assign) or not liveness.is_whole(step) or number in self._variables.needless:
+                break
+            if typical(step.values.size) < LEAST_ELEMENTS or not self._named.isdisjoint(symbols_in(step.values)):
+                break
+            written = [each.target for each in (*found, step)]
+            read = liveness.variables_in(each.values for each in (*found, step))
+            if not read.isdisjoint(written) or step.target in written[:-1]:
+                break
+            found.append(step)
+        return found
+
+    def _together(self, first: int, steps: Sequence[Assign]) -> list[Nest]:
+        places = self._variables.places(first, liveness.variables_in(each.values for each in steps))
+        wanted = []
+        for number, step in enumerate(steps, first + 1):
+            place = self._variables.places(number, frozenset([step.target]))[step.target]
+            wanted.append((step.values, Place(place.buffer, step.values.shape, place.strides, place.offset)))
+        return lower_together(wanted, places, f"t{next(self._numbers)}_", self._target, self._choose)
 
     def _assign(self, number: int, step: Assign) -> list[Nest]:
         places, stem = self._variables.places(number, liveness.variables_in(graphs(step))), f"t{next(self._numbers)}_"

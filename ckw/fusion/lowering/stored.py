@@ -84,7 +84,7 @@ def store(
         base, run = chain(root)
         if run and inputs.get(base) == place and suits(place, *run):
             scattered[base] = root
-    stored = partition(roots, [*operands, *kept, *read_first(order, scattered)], producers and producers.wants)
+    stored = partition(roots, [*operands, *kept, *read_first(order, scattered)], producers.wants if producers else None)
     stored -= {root for root in roots if loose and root.op in ELEMENTWISE and root not in operands}
     overwrites = Overwrites(order, stored, scattered, roots)
     places = {**inputs, **{root: inputs[x] for x, root in scattered.items() if x in overwrites.earlier(root)}}

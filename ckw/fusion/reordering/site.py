@@ -33,6 +33,7 @@ class Supply:
     def __init__(self, work: Computation) -> None:
         existing = (*work.inputs, *work.variables)
         self._slots = itertools.count(min([0, *(each.arg.slot for each in existing)]) - 1, -1)
+        self.symbols = work.symbols  # The call's own.
         self._names = {each.name for each in (*work.symbols, *named_in(work.steps))}
         labels = [each.label for each in steps.walk(work.steps) if isinstance(each, steps.Scope)]
         self.label = itertools.count(max(labels, default=0) + 1).__next__

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ckw.fusion.emit.chains.windows import Layout
 from ckw.fusion.graph.indices import Index, LoopVar, as_index
+from ckw.fusion.lowering.chains.cuts import Cut
 from ckw.fusion.lowering.chains.margins import margin, piece
 from ckw.fusion.lowering.chains.tilings import line_var
 from ckw.fusion.lowering.nests import Allocation, Nest, typical
@@ -30,8 +31,7 @@ class Run:
     step: int
 
 
-def _runs(layout: Layout, nest: Nest) -> Iterator[Run]:
-    assert (slide := layout.tiling.slide) is not None
+def _runs(layout: Layout, slide: Cut, nest: Nest) -> Iterator[Run]:
     down, across, span = slide.variables[nest], line_var(nest), slide.needed[nest]
     inside, width = nest, margin(nest, down)
     for var in (down, across):
@@ -61,6 +61,6 @@ def _runs(layout: Layout, nest: Nest) -> Iterator[Run]:
 
 def next_rows(layout: Layout, host: Nest) -> list[Run]:
     """The `host`'s own accesses are spread over its time already."""
-    if layout.tiling.slide is None or max(layout.tiling.blocks.values(), default=1) > 1:
+    if (slide := layout.tiling.slide) is None or max(layout.tiling.blocks.values(), default=1) > 1:
         return []
-    return [run for nest in layout.tiling.nests if nest is not host for run in _runs(layout, nest)][:_MOST_RUNS]
+    return [run for nest in layout.tiling.nests if nest is not host for run in _runs(layout, slide, nest)][:_MOST_RUNS]

@@ -190,8 +190,8 @@ def write_chain(w: KernelWriter, name: str, outer: Memory, tiling: Tiling) -> No
     memory = WindowMemory(w, outer, own)
     lines = {nest: _Line(w, f"{name}_{at}", memory, layout, nest) for at, nest in enumerate(tiling.nests)}
     host = max(lines, key=lambda nest: len(nest.nodes))
-    if (runs := next_rows(layout, host)) and w.choice(f"{name}_prefetch", True, False):
-        lines[host].ahead = runs
+    if runs := next_rows(layout, host):
+        lines[host].ahead = runs * w.choice(f"{name}_prefetch", True, False)
     with w.loop(worker * tasks // workers, (worker + 1) * tasks // workers) as task, contextlib.ExitStack() as stack:
         at, strip, rest = At(), None, task // strips
         for cut in reversed(counts):

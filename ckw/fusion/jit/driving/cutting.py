@@ -19,6 +19,7 @@ from ckw.fusion.graph.liveness import variables_in
 from ckw.fusion.graph.nodes import MapFunction
 from ckw.fusion.graph.steps import Assign, Block, Branch, Check, External, Leave, Let, Repeat, Scope, Step
 from ckw.fusion.jit.driving import swapping, uses
+from ckw.fusion.jit.driving.blocking import in_time_blocks
 from ckw.fusion.jit.driving.costs import Costs
 from ckw.fusion.jit.driving.numbers import Host
 from ckw.fusion.jit.driving.scalars import host_scalars, out_of_runs
@@ -42,6 +43,7 @@ def in_best_order(work: Computation) -> Computation:
 
 def cut(work: Computation, target: Target) -> Cut | None:
     """For sizes like the current examples. None if it is just one kernel."""
+    work = in_time_blocks(work, target)
     typical, new = typical_sizes(work.steps), NewVariables(work)
     with sizes.Assumptions(sizes.current().examples | typical) as assumptions:
         results, ending = _ending(work, new)

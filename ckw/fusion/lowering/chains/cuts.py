@@ -81,7 +81,9 @@ def _longest(nest: Nest, at: Index) -> LoopVar | None:
     return max((var for var in nest.rows if var in at.vars), key=lambda var: typical(var.size), default=None)
 
 
-def _followed(nests: Sequence[Nest], windows: Windows, var: LoopVar) -> tuple[dict[Nest, LoopVar], dict[Allocation, int]]:
+def _followed(
+    nests: Sequence[Nest], windows: Windows, var: LoopVar
+) -> tuple[dict[Nest, LoopVar], dict[Allocation, int]]:
     """What corresponds to this variable of the last nest. It is only a guess, which the offsets have to bear out."""
     uses = [(nest, *tap) for nest in nests for tap in _taps(nest, windows)]
     uses += [(window.writer, buffer, window.at) for buffer, window in windows.items()]

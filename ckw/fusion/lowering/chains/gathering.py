@@ -42,6 +42,14 @@ class Chain(Nest):
     def loads(self) -> list[GraphNode]:
         return [node for node in self.nodes if node.op is MicroOp.LOAD and node.arg not in self.tiling.windows]
 
+    @functools.cached_property
+    def writes(self) -> list[Allocation]:
+        windows = self.tiling.windows
+        own = (
+            x for nest in self.tiling.nests for x in nest.writes if x not in windows or windows[x].writer is not nest
+        )
+        return list(dict.fromkeys(own))
+
     @property
     def is_plain(self) -> bool:
         return False
@@ -163,7 +171,7 @@ class _Gatherer:
             return None
         found = cuts(nests, windows)
         tiling = tiling_of(nests, windows, found, self._target)
-        return tiling and Chain((), (), lasting, tiling=tiling, cuts=found)
+        return Chain((), (), lasting, tiling=tiling, cuts=found) if tiling else None
 
 
 def _gathered(nests: Sequence[Nest], charts: Charts, target: Target) -> list[Nest]:
@@ -175,7 +183,10 @@ def _gathered(nests: Sequence[Nest], charts: Charts, target: Target) -> list[Nes
 
 
 def with_chains(
-    lower: Callable[[Producers | None], Sequence[Nest]], target: Target, choose: Choose, wanted: Collection[Allocation] = ()
+    lower: Callable[[Producers | None], Sequence[Nest]],
+    target: Target,
+    choose: Choose,
+    wanted: Collection[Allocation] = (),
 ) -> tuple[list[Nest], int]:
     """The merged nests, and how many there were before. Of the temporaries, only those `wanted` have to last.
 

@@ -19,7 +19,7 @@ from ckw.writer.api import Target, cdiv
 _RING_BYTES, _BLOCK_BYTES = 2**19, 2**15
 _GROUP_BYTES = 2**15
 _GROUP_ELEMENTS = 2048
-_LEAST_RUN = 256
+_LEAST_RUN = 512
 # How many times over an element may be computed, on average.
 _MOST_WORK = {"gpu": 2.0}
 _MOST_WORK_ELSEWHERE = 1.5
@@ -95,7 +95,9 @@ def _in_a_group(whole: Tiling, cuts: Sequence[Cut], target: Target, room: float)
     tiling = replace(whole, blocks={})
     for cut in cuts:
         own = last.rows.index(cut.variables[last])
-        steps = 1 if own < place and not cut.halo else min(_GROUP_ELEMENTS, typical(cut.steps) // (1 + bool(cut.period)))
+        steps = (
+            1 if own < place and not cut.halo else min(_GROUP_ELEMENTS, typical(cut.steps) // (1 + bool(cut.period)))
+        )
         tiling.blocks[cut] = steps if own > place else 1 << steps.bit_length() - 1
     if not all(is_static(tiling.extents(nest)) for nest in whole.nests):
         return None
@@ -114,7 +116,9 @@ def _in_a_group(whole: Tiling, cuts: Sequence[Cut], target: Target, room: float)
     return tiling
 
 
-def tiling_of(nests: Sequence[Nest], windows: Windows, cuts: Sequence[Cut], target: Target, room: float = 1) -> Tiling | None:
+def tiling_of(
+    nests: Sequence[Nest], windows: Windows, cuts: Sequence[Cut], target: Target, room: float = 1
+) -> Tiling | None:
     """None if tiles do not pay. They may take so many times the usual `room`."""
     found = (_in_a_group if target.path == "gpu" else _on_a_core)(Tiling(nests, windows, {}), cuts, target, room)
     if found is None or found.work > _MOST_WORK.get(target.path, _MOST_WORK_ELSEWHERE):
