@@ -15,10 +15,10 @@ from rich.table import Table
 from tests.gpu_compilers import compilers
 from tests.gpu_compilers.devices import DEVICES
 from tests.gpu_compilers.faults import faults
-from tests.gpu_compilers.kernels import KERNELS
+from tests.gpu_compilers.kernels import KERNELS, KNOWN_SPILLS
 
 
-def check(kernel, device, folder):
+def check(kernel, device, folder, known_spill=0):
     """For each function, its registers and its faults."""
     shutil.rmtree(folder, ignore_errors=True)  # What an earlier run has dumped must not be read as this one's.
     folder.mkdir(parents=True)
@@ -26,7 +26,7 @@ def check(kernel, device, folder):
         functions = device.compile(kernel, folder)
     except compilers.RefusedError as error:
         return {kernel.name: ("refused", [str(error).strip()])}
-    return {name: (each.registers, list(faults(kernel, name, each))) for name, each in functions.items()}
+    return {name: (each.registers, list(faults(kernel, name, each, known_spill))) for name, each in functions.items()}
 
 
 def report(names, devices, folder):
@@ -34,7 +34,13 @@ def report(names, devices, folder):
     table, found = Table("kernel", *(each.name.replace(" ", "\n") for each in devices), title="registers"), []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = {
-            (name, x): pool.submit(check, KERNELS[name](x.target), x, folder / re.sub(r"\W+", "_", f"{name} {x.name}"))
+            (name, x): pool.submit(
+                check,
+                KERNELS[name](x.target),
+                x,
+                folder / re.sub(r"\W+", "_", f"{name} {x.name}"),
+                KNOWN_SPILLS.get((name, x.name), 0),
+            )
             for name in names
             for x in devices
         }

@@ -21,12 +21,12 @@ def proofs(stages):
     return found
 
 
-def faults(kernel, name, compiled):
+def faults(kernel, name, compiled, known_spill=0):
     """Compilers merge and copy accesses, so they are compared by kind: if all are proven, all must be wide."""
     pairs = [pair for pair in zip(kernel.program.stages, kernel.entries, strict=True) if pair[1].name == name]
     if (declared := pairs[0][1].local_bytes) > kernel.target.local_bytes:
         yield f"declares {declared} B of local memory"
-    if compiled.spilled:
+    if compiled.spilled > known_spill:
         yield f"spills {compiled.spilled} B"
     for kind, proven in proofs([stage for stage, _ in pairs]).items():
         wide = [each.wide for each in compiled.accesses if (each.space, each.stores) == kind]

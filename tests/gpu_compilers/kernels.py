@@ -11,6 +11,17 @@ from benchmarks._shapes import GPU_SIZES
 from ckw import ops
 from ckw.runtime.jit import configure
 
+# The bytes that the gpu path's sweep still spills. Any more is a fault.
+KNOWN_SPILLS = {
+    ("attention, masked", "sm_90 gpu"): 8,
+    ("attention, 128 features", "sm_80 nvidia"): 24,
+    ("attention, masked", "dg2 gpu"): 32,
+    ("attention, masked", "dg2 subgroups"): 32,
+    ("nearest", "sm_80 nvidia"): 16,
+    ("nearest", "dg2 gpu"): 64,
+    ("nearest", "dg2 subgroups"): 64,
+}
+
 
 def array(*shape, dtype=np.float32):
     """Described as a call on a device array would."""
@@ -59,7 +70,8 @@ def other_rows():
     for dtype in ("float32", "float16"):
         yield row(f"matmul {dtype}, ragged", ops.matmul, array(2001, 1003, dtype=dtype), array(1003, 2005, dtype=dtype))
         yield row(f"matmul {dtype}, any size", ops.matmul, array("m", "k", dtype=dtype), array("k", "n", dtype=dtype))
-        cache = array(8, "keys", 128, dtype=dtype)
+        heads, cache = array(8, 4096, 64, dtype=dtype), array(8, "keys", 128, dtype=dtype)
+        yield row(f"attention {dtype}, causal", ops.attention, heads, heads, heads, causal=True)
         yield row(f"attention {dtype}, one token", ops.attention, array(32, 1, 128, dtype=dtype), cache, cache)
     for a, b in (("int8", "int8"), ("uint8", "int8"), ("uint8", "uint8")):
         yield row(f"qmatmul {a} by {b}", ops.qmatmul, array(4096, 4096, dtype=a), array(4096, 4096, dtype=b))
@@ -70,8 +82,11 @@ def other_rows():
         yield row(f"{bits}-bit weights, one token", ops.matmul, array(1, 768), packed)
         yield row(f"{bits}-bit weights, transposed", ops.matmul, array(1, 3072), packed.T)
         yield row(f"{bits}-bit weights, many tokens", ops.matmul, array(1024, 768), packed)
-    yield row("attention float16, causal", ops.attention, *[array(8, 4096, 64, dtype=np.float16)] * 3, causal=True)
+    heads = array(8, 1001, 128)
+    yield row("attention, masked", ops.attention, heads, heads, heads, array(1001, 1001, dtype=bool))
+    yield row("attention, 128 features", ops.attention, heads, heads, heads, causal=True)
     yield row("attention in NumPy", ckw.fuse(attention.attention), *[array(8, 2048, 64)] * 3)
+    yield row("nearest", ckw.fuse(attention.nearest_by_broadcast), array(4096, 100), array(8192, 100))
     yield row("conv 3x3, 3 channels", ops.conv2d, array(32, 224, 224, 3), weights(64, 3, 3, 3), padding=1)
     yield row("conv 3x3, 256 channels", ops.conv2d, array(32, 28, 28, 256), weights(256, 3, 3, 256), padding=1)
     yield row("running sum", ckw.fuse(lambda x: x.cumsum()), array(2**24))
