@@ -98,3 +98,13 @@ def test_what_is_cheap_small_or_no_stencil_is_not_tiled():
     assert not is_tiled(ckw.fuse(blur), image((20, 30), np.uint16))
     assert not is_tiled(ckw.fuse(lambda x: smooth(x, "constant")), image((200, 200), np.int32))
     assert "stencils" not in ckw.fuse(turned).emit(image((200, 200), np.float32)).choices
+
+
+@pytest.mark.thorough
+def test_heavy_work_on_interleaved_bytes_is_right(path):
+    def saturated(photo):
+        wide = photo.astype(np.int16)
+        gray = (38 * wide[..., 0] + 75 * wide[..., 1] + 15 * wide[..., 2]) >> 7
+        return np.stack([np.clip(gray + (wide[..., at] - gray) * 5 // 4, 0, 255) for at in range(3)], -1).astype("u1")
+
+    agree(saturated, image((37, 41, 3), np.uint8))

@@ -132,6 +132,15 @@ def _vectors(body: Body, plan: Schedule, natural: int) -> int:
     return 2 if bent or weight > 8 else 4
 
 
+def _vectors_in_register(body: Body, plan: Schedule, natural: int) -> int:
+    """Work that is all on bytes and shorts fills one, however heavy it is."""
+    nest, vector = plan.nest, plan.vector
+    if body.in_order or plan.down or vector is None or any(at.slope(vector) is None for at in nest.indices()):
+        return 1
+    kinds = {node.dtype for node in nest.nodes if node.vars and node.dtype != graph.BOOL}
+    return max(min((body.w.target.vector_width(each, full=True) for each in kinds), default=0) // natural, 1)
+
+
 def _last_width(nest: Nest, vector: LoopVar, natural: int) -> int:
     """That of the tiles which end a row of any length. Masks are cheap only on neighbours."""
     addresses = [*(each.indices[0] for each in nest.loads), *(each.address for each in nest.stores)]
@@ -143,7 +152,8 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if across is None:
         return across_rows(plan, LoopFrame(body, next(tiling(body, {}))[0]))
     natural = lanes(nest, w.target)
-    width = choose_width(w, plan, *(each * natural for each in (_vectors(body, plan, natural), 1, 2, 4, 8)))
+    vectors = max(_vectors(body, plan, natural), _vectors_in_register(body, plan, natural))
+    width = choose_width(w, plan, *(each * natural for each in (vectors, 1, 2, 4, 8)))
     height = choose_height(w, plan, 4 if nest.sweep else natural)
     counts = dict.fromkeys(nest.rows, 1) | {across: width}
     if body.in_order:
