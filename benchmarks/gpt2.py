@@ -16,7 +16,7 @@ from benchmarks.harness import Row, compare, elsewhere, optional, sample
 
 PROMPT, ADDED = 256, 200
 LENGTHS = 12, 40, 256, 5, 700
-WINDOW, WINDOWS = 512, 8
+WINDOW, WINDOWS = 512, 4
 
 
 def downloaded():
@@ -89,7 +89,7 @@ def run():
         for name, call in calls.items():
             if call:
                 np.testing.assert_allclose(call(), expected, rtol=0.05 if name == "8 bits" else 1e-4)
-        times = compare(calls, seconds=0.4)
+        times = compare(calls)
         for name, target in zip(models, targets, strict=True):
             yield Row(f"{work}, {name}", times[name], {x: times[x] for x in peers}, target, note=notes.get(name, ""))
     cold = elsewhere(from_cold)
