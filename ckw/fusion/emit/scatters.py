@@ -145,7 +145,7 @@ class _Scatter:
             count = w.var(np.int32(0))
             with w.loop(0, length, self.width) as first:
                 frame, wanted = self.lanes(outer, {**steps, across: block + first}, across, self.width)
-                with w.if_(wanted.sum(dtype=np.int32) > 0 if is_masked else True):  # `any` would branch on each lane.
+                with w.if_(wanted.any() if is_masked else True):
                     place = tiles.broadcast_to(frame.index(self.address), frame.shape).astype(whole)
                     own = wanted & ((place >> 10) & (owners - 1) == owner.astype(whole)) if owners > 1 else wanted
                     if varies:
@@ -224,6 +224,7 @@ def write_in_order(body: Body, plan: Schedule) -> None:
     """Inside a serial stage."""
     work, nest = _Scatter(body, plan.name), body.nest
     runs = [var for var in nest.rows if slope(work.address, var) == 1 and typical(var.size) >= 4]
+    is_long = bool(nest.sweep) and typical(nest.sweep[-1].size) >= _LEAST_BLOCKED
     if work.landing.manner is Manner.PACKED and nest.sweep:
         with nested_loops(body.w, nest.rows) as at:
             work.packed(at, *nest.sweep)
@@ -231,6 +232,8 @@ def write_in_order(body: Body, plan: Schedule) -> None:
         with body.w.loop(0, runs[-1].size, _ROW_PART) as first:
             others = [*(var for var in nest.rows if var != runs[-1]), *nest.sweep]
             work.in_runs({runs[-1]: first}, others, runs[-1], None, 1)
+    elif is_long and not nest.rows and body.w.target.path != "gpu" and work.is_masked(nest.sweep[-1]):
+        work.in_blocks({}, None, 1)
     else:
         work.one_by_one({}, [*nest.rows, *nest.sweep])
 

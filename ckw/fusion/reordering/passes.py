@@ -18,6 +18,7 @@ from ckw.fusion.reordering.pushing import pushed
 from ckw.fusion.reordering.radii import without_roots
 from ckw.fusion.reordering.settling import settled
 from ckw.fusion.reordering.site import inside_out, rewritten
+from ckw.fusion.reordering.turning import turned
 from ckw.fusion.reordering.wavefronts import by_wavefronts
 from ckw.fusion.reordering.workspaces import with_workspaces
 
@@ -39,6 +40,7 @@ def reordered(work: Computation, matmul: Matmul) -> Computation:
         without_copies,
         inside_out(settled),
         inside_out(without_roots),
+        turned,
         checked_afterwards,
         inside_out(with_private),
     )
