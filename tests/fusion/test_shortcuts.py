@@ -93,3 +93,27 @@ def test_what_a_stored_maximum_shares_with_later_steps_is_computed_once():
             total += step * speed[::-1]
 
     assert ckw.fuse(function).explain(*[ckw.TensorInfo(np.float32, (3_000_000,))] * 2).count("exp") == 1
+
+
+def masked_work(x, z):
+    few = x > 0.97
+    z[few] = np.exp(z[few]) ** 1.5
+    for _ in range(30):
+        x[x < 0.02] = np.arctan(x[x < 0.02] + 0.001)
+    rows = np.where(few, np.sin(x), 0)
+    return np.where(few.T, np.cos(x.T), np.where(x.T < 0.1, np.tan(x.T), 2)).copy(), rows - rows.sum(1, keepdims=True)
+
+
+def test_dear_work_is_skipped_where_a_mask_has_no_element():
+    source = ckw.fuse(lambda x: np.where(x > 3, np.sin(x), 0)).source(np.ones(4096, np.float32))
+    assert ("any_lane" in source) == (ckw.context().target.path == "cpu")
+
+
+@pytest.mark.thorough
+def test_skipped_work_leaves_numpys_results(path):
+    fused = ckw.fuse(masked_work)
+    for shape in (67, 45), (33, 70):
+        x = rng.random(shape)
+        ours, theirs = ((x.copy(), x * (1 + 1j)) for _ in range(2))
+        for got, wanted in zip([*fused(*ours), *ours], [*masked_work(*theirs), *theirs], strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-12, atol=1e-12)

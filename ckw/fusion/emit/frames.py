@@ -19,6 +19,7 @@ from ckw.fusion import graph
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.indices import Data, Div, Index, LoopVar, as_index
+from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.lowering.nests import Allocation, Nest, Place, Write
 from ckw.fusion.lowering.schedule import MAX_INTERLEAVED, transposed
 from ckw.ir import build
@@ -31,11 +32,13 @@ from ckw.writer.operands import as_tile, elementwise
 
 _MAX_NESTING = 8
 _SHORTS_IN_REGISTER = 32
+# Work that takes longer than a branch that is guessed wrong.
+_WORTH_SKIPPING = 40
 
 
 def _patches(node: GraphNode) -> bool:
-    """Whether a SELECT replaces a small part. Such ones come in long chains, whose blocks must not nest."""
-    return bool(node.arg <= 1 / 8)
+    """Whether a SELECT may replace just a small part. Such ones come in long chains, whose blocks must not nest."""
+    return node.arg is None or bool(node.arg <= 1 / 8)
 
 
 def _ways(step: Size) -> int:
@@ -83,6 +86,17 @@ class Body:
     def uses(self) -> Counter[GraphNode]:
         return Counter([*self.nest.roots, *(each for node in self.nest.nodes for each in node.args)])
 
+    def is_dear(self, side: GraphNode, across: LoopVar) -> bool:
+        """Whether much work along this variable serves only one side of a SELECT."""
+        met: Counter[GraphNode] = Counter()
+        pending, cost = [side], 0
+        while pending and cost < _WORTH_SKIPPING:
+            met[each := pending.pop()] += 1
+            if met[each] == self.uses[each] and across in each.vars and each.op is not MicroOp.FOLD:
+                pending += each.args
+                cost += own_cost(each)
+        return cost >= _WORTH_SKIPPING
+
 
 @dataclass
 class LoopFrame:
@@ -123,12 +137,21 @@ class LoopFrame:
 
     def _branches(self, node: GraphNode) -> bool:
         """Whether whole tiles can skip one side of a SELECT."""
-        if node.op is not MicroOp.SELECT or node.arg is None or node.args[0].op is not MicroOp.TEST:
+        if node.op is not MicroOp.SELECT or len(self.known.maps) > _MAX_NESTING:
             return False
-        if len(self.known.maps) > _MAX_NESTING:
+        if node.arg is None:
+            return self._is_masked_work(node)
+        if node.args[0].op is not MicroOp.TEST:
             return False
         slopes = (each.slope(var) for each in node.args[0].indices for var in (self.across, self.down) if var)
         return all(isinstance(each, int) for each in slopes)
+
+    def _is_masked_work(self, node: GraphNode) -> bool:
+        """As in `x[mask] = f(x[mask])`, where a tile of a CPU often has no element that is wanted."""
+        body = self.body
+        if self.across is None or body.nest.call or body.w.target.path != "cpu":
+            return False
+        return node.args[0].op is not MicroOp.TEST and body.is_dear(node.args[1], self.across)
 
     def _needs(self, node: GraphNode) -> Sequence[GraphNode]:
         """Before a branch come the values that its sides share with anything else."""
@@ -172,7 +195,7 @@ class LoopFrame:
         shape = () if node.vars.isdisjoint(dict(spans)) else self.shape
         if _patches(node):
             joined = w.var(tiles.broadcast_to(self.known[sides[1]], shape))
-            with w.if_(holds(max)):
+            with w.if_(as_tile(self.known[condition]).any() if node.arg is None else holds(max)):
                 frame = self.inner()
                 joined.set(tiles.where(frame.value(condition), frame.value(sides[0]), joined))
             return joined[...]
@@ -244,8 +267,8 @@ class LoopFrame:
             if all(at - phase + lane in stored for lane in range(ways)):
                 if (whole := (buffer, at - phase, ways * self.width)) not in self.known:
                     view, start, axes = self._exactly(buffer, at - phase, ways)
-                    self.known[whole] = view.load(start, ways * self.width, axes=axes)
-                return self.known[whole][phase::ways]
+                    self.known[whole] = self._to_shuffle(view.load(start, ways * self.width, axes=axes))
+                return self.known[whole][phase::ways].astype(buffer.dtype)
         return None
 
     def _load_exactly(self, buffer: Allocation, at: Index) -> Any:
