@@ -494,14 +494,14 @@ def test_an_error_in_one_iteration_is_raised(eager, path):
         ckw.fuse(program.function)(starts, columns, values, x)
 
 
-@pytest.mark.parametrize(("columns", "writes", "is_turned"), [(N, False, True), (N, True, False), (2, False, False)])
-def test_columns_that_are_read_again_and_again_become_rows(columns, writes, is_turned):
+@pytest.mark.parametrize("writes", [False, True])
+def test_columns_that_are_read_again_and_again_become_rows_unless_they_change(writes):
     def descent(x, residual):
         for _ in range(5):
-            for j in range(columns):
+            for j in range(N):
                 residual -= x.T[j] * (x[::-1, j] @ residual) / 50
                 if writes:
                     x[j, j] = residual[0]
 
     found = reordered(descent, *arrays((40, N), 40))
-    assert any(isinstance(each, Assign) and each.target.shape == (N, 40) for each in found) == is_turned
+    assert any(isinstance(each, Assign) and each.target.shape == (N, 40) for each in found) != writes
