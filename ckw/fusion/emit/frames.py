@@ -41,6 +41,12 @@ def _patches(node: GraphNode) -> bool:
     return node.arg is None or bool(node.arg <= 1 / 8)
 
 
+def _is_shift(node: GraphNode) -> bool:
+    """Whether it divides integers by a constant, which takes little more than that."""
+    divides = node.op is MicroOp.MAP and node.arg.name in ("floor_divide", "remainder")
+    return divides and node.dtype.kind in "iu" and node.args[1].op is MicroOp.CONST
+
+
 def _ways(step: Size) -> int:
     """How many runs with this step may be loaded or stored together, and their lanes dealt out."""
     return step if isinstance(step, int) and 1 < step <= MAX_INTERLEAVED else 1
@@ -94,7 +100,7 @@ class Body:
             met[each := pending.pop()] += 1
             if met[each] == self.uses[each] and across in each.vars and each.op is not MicroOp.FOLD:
                 pending += each.args
-                cost += own_cost(each)
+                cost += 1 if _is_shift(each) else own_cost(each)
         return cost >= _WORTH_SKIPPING
 
 
