@@ -37,6 +37,21 @@ def test_each_value_is_within_half_a_step_of_its_own_group(rng, bits, axis):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(q)), q)
 
 
+def test_operators_and_methods_see_the_values(rng):
+    q = ckw.quantize(rng.standard_normal((6, 4)))
+    for use in (
+        lambda x: 1 - x * 2,
+        lambda x: -x,
+        lambda x: x == x,
+        lambda x: x.sum(0),
+        lambda x: x.mT.astype(np.float64).reshape(-1),
+        lambda x: [1.0] * 6 @ x,
+    ):
+        np.testing.assert_allclose(use(q), use(np.asarray(q)), strict=True)
+    with pytest.raises(ValueError, match="read-only"):
+        q.fill(0)
+
+
 def test_the_bytes_that_it_takes():
     w = np.ones((256, 128))
     assert [ckw.quantize(w, bits).nbytes / w.size for bits in (8, 4)] == [1 + 2 / 32, 0.5 + 2 / 32]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from ckw.runtime.values.constants import Constant
@@ -63,10 +64,11 @@ class Packing:
         return codes, scales
 
 
-class Quantized:
+class Quantized(NDArrayOperatorsMixin):
     """What `ckw.quantize` returns. If it is `flipped`, it is the transpose of the matrix that was packed."""
 
     dtype, ndim = np.dtype(np.float32), 2
+    __hash__ = object.__hash__
 
     def __init__(self, codes: Constant, scales: Constant, packing: Packing, flipped: bool) -> None:
         self.codes, self.scales, self.packing, self.flipped = codes, scales, packing, flipped
@@ -77,6 +79,16 @@ class Quantized:
     @property
     def T(self) -> Quantized:
         return Quantized(self.codes, self.scales, self.packing, not self.flipped)
+
+    mT = T
+
+    def __getattr__(self, name: str) -> Any:
+        """An array's methods, on values that are read-only, since a write would be lost."""
+        if name.startswith("_") or not callable(getattr(np.ndarray, name, None)):
+            raise AttributeError(f"a quantized matrix has no attribute {name!r}; np.asarray gives its values")
+        values = np.asarray(self)
+        values.flags.writeable = False
+        return getattr(values, name)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -89,9 +101,6 @@ class Quantized:
 
     def __iter__(self) -> Any:
         return iter(np.asarray(self))
-
-    def __matmul__(self, other: Any) -> Any:
-        return np.matmul(self, other)
 
     def __len__(self) -> int:
         return self.shape[0]
