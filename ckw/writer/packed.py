@@ -51,7 +51,10 @@ def _signs(*tiles: Tile) -> str:
 
 
 def _words(name: str, a: TileLike, b: TileLike, types: tuple[Type, ...], narrow: str) -> tuple[Tile, Tile]:
-    left, right = as_tile(a), as_tile(b)
+    def beside(word: Tile, other: Tile) -> Tile:
+        return cast(word, other.type) if word.weak and word.type.is_integer and other.type in types else word
+
+    left, right = beside(as_tile(a), as_tile(b)), beside(as_tile(b), as_tile(a))
     if left.type not in types or right.type not in types:
         raise TraceError(
             f"{name} takes {' or '.join(str(each.dtype) for each in types)} words, not {left.dtype} and {right.dtype}; "

@@ -106,6 +106,14 @@ def test_a_product_of_tiles_of_bytes(rng, shape, signs):
     assert "dot_quads" in product.source(a, b, out)
 
 
+def test_a_python_int_is_a_word_like_the_other_operand():
+    assert int(ckw.dot_quads(np.uint32(0xFF000102), 0x80010101)) == 255 * 128 + 3
+    assert int(ckw.dot_quads(0x01FF0101, np.int32(0x01020304))) == 6
+    assert int(ckw.dot_pairs(np.int32(0x00020003), 0x00010001)) == 5
+    with pytest.raises(ckw.TraceError, match="int32"):
+        ckw.dot_quads(np.int32(1), 0x80010101)
+
+
 def test_other_dtypes_are_refused():
     word = np.int32(1)
     for call in (
