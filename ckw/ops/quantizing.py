@@ -61,7 +61,7 @@ def quantize(w: Any, bits: int = 8, group: int = 32, *, axis: int = 0) -> Quanti
     codes.from_host = scales.from_host = (
         given.from_host if type(given) is Constant else not driver.is_device_array(given)
     )
-    return Quantized(codes, scales, packing, bool(axis % 2))
+    return Quantized(codes, scales, packing, bool(axis % 2))  # type: ignore[abstract]
 
 
 def _values(codes: Array, scales: Array, layout: tuple[int, ...], flipped: bool) -> Array:

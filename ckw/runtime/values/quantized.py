@@ -78,7 +78,7 @@ class Quantized(NDArrayOperatorsMixin):
 
     @property
     def T(self) -> Quantized:
-        return Quantized(self.codes, self.scales, self.packing, not self.flipped)
+        return Quantized(self.codes, self.scales, self.packing, not self.flipped)  # type: ignore[abstract]
 
     mT = T
 
