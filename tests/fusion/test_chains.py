@@ -46,6 +46,13 @@ def test_every_way_gives_the_same_bits(name):
         np.testing.assert_array_equal(other(x), ours(x))
 
 
+@pytest.mark.parametrize(("pinned", "message"), [({"stencils": "stor"}, "one of"), ({"tiles0_strips": 0}, "least 1")])
+def test_a_pin_that_means_nothing_is_refused(pinned, message):
+    function, shape, dtype = CHAINS["harris"]
+    with ckw.Context(paths="cpu"), pytest.raises(ckw.ArgumentError, match=message):
+        fused(function).pin(**pinned)(image(shape, dtype))
+
+
 @pytest.mark.memory
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", ["constant", "wrap", "interleaved", "ring", "both", "enlarged"])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ckw.errors import ArgumentError
 from ckw.fusion.emit.chains.ahead import Run, next_rows
 from ckw.fusion.emit.chains.windows import Layout, WindowFrame, WindowMemory
 from ckw.fusion.emit.frames import Body, LoopFrame, interleaving
@@ -174,7 +175,9 @@ def _strips(w: KernelWriter, name: str, tiling: Tiling) -> int:
     units, most = w.target.compute_units, typical(tiling.slide.steps) // (_LEAST_STRIP * tiling.slide.halo)
     least = units // math.gcd(units, tiling.tiles) if tiling.tiles < _WORKERS_FOR_A_CORE * units else 1
     default = least * max(min(most // least, _WORKERS_FOR_A_CORE * units // (least * tiling.tiles)), 1)
-    return w.choice(f"{name}_strips", default, least, 2 * default, 4 * default)
+    if (strips := w.choice(f"{name}_strips", default, least, 2 * default, 4 * default)) < 1:
+        raise ArgumentError(f"{name}_strips must be at least 1, but is {strips!r}")
+    return strips
 
 
 def write_chain(w: KernelWriter, name: str, outer: Memory, tiling: Tiling) -> None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.indices import as_index
@@ -25,6 +26,7 @@ Charts = Mapping[Allocation, Charted]
 _MOST_TAPS, _MOST_NODES = 128, 1200
 _MOST_CHAIN_NODES, _MOST_ARRAYS = 3000, 48
 _ATTEMPTS = 3
+_WAYS = ("tile", "recompute", "store")
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +184,12 @@ def _gathered(nests: Sequence[Nest], charts: Charts, target: Target) -> list[Nes
     return [nest if isinstance(nest, Chain) else _uncharted(nest) for nest in gatherer.nests]
 
 
+def _way(choose: Choose) -> str:
+    if (way := choose("stencils", *_WAYS)) not in _WAYS:
+        raise ArgumentError(f"stencils={way!r} is not a choice; give one of {', '.join(map(repr, _WAYS))}")
+    return str(way)
+
+
 def with_chains(
     lower: Callable[[Producers | None], Sequence[Nest]],
     target: Target,
@@ -204,7 +212,7 @@ def with_chains(
             return nests, count
         made = _gathered(nests, producers.places, target)
         chains = [each for each in made if isinstance(each, Chain)]
-        if not chains or (way := choose("stencils", "tile", "recompute", "store")) == "recompute":
+        if not chains or (way := _way(choose)) == "recompute":
             break
         if way == "store":
             return [*map(_uncharted, nests)], count
