@@ -43,7 +43,7 @@ def test_explain_says_what_drives_each_loop():
 def test_source_and_kernels_are_those_of_the_parts():
     fused, described = ckw.fuse(solve), (ckw.TensorInfo("float32", (9, 9)), ckw.TensorInfo("float32", 9))
     assert fused.source(*described).count("kernel void") == len(fused.kernels(*described)) > 1
-    assert len(ckw.fuse(diffuse).kernels(LARGE, 4000)) == 2
+    assert len(ckw.fuse(diffuse).kernels(LARGE, 4000)) == 3  # A copy, four rounds at once, and the odd rounds.
 
 
 @pytest.mark.parametrize("method", ["emit", "bind", "debug"])
@@ -55,7 +55,7 @@ def test_what_needs_one_kernel_says_why_there_is_none(method):
 @thorough
 def test_one_kernel_is_unrolled_where_its_loop_would_be_launches(tmp_path):
     fused, expected = ckw.fuse(diffuse), diffuse(LARGE, 20)
-    assert len(fused.emit(LARGE, 20).entries) > 1
+    assert len(fused.pin(stencils="recompute").emit(LARGE, 20).entries) == 20
     bound = fused.bind(LARGE, 20)
     bound.function(*bound.arguments)
     same(bound.outputs[0], expected)
@@ -83,7 +83,10 @@ def test_tuning_goes_part_by_part_and_calls_use_it(tmp_path):
 @thorough
 def test_a_profile_counts_each_launch():
     def function(u):
-        u[...] = diffuse(u, 20)
+        v = u
+        for _ in range(20):
+            v = np.tanh(v.T) + np.exp(-(v**2)) / 8
+        u[...] = v
 
     stages = ckw.fuse(function).profile(u := LARGE.copy()).stages
     same(u, LARGE)

@@ -32,7 +32,7 @@ def convolution(x, w, b):
 
 def network(layer):
     def layers(x, w, b):
-        for i in range(len(w)):
+        for i in iter(range(len(w))):  # It is unrolled.
             x = layer(x, w[i], b[i])
         return x
 

@@ -230,3 +230,11 @@ def test_gradients(write):
         slopes = ckw.grad(loss, (0, 1))(x, v)
     same(slopes[0], np.array([loss(x + h, v) - loss(x - h, v) for h in np.eye(7) * 1e-6]) / 2e-6, 1e4)
     same(slopes[1], np.array([loss(x, v + h) - loss(x, v - h) for h in np.eye(9) * 1e-6]) / 2e-6, 1e4)
+
+
+def test_masks_and_scatters_need_no_particular_path():
+    def function(x, at):
+        return x[x > 0], np.bincount(at, x, 7), np.sort(x).cumsum()
+
+    with ckw.Context(paths="portable"):
+        agree(function, floats(300), np.arange(300) % 7, loosen=10)

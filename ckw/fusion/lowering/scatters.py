@@ -29,7 +29,7 @@ ATOMICS: dict[Any, str] = {
 REDUCTIONS = {ufunc: kind for kind, ufunc in COMBINE.items()}
 _UNSET = "unset"
 # The fewest values that are worth a work-item of a CPU, or a group of a GPU.
-_LEAST_PART = {"cpu": 2**14, "gpu": 2**11}
+_LEAST_CPU_PART, _LEAST_GPU_PART = 2**14, 2**11
 _MOST_PARTS = 1024
 # A GPU's work-item takes this many values in order sooner than further stages would run.
 _FEW = 32
@@ -67,8 +67,8 @@ def is_pack(node: GraphNode) -> bool:
 
 
 def _parts(values: Size, target: Target) -> int:
-    units = target.compute_units * (16 if target.path == "gpu" else 4)
-    return max(min(units, _MOST_PARTS, typical(values) // _LEAST_PART[target.path]), 1)
+    each_unit, least = (16, _LEAST_GPU_PART) if target.path == "gpu" else (4, _LEAST_CPU_PART)
+    return max(min(target.compute_units * each_unit, _MOST_PARTS, typical(values) // least), 1)
 
 
 class _Cut:
