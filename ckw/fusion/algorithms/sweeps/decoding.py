@@ -7,7 +7,7 @@ import math
 from ckw.fusion.algorithms.sweeps.folds import Softmax
 from ckw.fusion.algorithms.sweeps.results import Results
 from ckw.fusion.algorithms.sweeps.sweep import Sweep, multiply_add
-from ckw.ir.sizes import example, plain, prefer
+from ckw.ir.sizes import example, plain, prefer, proven
 from ckw.writer import api as ckw
 
 _MOST_ROWS = 4
@@ -19,7 +19,9 @@ _RESIDENT_ITEMS = 1024
 
 
 def suits(rows: int) -> bool:
-    return example(rows) <= _MOST_ROWS and prefer(_MOST_ROWS - plain(rows))
+    """A length that changes and is more than one is that of a prompt, and the next may be long."""
+    spare = _MOST_ROWS - plain(rows)
+    return prefer(spare) if example(rows) == 1 else proven(spare)
 
 
 def write(w: ckw.KernelWriter, sweep: Sweep) -> None:
