@@ -219,7 +219,7 @@ class Lowering:
                 if helper == "copy_async" and all(self._alignments.proves(x.buffer, x.node, lanes) for x in pointers):
                     helper = "aligned_copy_async"
                 arguments = ", ".join(f"{'&' * isinstance(part, Variable)}{{{at}}}" for at, part in enumerate(parts))
-                function = self._helpers.use(helper, type, lanes, folder="gpu", variant=statement.variant)
+                function = self._helpers.use(helper, type, lanes, folder=statement.folder, variant=statement.variant)
                 return self._raw(statement, f"{function}({arguments});")
             case Raw():
                 return self._raw(statement)

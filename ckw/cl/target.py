@@ -53,6 +53,8 @@ class Target:
     # The processor's dot products, among "avx_vnni", "avx512_vnni" and "avx512_bf16", which its compiler may not know.
     # Or "khr", for cl_khr_integer_dot_product.
     dots: frozenset[str] = frozenset()
+    # Each work-group is a thread of an x86 Linux system, so those that have started can wait for each other.
+    teams: bool = False
     # Intel's Clang writes SPIR, so it has no builtins for them. The source defines those, from LLVM's intrinsics.
     lacks_x86_builtins: bool = False
     # Intel's compiler makes vectors of work-items unless told that they have their own, and takes seconds over it.

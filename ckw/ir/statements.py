@@ -195,7 +195,7 @@ class Raw:
 
 @dataclass(frozen=True, eq=False)
 class Intrinsic(Raw):
-    """A call of the helper for some instruction of a GPU. Its parts are the arguments; variables go by address.
+    """A call of the helper for some instruction of a device. Its parts are the arguments; variables go by address.
 
     It is `uniform` if it leaves its variables the same in all work-items of the group.
     """
@@ -205,6 +205,7 @@ class Intrinsic(Raw):
     lanes: int
     uniform: bool = False
     variant: str = ""  # Which form of the instruction, as its template knows them.
+    folder: str = "gpu"  # That of its template.
 
 
 Statement = (

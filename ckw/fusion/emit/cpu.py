@@ -159,8 +159,16 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if body.in_order:
         # A sum waits for each step, however narrow its tile is.
         least = {across: _last_width(nest, across, width if nest.sweep else min(natural, width))}
-        for at, spans in tiling(body, counts | ({down: height} if down else {}), least):
-            across_rows(plan, LoopFrame(body, at, across, spans[across], down, spans[down] if down else 1))
+        tiled = {var: count for var, count in counts.items() if var in (across, down)} | (
+            {down: height} if down else {}
+        )
+        for outer, _ in tiling(body, {var: 1 for var in counts if var not in tiled}):
+            line = LoopFrame(body, outer)
+            line.hoist([each for each in nest.loads if not each.args], (*tiled, *nest.sweep))
+            for at, spans in tiling(body, tiled, least):
+                tile = LoopFrame(body, outer | at, across, spans[across], down, spans[down] if down else 1)
+                tile.known |= {node: value for node, value in line.known.items() if node.vars.isdisjoint(tiled)}
+                across_rows(plan, tile)
         return None
     lined = [x for x in nest.stores if x.address.linear and width % _line(body, x.buffer) == 0]
     shift = Index()

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ckw.fusion import graph
 from ckw.fusion.emit.crews import Crew
 from ckw.fusion.emit.frames import LoopFrame
 from ckw.fusion.emit.own_memory import OwnMemory
 from ckw.fusion.emit.stages import across_rows, nested_loops, run_rows
-from ckw.fusion.graph import GraphNode, MicroOp
+from ckw.fusion.emit.together import Together
 from ckw.fusion.graph.indices import LoopVar
 from ckw.fusion.graph.shapes import count
 from ckw.fusion.graph.steps import Check, Repeat
 from ckw.fusion.lowering.code import Control, Item, Swap, items, left_scopes
-from ckw.fusion.lowering.nests import Allocation, Nest
+from ckw.fusion.lowering.nests import Nest
 from ckw.fusion.lowering.schedule import WARP, Schedule
 from ckw.ir.powers import power_of_two_above
 from ckw.writer.api import KernelWriter, Tensor
@@ -53,45 +52,15 @@ def _coordinates(position: Any, rows: Sequence[LoopVar]) -> dict[LoopVar, Any]:
     return at | dict.fromkeys(rows[:1], position)
 
 
-class Group(Crew):
-    """Control flow is the same for all its work-items. They wait only where one may need what another has touched."""
-
+class Group(Together):
     def __init__(self, w: KernelWriter, name: str, memory: OwnMemory, status: Tensor | None, size: int) -> None:
         super().__init__(w, name, memory, status)
         w.groups(1)
         self._size, self._item = size, w.items(size)
         self.leads = self._item == 0
-        # Since the last barrier: (buffer, whether it was written, whether by the leader alone).
-        self._touched: set[tuple[Allocation, bool, bool]] = set()
 
-    def _touch(self, reads: Iterable[Allocation], writes: Iterable[Allocation], is_alone: bool) -> None:
-        pairs = [*((each, False) for each in reads), *((each, True) for each in writes)]
-        new = {(buffer, written, is_alone) for buffer, written in pairs if buffer not in self.memory.registers}
-        if any(a[0] is b[0] and (a[1] or b[1]) and not (a[2] and b[2]) for a in new for b in self._touched):
-            self.meet()
-        self._touched |= new
-
-    def meet(self) -> None:
-        if self._touched:
-            self.w.barrier()
-            self._touched = set()
-
-    def frame(self, node: GraphNode) -> LoopFrame:
-        self._touch((each.arg for each in graph.postorder([node]) if each.op is MicroOp.LOAD), (), False)
-        return super().frame(node)
-
-    def swap(self, swap: Swap) -> None:
-        self.meet()
-        super().swap(swap)
-
-    def fail(self, number: int) -> None:
-        self.w.barrier()  # Each has read the status by now.
-        super().fail(number)
-
-    def finish(self) -> None:
-        if self.memory.lasting:
-            self.w.barrier()
-        super().finish()
+    def _barrier(self) -> None:
+        self.w.barrier()
 
     def for_loop(self, item: Control) -> Iterator[Crew]:
         """The leader runs a loop of scalars alone, and then tells the others what became of the registers."""
@@ -101,7 +70,7 @@ class Group(Crew):
             yield self
             return
         w, shared, writes = self.w, self.memory.registers, [buffer for each in inside for buffer in each.writes]
-        self._touch((buffer for each in inside for buffer in each.reads), writes, True)
+        self.touch((buffer for each in inside for buffer in each.reads), writes, True)
         news = {each: w.local(each.dtype, 1, "news") for each in shared if each in writes}
         with w.if_(self.leads):
             self.memory.registers = shared | {each: w.var(shared[each], each.dtype) for each in news}
@@ -118,7 +87,7 @@ class Group(Crew):
 
     def run(self, nest: Nest) -> None:
         is_alone = not is_shared(nest) and self.memory.registers.keys().isdisjoint(nest.writes)
-        self._touch(nest.reads, nest.writes, is_alone)
+        self.touch(nest.reads, nest.writes, is_alone)
         if is_alone:
             with self.w.if_(self.leads):
                 super().run(nest)

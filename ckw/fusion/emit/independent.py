@@ -54,9 +54,11 @@ def count_workers(code: Code, target: Target) -> int:
 
 
 class LoopWriter(ControlWriter):
-    """`shared` has the loop that several workers share, if there is one, then this one's number and how many."""
+    """`shared` has the loop that several workers share, if there is one, then this one's number, how many
+    there are, and how many there may be.
+    """
 
-    def __init__(self, crew: Crew, shared: tuple[Control | None, Any, int] = (None, 0, 1)) -> None:
+    def __init__(self, crew: Crew, shared: tuple[Control | None, Any, Any, int] = (None, 0, 1, 1)) -> None:
         super().__init__(crew)
         self._shared = shared
         self._given: dict[Control, tuple[Any, int]] = {}  # The counter and the width of each loop in the task at hand.
@@ -115,7 +117,7 @@ class LoopWriter(ControlWriter):
             self.name(loop.step.counter, counter)
             yield
 
-    def _spread(self, loop: Any, worker: Any, workers: int) -> None:
+    def _spread(self, loop: Any, worker: Any, workers: Any, most: int) -> None:
         """Does this worker's share of the loop, and of those that are nested in it."""
         levels = _levels(loop)
         widths = [self._width(each) if each is levels[-1] or self.w.target.path != "gpu" else 0 for each in levels]
@@ -123,7 +125,7 @@ class LoopWriter(ControlWriter):
         levels, width = levels[:depth], widths[depth - 1]
         counts = [tiles.maximum(as_tile(count_of(each)), 0) for each in levels]
         counts[-1] = cdiv(counts[-1], max(width, 1))
-        with self._tasks(functools.reduce(operator.mul, counts), worker, workers) as task:
+        with self._tasks(functools.reduce(operator.mul, counts), worker, workers, most) as task:
             counters: list[Any] = []
             for count in counts[:0:-1]:
                 task, counter = divmod(task, tiles.maximum(count, 1))
@@ -133,13 +135,13 @@ class LoopWriter(ControlWriter):
             self._control(loop, frozenset())
 
     @contextlib.contextmanager
-    def _tasks(self, total: Any, worker: Any, workers: int) -> Iterator[Any]:
+    def _tasks(self, total: Any, worker: Any, workers: Any, most: int) -> Iterator[Any]:
         w = self.w
         if w.target.path == "gpu":
             with w.loop(worker, total, workers) as task:
                 yield task
         else:
-            run = tiles.maximum(total // (workers * _RUNS), 1)
+            run = tiles.maximum(total // (most * _RUNS), 1)
             with (
                 w.loop(worker * run, total, workers * run) as first,
                 w.loop(first, tiles.minimum(first + run, total)) as task,

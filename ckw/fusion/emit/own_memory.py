@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+import contextlib
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, cast
 
 from ckw.fusion.emit.memory import Memory
 from ckw.fusion.graph import DType, Shape
+from ckw.fusion.lowering.code import Shared, items
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.stages import Serial
 from ckw.ir.sizes import Size
@@ -20,12 +22,18 @@ _MOST_PRIVATE_ARRAYS = 32
 
 
 def in_registers(stage: Serial) -> list[Allocation]:
-    """The buffers of one element that no vector touches."""
+    """The buffers of one element that no vector touches, and that members do not write for each other."""
     nests = [item for item in stage.items if isinstance(item, Nest)]
     accesses = [node for nest in nests for node in (*nest.loads, *(store.target for store in nest.stores))]
     apart = {node.arg for node in accesses if node.vars} | {x for nest in nests if nest.scatters for x in nest.writes}
     apart |= {x for nest in nests if nest.call for x in nest.reads + nest.writes}
+    for loop in (each for each in stage.items if isinstance(each, Shared)):
+        apart |= {x for item in items((loop,)) for x in item.writes} - (loop.own or set())
     return [x for x in dict.fromkeys(stage.reads + stage.writes) if x.span == 1 and x not in apart]
+
+
+def _is_small(buffer: Allocation) -> bool:
+    return isinstance(buffer.span, int) and 0 < buffer.typical_bytes <= _MOST_PRIVATE_BYTES
 
 
 def kept_inside(stage: Serial, own: Collection[Allocation], is_alone: bool) -> list[Allocation]:
@@ -34,8 +42,7 @@ def kept_inside(stage: Serial, own: Collection[Allocation], is_alone: bool) -> l
     small = [
         each
         for each in stage.writes
-        if is_alone and each in own and each not in (*registers, *stage.swapped)
-        if isinstance(each.span, int) and 0 < each.typical_bytes <= _MOST_PRIVATE_BYTES
+        if is_alone and each in own and each not in (*registers, *stage.swapped) and _is_small(each)
     ]
     return [*registers, *stage.swapped, *small[:_MOST_PRIVATE_ARRAYS]]
 
@@ -82,10 +89,26 @@ class OwnMemory(Memory):
 
     def divide(self, own: Collection[Allocation], worker: Any, workers: int) -> None:
         """From now on there are several workers, each with its `own` copy of some buffers."""
-        self._worker, self._workers, self._own = worker, workers, own
+        self.number_workers(worker, workers)
+        self._own = own
         for buffer in self.lasting:
             del self.registers[buffer]
         self.lasting = []
+
+    def number_workers(self, worker: Any, workers: int) -> None:
+        """From now on there are several, which all have every register."""
+        self._worker, self._workers = worker, workers
+
+    @contextlib.contextmanager
+    def for_each_worker(self, own: Sequence[Allocation]) -> Iterator[None]:
+        """In this block, each has copies of these buffers for itself."""
+        before = self.scratch, self._pitches, self._own
+        arrays = [each for each in own if each not in self.registers]
+        small = [*filter(_is_small, arrays)][:_MOST_PRIVATE_ARRAYS]
+        self.scratch = self.scratch | {x: self._w.private(x.dtype, x.span, x.name) for x in small}  # type: ignore[arg-type]
+        self._pitches, self._own = {}, {*arrays} - {*small}
+        yield
+        self.scratch, self._pitches, self._own = before
 
     def _part(self, buffer: Allocation, elements: Size) -> tuple[Tensor, Size]:
         """New scratch with room for each worker, and the distance between their parts."""

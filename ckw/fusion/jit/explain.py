@@ -12,7 +12,7 @@ from ckw.fusion.graph.shapes import count
 from ckw.fusion.graph.steps import Repeat
 from ckw.fusion.jit.layout import FusedKernel
 from ckw.fusion.lowering.chains.gathering import Chain
-from ckw.fusion.lowering.code import Code, Control
+from ckw.fusion.lowering.code import Code, Control, Parts, Shared
 from ckw.fusion.lowering.nests import Allocation, Nest, Place
 from ckw.fusion.lowering.schedule import Schedule
 from ckw.ir.sizes import Size, Symbolic, magnitude
@@ -73,16 +73,17 @@ def loop_heading(loop: Repeat) -> str:
 
 def _in_order(plan: SerialPlan) -> list[str]:
     def loops(code: Code, depth: int) -> Iterator[str]:
-        for item in (each for each in code if isinstance(each, Control)):
+        for item in (each for each in code if isinstance(each, Control) and not isinstance(each, Parts)):
             is_loop = isinstance(item.step, Repeat)
             if isinstance(item.step, Repeat):
-                way = "in parallel" if item is plan.stage.grid else "inside the kernel"
+                way = "in parallel" if item is plan.stage.grid or isinstance(item, Shared) else "inside the kernel"
                 yield f"{'  ' * depth}{loop_heading(item.step)}: {way}"
             for inner in item.blocks:
                 yield from loops(inner, depth + is_loop)
 
     count = sum(isinstance(each, Nest) for each in plan.stage.items)
     way = "in order" if plan.stage.grid is None else "for iterations that run side by side"
+    way += f", shared by {plan.stage.members} cores" * (plan.stage.members > 1)
     return [f"{plan.name}: {count} statement{'s' * (count != 1)} {way}", *loops(plan.stage.code, 1)]
 
 

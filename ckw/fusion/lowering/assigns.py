@@ -100,6 +100,14 @@ def _in_safe_order(nest: Nest, clashes: Sequence[GraphNode]) -> Nest | None:
     return None
 
 
+def needs_turns(nest: Nest) -> bool:
+    """Whether it may be such a shift, whose steps have to keep their order."""
+    if len(nest.rows) != 1 or nest.sweep or nest.scatters:
+        return False
+    pairs = [(x.indices[0], store.address) for store in nest.stores for x in nest.loads if x.arg is store.buffer]
+    return any(read != written and not _never_equal(read, written) for read, written in pairs)
+
+
 def lower_assign(step: Assign, places: Places, stem: str, in_turn: bool = False) -> list[Nest]:
     """If it runs `in_turn`, a nest with one loop does its steps from the first to the last."""
     values, target, place = step.values, step.target, places[step.target]

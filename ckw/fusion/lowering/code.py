@@ -34,6 +34,14 @@ class Control:
         return []
 
 
+class Shared(Control):
+    """An independent loop whose iterations the members of a team divide among them."""
+
+
+class Parts(Shared):
+    """One whose iterations are the parts of a nest."""
+
+
 @dataclass(frozen=True, eq=False)
 class Swap:
     """Two buffers change places, so that each holds what the other did."""

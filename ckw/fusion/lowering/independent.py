@@ -8,7 +8,7 @@ from ckw.fusion.graph import MicroOp
 from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Let, Repeat
 from ckw.fusion.lowering import ranges
-from ckw.fusion.lowering.code import Code, Control, Item, Swap, items
+from ckw.fusion.lowering.code import Code, Control, Item, Parts, Swap, items
 from ckw.fusion.lowering.nests import Allocation, Nest, typical
 from ckw.ir.sizes import Size, Symbol, symbols
 
@@ -80,7 +80,7 @@ def allows_lanes(loop: Control, registers: set[Allocation]) -> bool:
     inside = [*items(loop.blocks[0])]
     shared = {buffer for item in inside for buffer in item.writes} - (loop.own or set())
     plain = all(item.is_plain if isinstance(item, Nest) else not isinstance(item, Swap) for item in inside)
-    return plain and shared.isdisjoint(registers)
+    return plain and shared.isdisjoint(registers) and not isinstance(loop, Parts)
 
 
 def suits_lanes(loop: Control) -> bool:

@@ -36,11 +36,14 @@ _MAY_BE_STORED = (MicroOp.MAP, MicroOp.SELECT, MicroOp.REDUCE, MicroOp.SCATTER, 
 class Serial:
     """A stage whose code runs in order, on one work-item or in one group, unless it has a `grid`.
 
-    That is an independent loop, which ends the code. Only `Let`s come before it.
+    That is an independent loop, which ends the code. Only `Let`s come before it. If it has `Shared` loops instead,
+    it is for a team of so many `members`, and has about so much `work`.
     """
 
     code: Code
     grid: Control | None = None
+    members: int = 1
+    work: int = 0
 
     @functools.cached_property
     def items(self) -> list[Item]:

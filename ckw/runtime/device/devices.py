@@ -245,6 +245,7 @@ def describe(device: cl.Device, paths: str | Iterable[str] | None) -> Target:
         clang_vectors="clang" in features,
         x86=x86,
         dots=_dot_products(device, x86),
+        teams=bool(x86) and is_pocl(device) and sys.platform == "linux",
         lacks_x86_builtins=bool(x86) and intel.is_runtime(device),
         vectorises_items=intel.is_runtime(device),
         bunches_prefetches=intel.is_runtime(device),

@@ -1,4 +1,4 @@
-"""Whether steps are quicker inside one kernel, where they have one core or one group, or as launches of their own.
+"""Whether steps are quicker inside one kernel, on one core, a team or one group, or as launches of their own.
 
 Times are rough, and in nanoseconds. No answer here can make a result wrong.
 """
@@ -6,7 +6,7 @@ Times are rough, and in nanoseconds. No answer here can make a result wrong.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, steps
@@ -14,6 +14,7 @@ from ckw.fusion.graph.calls import worked_from
 from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Assign, Block, Branch, Let, Repeat, Step
 from ckw.fusion.jit.driving.numbers import Host
+from ckw.fusion.lowering.teams import most_members
 from ckw.ir.sizes import example
 from ckw.writer.api import Target
 
@@ -36,6 +37,8 @@ class _Prices:
 _CPU = _Prices(0.024, 0.02, 6_000, 20_000)
 _GPU = _Prices(0.012, 0.01, 6_000, 15_000)
 _CACHED_BYTES = 2**20
+# A step that moves more gains from what only its own kernel does: stores past the caches, and blocks of rounds.
+_TEAM_BYTES = 2**24
 _SCATTERED = 12  # Additions that take as long as an access at an index from data.
 _PER_LINE_ELEMENT = 48  # And those that a scan or a sort takes for each element.
 _BY_DEFINITION = 2  # An operator has no implementation inside a kernel's loop, and takes so many times as long.
@@ -112,10 +115,13 @@ class Costs:
         self._units, self._is_gpu = target.compute_units, target.path == "gpu"
         # Even on one core, a large step gains from a kernel of its own, with operators' implementations and swaps.
         self._share = 1 - 1 / max(target.compute_units, 1.25)
+        self._members = most_members(target)
+        self._without_team = Costs(replace(target, teams=False), host) if self._members > 1 else self
 
     def is_worth_driving(self, step: Step) -> bool:
         """Whether Python should run this loop, branch or scope, and launch the steps inside."""
-        return not self._is_grid(step) and self._gain_inside(step) > 0
+        is_independent = isinstance(step, Repeat) and step.private is not None
+        return not self._is_grid(step) and (self._without_team if is_independent else self)._gain_inside(step) > 0
 
     def _is_grid(self, step: Step) -> bool:
         """Whether it is an independent loop whose iterations are better shared out than launched one by one."""
@@ -123,11 +129,12 @@ class Costs:
             return False
         nodes = graph.postorder([node for each in steps.walk(step.body) for node in steps.graphs(each)])
         fills = example(step.count) >= self._units * (256 if self._is_gpu else 2)
-        return self._gain(step.body) <= 0 or (fills and all(node.op is not MicroOp.CALL for node in nodes))
+        has_calls = any(node.op is MicroOp.CALL for node in nodes)
+        return (fills and not has_calls) or self._without_team._gain(step.body) <= 0
 
     def is_worth_reading_back(self, block: Block) -> bool:
         """Whether Python should learn a size from data, so that these steps, which need it, can have grids."""
-        return self._gain(block[1:]) > self._waiting(block[0])
+        return self._without_team._gain(block[1:]) > self._waiting(block[0])
 
     def _gain(self, block: Block) -> float:
         """The time that is saved if Python drives this block."""
@@ -145,12 +152,22 @@ class Costs:
     def _gain_of(self, step: Step) -> float:
         prices = self._prices
         if self._is_grid(step):
-            return _total(step, prices) * self._share - prices.launch
+            return _total(step, prices) * self._saved(step) - prices.launch
         if steps.blocks(step):
             return max(self._gain_inside(step), -prices.launch)
         if not isinstance(step, Assign) and self._host.knows(*steps.graphs(step)):
             return 0
-        return _time(step, prices) * self._share - _stages(step) * prices.launch
+        return _time(step, prices) * self._saved(step) - _stages(step) * prices.launch
+
+    def _saved(self, step: Step) -> float:
+        """The share of its time on one core that launches of its own would save."""
+        nodes = graph.postorder(steps.graphs(step), children=_operands)
+        calls = [each for each in nodes if each.op is MicroOp.CALL]
+        is_ordered = any(x.op in (MicroOp.SCATTER, MicroOp.PACK) for x in nodes) or any(x.arg.by_lines for x in calls)
+        if self._members == 1 or is_ordered or _bytes(step, nodes) > _TEAM_BYTES:
+            return self._share
+        is_product = any(sum(example(size) > 1 for size in each.shape) > 1 for each in calls)
+        return 1 / self._members - 1 / self._units / (_BY_DEFINITION if is_product else 1)
 
     def _gain_inside(self, step: Step) -> float:
         best = max(map(self._gain, steps.blocks(step)))
