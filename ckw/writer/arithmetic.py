@@ -164,6 +164,13 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return np.power(base, exponent) if exponent >= 0 else np.power(base, exponent % 2) * (abs(int(base)) == 1)
 
 
+def _power_by_root(base: Tile, exponent: float) -> Any:
+    """For one such as -1.5. No step leaves the range of floats unless the result does."""
+    size, whole = builtins.abs(base), cast(as_tile(int(builtins.abs(exponent))), base.type)
+    result = _power(size, whole) * _sqrt(size) if exponent > 0 else _power(1 / size, whole) / _sqrt(size)
+    return where((base < 0) & (base > -np.inf), np.nan, result)
+
+
 def _power(base: Tile, exponent: Tile) -> Any:
     value = static_value(exponent)
     if _on_host(base, exponent) and value not in range(_MAX_UNROLLED_POWER + 1):
@@ -179,6 +186,8 @@ def _power(base: Tile, exponent: Tile) -> Any:
         return base if value == 1 else half * half * base if value % 2 else half * half
     if base.type.kind != "f":
         return builtin("power_int", _integer_power)(base, exponent)
+    if value is not None and value != 0.5 and value % 1 == 0.5 and builtins.abs(value) < _MAX_UNROLLED_POWER:
+        return _power_by_root(base, value)
     return _sqrt(base) if value == 0.5 else 1 / base if value == -1 else _pow(base, exponent)
 
 

@@ -159,9 +159,7 @@ def _across_rows(body: Body, plan: Schedule) -> None:
     if body.in_order:
         # A sum waits for each step, however narrow its tile is.
         least = {across: _last_width(nest, across, width if nest.sweep else min(natural, width))}
-        tiled = {var: count for var, count in counts.items() if var in (across, down)} | (
-            {down: height} if down else {}
-        )
+        tiled = {var: width if var == across else height for var in nest.rows if var in (across, down)}
         for outer, _ in tiling(body, {var: 1 for var in counts if var not in tiled}):
             line = LoopFrame(body, outer)
             line.hoist([each for each in nest.loads if not each.args], (*tiled, *nest.sweep))

@@ -13,6 +13,7 @@ from ckw.fusion.emit.own_memory import OwnMemory, kept_inside
 from ckw.fusion.emit.stages import stage
 from ckw.fusion.emit.team import Team, TeamWriter, patience
 from ckw.fusion.lowering.nests import Allocation
+from ckw.fusion.lowering.schedule import Choose
 from ckw.fusion.lowering.stages import Serial
 from ckw.fusion.lowering.teams import with_team
 from ckw.writer.api import KernelWriter, Target, Tensor
@@ -37,11 +38,11 @@ class SerialPlan:
         return [each for each in self.stage.writes if each not in self.inside]
 
 
-def plan_serial(name: str, stage: Serial, own: Collection[Allocation], target: Target) -> SerialPlan:
+def plan_serial(name: str, stage: Serial, own: Collection[Allocation], target: Target, choose: Choose) -> SerialPlan:
     """Its `own` buffers are the temporaries that no other stage touches."""
     if stage.grid is not None:
         return SerialPlan(name, stage, [each for each in stage.writes if each in (stage.grid.own or ())], 0)
-    if (shared := with_team(stage, target)).members > 1:
+    if (shared := with_team(stage, target)).members > 1 and choose(f"{name}_team", True, False):
         return SerialPlan(name, shared, kept_inside(shared, own, False), 0)
     has_groups = target.path == "gpu" and not target.faulty_barriers
     largest = stage.largest if has_groups and any(map(is_shared, stage.items)) else 0

@@ -37,14 +37,16 @@ def _may_fail(item: Item) -> bool:
     return any(isinstance(each, Control) and isinstance(each.step, Check) for each in items((item,)))
 
 
-class _FailingAlone(Crew):
-    """The leader on its own. If a check fails, it goes to the meeting at which the others wait to hear of that."""
+class _Alone(Crew):
+    """A member on its own. If a check fails, it goes to the meeting at which the others wait to hear of that."""
 
-    roll: Roll
+    def __init__(self, team: Crew, status: Tensor | None, roll: Roll) -> None:
+        super().__init__(team.w, team.name, team.memory, status, team.numbers)
+        self._roll = roll
 
     def fail(self, number: int) -> None:
         self.report(number + 1)
-        self.roll.meet()
+        self._roll.meet()
         self.w.return_()
 
 
@@ -61,9 +63,6 @@ class Team(Together):
     def _barrier(self) -> None:
         self._roll.meet()
 
-    def _one(self) -> Crew:
-        return Crew(self.w, self.name, self.memory, None, self.numbers)
-
     def run(self, nest: Nest) -> None:
         with self.unshared(nest) as crew:
             crew.run(nest)
@@ -73,7 +72,8 @@ class Team(Together):
         own, (reads, writes) = loop.own or frozenset(), _touched(loop)
         self.touch((x for x in reads if x not in own), (x for x in writes if x not in own), False)
         with self.memory.for_each_worker([each for each in writes if each in own]):
-            yield LoopWriter(self._one(), (loop, self._roll.member, self._roll.members, self._roll.most))
+            roll = self._roll
+            yield LoopWriter(_Alone(self, None, roll), (loop, roll.member, roll.members, roll.most))
 
     @contextlib.contextmanager
     def unshared(self, item: Item) -> Iterator[Crew]:
@@ -85,10 +85,8 @@ class Team(Together):
         wanted = [x for x in writes if x in registers and is_alone and self._reads[x] > own_reads[x]]
         news = {each: self._cell(each) for each in wanted}
         self.touch(reads, [*writes, *news.values(), *verdict], is_alone)
-        crew = _FailingAlone(w, self.name, self.memory, self._status, self.numbers)
-        crew.roll = self._roll
         with w.if_(self.leads if is_alone else True):
-            yield crew
+            yield _Alone(self, self._status, self._roll)
             for each, cell in news.items():
                 self.memory.flat(cell).store(registers[each], 0)
         self.touch([*news.values(), *verdict], (), False)

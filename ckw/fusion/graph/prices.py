@@ -22,11 +22,13 @@ _COSTS = {
     "tanh": 14,
     "erf": 14,
 }
+_POWERS = {0.5: 1, 2: 1, 3: 1, 4: 1, -1: 4, 1.5: 8, 2.5: 8, -0.5: 12, -1.5: 12, -2.5: 12}
 DEAR = 40
 
 
 def own_cost(node: GraphNode) -> int:
     if node.op is not MicroOp.MAP:
         return int(node.op in (MicroOp.SELECT, MicroOp.TEST, MicroOp.INPUT, MicroOp.LOAD))
-    small_power = node.arg.name == "power" and node.args[1].op is MicroOp.CONST and node.args[1].arg in (0.5, 2, 3, 4)
-    return 1 if node.arg.name in _CHEAP or small_power else _COSTS.get(node.arg.name, DEAR)
+    if node.arg.name == "power" and node.args[1].op is MicroOp.CONST:
+        return _POWERS.get(node.args[1].arg, DEAR)
+    return 1 if node.arg.name in _CHEAP else _COSTS.get(node.arg.name, DEAR)

@@ -24,6 +24,7 @@ class _Glimpser(Follower):
         super().__init__()
         self._file, self._start = file, start
         self.found: list[tuple[Value, GraphNode]] = []
+        self._latest: dict[str, tuple[object, SourceLine]] = {}
 
     def follows(self, frame: FrameType) -> bool:
         return active.get() is not None and (frame.f_code.co_filename == self._file or is_users(frame.f_code))
@@ -35,6 +36,10 @@ class _Glimpser(Follower):
         """Axes are matched from the last, as in broadcasting."""
         if 0 in value.sizes or value.storage.trace is not active.get() or value.storage.trace.flow.is_tentative:
             return
+        state, where = self._latest.get(name, (None, line))
+        if state == self.state(value) and where != line:  # A loop's body or a branch hands it back.
+            return
+        self._latest[name] = self.state(value), line
         wishes = (*[0] * value.ndim, *self._start)[len(self._start) :]
         at: list[Any] = [min(wish, int(size) - 1) for wish, size in zip(wishes, value.sizes, strict=True)]
         if at:
@@ -52,7 +57,8 @@ def with_arrays(found: Debug, function: Any, setting: Folding, record: Callable[
     with setting.assumptions:
         checks = [each for each in trace.flow.root.steps if isinstance(each, Check)]
         nodes = [*(each.wrong for each in checks), *(node for _, node in glimpser.found)]
-        results = iter(setting.run(trace, nodes) if nodes else ())
+        has_loops = len(checks) < len(trace.flow.root.steps)  # They may write arguments, and so must run on copies.
+        results = iter(setting.run(trace, nodes, has_loops) if nodes else ())
     errors = tuple(str(trace.flow.errors[each.number - 1]()) for each in checks if next(results))
     values = (replace(value, value=each[()]) for (value, _), each in zip(glimpser.found, results, strict=True))
     return replace(found, seen=(*values, *found.seen), traced=(*glimpser.visited, *found.traced), errors=errors)

@@ -136,9 +136,9 @@ def _lower_steps(
     return maker.stages(finish), maker.unmerged
 
 
-def _planned(name: str, stage: Serial, stages: Sequence[Nest | Serial], target: Target) -> SerialPlan:
+def _planned(name: str, stage: Serial, stages: Sequence[Nest | Serial], target: Target, choose: Choose) -> SerialPlan:
     shared = {buffer for other in stages if other is not stage for buffer in other.reads + other.writes}
-    return plan_serial(name, stage, {x for x in stage.reads + stage.writes if x.slot is None} - shared, target)
+    return plan_serial(name, stage, {x for x in stage.reads + stage.writes if x.slot is None} - shared, target, choose)
 
 
 def plan(
@@ -163,7 +163,7 @@ def plan(
         made = choices.settle(draft)
     for number, nest in enumerate(made.nests):
         if isinstance(nest, Serial):
-            steps.append(_planned(f"steps{number}", nest, made.nests, target))
+            steps.append(_planned(f"steps{number}", nest, made.nests, target, choose))
         else:
             steps += schedule(name := f"{nest.kind}{number}", nest, target, choices.of(name, nest))
     count = sum(bool(node.args) for node in graph.postorder(made.settled.roots))

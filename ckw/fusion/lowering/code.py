@@ -10,6 +10,7 @@ from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp
 from ckw.fusion.graph.steps import Leave, Scope, Step
 from ckw.fusion.lowering.nests import Allocation, Nest
+from ckw.ir.sizes import Symbol
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +39,11 @@ class Shared(Control):
     """An independent loop whose iterations the members of a team divide among them."""
 
 
+@dataclass(frozen=True, eq=False)
 class Parts(Shared):
-    """One whose iterations are the parts of a nest."""
+    """One whose iterations are the parts of a nest, each with this `length` for one of its loops."""
+
+    length: Symbol | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ _MAX_ATOMS = 40
 # Costs are in additions for each element.
 STORE_COST = 16
 _LOAD_COST = 3
+_GATHERED = 2  # Work at places from data takes so many times as long, as each of its loads is scattered.
 _LAUNCH_COST = 200_000
 
 
@@ -132,7 +133,8 @@ def _worth_storing(node: GraphNode, places: Places, cost: int, code: int, most: 
     copies = len(places) - len({kernel for kernel, _ in places}) + 1
     if (size := typical(node.size)) > most:
         return copies * code > 8 * MAX_NODES
-    again = (sum(places.values()) - size) * (cost - _LOAD_COST)
+    is_gathered = any(index.data and index.vars for _, at in places for index in at)
+    again = (sum(places.values()) - size) * (cost * (_GATHERED if is_gathered else 1) - _LOAD_COST)
     slow = again > STORE_COST * size + _LAUNCH_COST and (bool(node.shape) or cost > DEAR)
     return (
         slow

@@ -6,7 +6,6 @@ A large nest becomes a loop over a fixed number of parts, so no result depends o
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
 from dataclasses import replace
 
 from ckw.fusion import graph
@@ -17,21 +16,19 @@ from ckw.fusion.graph.steps import Let, Repeat
 from ckw.fusion.lowering import ranges
 from ckw.fusion.lowering.assigns import needs_turns
 from ckw.fusion.lowering.code import Code, Control, Item, Parts, Shared, Swap, items
-from ckw.fusion.lowering.independent import count_of, is_independent, nested, weighed, work_of
+from ckw.fusion.lowering.independent import count_of, is_independent, nested
 from ckw.fusion.lowering.nests import Allocation, Nest, Write, fold, load, typical
-from ckw.fusion.lowering.schedule import slope
 from ckw.fusion.lowering.stages import Serial
-from ckw.ir.sizes import Size, Symbol, symbolic
+from ckw.fusion.lowering.team_costs import GATHERING, accesses, crossing, gain, strides, work
+from ckw.ir.sizes import Size, Symbol, proven, symbolic
 from ckw.writer.api import Target
 
 # Each member waits for every other, which takes longer as they get more.
 MOST_MEMBERS = 32
-# Work is counted in additions of 8 bytes. A meeting is priced for cores that share no cache.
-_MEETING, _GATHERING = 2**15, 2**20
-# What it takes for an element to reach another core.
-_CROSSING = 24
-# A smaller part is done by the leader, though the data may then have to cross.
+# A nest with less work for each member is left to the leader.
 _LEAST_PART = 2**12
+# The fewest steps in a part, for the parts to be about equal.
+_LEAST_STEPS = 8
 # The elements of a vector, in whole ones of which the innermost loop is cut.
 _LANES = 16
 
@@ -40,45 +37,13 @@ def most_members(target: Target) -> int:
     return min(target.compute_units, MOST_MEMBERS) if target.teams else 1
 
 
-def _nest_work(nest: Nest) -> int:
-    if not (nest.rows or nest.sweep):
-        return work_of(nest) * _LANES // 2
-    return work_of(nest) * max(4, *(each.dtype.itemsize for each in nest.reads + nest.writes)) // 8
-
-
-def _work(code: Code) -> int:
-    return sum(times * _nest_work(item) for item, times in weighed(code) if isinstance(item, Nest))
-
-
-def _crossing(loop: Shared, written: Collection[Allocation]) -> int:
-    """How many elements it reads backwards, and so from the parts of other members."""
-    nests = (item for item, _ in weighed(loop.blocks[0]) if isinstance(item, Nest) and isinstance(loop, Parts))
-    return sum(
-        nest.height * nest.length * count_of(loop)
-        for nest in nests
-        for each in nest.loads
-        if each.arg in written and any((slope(each.indices[0], var) or 0) < 0 for var in (*nest.rows, *nest.sweep)[:1])
-    )
-
-
-def _gain(code: Code, members: int, written: Collection[Allocation]) -> int:
-    """The work by which a team is quicker than one core."""
-    gain = -_GATHERING
-    for item, times in weighed(code):
-        if isinstance(item, Shared):
-            with ranges.inside(item.step):
-                lost = _MEETING * members.bit_length() // 2 + _CROSSING * _crossing(item, written)
-            gain += times * (_work((item,)) * (members - 1) // members - lost)
-    return gain
-
-
 def _let(symbol: Symbol, value: Index, most: Size) -> Control:
     return Control(Let(symbol, value, most), graph.make(MicroOp.INDEX, INT64, (), indices=[value]))
 
 
 class _Sharer:
-    def __init__(self, parts: int) -> None:
-        self._parts, self._numbers = parts, itertools.count()
+    def __init__(self, parts: int, stage: Serial) -> None:
+        self._parts, self._written, self._numbers = parts, {*stage.writes}, itertools.count()
 
     def code(self, code: Code) -> Code:
         made: list[Item] = []
@@ -92,7 +57,9 @@ class _Sharer:
         return tuple(made)
 
     def _is_large(self, item: Item) -> bool:
-        return _work((item,)) >= self._parts * _LEAST_PART
+        """A column that the members write is better not fetched by the leader, however little it does with it."""
+        fetched = (x for x in accesses(item) if x.arg in self._written) if isinstance(item, Nest) else ()
+        return work((item,)) + max(map(crossing, fetched), default=0) // 8 >= self._parts * _LEAST_PART
 
     def _control(self, item: Control) -> Control:
         inner = []
@@ -109,60 +76,62 @@ class _Sharer:
     def _nest(self, nest: Nest) -> list[Item]:
         if nest.call or not self._is_large(nest) or needs_turns(nest):
             return [nest]
-        if var := self._long_enough(nest, nest.rows):
-            return [self._in_parts(nest, var)[0]]
-        if nest.is_plain and not nest.revisits and (var := self._long_enough(nest, nest.sweep)):
+        # The outermost in memory leaves each member with the same part of an array from nest to nest.
+        steps = strides(max(accesses(nest), key=lambda each: len(each.vars)))
+        among = nest.rows + nest.sweep * (nest.is_plain and bool(nest.levels) and not nest.revisits)
+        outermost_first = sorted(among, key=lambda each: -abs(steps.get(each, 0)))
+        long = [each for each in outermost_first if typical(each.size) >= _LEAST_STEPS * self._parts]
+        var = next(iter(long), max(nest.rows, key=lambda each: typical(each.size), default=None))
+        if var is None or typical(var.size) < self._parts:
+            return [nest]
+        if var in nest.sweep:
             return self._reduced_in_parts(nest, var)
-        if nest.rows and typical((var := max(nest.rows, key=lambda x: typical(x.size))).size) >= self._parts:
-            return [self._in_parts(nest, var)[0]]
-        return [nest]
+        return [self._in_parts(nest, var, self._new_counter())]
 
     def _multiple(self, nest: Nest, var: LoopVar) -> int:
         every = {*nest.rows, *nest.sweep}
         is_along_memory = any(at.slope(var) in (1, -1) and at.vars == every for at in nest.indices())
         return _LANES if is_along_memory and typical(var.size) >= 2 * _LANES * self._parts else 1
 
-    def _long_enough(self, nest: Nest, among: tuple[LoopVar, ...]) -> LoopVar | None:
-        """The outermost whose parts are about equal."""
-        return next((x for x in among if typical(x.size) >= 8 * self._parts or x.size == self._parts), None)
+    def _new_counter(self) -> Symbol:
+        return Symbol(f"team{next(self._numbers)}", 0)
 
-    def _in_parts(self, nest: Nest, var: LoopVar) -> tuple[Parts, Index]:
-        """A loop that does a part of the variable's steps in each iteration, and its counter."""
-        number, multiple = next(self._numbers), self._multiple(nest, var)
-        part, start, length = (Symbol(f"team{number}_{each}", 0) for each in ("part", "start", "length"))
+    def _in_parts(self, nest: Nest, var: LoopVar, counter: Symbol) -> Parts:
+        """A loop that does a part of the variable's steps in each iteration."""
+        start, length = (Symbol(f"{counter.name}_{each}", 0) for each in ("start", "length"))
+        multiple = self._multiple(nest, var)
         usual = (var.size + self._parts * multiple - 1) // (self._parts * multiple) * multiple
-        left, own = var.size - symbolic(start), LoopVar(var.name, symbolic(length))
+        first, lets = symbolic(counter) * usual, list[Item]()
+        if not proven(var.size - (self._parts - 1) * usual):
+            first, lets = symbolic(start), [_let(start, minimum(as_index(first), var.size), var.size)]
+        left, own = var.size - first, LoopVar(var.name, symbolic(length))
+        lets.append(_let(length, minimum(as_index(left), usual), left))
         rows, sweep = ([own if each == var else each for each in among] for among in (nest.rows, nest.sweep))
-        body = (
-            _let(start, minimum(as_index(symbolic(part) * usual), var.size), var.size),
-            _let(length, minimum(as_index(left), usual), left),
-            nest.substitute({var: as_index(own) + symbolic(start)}, rows, sweep),
-        )
-        return Parts(Repeat(part, self._parts, ()), None, (body,), frozenset()), as_index(symbolic(part))
+        body: Code = (*lets, nest.substitute({var: as_index(own) + first}, rows, sweep))
+        return Parts(Repeat(counter, self._parts, ()), None, (body,), frozenset(), length)
 
     def _reduced_in_parts(self, nest: Nest, var: LoopVar) -> list[Item]:
-        loop, part = self._in_parts(nest, var)
-        *lets, own = loop.blocks[0]
-        assert isinstance(own, Nest)
+        """Each part has results of its own, which a second nest combines."""
+        counter, part = self._new_counter(), LoopVar("part", self._parts)
         room = tuple(ranges.capacity(each.size) for each in nest.rows)
-        row, each_part = address([*map(as_index, nest.rows)], c_strides(room)), LoopVar("part", self._parts)
+        row = address([*map(as_index, nest.rows)], c_strides(room))
         stores, finished = [], {}
-        for whole, partial in zip(nest.levels[0], own.levels[0], strict=True):
-            results = Allocation("parts", whole.dtype, self._parts * count(room))
-            stores.append(Write(results, part * count(room) + row, partial))
-            finished[whole] = fold(whole.arg[0], [each_part], load(results, as_index(each_part) * count(room) + row))
-        first = replace(loop, blocks=((*lets, replace(own, stores=tuple(stores))),))
-        return [first, replace(nest.replacing(finished), sweep=(each_part,))]
+        for each in nest.levels[0]:
+            results = Allocation("parts", each.dtype, self._parts * count(room))
+            stores.append(Write(results, row + symbolic(counter) * count(room), each))
+            finished[each] = fold(each.arg[0], [part], load(results, row + as_index(part) * count(room)))
+        partial = self._in_parts(replace(nest, stores=tuple(stores)), var, counter)
+        return [partial, replace(nest.replacing(finished), sweep=(part,))]
 
 
 def with_team(stage: Serial, target: Target) -> Serial:
     """The same stage, unless enough of its work can be shared."""
     if (most := most_members(target)) == 1 or stage.grid is not None:
         return stage
-    best, gain = stage, (whole := _work(stage.code)) // 8  # For less, the other cores had better be left free.
-    for members in sorted({min(each, most) for each in (2, 4, 8, 16, 32)}) if whole > _GATHERING else ():
-        code = _Sharer(members).code(stage.code)
-        if (found := _gain(code, members, {*stage.writes})) <= gain:
+    best, enough = stage, (whole := work(stage.code)) // 8  # For less, the other cores had better be left free.
+    for members in sorted({min(each, most) for each in (2, 4, 8, 16, 32)}) if whole > GATHERING else ():
+        code = _Sharer(members, stage).code(stage.code)
+        if (found := gain(code, members)) <= enough:
             break
-        best, gain = Serial(code, None, members, whole), found
+        best, enough = Serial(code, None, members, whole), found
     return best

@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 from ckw.fusion.jit.driving import costs, swapping
+from ckw.fusion.lowering import teams
 from ckw.fusion.reordering import copies, hoisting, independence, interchange, products, wavefronts
 from ckw.fusion.tracing.flow import unrolling
 
@@ -18,7 +19,8 @@ _REORDERED = _KEPT | {
     wavefronts: {"_LEAST_SIDE": 2, "_MOST_WASTE": 50},
 }
 _DRIVEN = _REORDERED | {costs: {"_CPU": _FREE_LAUNCHES, "_GPU": _FREE_LAUNCHES}, swapping: {"LEAST_SWAPPED": 1}}
-PRETENCES = {"none": {}, "long loops": _KEPT, "much work": _REORDERED, "large arrays": _DRIVEN}
+TEAMS = {teams: {"_LEAST_PART": 0, "_LEAST_STEPS": 1, "GATHERING": 0, "gain": lambda code, members: members << 60}}
+PRETENCES = {"none": {}, "long loops": _KEPT, "much work": _REORDERED | TEAMS, "large arrays": _DRIVEN}
 
 
 @contextlib.contextmanager

@@ -354,6 +354,20 @@ def test_layers_that_share_a_function(path):
     assert not (found.undefined or found.unwritten)
 
 
+@thorough
+def test_a_loop_that_writes_an_argument():
+    @ckw.fuse
+    def grow(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+        doubled = 2 * x
+        return doubled
+
+    x = np.ones(40, np.float32)
+    assert grow.debug(x).values("doubled")[0].tolist() == [2, 4, 6, 8, 10, 12, 14, 16]
+    assert (x == 1).all()
+
+
 def test_handwritten_source_has_no_lines():
     arguments = {"x": ckw.TensorInfo("int32", 1)}
     one = ckw.SourceKernel(

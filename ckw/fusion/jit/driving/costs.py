@@ -14,6 +14,7 @@ from ckw.fusion.graph.calls import worked_from
 from ckw.fusion.graph.prices import own_cost
 from ckw.fusion.graph.steps import Assign, Block, Branch, Let, Repeat, Step
 from ckw.fusion.jit.driving.numbers import Host
+from ckw.fusion.lowering.assigns import scatters_in_place
 from ckw.fusion.lowering.teams import most_members
 from ckw.ir.sizes import example
 from ckw.writer.api import Target
@@ -38,7 +39,7 @@ _CPU = _Prices(0.024, 0.02, 6_000, 20_000)
 _GPU = _Prices(0.012, 0.01, 6_000, 15_000)
 _CACHED_BYTES = 2**20
 # A step that moves more gains from what only its own kernel does: stores past the caches, and blocks of rounds.
-_TEAM_BYTES = 2**24
+_TEAM_BYTES = 2**25
 _SCATTERED = 12  # Additions that take as long as an access at an index from data.
 _PER_LINE_ELEMENT = 48  # And those that a scan or a sort takes for each element.
 _BY_DEFINITION = 2  # An operator has no implementation inside a kernel's loop, and takes so many times as long.
@@ -72,23 +73,39 @@ def _additions(node: GraphNode) -> float:
     return each * _size(counted) * max(node.dtype.itemsize, 4) / 8
 
 
+def _nodes(step: Step) -> list[GraphNode]:
+    """A scatter in place does nothing with the rest of its target."""
+    is_in_place = isinstance(step, Assign) and scatters_in_place(step)
+
+    def operands(node: GraphNode) -> Sequence[GraphNode]:
+        return [each for each in _operands(node) if not (is_in_place and each in steps.targets(step))]
+
+    return graph.postorder(steps.graphs(step), children=operands)
+
+
+def _written(step: Step) -> int:
+    if not isinstance(step, Assign):
+        return 0
+    return _size(step.values.args[0] if scatters_in_place(step) else step.values)
+
+
 def _bytes(step: Step, nodes: Sequence[GraphNode]) -> int:
     """Those that it reads and writes."""
     read: dict[GraphNode, int] = {}
     for reader in nodes:
-        for each in (x for x in _operands(reader) if x.op is MicroOp.INPUT):
+        for each in (x for x in _operands(reader) if x.op is MicroOp.INPUT and x in nodes):
             count = min(_size(each), _size(reader)) if reader.op is MicroOp.REINDEX else _size(each)
             read[each] = max(read.get(each, 0), count)
-    written = _size(step.values) * step.target.dtype.itemsize if isinstance(step, Assign) else 0
+    written = _written(step) * step.target.dtype.itemsize if isinstance(step, Assign) else 0
     return written + sum(count * each.dtype.itemsize for each, count in read.items())
 
 
 def _time(step: Step, prices: _Prices) -> float:
     """That of its own work."""
-    nodes = graph.postorder(steps.graphs(step), children=_operands)
+    nodes = _nodes(step)
     work, moved = sum(map(_additions, nodes)), _bytes(step, nodes)
     work *= _BY_DEFINITION if any(each.op is MicroOp.CALL and not each.arg.by_lines for each in nodes) else 1
-    work += 2 * _size(step.values) if isinstance(step, Assign) else 0
+    work += 2 * _written(step)
     return work * prices.addition + moved * prices.byte * (moved > _CACHED_BYTES)
 
 
@@ -161,7 +178,7 @@ class Costs:
 
     def _saved(self, step: Step) -> float:
         """The share of its time on one core that launches of its own would save."""
-        nodes = graph.postorder(steps.graphs(step), children=_operands)
+        nodes = _nodes(step)
         calls = [each for each in nodes if each.op is MicroOp.CALL]
         is_ordered = any(x.op in (MicroOp.SCATTER, MicroOp.PACK) for x in nodes) or any(x.arg.by_lines for x in calls)
         if self._members == 1 or is_ordered or _bytes(step, nodes) > _TEAM_BYTES:
