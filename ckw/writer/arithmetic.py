@@ -186,7 +186,7 @@ def _power(base: Tile, exponent: Tile) -> Any:
         return base if value == 1 else half * half * base if value % 2 else half * half
     if base.type.kind != "f":
         return builtin("power_int", _integer_power)(base, exponent)
-    if value is not None and value != 0.5 and value % 1 == 0.5 and builtins.abs(value) < _MAX_UNROLLED_POWER:
+    if value in (1.5, 2.5, -0.5, -1.5, -2.5):
         return _power_by_root(base, value)
     return _sqrt(base) if value == 0.5 else 1 / base if value == -1 else _pow(base, exponent)
 

@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 import ckw
+from ckw.fusion.jit.driving import costs
 from tests.fusion.agree import floats, same
 
 thorough = pytest.mark.thorough
+
+
+@pytest.fixture(autouse=True)
+def _without_teams(monkeypatch):
+    """A team would keep these loops inside a kernel."""
+    monkeypatch.setattr(costs, "most_members", lambda target: 1)
 
 
 def diffuse(u, steps):

@@ -26,7 +26,8 @@ from tests.fusion.test_steps import CPU, definite
 def launched():
     """Every loop is driven, however small."""
     free = costs._Prices(1, 0, 0, 0)
-    with mock.patch.multiple(costs, _CPU=free, _GPU=free), mock.patch.object(swapping, "LEAST_SWAPPED", 1):
+    prices = mock.patch.multiple(costs, _CPU=free, _GPU=free, most_members=lambda target: 1)
+    with prices, mock.patch.object(swapping, "LEAST_SWAPPED", 1):
         yield
 
 

@@ -274,6 +274,28 @@ def test_fma_rounds_once(path):
     assert loaded.tolist() == folded.tolist() == [2.0**-24] * 5
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_half_powers_are_close_over_the_whole_range(dtype, rng):
+    info, exponents = np.finfo(dtype), (1.5, 2.5, -0.5, -1.5, -2.5)
+    sizes = np.exp2(rng.uniform(info.minexp - info.nmant, info.maxexp, 4000))
+    x = np.concatenate([sizes, [0, -0.0, np.inf, -np.inf, np.nan, -1]]).astype(dtype)
+    for exponent, got in zip(exponents, ckw.fuse(lambda x: [x**each for each in exponents])(x), strict=True):
+        with np.errstate(all="ignore"):
+            want = (x.astype(np.longdouble) ** exponent).astype(dtype)
+        np.testing.assert_allclose(got, want, rtol=4 * info.eps, atol=4 * info.smallest_subnormal)
+        assert not np.signbit(got[got == 0]).any()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_remainders_of_indices_that_wrap_round(dtype, rng):
+    most = np.iinfo(dtype).max
+    b = np.repeat(np.array([1, 7, 1000, most, 0, -1, -7, -most - 1], dtype), 256)
+    near = rng.integers(-1, 2, len(b)).astype(dtype) * b + (rng.random(len(b)) * 0.99 * b).astype(dtype)
+    a = np.stack([near, b, -b, b + b, -b - 1])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(ckw.fuse(lambda a, b: a % b)(a, b), a % b)
+
+
 def test_float_powers_and_numpy_ufuncs(rng):
     def powers(xp, a, b):
         yield from (

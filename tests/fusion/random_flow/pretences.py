@@ -18,9 +18,12 @@ _REORDERED = _KEPT | {
     hoisting: {"_LEAST_TRIPS": 2, "_LEAST_COST": 2, "_LEAST_TERMS": 2},
     wavefronts: {"_LEAST_SIDE": 2, "_MOST_WASTE": 50},
 }
-_DRIVEN = _REORDERED | {costs: {"_CPU": _FREE_LAUNCHES, "_GPU": _FREE_LAUNCHES}, swapping: {"LEAST_SWAPPED": 1}}
-TEAMS = {teams: {"_LEAST_PART": 0, "_LEAST_STEPS": 1, "GATHERING": 0, "gain": lambda code, members: members << 60}}
-PRETENCES = {"none": {}, "long loops": _KEPT, "much work": _REORDERED | TEAMS, "large arrays": _DRIVEN}
+_LAUNCHED = {
+    costs: {"_CPU": _FREE_LAUNCHES, "_GPU": _FREE_LAUNCHES, "most_members": lambda target: 1},
+    swapping: {"LEAST_SWAPPED": 1},
+}
+_TEAMS = {teams: {"_LEAST_PART": 0, "_LEAST_STEPS": 1, "GATHERING": 0, "gain": lambda code, members: members << 60}}
+PRETENCES = {"none": {}, "long loops": _KEPT, "much work": _REORDERED | _TEAMS, "large arrays": _REORDERED | _LAUNCHED}
 
 
 @contextlib.contextmanager
