@@ -13,6 +13,9 @@ from tests.fusion.interpreted import interpreting
 from tests.fusion.random_flow.cases import ERRORS
 from tests.fusion.random_flow.pretences import pretending
 
+# NumPy's `ufunc.at` writes to a read-only array if it has a quick loop for it.
+_REFUSALS = ("both written and overlap", ".at: assignment destination is read-only")
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -51,7 +54,7 @@ def compare(function, fused, make):
     got, error = attempt(fused, ours)
     if error and not (expected and kind_of(error) is kind_of(expected)):
         details = "".join(traceback.format_exception(error, limit=-6))
-        if isinstance(error, UnsupportedError) or "both written and overlap" in str(error):
+        if isinstance(error, UnsupportedError) or any(each in str(error) for each in _REFUSALS):
             return Verdict("refused", summary(error), details)
         frames = traceback.extract_tb(error.__traceback__)
         if (
