@@ -232,6 +232,7 @@ def test_handwritten_source_gets_no_spare_work_items_and_no_shared_buffer(tmp_pa
     assert run_from_c(tmp_path, "shift", calls, *np.zeros((2, 8), np.int32))[1].tolist() == [1] * 5 + [0] * 3
 
 
+@pytest.mark.thorough
 def test_equal_layers_share_a_function(tmp_path, path, rng):
     def layers(x, w):
         for each in w:

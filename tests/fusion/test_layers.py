@@ -67,6 +67,7 @@ def test_layers_give_numpys_results(path, layer):
     agree(network(layer), *arguments(4, layer), loosen=10)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("keep", [np.copy, ckw.constant, ckw.to_device])
 @pytest.mark.parametrize("stacked", [False, True])
 def test_each_layer_reads_its_own_weights_wherever_they_lie(path, keep, stacked):

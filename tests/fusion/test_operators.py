@@ -123,6 +123,7 @@ def test_the_matmul_operator_serves_at_and_dot():
         assert "implementation" in ckw.fuse(function).emit(a, b).choices
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_tuning_keeps_within_the_workspace_and_rejects_what_is_wrong(flip):
     @flip.implementation("wrong", priority=-1)

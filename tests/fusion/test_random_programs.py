@@ -19,6 +19,7 @@ def check(seed, others):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("paths", ["cpu", "gpu"])
 @settings(max_examples=8, phases=[Phase.generate])
 @given(seed=st.integers(0, 2**32))

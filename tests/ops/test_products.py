@@ -189,6 +189,7 @@ def test_qmatmul_is_exact(rng, path, name):
     np.testing.assert_array_equal(got, expected, strict=True)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_qmatmul_extremes_do_not_saturate(path):
     a, b = np.full((3000, 3), 255, np.uint8).T, np.full((70, 3000), -128, np.int8).T

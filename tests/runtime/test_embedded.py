@@ -126,6 +126,7 @@ def alone(tmp_path):
     }
 
 
+@pytest.mark.thorough
 @needs_the_wheel
 @pytest.mark.slow
 def test_a_users_own_queue_runs_wide_builtins_and_tunes_in_a_worker(tmp_path, alone):

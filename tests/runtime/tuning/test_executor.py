@@ -51,6 +51,7 @@ def test_a_cluster_survives_a_crashing_candidate_and_a_lost_worker(client, tmp_p
     assert (report.best["WAY"], os.path.exists(flag)) == ("fast", True)
 
 
+@pytest.mark.thorough
 def test_workers_with_another_device_are_refused(client, monkeypatch):
     if not devices.is_pocl_on_cpu(ckw.context().device):
         pytest.skip("only PoCL can pose as another device")

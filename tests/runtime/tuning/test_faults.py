@@ -95,6 +95,7 @@ def test_in_place_data_is_restored_between_timed_runs():
     assert once.tune(np.zeros(1, np.int32)).best.status == "ok"
 
 
+@pytest.mark.thorough
 def test_an_interruption_leaves_data_and_finished_trials_and_no_process(monkeypatch):
     def interrupt(done, total):
         raise KeyboardInterrupt
@@ -110,6 +111,7 @@ def test_an_interruption_leaves_data_and_finished_trials_and_no_process(monkeypa
     assert [(each.best, len(each.trials)) for each in ckw.tuning_results()] == [(None, 2)]
 
 
+@pytest.mark.thorough
 def test_atomic_targets_are_restored_and_check_allows_any_order():
     @ckw.kernel
     def compact(w, x, count, out, *, WAY=ckw.choice("forward", "backward", "short")):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "printed"), [("10_tuning", "rejected VEC=4, TAIL=False"), ("11_source_kernel", "best")]
