@@ -45,7 +45,7 @@ def product(s, noise):
     term, sign = f"{s.one('', '2 * ')}{x}[i, l] * {y}[j, l]", s.one("+=", "-=")
     extra = noise(s.inner(Counter("i", "n"), Counter("j", "n"), loops=2))
     forms = [
-        nested(s.one(loops, [loops[0], loops[2], loops[1]]), f"{target} {sign} {term}"),
+        nested(s.one(loops, loops if "j" in part else [loops[0], loops[2], loops[1]]), f"{target} {sign} {term}"),
         nested(loops[:2], "s1 = 0.0", *nested(loops[2:], f"s1 += {term}"), f"{target} = s1", *extra),
         nested(loops[:2], f"{target} {s.one('=', sign)} {x}[i, {part}] @ {y}[j, {part}]", *extra),
     ]
