@@ -19,6 +19,23 @@ PROGRAMS = {
     "an axis of one element that is written in a loop": "for i in range(n):\n    A.T[m - 1 :] = 1",
     "a loop over the places of a mask": "for i, j in zip(*np.nonzero(B > 3)):\n    B[i, j] = i - j",
     "repeating by a count from data": "return np.repeat(c, np.argmax(a)), np.repeat(A, z[0], 0)",
+    "a return from a loop that swaps": "for t in range(n):\n    A[1] = t\n    A, B = B, A\n    if a[t] > 2: return 1",
+    "returning an array that is swapped": (
+        "for t in range(30):\n    b[1:] = a[:-1] + 1\n    a, b = b, a\n    if a.sum() > 9 * k: return a\nreturn b"
+    ),
+    "a return from a loop inside one that swaps": (
+        "while a[0] < 20:\n    b[:] = a + 1\n    a, b = b, a\n    for i in range(n):\n"
+        "        if a[i] > 12 + 3 * z[0]: return i\n    if b[1] > 17: break\nelse:\n    c += 1\nreturn -1"
+    ),
+    "a swap that only a return ends": "while True:\n    b[:] = a + 1\n    a, b = b, a\n    if a[0] > 9: return b[1]",
+    "a continue inside two tests": (
+        "s = 0.5\nfor i in range(n):\n    if i:\n        if a[i] > 0: continue\n    s = a[i]\nreturn s"
+    ),
+    "a continue in the else of an inner loop": (
+        "s = -1\nfor i in range(n):\n    for j in range(m):\n        if A[i, j] > 3: break\n    else:\n"
+        "        continue\n    s = i\nreturn s"
+    ),
+    "a write that a counter takes outside": "for i in range(0, n, 3):\n    C[2 * i], C[max(i - 1, 0)] = i, 1",
 }
 # These failed only in the kernels, or in what drives them.
 BUILT = {
@@ -43,6 +60,12 @@ def test_its_steps_give_numpys_results(name):
     with way("interpreted"):
         verdict = judge(case_of(PROGRAMS[name]))
     assert verdict.outcome == "agreed", verdict.details
+
+
+def test_arguments_that_swap_under_a_test_are_refused_without_unrolling_the_loop():
+    text = "for t in range(10**6):\n    b[:] = a[::-1] / 2\n    if b.max() < a.max():\n        a, b = b, a"
+    with way("interpreted"):
+        assert "as after a swap under an `if`" in judge(case_of(text)).details
 
 
 @pytest.mark.thorough

@@ -27,7 +27,8 @@ _LEAST_STEP = 8
 _LAUNCH_ELEMENTS = 2**15
 _ENTANGLED = (
     "this writes to an array that, after a loop or a traced branch, may or may not be another one that is still in "
-    "use; give it memory of its own with .copy(), or assign to its [...] in place of its name"
+    "use, as after a swap under an `if`; give it memory of its own with .copy(), or assign to its [...] in place of "
+    "its name"
 )
 
 
@@ -214,7 +215,10 @@ class Storage:
             self.held = value
         self.trace.sharing.wrote(self, in_place)
         for twin in (each for each in self.twins if each.region.actual.is_open):
-            flow.put(twin, UnsupportedError(_ENTANGLED, users_line()))
+            error = UnsupportedError(_ENTANGLED, users_line())
+            if twin.is_input and not flow.is_tentative:  # The call's end would need it.
+                raise error
+            flow.put(twin, error)
 
     def changes(self, contents: GraphNode) -> Iterator[tuple[GraphNode, Box, tuple[Index, ...]]]:
         """The part of these contents in each box that has been written, and its coordinates."""

@@ -79,6 +79,7 @@ class Trace:
         self.tape = Tape()
         self.sources: list[Source] = []
         self.scalars: dict[tuple[int, DType], GraphNode] = {}  # By register.
+        self._from_arguments: set[GraphNode] = set()
         self.flow = Flow()
         self.is_wording = False  # Whether a message for people is being made, which needs no true values.
         self.defining: list[str] = []  # The operators whose definitions are being traced.
@@ -129,12 +130,21 @@ class Trace:
         source = known[1]
         return self.sharing.read(Member(source.name, array), source.node) if self.seen.doubt else source.node
 
+    def _reads_arguments(self, root: GraphNode) -> bool:
+        """Or variables. The search starts near the root, as an unrolled loop asks about ever longer graphs."""
+        pending, seen = [root], {root}
+        for node in pending:
+            is_input = node.op is MicroOp.INPUT and (node.arg.slot < 0 or self.sources[node.arg.slot].is_argument)
+            if is_input or node in self._from_arguments:
+                self._from_arguments.add(root)
+                return True
+            pending += (new := [each for each in node.args if each not in seen])
+            seen.update(new)
+        return False
+
     def knows(self, node: GraphNode) -> bool:
         """Whether an array follows from no argument, so that it has `values`."""
-        if (leaves := evaluate.needs(node)) is None or has_gradient(node):
-            return False
-        slots = [each.arg.slot for each in leaves if each.op is MicroOp.INPUT]
-        if any(each < 0 or self.sources[each].is_argument for each in slots):
+        if self._reads_arguments(node) or evaluate.needs(node) is None or has_gradient(node):
             return False
         return not (self.flow.local.most and self.flow.local.most.keys() & evaluate.symbols_in(node))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 _SCOPES = (ast.FunctionDef, ast.Lambda)
@@ -74,10 +75,16 @@ def always_jumps(statements: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Continue)
 
 
+def may_continue(node: ast.AST) -> bool:
+    """Whether it has a `continue` for a loop round it. One in the `else` of an inner loop is such."""
+    inside = node.orelse if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node)
+    return isinstance(node, ast.Continue) or any(map(may_continue, inside))
+
+
 def surely_assigned(statements: Sequence[ast.stmt]) -> set[str]:
-    """The names that they bind outright before they may bind them in any other way."""
+    """The names that a loop's body binds outright, before it may `continue` or bind them in any other way."""
     sure, maybe = set[str](), set[str]()
-    for each in statements:
+    for each in itertools.takewhile(lambda statement: not may_continue(statement), statements):
         sure |= assigned(each.targets) - maybe if isinstance(each, ast.Assign) else set()
         maybe |= assigned([each])
     return sure

@@ -115,15 +115,17 @@ def _only_picks(paths: Paths, condition: GraphNode, sides: Sequence[_Traced], ce
     if _facts(condition, True) and any(isinstance(each, Let) for each in steps):
         return False
     behind: list[set[GraphNode]] = [set(), set()]
-    holders = paths.holders(cells, [each.region for each in sides])
+    holders, earlier = paths.holders(cells, [each.region for each in sides]), paths.weighed
+    earlier.update(graph.postorder([condition], earlier))
     for _, plan, sights in paths.plans([each.edge for each in sides if each.edge], holders):
         for leaf, parts in joins.leaves(plan, *sights):
             if isinstance(leaf, AnyArray) and None in leaf.shape:
                 return False
             for found, part in zip(behind, parts, strict=True):
-                found.update(graph.postorder([part.node] if part.node else []))
-    behind[0].update(graph.postorder([each.wrong for each in steps if isinstance(each, Check)]))
-    wasted = [each for each in (behind[0] ^ behind[1]).difference(graph.postorder([condition])) if each.args]
+                found.update(graph.postorder([part.node] if part.node else [], earlier))
+    behind[0].update(graph.postorder([each.wrong for each in steps if isinstance(each, Check)], earlier))
+    wasted = [each for each in behind[0] ^ behind[1] if each.args]
+    earlier.update(behind[0] & behind[1])
     return all(each.op in _ELEMENTWISE for each in wasted) and sum(bool(x.shape) for x in wasted) <= _MAX_WASTED
 
 

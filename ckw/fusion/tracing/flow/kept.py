@@ -31,6 +31,10 @@ class UnsettledError(UnsupportedError):
     """What a loop carries changes its form. That may happen only in the first round."""
 
 
+class ReturnsError(Exception):
+    """A `return` would pass over the end of the loop, where arrays that have traded names are put back."""
+
+
 @dataclass(frozen=True)
 class Loop:
     """Its body may assign the `cells`, and may read the `carried` ones first.
@@ -44,6 +48,7 @@ class Loop:
     carried: Sequence[Cell]
     live: Sequence[Cell]
     seen: Sequence[Cell] = ()  # All that it reads or assigns.
+    result: Cell | None = None  # One of the `live` cells, if a `return` is to end the loop as a `break` does.
 
 
 @dataclass
@@ -82,6 +87,7 @@ class Keeping:
         return ending
 
     def _settle(self, is_worthwhile: Callable[[Pass, list[GraphNode]], bool]) -> Jump | None:
+        jumps = self._jumps_out()
         for _ in range(_MAX_PASSES):
             with contextlib.ExitStack() as undoing:
                 undoing.callback(self._carrying.reset)
@@ -94,10 +100,15 @@ class Keeping:
                 if not is_worthwhile(done, [entry.node for _, (entry, *_) in leaves if entry.node]):
                     return None
                 swapped = swaps.find(leaves, [value for _, value in done.slots], region)
+                if swapped and self._jumps_out() > jumps:
+                    raise ReturnsError
                 self._check_memories(region, swapped)
                 undoing.pop_all()
             return self._commit(done, swapped)
         raise UnsettledError("what the loop carries keeps changing its type", self._loop.line)
+
+    def _jumps_out(self) -> int:
+        return sum(len(each.edges) for each in self._paths.targets)
 
     def _pass(self, region: Region) -> Pass:
         flow, paths, count, work = self._flow, self._paths, self._count, self._flow.operations
@@ -106,6 +117,9 @@ class Keeping:
         flow.add(head := Gap())
         slots = self._carrying.start(paths, sizes.symbolic(counter))
         exits = paths.target("break", self._loop.cells, region.parent)
+        if result := self._loop.result:
+            exits.result = result
+            result.set(None)
         if (jump := self._run(sizes.symbolic(counter))) is None:
             back = paths.edge(self._loop.cells, exits.base, FINISHED.value)
         elif jump is not GONE:

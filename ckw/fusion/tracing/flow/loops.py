@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from types import CellType
 from typing import Any
 
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode
 from ckw.fusion.graph.indices import as_index
-from ckw.fusion.mistakes import UnsupportedError
+from ckw.fusion.mistakes import UnsupportedError, unsupported
+from ckw.fusion.tracing.array import node_of
 from ckw.fusion.tracing.flow import branches, unrolling
 from ckw.fusion.tracing.flow.counted import Counted
-from ckw.fusion.tracing.flow.kept import Keeping, Loop, Pass, UnsettledError
-from ckw.fusion.tracing.flow.paths import FINISHED, Paths, is_the_programs
+from ckw.fusion.tracing.flow.kept import Keeping, Loop, Pass, ReturnsError, UnsettledError
+from ckw.fusion.tracing.flow.paths import FINISHED, GONE, ONE_FORM, Paths, is_the_programs
+from ckw.fusion.tracing.flow.state import Cell, Lost, Maybe
 from ckw.fusion.tracing.trace import Trace
 from ckw.ir.sizes import Size, holds, is_local
 from ckw.runtime.guards import purity
@@ -68,11 +72,25 @@ class Loops:
             return None
         try:
             jump = Keeping(self._paths, loop, count, run).run(is_worthwhile)
+        except ReturnsError:
+            result = Cell("result", CellType(None))
+            loop = replace(loop, cells=[*loop.cells, result], live=[*loop.live, result], result=result)
+            found = self._keep(loop, count, run, True)
+            return self._returning(found, result.get()) if isinstance(found, Jump) and found is not GONE else found
         except Exception as error:
             self._flow.fatal = None
             return self._paths.explained(error, UnsettledError)
         self.kept |= {loop.key} if jump else set()
         return jump
+
+    def _returning(self, ending: Jump, result: Any) -> Jump | None:
+        """After a loop that has left `(value,)` as its result if it was to return, and else None."""
+        if type(result) is Lost:
+            unsupported(f"a result that is {result.reason}", ONE_FORM)
+        if type(result) is not Maybe:
+            return ending if result is None else Jump("return", result[0])
+        goes_on = graph.negate(node_of(result.present, graph.BOOL))
+        return branches.branch(self._paths, goes_on, lambda: ending, lambda: Jump("return", result.value[0]), (), ())
 
     def _unroll(self, loop: Loop, rounds: Iterable[Round], count: int | None, why: Exception | None) -> Jump | None:
         start = self._flow.operations

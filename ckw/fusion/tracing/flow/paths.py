@@ -27,8 +27,8 @@ from ckw.runtime.guards.control import Jump
 # Every path through the body has left by a jump that is recorded already.
 GONE = Jump("gone")
 # A loop has come to its own end, so that its `else` runs. The function's `break` has False.
-_ONE_FORM = "make it a number, or an array of one dtype and shape, on every path"
 FINISHED = Jump("break", True)
+ONE_FORM = "make it a number, or an array of one dtype and shape, on every path"
 
 
 @dataclass(eq=False)
@@ -51,6 +51,7 @@ class Target:
     catching: int
     edges: list[Edge] = field(default_factory=list)
     scope: Region | None = None
+    result: Cell | None = None  # If a loop's exit has one, a `return` comes here too, and leaves `(value,)` in it.
 
 
 def is_the_programs(error: Exception) -> bool:
@@ -69,6 +70,7 @@ class Paths:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.targets: list[Target] = []
+        self.weighed: set[GraphNode] = set()  # Values that an earlier branch has needed, whichever way it went.
         self._labels = itertools.count()
 
     def touch(self, holder: Holder) -> None:
@@ -132,10 +134,15 @@ class Paths:
 
     def leave(self, jump: Jump) -> None:
         """Records a jump that only some calls will take."""
-        target = next(each for each in reversed(self.targets) if each.kind == jump.kind)
+        target = next(x for x in reversed(self.targets) if x.kind == jump.kind or (x.result and jump.kind == "return"))
         if any(has_finally for has_finally, _ in self.flow.catching[target.catching :]):
             unsupported(f"a traced `{jump.kind}` out of a `try` with a `finally`", "move it after the `try`")
-        target.edges.append(self.edge(target.cells, target.base, jump.value))
+        if target.result and jump.kind == "return":
+            target.result.set((jump.value,))
+            target.edges.append(self.edge(target.cells, target.base, False))
+            target.result.set(None)
+        else:
+            target.edges.append(self.edge(target.cells, target.base, jump.value))
         self.flow.add(Leave(target.label))
 
     def add(self, *steps: Draft) -> None:
@@ -197,7 +204,7 @@ class Paths:
         for holder, plan, sights in self.plans(edges, self.holders(cells, regions)):
             if (reason := joins.conflict_in(plan)) and not isinstance(holder, Cell):
                 what = f"a {holder.name} that holds" if holder else "a result that is"
-                unsupported(f"{what} {reason}", _ONE_FORM)
+                unsupported(f"{what} {reason}", ONE_FORM)
             values = []
             for leaf, parts in joins.leaves(plan, *sights):
                 if select is None:
@@ -219,5 +226,5 @@ class Paths:
             return UnsupportedError(f"{error}, and that is not supported inside @ckw.fuse", line_of(error))
         for cell, value in reversed(self.flow.lost.values()) if isinstance(error, NameError) else ():
             if type(value) is Lost and f"variable '{cell.name}'" in str(error):
-                return kind(f"'{cell.name}' is {value.reason}; {_ONE_FORM}", line_of(error))
+                return kind(f"'{cell.name}' is {value.reason}; {ONE_FORM}", line_of(error))
         return error
