@@ -437,7 +437,10 @@ def example(size: Size) -> int:
     if not isinstance(size, Symbolic):
         return size
     known, local = current().examples, current().local
-    value: int = evaluate(size, known | local.examples if local else known)
+    try:
+        value: int = evaluate(size, known | local.examples if local else known)
+    except KeyError:
+        raise _undecided("a size outside the loop that names it", size) from None
     return value
 
 

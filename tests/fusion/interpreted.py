@@ -46,6 +46,8 @@ def _run(block, held, known):
             case Assign(target, values, at):
                 new = np.array(_value(values, held))
                 data = {node: _value(node, held) for index in at for node in index.data}
+                if target.arg.slot < 0 and held[target].shape != examples(target.shape):  # Its size is local.
+                    del held[target]
                 places = tuple(np.broadcast_to(_at(each, values, data), new.shape) for each in at)
                 assert all(((x >= 0) & (x < size)).all() for x, size in zip(places, held[target].shape, strict=True))
                 held[target][places] = new if places else new.reshape(())

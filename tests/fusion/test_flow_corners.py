@@ -35,6 +35,10 @@ PROGRAMS = {
         "s = -1\nfor i in range(n):\n    for j in range(m):\n        if A[i, j] > 3: break\n    else:\n"
         "        continue\n    s = i\nreturn s"
     ),
+    "a sort of a part, inside an inner loop": (
+        "for j in range(m):\n    for i in range(n):\n        while C.max() > 1:\n"
+        "            A[i::2, j] = np.maximum(np.sort(z[i::2]), 1)\n            C[...] = 1"
+    ),
     "a write that a counter takes outside": "for i in range(0, n, 3):\n    C[2 * i], C[max(i - 1, 0)] = i, 1",
 }
 # These failed only in the kernels, or in what drives them.
