@@ -39,6 +39,10 @@ PROGRAMS = {
         "for j in range(m):\n    for i in range(n):\n        while C.max() > 1:\n"
         "            A[i::2, j] = np.maximum(np.sort(z[i::2]), 1)\n            C[...] = 1"
     ),
+    "a step that an array decides, which the loop then writes": (
+        "v, i = 2 * np.arange(n), -1\nwhile True:\n    i += 1 + int(v[-1]) % 2\n    if i >= n: break\n"
+        "    a[i] = v[i]\n    v[n - i :] = 1"
+    ),
     "a write that a counter takes outside": "for i in range(0, n, 3):\n    C[2 * i], C[max(i - 1, 0)] = i, 1",
 }
 # These failed only in the kernels, or in what drives them.

@@ -16,7 +16,7 @@ from ckw.fusion.tracing.flow.joins import AnyArray, AnyNumber, Conflict, Plan, S
 from ckw.fusion.tracing.flow.paths import Edge, Paths
 from ckw.fusion.tracing.flow.slots import Length, Slot, lengths_on_paths
 from ckw.fusion.tracing.flow.state import UNBOUND, Cell, Holder, Maybe
-from ckw.fusion.tracing.numbers import as_number, is_on_device, is_size
+from ckw.fusion.tracing.numbers import as_number, as_size, is_on_device, is_size
 from ckw.ir.sizes import Size, is_local, prefer
 
 Leaf = tuple[Holder, int]  # A number or an array, by its position in what a holder has.
@@ -40,6 +40,7 @@ class Carrying:
         self._heads: dict[Holder, Sight] = {}  # What each had at the start of the latest pass.
         self._kin: dict[Leaf, set[Leaf | Storage]] = {}  # The memories that each array may be.
         self.strides: dict[Holder, int] = {}  # What each round adds to these ints, which makes them sizes.
+        self._uneven: set[Holder] = set()  # Those that only seemed to have one.
         self._lengths: dict[Leaf, dict[int, _Kind]] = {}  # For the axes whose lengths change.
         self._strangers: list[dict[int, Holder]] = [{}]  # For each pass, the other state that it has changed.
 
@@ -123,14 +124,20 @@ class Carrying:
         return bool(again) or len(new) > len(self._strangers[-2])
 
     def _learn_strides(self, back: Edge) -> bool:
-        before = len(self.strides)
-        for holder in self.plans:
+        """A stride may have come from an array that was taken not to change, so each pass has to bear it out."""
+        before = dict(self.strides)
+        for holder in (each for each in self.plans if each not in self._uneven):
             head, end = self._heads[holder].value, self._on([back], holder)[0].value
+            if holder in before:
+                if not is_size(end) or as_size(end) - as_size(head) != before[holder]:
+                    del self.strides[holder]
+                    self._uneven.add(holder)
+                continue
             is_open = all(is_on_device(each) and not is_size(each) for each in (head, end))
             stride = _gain(head.on_device.node, end.on_device.node) if is_open else None
             if stride is not None and self.entry[holder].value.__class__ is int and end.__class__ is int:
                 self.strides[holder] = stride
-        return len(self.strides) > before
+        return self.strides != before
 
     def _learn_lengths(self, edges: Sequence[Edge]) -> bool:
         before, kinds = self._lengths, dict[object, _Kind]()
