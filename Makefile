@@ -35,8 +35,11 @@ gpu: $(VENV)/.with-test
 	$(BIN)/python scripts/gpu_report.py gpu-report.txt
 
 # The code shapes for GPUs, on the device that `make test` uses, which plays a large GPU with memory of its own.
+# Of the thorough tests, it takes those in which arrays travel between launches.
+DRIVEN := tests/fusion/test_driving.py tests/fusion/test_driven_tools.py tests/fusion/test_on_host.py
 gpu-path: $(VENV)/.with-test | $(VENV)/no-drivers
-	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -p tests.discrete -m "not slow"
+	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -p tests.discrete -m "not slow and not thorough"
+	CKW_PATHS=gpu $(EMBEDDED) $(PYTEST) -p tests.discrete -m "thorough and not slow" $(DRIVEN)
 
 # Needs Debian's clang-15, libclc-15, rocm-device-libs, libigc1, libigdfcl1 and libigdgmm12. ONLY="matmul --on dg2" picks.
 gpu-compilers: $(VENV)/.with-test $(VENV)/ocloc
