@@ -15,7 +15,7 @@ def blocks(page, language):
 
 
 def example(page):
-    tunes = page.name in ("testing.md", "tuning.md")
+    tunes = page.name in ("operators.md", "testing.md", "tuning.md")
     return pytest.param(page, id=page.name, marks=[pytest.mark.thorough] * tunes)
 
 

@@ -174,6 +174,7 @@ def test_devices(capsys):
     assert all(each["compute_units"] > 0 for each in as_json(capsys, "devices"))
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_doctor_names_cause_and_cure():
     healthy = run("doctor", "--json")

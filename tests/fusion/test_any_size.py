@@ -109,6 +109,7 @@ def test_arrays_that_have_to_be_copied_share_a_kernel_too():
     assert ckw.context().stats.builds - before <= 2
 
 
+@pytest.mark.thorough
 def test_layers_take_any_batch(path):
     def layers(x):
         return ops.pool2d(ops.conv2d(x, FILTERS, padding=1), "max", 2)

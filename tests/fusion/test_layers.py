@@ -62,6 +62,7 @@ def test_sixteen_layers_have_the_source_and_choices_of_one(path, layer, stacked)
     assert (len(many.entries), len(many.choices)) == (16 * len(one.entries), len(one.choices))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("layer", [residual, softmax, convolution])
 def test_layers_give_numpys_results(path, layer):
     agree(network(layer), *arguments(4, layer), loosen=10)

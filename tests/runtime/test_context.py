@@ -162,6 +162,7 @@ def test_fork_gets_a_prompt_error_and_spawn_works(tmp_path):
     assert run_python(tmp_path, code).split() == ["6", "True", "6"]
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_kernels_run_and_tune_with_an_unwritable_home(tmp_path):
     (home := tmp_path / "home").write_text("A file, so that not even root can make folders in it.")

@@ -148,6 +148,7 @@ def test_a_users_own_queue_runs_wide_builtins_and_tunes_in_a_worker(tmp_path, al
     assert run_python(tmp_path, code, **alone) == "3.0-rc2 ok ok"
 
 
+@pytest.mark.thorough
 @needs_the_wheel
 @pytest.mark.slow
 def test_every_way_to_a_device_that_cannot_be_named_says_what_to_install(tmp_path, alone):

@@ -46,6 +46,7 @@ def test_the_budget_ends_even_a_hang():
     assert "budget" in report.notes[0]
 
 
+@pytest.mark.thorough
 def test_a_wrong_default_is_reported_and_nothing_is_stored():
     kernel = faulty("differs", "slow", "fast")
     with pytest.warns(ckw.TuningWarning, match=r"2 of the configurations disagree.*out\[5\] is 10 and should be -1"):

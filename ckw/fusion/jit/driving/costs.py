@@ -118,6 +118,13 @@ def _stages(step: Step) -> float:
     return own + sum(0.5 if isinstance(each.args[0].size, int) else 2 for each in passes)
 
 
+def _is_matrix_vector(call: GraphNode) -> bool:
+    """Whether it is a product of arrays as they are stored, whose definition is as quick as any implementation."""
+    operands = graph.postorder(call.args[1:], children=_operands)
+    is_stored = all(node.dtype.kind in "fc" for node in operands if example(node.size) > example(call.size))
+    return call.arg.name == "matmul" and is_stored and sum(example(size) > 1 for size in call.shape) <= 1
+
+
 def _total(step: Step, prices: _Prices) -> float:
     """The time of the work in its blocks too."""
     times = 1 if not isinstance(step, Repeat) else TYPICAL_COUNT if step.count is None else example(step.count)
@@ -183,8 +190,7 @@ class Costs:
         is_ordered = any(x.op in (MicroOp.SCATTER, MicroOp.PACK) for x in nodes) or any(x.arg.by_lines for x in calls)
         if self._members == 1 or is_ordered or _bytes(step, nodes) > _TEAM_BYTES:
             return self._share
-        is_product = any(sum(example(size) > 1 for size in each.shape) > 1 for each in calls)
-        return 1 / self._members - 1 / self._units / (_BY_DEFINITION if is_product else 1)
+        return 1 / self._members - 1 / self._units / (1 if all(map(_is_matrix_vector, calls)) else _BY_DEFINITION)
 
     def _gain_inside(self, step: Step) -> float:
         best = max(map(self._gain, steps.blocks(step)))
