@@ -273,7 +273,9 @@ class Speller:
         if len(runs) == 1:
             picked = _swizzle(*runs[0])
             return Expr(BOOL, 1, "{0:3} != 0", (picked,), COMPARISON) if node.type is BOOL and lanes == 1 else picked
-        if len(args) > 2 and lanes > MAX_LANES and {each.lanes for each in args} == {lanes}:
+        # For a list of single bytes, LLVM picks `insertq` on AMD's processors, where that is very slow beside AVX.
+        has_no_literal = lanes > MAX_LANES or ("avx2" in self._target.x86 and type.size <= 2 and len(runs) > len(args))
+        if len(args) > 2 and has_no_literal and {each.lanes for each in args} == {lanes}:
             return _shuffle_in_turn(args, node.arg)
         is_pair = len(args) == 2 and args[0].lanes == args[1].lanes > 1
         # LLVM makes slow horizontal additions of a sum of `.even` and `.odd` halves.

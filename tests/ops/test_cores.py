@@ -55,6 +55,7 @@ def written(write, target, *shapes, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("capability", "instruction"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
+@pytest.mark.skipif(nvidia.MISSING, reason="needs clang and ptxas")
 def test_large_defaults_assemble(tmp_path, capability, instruction):
     target = dataclasses.replace(nvidia.target(capability, wgmma=capability == 90), compute_units=132)
     window = Window((3, 3), (1, 1), ONE)
