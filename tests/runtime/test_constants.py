@@ -64,6 +64,15 @@ def test_ordinary_arrays_are_never_cached():
         assert launches(weights) == 4
 
 
+def test_the_default_limit_follows_the_constants_that_exist(monkeypatch):
+    monkeypatch.setattr(ckw.constant_cache, "limit", None)
+    gc.collect()
+    before, weights = ckw.constant_cache.limit, ckw.constant(np.zeros(1000, np.uint8))
+    assert ckw.constant_cache.limit == before + 3000
+    del weights
+    assert ckw.constant_cache.limit == before
+
+
 def test_constants_that_are_used_in_turn_do_not_displace_each_other(monkeypatch):
     monkeypatch.setattr(ckw.constant_cache, "limit", 64)
     a, b, c = (ckw.constant(np.full(4, value, np.int32)) for value in range(3))

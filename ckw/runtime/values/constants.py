@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _serials = itertools.count()
 # After so many uses, making a result once costs little beside them, even if it is never used again.
 _PATIENCE = 64
+# A model's packed weights take about as much as its constants do, in each of its few kernels.
+_BASE_BYTES, _FORMS = 256 * 2**20, 3
 
 
 class Constant:
@@ -39,6 +41,7 @@ class Constant:
         self.serial = next(_serials)  # Unlike an address, it is never used again.
         self.buffers: dict[Any, Any] = {}  # By OpenCL context.
         self._home: Any = snapshot  # On the host until a device has it, so that it is not kept twice.
+        constant_cache.expect(self.serial, self.nbytes)
         weakref.finalize(self, constant_cache.forget, self.serial).atexit = False
 
     def on(self, context: Context) -> Any:
@@ -85,14 +88,16 @@ class _Result:
 
 
 class ConstantCache:
-    """Holds at most `limit` bytes. Keys start with constants' serials.
+    """Holds at most `limit` bytes, which follows the constants' size unless it is set. Keys start with their serials.
 
     A newcomer displaces only results that lay idle while it was wanted again and again. If it took the place of the
     least recently used, weights that are used in turn would each be dropped just before their next use.
     """
 
-    def __init__(self, limit: int = 256 * 2**20) -> None:
+    def __init__(self, limit: int | None = None) -> None:
         self._limit, self.nbytes = limit, 0
+        self._sizes: dict[int, int] = {}  # Of the constants that exist, by serial.
+        self._total = 0
         self.refused: Claim | None = None  # A new object each time that `put` finds no room.
         self._round = 0
         self._entries: collections.OrderedDict[Any, _Result] = collections.OrderedDict()  # The latest used last.
@@ -102,13 +107,19 @@ class ConstantCache:
 
     @property
     def limit(self) -> int:
-        return self._limit
+        return _BASE_BYTES + _FORMS * self._total if self._limit is None else self._limit
 
     @limit.setter
-    def limit(self, size: int) -> None:
+    def limit(self, size: int | None) -> None:
         with self._lock:
             self._limit = size
-            self._shrink(size)
+            self._shrink(self.limit)
+
+    def expect(self, serial: int, size: int) -> None:
+        """Notes a new constant."""
+        with self._lock:
+            self._sizes[serial] = size
+            self._total += size
 
     def get(self, key: Any) -> Sequence[Any] | None:
         try:
@@ -138,10 +149,10 @@ class ConstantCache:
             claim.times += 1
             if claim.times >= _PATIENCE:
                 busy = sum(each.size for each in list(self._entries.values()) if each.round >= claim.round)
-                if busy + claim.size <= self._limit:
-                    self._shrink(self._limit - claim.size)
+                if busy + claim.size <= self.limit:
+                    self._shrink(self.limit - claim.size)
                 claim.round, claim.times = self._next_round(), 0
-            return self.nbytes + claim.size <= self._limit
+            return self.nbytes + claim.size <= self.limit
 
     def _next_round(self) -> int:
         self._round += 1
@@ -156,8 +167,9 @@ class ConstantCache:
             self.nbytes -= dropped.size
 
     def forget(self, serial: int | None) -> None:
-        """Drops what was computed from one constant, or with None, from any."""
+        """Drops what was computed from a constant that is gone, or with None, from any."""
         with self._lock:
+            self._total -= 0 if serial is None else self._sizes.pop(serial, 0)
             for key in list(self._entries):
                 if serial is None or serial in key[0]:
                     self._drop(key)
