@@ -147,6 +147,9 @@ class Fused(Jit, Generic[P, R]):
         names = self._parameters
         return record(self, self._body, names, setting, args, keywords, self._contract, proving, self._unrolled)
 
+    def _setting(self, current: Context, family: object, folds: Callable[[Any], bool]) -> Folding:
+        return Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
+
     def _trace(self, current: Context, args: Sequence[Any], keywords: Keywords) -> NewTrace:
         # Calls with other options are likely to come from another place in the program, with shapes of its own.
         given = (*args, *keywords.values())
@@ -155,7 +158,7 @@ class Fused(Jit, Generic[P, R]):
         folds = functools.partial(self._ledger.folds, current)
 
         def record(keeps_loops: bool) -> Recording:
-            setting = Learning(current, self._history, family, folds) if self._pinned is None else Pinned(current)
+            setting = self._setting(current, family, folds)
             return self._record(setting.keeping(keeps_loops), args, keywords, proving=not self._has_only_doubts)
 
         recording = as_one_kernel(record).recording if is_whole(self._pinned or {}) else record(True)

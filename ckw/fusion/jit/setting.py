@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -123,3 +123,21 @@ class Learning(Pinned):
 
     def has_varied(self, name: object, number: Any) -> bool:
         return self._history.has_varied(self._family, name, number)
+
+
+class Declared(Pinned):
+    """For a call whose dynamic `axes` are known beforehand, for each array by name. Those with one key are equal."""
+
+    def __init__(self, current: Context, axes: Mapping[str, Mapping[int, object]], folds: Callable[[Any], bool]) -> None:
+        super().__init__(current)
+        self._axes, self._folds = axes, folds
+
+    def form(self, name: str, array: Any) -> Form:
+        form = super().form(name, array)
+        axes = {at: (key, form.shape[at]) for at, key in self._axes.get(name, {}).items() if form.shape[at] != 1}
+        if not axes or 0 in form.shape or form.kind is Constant or self._folds(form.shape):
+            return form
+        return self._symbols.loosen(form, name, dict(axes), {*range(len(form.shape))})
+
+    def has_varied(self, name: object, number: Any) -> bool:
+        return True

@@ -103,7 +103,7 @@ def _cases(x: Any) -> tuple[Any, Any, Any, Any]:
     return is_small, np.where(is_small, z, 1), np.where(is_small, _LARGE, z), np.where(x < 0, x - np.rint(x), 0.5)
 
 
-def _gammaln(x: Any) -> Any:
+def gammaln(x: Any) -> Any:
     is_small, small, large, part = _cases(x)
     near, above, below = _reduced(small)
     log = np.log(np.where(is_small, above * below, large))  # One of the two factors is 1.
@@ -125,7 +125,7 @@ def _gamma(x: Any) -> Any:
     return np.where(x == 0, 1 / np.where(x == 0, x, 1), np.where(x < 0, mirrored, first * second))
 
 
-def _digamma(x: Any) -> Any:
+def digamma(x: Any) -> Any:
     z = np.where(x < 0, 1 - x, x)
     part, inverse = np.where(x < 0, x - np.rint(x), 0.5), 1 / (z + _LARGE)
     terms = _series([0, *(each / (2 * k) for k, each in enumerate(_BERNOULLI, 1))], inverse * inverse)
@@ -150,9 +150,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "entr": lambda x: np.where(x < 0, -np.inf, 0 - _times_log(np.log, x, abs(x))),
     "rel_entr": _rel_entr,
     "exprel": _exprel,
-    "gammaln": _gammaln,
+    "gammaln": gammaln,
     "gamma": _gamma,
-    "psi": _digamma,
+    "psi": digamma,
     "cbrt": np.cbrt,
     "exp2": np.exp2,
     "exp10": lambda x: 10**x,

@@ -31,6 +31,7 @@ from ckw.runtime.api import Constant
 from ckw.runtime.device import driver
 from ckw.runtime.guards import purity
 from ckw.runtime.launch.entry import to_host
+from ckw.runtime.values import foreign
 
 _FLAG = np.dtype(np.int32)
 
@@ -70,11 +71,12 @@ class Returned:
     template: Any
     errors: Sequence[Callable[[], BaseException]]
     has_flag: bool
+    as_tensors: bool = False
 
     def make(self, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
         if self.has_flag and (failed := int(outputs[-1] if isinstance(outputs[-1], np.ndarray) else outputs[-1].get())):
             raise steps.FailedError(failed)
-        return _fill(self.template, outputs, passed)
+        return _fill(self.template, [*map(foreign.tensor_of, outputs)] if self.as_tensors else outputs, passed)
 
 
 def _fill(template: Any, outputs: Sequence[Any], passed: Sequence[Any]) -> Any:
@@ -266,6 +268,7 @@ def conclude(name: str, seen: Watcher, returned: Any, contract: bool) -> Conclus
     found = work(name, trace, [node for _, node in results.values()], written, contract)
     if (device := trace.setting.context) and not device.target.float64 and _has_only_pythons_doubles(found.computation):
         unsupported("computing with Python's floats in a loop, on a device without float64,", "make them np.float32")
-    return Conclusion(
-        found, Returned(template, found.errors, bool(found.errors) and not found.computation.steps), passed
-    )
+    has_flag = bool(found.errors) and not found.computation.steps
+    has_tensors = any(each.source.is_argument and foreign.is_pytorchs(each.given) for each in seen.held.values())
+    result = Returned(template, found.errors, has_flag, has_tensors and not found.computation.on_device)
+    return Conclusion(found, result, passed)

@@ -17,6 +17,7 @@ from ckw.runtime.launch import advisories
 from ckw.runtime.launch.executable import executable
 from ckw.runtime.launch.plan import copy_on_device
 from ckw.runtime.launch.recipe import WorkGroup
+from ckw.runtime.values import foreign
 from ckw.runtime.values.arguments import View, check_count, is_tensor, normalise, signature
 from ckw.runtime.values.constants import Constant
 from ckw.runtime.values.staging import laid_out, span_of
@@ -71,7 +72,8 @@ def to_device(array: Any) -> Any:
 def to_host(value: Any) -> NDArray[Any]:
     """A C-contiguous copy of any array, in native byte order."""
     if not driver.is_device_array(value):
-        return np.array(value, np.asarray(value).dtype.newbyteorder("="), order="C")
+        array = np.asarray(normalise(value, "array") if foreign.is_pytorchs(value) else value)
+        return np.array(array, array.dtype.newbyteorder("="), order="C")
     current = context()
     packed = current.pool.empty_device(value.shape, value.dtype)
     copy_on_device(current, value, packed)

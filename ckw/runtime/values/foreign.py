@@ -19,8 +19,10 @@ def host_view(value: Any, name: str) -> NDArray[Any]:
     """The value as a plain array, which is read-only unless writes to it are writes to the value."""
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' is a masked array, whose mask would be ignored; pass its .filled() or .data")
-    if _belongs(value, "torch", "Tensor") and _has_tangent(value):
+    if is_pytorchs(value) and _has_tangent(value):
         raise ArgumentError(f"'{name}' is a dual tensor, whose tangent would be ignored; pass its .detach()")
+    if is_pytorchs(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ArgumentError(f"'{name}' requires a gradient, which would be lost; use ckw.torch.function, or .detach()")
     try:
         array = _convert(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
@@ -31,12 +33,24 @@ def host_view(value: Any, name: str) -> NDArray[Any]:
     return array
 
 
+def is_pytorchs(value: Any) -> bool:
+    return _belongs(value, "torch", "Tensor")
+
+
+def tensor_of(array: NDArray[Any]) -> Any:
+    """PyTorch's view of a new array."""
+    torch = sys.modules["torch"]
+    if array.dtype is BF16.dtype:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def report_write(array: NDArray[Any]) -> None:
     """If the memory is a tensor's, tells PyTorch, which then refuses a gradient that needs the old values."""
     owner: Any = array.base
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    if _belongs(owner, "torch", "Tensor"):
+    if is_pytorchs(owner):
         sys.modules["torch"].autograd.graph.increment_version(owner)
 
 
@@ -49,7 +63,7 @@ def _has_tangent(tensor: Any) -> bool:
 
 
 def _convert(value: Any) -> NDArray[Any]:
-    if _belongs(value, "torch", "Tensor") and value.dtype is sys.modules["torch"].bfloat16 and not value.requires_grad:
+    if is_pytorchs(value) and value.dtype is sys.modules["torch"].bfloat16 and not value.requires_grad:
         return np.asarray(value.view(sys.modules["torch"].int16)).view(BF16.dtype)  # PyTorch knows no such NumPy dtype.
     only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
     return np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -58,7 +72,7 @@ def _convert(value: Any) -> NDArray[Any]:
 def _takes_writes(value: Any, array: NDArray[Any]) -> bool:
     if isinstance(value, np.ndarray):
         return True
-    if _belongs(value, "torch", "Tensor") and value.is_inference():
+    if is_pytorchs(value) and value.is_inference():
         return bool(sys.modules["torch"].is_inference_mode_enabled())
     # An Index is immutable, though it may hand out a writable array that it keeps.
     if isinstance(value, list | tuple) or _belongs(value, "pandas", "Index"):
