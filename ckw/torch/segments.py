@@ -80,7 +80,7 @@ class Segment:
         if count := len(self._function.random):
             arguments.append(array_of(torch.randint(np.iinfo(np.int64).max, (count,), device="cpu")))
         results = zip(self._function(*arguments), self._turns, strict=True)
-        return [tensor_of(each if turn is None else each.transpose(turn)) for each, turn in results]
+        return [tensor_of(each if turn is None else np.asarray(each, order="C").transpose(turn)) for each, turn in results]
 
 
 def _read(value: Any) -> Any:

@@ -6,6 +6,7 @@
 import argparse
 import collections
 import contextlib
+import logging
 import warnings
 from dataclasses import dataclass
 from unittest import mock
@@ -24,12 +25,14 @@ _ARBITRARY = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "cau
 _ARBITRARY += ("multinomial", "rrelu", "fractional_max_pool", "lowrank", "resize_", "multi_head_attention")
 # The order of equal values is left open, so only the values are compared.
 _TIED = ("topk", "sort", "kthvalue", "mode", "median", "nanmedian")
+# Their entries set a seed first, which `torch.compile` does not trace.
+_DIRECT = {"nn.functional.scaled_dot_product_attention": torch.nn.functional.scaled_dot_product_attention}
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 @dataclass
 class Outcome:
-    """`kind` is "ckw" if only our kernels ran, "mixed" if PyTorch ran operators too, and "views" if there was no work.
+    """`kind` is "ckw" if only our kernels ran, "mixed" if PyTorch ran operators too, and "none" if none of the work reached us.
 
     It is "refused" if eager PyTorch or its compiler's front end raises, and "wrong" for any difference or other error.
     """
@@ -43,6 +46,7 @@ def samples(operator, dtype, most=None):
     """All of them, or so many that are spread over the list."""
     torch.manual_seed(0)
     found = list(operator.sample_inputs("cpu", dtype, requires_grad=_has_gradient(operator, dtype)))
+    found = [each for each in found if not each.kwargs.get("dropout_p")]
     if most is None or len(found) <= most:
         return found
     return [found[(2 * at + 1) * len(found) // (2 * most)] for at in range(most)]
@@ -90,8 +94,10 @@ def _agrees(found, reference):
 
 
 def check(operator, sample, dynamic=False):
+    function = _DIRECT.get(operator.name, operator.op)
+
     def call(args, keywords):
-        return operator.op(*args, **keywords)
+        return function(*args, **keywords)
 
     def compiled(backend):
         torch._dynamo.reset()
@@ -122,7 +128,7 @@ def check(operator, sample, dynamic=False):
         if not (is_typed and _agrees(found, lambda: _results(call, operator, sample, widened=True))):
             return Outcome("wrong", message=f"{sample.summary()}\n{type(error).__name__}: {error}")
     lacking = tuple(name for each in splits for name in each.lacking)
-    return Outcome("mixed" if lacking else "ckw" if segments.called else "views", lacking)
+    return Outcome("mixed" if lacking else "ckw" if segments.called else "none", lacking)
 
 
 def comparable(dtype):
@@ -142,8 +148,9 @@ def main():
     options, totals = parser.parse_args(), collections.Counter()
     dtype, (part, parts) = getattr(torch, options.dtype), map(int, options.part.split("/"))
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     with interpreting() if options.interpreted else contextlib.nullcontext():
-        for name in (options.names or comparable(dtype))[part::parts]:
+        for name in [each for each in comparable(dtype) if each in (options.names or OPERATORS)][part::parts]:
             outcomes = [check(OPERATORS[name], x, options.dynamic) for x in samples(OPERATORS[name], dtype, options.most)]
             totals.update(counts := collections.Counter(each.kind for each in outcomes))
             print(name, dict(counts), *sorted({x for each in outcomes for x in each.lacking}), flush=True)

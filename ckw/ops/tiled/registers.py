@@ -27,6 +27,7 @@ _STRIP_BYTES = 2**13
 _LEAST_TILES = 8
 _PACKING_TILES = 128
 _MOST_PREFETCHED_USES = 40
+_MOST_PREFETCHED_SOURCE_USES = 128
 _LEAST_SUMS = 12  # Vectors in a tile.
 
 Packing = Literal["stage", "item", "none"]
@@ -271,8 +272,19 @@ def _work_item(
     sums = w.private(dtype, (most, NP, MR, NR), name="sums") if not is_static(passes) or passes > 1 else None
     here = ckw.minimum(NP, panels - strip * NP)
 
+    def fetch_ahead(step: Index) -> None:
+        """Asks for what is packed next, a little at each step. Rows of a wide matrix would evict one another."""
+        uses = NP * (MT if is_static(MT) else ckw.cdiv(most, 2))
+        is_far = product.right.column_major and example(depth * n) * held.itemsize > 2 * _PANEL_BYTES
+        if is_far and is_static(pass_depth) and uses <= _MOST_PREFETCHED_SOURCE_USES:
+            is_last = turn == passes - 1
+            top, left = ckw.where(is_last, 0, turn + 1) * pass_depth, (strip + is_last) * NP * NR
+            position = step * min(ckw.cdiv(NP * NR, uses), w.target.line_bytes // held.itemsize)
+            product.right.prefetch(w, right_batch, top + position % pass_depth, left + position // pass_depth, 1)
+
     def right(p: Index, first: Index, k: Index) -> ckw.Tile:
         if own:
+            fetch_ahead((i * NP + p) * pass_depth + first + k)
             return own.load((p, first + k, 0), NR)
         if shared:
             at = right_batch, strip * NP + p, turn * pass_depth, 0

@@ -140,7 +140,7 @@ TABLE: Table = {
     aten.gelu: _with_options(lambda x, approximate="none": ops.gelu(x, approximate == "tanh")),
     aten.elu: _with_options(_elu),
     aten.hardtanh: Entry(lambda dtype, x, low=-1, high=1: _clamp(dtype, x, low, high)),
-    aten.leaky_relu: _with_options(lambda x, slope=0.01: ops.leaky_relu(x, slope)),
+    aten.leaky_relu: _with_options(lambda x, slope=0.01: ops.leaky_relu(x, cast(slope, x.dtype))),
     **dict.fromkeys((aten.clone, aten._to_copy, aten.lift_fresh_copy), Entry(lambda _, x: x)),
     prims.convert_element_type: Entry(lambda _, x, dtype: x),
     aten.copy.default: Entry(lambda dtype, x, source, *_: filled(x.shape, source, dtype)),

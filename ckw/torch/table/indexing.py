@@ -95,6 +95,12 @@ def _put(dtype: DType, x: Array, indices: Sequence[Array], values: Array, accumu
     return made
 
 
+def _masked_scatter(_: DType, x: Array, mask: Array, source: Array) -> Array:
+    x, mask = np.broadcast_arrays(x, mask)
+    taken = np.where(mask, np.cumsum(mask).reshape(x.shape), 0)
+    return np.where(mask, np.concatenate([filled([1], 0, x.dtype), source.ravel()])[taken], x)
+
+
 def _search(_: DType, table: Array, x: Any, out_int32: bool = False, right: bool = False, side: str = "left") -> Array:
     return np.searchsorted(wide(table), wide(x), "right" if right else side)
 
@@ -112,6 +118,7 @@ TABLE: Table = {
     aten.scatter: Entry(at_least_1d(_scatter)),
     aten.scatter_reduce.two: Entry(at_least_1d(_scatter)),
     aten.scatter_add.default: Entry(at_least_1d(lambda *args: _scatter(*args, reduce="sum"))),
+    aten.masked_scatter.default: Entry(_masked_scatter),
     aten.searchsorted.Tensor: Entry(_search, _in_one_table),
     aten.bucketize.Tensor: Entry(
         lambda dtype, x, table, **options: _search(dtype, table, x, **options),

@@ -79,7 +79,7 @@ TABLE: Table = {
     aten.full_like: Entry(_like(_full)),
     aten.fill.Tensor: Entry(_like(_full)),
     aten.scalar_tensor: Entry(lambda dtype, value: cast(value, dtype)),
-    **dict.fromkeys((aten.empty.memory_format, aten.empty_strided, aten.empty_permuted), _empty),
+    **dict.fromkeys((aten.empty.memory_format, aten.empty_strided, aten.empty_permuted, aten._efficientzerotensor), _empty),
     aten.new_empty_strided: Entry(lambda dtype, x, size, stride: filled(size, 0, dtype)),
     aten.arange.start_step: Entry(_arange),
     prims.iota: Entry(_iota),

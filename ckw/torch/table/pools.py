@@ -76,9 +76,15 @@ def _taps(axes: Sequence[_Axis]) -> tuple[int, ...]:
     return tuple(range(1 + len(axes), 1 + 2 * len(axes)))
 
 
-def _positions(x: Array, axes: Sequence[_Axis]) -> Array:
-    """Like `_windows`, each pixel's number in its image, or -1 for padding."""
-    return _windows(array(packs.numbered((1, *x.sizes[1:-1], 1))), axes, -1)
+def _numbered(x: Array) -> Array:
+    """Each pixel's number in its image."""
+    return array(packs.numbered((1, *x.sizes[1:-1], 1)))
+
+
+def _winner(taps: Array, at: Array, top: Array, over: tuple[int, ...]) -> Array:
+    """The number of the last NaN, or else of the first of the largest. Padding is numbered -1."""
+    wins = (taps == np.expand_dims(top, over)) & (at >= 0)
+    return abs(np.where(np.isnan(taps), -at, np.where(wins, at, np.iinfo(at.dtype).max)).min(axis=over))
 
 
 def _max(x: Array, rank: int, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
@@ -88,21 +94,12 @@ def _max(x: Array, rank: int, size: Any, stride: Any = (), padding: Any = 0, dil
         top = ops.pool2d(x, "max", tuple(each.taps for each in axes), **options)
     else:
         top = _windows(x, axes, -np.inf).max(axis=_taps(axes))
-
-    def winner() -> Array:
-        """The last NaN, or else the first of the largest."""
-        taps, at = _windows(x, axes, -np.inf), _positions(x, axes)
-        most = np.iinfo(at.dtype).max
-        wins = (taps == np.expand_dims(top, _taps(axes))) & (at >= 0)
-        return abs(np.where(np.isnan(taps), -at, np.where(wins, at, most)).min(axis=_taps(axes)))
-
-    return top, winner
+    return top, lambda: _winner(_windows(x, axes, -np.inf), _windows(_numbered(x), axes, -1), top, _taps(axes))
 
 
 def _max_backward(g: Array, x: Array, rank: int, *options: Any) -> Array:
     axes, winner = _axes(x, rank, *options[:-1]), options[-1]
-    at = _positions(x, axes)
-    chosen = at == np.expand_dims(cast(winner, at.dtype), _taps(axes))
+    chosen = _windows(_numbered(x), axes, -1) == np.expand_dims(winner, _taps(axes))
     shares = np.where(chosen, np.expand_dims(wide(g), _taps(axes)), 0)
     return vjp(lambda x: _windows(x, axes, 0), filled(x.shape, 0, shares.dtype))[1](shares)[0]
 
@@ -125,24 +122,44 @@ def _mean(
     return total / cast(math.prod(counts), total.dtype)
 
 
+def _spans(x: Array, axis: int, count: int, fill: Any) -> tuple[Array, Array]:
+    """An adaptive pool's windows along one axis, with their taps along the next, and how many taps each has.
+
+    Window `i` goes from `i * length / count` rounded down, to the next one's start rounded up.
+    """
+    length = int(x.shape[axis])
+
+    def width(i: Any) -> Any:
+        return -(-(i + 1) * length // max(count, 1)) - i * length // max(count, 1)
+
+    def source(*at: Any) -> Any:
+        return *at[:axis], at[axis] * length // max(count, 1) + at[axis + 1], *at[axis + 2 :]
+
+    taps = reindex(x, (*x.shape[:axis], count, max(map(width, range(count)), default=1), *x.shape[axis + 1 :]), source)
+    widths = width(counting((count,)))[(..., *[None] * (x.ndim - 1 - axis))]
+    return np.where(counting(taps.sizes, axis + 1) < widths[..., None], taps, fill), widths
+
+
 def _adaptive_mean(x: Array, rank: int, size: Sequence[int]) -> Array:
     x = wide(x)
     for axis, count in enumerate(for_each_axis(size, rank), 1):
-        x = _mean_of_spans(x, axis, count)
+        taps, widths = _spans(x, axis, count, 0)
+        x = taps.sum(axis=axis + 1) / cast(widths, x.dtype)
     return x
 
 
-def _mean_of_spans(x: Array, axis: int, count: int) -> Array:
-    """Span `i` goes from `i * length / count` rounded down, to the next one's start rounded up."""
-    length, window = int(x.shape[axis]), counting((count,))
-    if not count:
-        return filled((*x.shape[:axis], 0, *x.shape[axis + 1 :]), 0, x.dtype)
-    longest = max(-(-(i + 1) * length // count) - i * length // count for i in range(count))
-    widths = (-(-(window + 1) * length // count) - window * length // count)[(..., *[None] * (x.ndim - 1 - axis))]
-    shape = (*x.shape[:axis], count, longest, *x.shape[axis + 1 :])
-    taps = reindex(x, shape, lambda *at: (*at[:axis], at[axis] * length // count + at[axis + 1], *at[axis + 2 :]))
-    inside = counting(taps.sizes, axis + 1) < np.expand_dims(widths, 1)
-    return np.where(inside, taps, 0).sum(axis=axis + 1) / cast(widths, x.dtype)
+def _adaptive_max(x: Array, rank: int, size: Sequence[int]) -> Any:
+    taps, at = x, _numbered(x)
+    for axis, count in enumerate(for_each_axis(size, rank)):
+        taps, at = _spans(taps, 1 + 2 * axis, count, -np.inf)[0], _spans(at, 1 + 2 * axis, count, -1)[0]
+    over = tuple(range(2, 2 + 2 * rank, 2))
+    return (top := taps.max(axis=over)), lambda: _winner(taps, at, top, over)
+
+
+def _adaptive_max_backward(g: Array, x: Array, rank: int, winner: Array) -> Array:
+    total = filled((x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]), 0, wide(g).dtype)
+    np.add.at(total, (counting(g.sizes, 0), winner, counting(g.sizes, rank + 1)), wide(g))
+    return total.reshape(x.shape)
 
 
 def _gradient(pool: Callable[..., Array]) -> Callable[..., Array]:
@@ -177,6 +194,8 @@ TABLE: Table = {
     for name, pool in {
         "max_pool{}d_with_indices": _max,
         "max_pool{}d_with_indices_backward": _max_backward,
+        "adaptive_max_pool{}d": _adaptive_max,
+        "adaptive_max_pool{}d_backward": _adaptive_max_backward,
         "avg_pool{}d": _mean,
         "avg_pool{}d_backward": _gradient(_mean),
         "_adaptive_avg_pool{}d": _adaptive_mean,

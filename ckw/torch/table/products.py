@@ -1,9 +1,10 @@
-"""Matrix products."""
+"""Matrix products, and distances between all pairs of rows."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from ckw import ops
@@ -20,8 +21,13 @@ def _add_product(dtype: DType, bias: Array, a: Array, b: Array, beta: Any = 1, a
     return product if beta == 0 else product + times(wide(bias, dtype), beta)
 
 
+def _distances(_: DType, a: Array, b: Array, p: float, mode: int | None) -> Array:
+    return np.linalg.vector_norm(wide(a)[..., :, None, :] - wide(b)[..., None, :, :], axis=-1, ord=p)
+
+
 TABLE: Table = {
     **dict.fromkeys((aten.mm.default, aten.bmm.default), Entry(lambda _, a, b: ops.matmul(a, b))),
     **dict.fromkeys((aten.addmm.default, aten.baddbmm.default), Entry(_add_product)),
+    aten._cdist_forward.default: Entry(_distances),
     aten._int_mm.default: Entry(lambda _, a, b: ops.qmatmul(a, b)),
 }

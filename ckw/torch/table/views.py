@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ckw.fusion.api import reindex
 from ckw.fusion.graph import DType
+from ckw.fusion.numpy.makers import counting
 from ckw.fusion.tracing.array import array
 from ckw.torch.table.entries import Array, Entry, Table, along, at_least_1d, axes_of, cast
 
@@ -87,6 +88,12 @@ def _scatter(view: Callable[..., Array]) -> Entry:
     return Entry(compute)
 
 
+def _diagonal_scatter(dtype: DType, x: Array, source: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
+    made, at = array(x.node), counting(source.sizes[-1:])
+    np.moveaxis(made, (dim1, dim2), (-2, -1))[..., at + max(-offset, 0), at + max(offset, 0)] = cast(source, dtype)
+    return made
+
+
 _reshape = _plain(lambda x, size: x.reshape(tuple(size)))
 
 TABLE: Table = {
@@ -111,4 +118,5 @@ TABLE: Table = {
     aten.constant_pad_nd: Entry(_pad),
     aten.slice_scatter: _scatter(_slice),
     aten.select_scatter: _scatter(_select),
+    aten.diagonal_scatter: Entry(_diagonal_scatter),
 }
