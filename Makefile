@@ -8,7 +8,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 EMBEDDED := env -u PYOPENCL_CTX -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$(abspath $(VENV))/no-drivers"
 endif
 
-.PHONY: demo test thorough lint bench gpu gpu-compilers gpu-path intel oclgrind subgroups system-pocl
+.PHONY: demo test thorough lint bench gpu gpu-compilers gpu-path intel oclgrind pytorch subgroups system-pocl
 
 demo: $(VENV)/.base
 	$(BIN)/ckw demo
@@ -18,6 +18,10 @@ test: $(VENV)/.with-test | $(VENV)/no-drivers
 
 thorough: $(VENV)/.with-test | $(VENV)/no-drivers
 	$(EMBEDDED) $(PYTEST) -m thorough
+
+# The back end for PyTorch. It downloads no model.
+pytorch: $(VENV)/.with-test $(VENV)/.with-test-torch | $(VENV)/no-drivers
+	$(EMBEDDED) $(PYTEST) tests/pytorch ckw/torch
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """The PyTorch models that `models` times, each with inputs for a batch."""
 
+import itertools
+
 import torch
 import transformers
 from torch import nn
@@ -68,7 +70,7 @@ def _normed(inputs, outputs, size, stride):
 def resnet18():
     """With a batch of 8 images of 224 x 224, and their labels."""
     widths = 64, 64, 64, 128, 128, 256, 256, 512, 512
-    blocks = [_Block(a, b, b // a) for a, b in zip(widths, widths[1:], strict=False)]
+    blocks = [_Block(a, b, b // a) for a, b in itertools.pairwise(widths)]
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
     model = nn.Sequential(*_normed(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1), *blocks, *head)
     return model, torch.randn(8, 3, 224, 224), torch.randint(1000, (8,))

@@ -96,7 +96,9 @@ def run():
             ours, frozen = times.pop("ckw"), times.pop("frozen")
             best = min(each for peer, each in times.items() if each and peer != "eager")
             ratios.append((times["eager"] / ours, best / ours, best / frozen))
-            yield Row(f"{name}, batch {batch}", ours, times, 0.9, ("eager",), f"frozen {frozen * 1e3:.1f} ms; {note(firsts)}")
+            yield Row(
+                f"{name}, batch {batch}", ours, times, 0.9, ("eager",), f"frozen {frozen * 1e3:.1f} ms; {note(firsts)}"
+            )
     labels = "against eager (target 1.5)", "against Inductor and ONNX Runtime (target 1.1)", "the same, frozen"
     for label, column in zip(labels, zip(*ratios, strict=True), strict=True):
         yield Row(f"geometric mean {label}", 0, note=f"{statistics.geometric_mean(column):.2f}x")

@@ -14,13 +14,18 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def runs_here(page):
+    """`make pytorch` runs its own."""
+    return blocks(page, "python") and page.name != "pytorch.md"
+
+
 def example(page):
     tunes = page.name in ("operators.md", "testing.md", "tuning.md")
     return pytest.param(page, id=page.name, marks=[pytest.mark.thorough] * tunes)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [example(page) for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [example(page) for page in PAGES if runs_here(page)])
 def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     script = tmp_path / "example.py"
     script.write_text("\n".join(blocks(page, "python")), "utf-8")

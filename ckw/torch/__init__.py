@@ -2,5 +2,8 @@
 
 from ckw.torch.compiling import backend
 from ckw.torch.functions import function
+from ckw.torch.shielding import shield
 
 __all__ = ["backend", "function"]
+
+shield()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,12 +86,14 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         return None, *map(found.get, range(len(leaves)))
 
 
-def _by_leaf(gradients: Any, args: Sequence[Any], wanted: Sequence[int]) -> Mapping[int, Any]:
+def _by_leaf(gradients: Any, args: Sequence[Any], wanted: Sequence[int]) -> dict[int, Any]:
     """What a hand-written backward returned, for the wanted leaves of the arguments."""
     gradients = gradients if isinstance(gradients, tuple | list) else (gradients,)
     if len(gradients) != len(args):
-        raise ArgumentError(f"backward must give {len(args)} gradients, one for each argument, but gave {len(gradients)}")
-    leaves = []
+        raise ArgumentError(
+            f"backward must give {len(args)} gradients, one for each argument, but gave {len(gradients)}"
+        )
+    leaves: list[Any] = []
     for gradient, argument in zip(gradients, args, strict=True):
         nesting = pytree.tree_structure(argument)
         leaves += [None] * nesting.num_leaves if gradient is None else nesting.flatten_up_to(gradient)
@@ -108,7 +110,7 @@ class _Pullback(Fused[..., Any]):
         self._nesting, self._wanted, self._floats = nesting, wanted, floats
         self._parameters = ["g"]
 
-    def _body(self, cotangents: Any, *leaves: Any) -> Any:  # type: ignore[override]
+    def _body(self, cotangents: Any, *leaves: Any) -> Any:
         def of_wanted(*chosen: Any) -> list[Any]:
             swapped = dict(zip(self._wanted, chosen, strict=True))
             args, keywords = pytree.tree_unflatten([swapped.get(*each) for each in enumerate(leaves)], self._nesting)

@@ -28,7 +28,9 @@ Reader = Callable[[Any], Any]
 def _symbolic_axes(node: Node) -> dict[int, object]:
     """With the expression that PyTorch has for the size of each."""
     sizes = enumerate(getattr(node.meta.get("val"), "shape", ()))
-    return {axis: size.node.expr for axis, size in sizes if isinstance(size, torch.SymInt) and size.node.expr.free_symbols}
+    return {
+        axis: size.node.expr for axis, size in sizes if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
+    }
 
 
 def _laid_out(value: Any, order: tuple[int, ...] | None) -> Any:
@@ -80,7 +82,9 @@ class Segment:
         if count := len(self._function.random):
             arguments.append(array_of(torch.randint(np.iinfo(np.int64).max, (count,), device="cpu")))
         results = zip(self._function(*arguments), self._turns, strict=True)
-        return [tensor_of(each if turn is None else np.asarray(each, order="C").transpose(turn)) for each, turn in results]
+        return [
+            tensor_of(each if turn is None else np.asarray(each, order="C").transpose(turn)) for each, turn in results
+        ]
 
 
 def _read(value: Any) -> Any:

@@ -61,7 +61,9 @@ class Split:
             elif not self._is_ours(whole):
                 self._theirs.append(node)
         elif not table.serves(node, has_float64):
-            level = max(level + level % 2, self._levels[self._theirs[-1]] if self._theirs else 0)  # They keep their order.
+            level = max(
+                level + level % 2, self._levels[self._theirs[-1]] if self._theirs else 0
+            )  # They keep their order.
             self._theirs.append(node)
         elif table.is_free(node):
             self._free.add(node)
@@ -125,7 +127,9 @@ class Split:
             if (part := parts.get(level)) is not None:
                 operands = tuple(placeholders.get(each) or value(each) for each in part.inputs)
                 call = graph.call_function(compile_part(part), operands)
-                made |= {each: graph.call_function(operator.getitem, (call, at)) for at, each in enumerate(part.outputs)}
+                made |= {
+                    each: graph.call_function(operator.getitem, (call, at)) for at, each in enumerate(part.outputs)
+                }
             for node in self._theirs:
                 if self._levels[node] == level:
                     value(node)

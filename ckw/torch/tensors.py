@@ -12,7 +12,20 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from ckw.ir.types import BF16
 
-_NAMES = "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"
+_NAMES = (
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+)
 DTYPES: dict[Any, np.dtype[Any]] = {getattr(torch, name): np.dtype(name) for name in _NAMES}
 DTYPES[torch.bfloat16] = BF16.dtype
 

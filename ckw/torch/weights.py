@@ -47,7 +47,9 @@ def _can_mark(tensor: Any) -> bool:
 def _memory(tensor: Any) -> Any:
     """The bytes from its first element to its last, in place. A `bytearray` compares with them in one `memcmp`."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (ctypes.c_char * ((last + 1) * tensor.element_size() if tensor.numel() else 0)).from_address(tensor.data_ptr())
+    return (ctypes.c_char * ((last + 1) * tensor.element_size() if tensor.numel() else 0)).from_address(
+        tensor.data_ptr()
+    )
 
 
 def _is_current(snapshot: _Snapshot, tensor: Any, version: int, frozen: bool) -> bool:

@@ -1,6 +1,6 @@
 """Runs PyTorch's own operator samples through the back end, and compares results and gradients with eager PyTorch.
 
-    python -m tests.pytorch.opinfo [NAME ...] [--dtype float32] [--most N] [--interpreted] [--dynamic] [--part 0/2]
+python -m tests.pytorch.opinfo [NAME ...] [--dtype float32] [--most N] [--interpreted] [--dynamic] [--part 0/2]
 """
 
 import argparse
@@ -32,9 +32,10 @@ _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, to
 
 @dataclass
 class Outcome:
-    """`kind` is "ckw" if only our kernels ran, "mixed" if PyTorch ran operators too, and "none" if none of the work reached us.
+    """`kind` is "ckw" if only our kernels ran, and "mixed" if PyTorch ran operators too.
 
-    It is "refused" if eager PyTorch or its compiler's front end raises, and "wrong" for any difference or other error.
+    It is "none" for views and for work that never reaches a back end, "refused" if eager PyTorch raises or its own
+    tracing back end fails, and "wrong" for any other difference or error.
     """
 
     kind: str
@@ -66,7 +67,9 @@ def _results(function, operator, sample, widened=False):
         return own.requires_grad_(x.requires_grad)
 
     given = tree_map_only(torch.Tensor, copy, ((sample.input, *sample.args), sample.kwargs))
-    found = [x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in tree_leaves(function(*given)) if x is not None]
+    found = [
+        x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in tree_leaves(function(*given)) if x is not None
+    ]
     found = found[:1] if operator.name in _TIED else found
     inputs = [x for x in tree_leaves(given) if isinstance(x, torch.Tensor) and x.requires_grad]
     if not (outputs := [x for x in found if x.requires_grad and not x.is_complex()]) or not inputs:
@@ -151,7 +154,9 @@ def main():
     logging.disable(logging.WARNING)
     with interpreting() if options.interpreted else contextlib.nullcontext():
         for name in [each for each in comparable(dtype) if each in (options.names or OPERATORS)][part::parts]:
-            outcomes = [check(OPERATORS[name], x, options.dynamic) for x in samples(OPERATORS[name], dtype, options.most)]
+            outcomes = [
+                check(OPERATORS[name], x, options.dynamic) for x in samples(OPERATORS[name], dtype, options.most)
+            ]
             totals.update(counts := collections.Counter(each.kind for each in outcomes))
             print(name, dict(counts), *sorted({x for each in outcomes for x in each.lacking}), flush=True)
             for each in [each for each in outcomes if each.kind == "wrong"][:2]:

@@ -128,7 +128,9 @@ class Learning(Pinned):
 class Declared(Pinned):
     """For a call whose dynamic `axes` are known beforehand, for each array by name. Those with one key are equal."""
 
-    def __init__(self, current: Context, axes: Mapping[str, Mapping[int, object]], folds: Callable[[Any], bool]) -> None:
+    def __init__(
+        self, current: Context, axes: Mapping[str, Mapping[int, object]], folds: Callable[[Any], bool]
+    ) -> None:
         super().__init__(current)
         self._axes, self._folds = axes, folds
 

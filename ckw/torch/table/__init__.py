@@ -8,11 +8,21 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import _decomp
 from torch.fx import Node, map_arg
 from torch.utils._pytree import tree_leaves
 
-from ckw.torch.table import attention, convolutions, elementwise, indexing, making, pools, products, reductions, views
+from ckw.torch.table import (
+    attention,
+    convolutions,
+    decomposing,
+    elementwise,
+    indexing,
+    making,
+    pools,
+    products,
+    reductions,
+    views,
+)
 from ckw.torch.table.entries import Entry, Table, cast
 from ckw.torch.tensors import DTYPES, is_dense
 
@@ -22,20 +32,14 @@ _FILES = attention, convolutions, elementwise, indexing, making, pools, products
 TABLE: Table = {key: entry for file in _FILES for key, entry in file.TABLE.items()}
 
 _ON_SIZES: dict[Any, Callable[..., Any]] = {
-    **{each: each for each in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)},
+    **{
+        each: each for each in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
+    },
     aten.sym_size.int: lambda x, dim: x.shape[dim],
     aten.sym_numel.default: lambda x: x.size,
 }
 # The result's fake tensor says all that these do.
 _DESCRIBING = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad"}
-
-# Beyond those to PyTorch's core operators.
-_DECOMPOSED = (
-    "_batch_norm_no_update _batch_norm_with_update_functional _log_softmax _native_batch_norm_legit "
-    "_native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d "
-    "addmv batch_norm_backward dist grid_sampler_2d linalg_vector_norm narrow_copy native_batch_norm native_group_norm "
-    "native_layer_norm permute_copy upsample_bicubic2d upsample_nearest1d upsample_nearest2d upsample_nearest3d view_copy"
-)
 
 
 def _entry(target: Any) -> Entry | None:
@@ -46,9 +50,7 @@ def _entry(target: Any) -> Entry | None:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    further = _decomp.get_decompositions([getattr(aten, name) for name in _DECOMPOSED.split()])
-    found = {**_decomp.core_aten_decompositions(), **further}
-    return {target: rule for target, rule in found.items() if _entry(target) is None}
+    return {target: rule for target, rule in decomposing.rules().items() if _entry(target) is None}
 
 
 def _is_usable(tensor: Any, has_float64: bool) -> bool:

@@ -39,7 +39,14 @@ def _scores(q: Array, k: Array, causal: bool, attn_mask: Array, scale: Any) -> A
 
 
 def _forward(
-    dtype: DType, q: Array, k: Array, v: Array, _: float = 0, causal: bool = False, attn_mask: Array = None, scale: Any = None
+    dtype: DType,
+    q: Array,
+    k: Array,
+    v: Array,
+    _: float = 0,
+    causal: bool = False,
+    attn_mask: Array = None,
+    scale: Any = None,
 ) -> Any:
     def log_total() -> Array:
         """It is 0 for a query that sees no key."""

@@ -37,7 +37,9 @@ class _Convolution:
     def _planar(self, x: Array, w: Array, bias: Array) -> Array:
         """Over the last two dimensions."""
         stride, padding = (1, *self.stride)[-2:], (0, *self.padding)[-2:]
-        return ops.conv2d(x, w, bias, stride=stride, padding=padding, dilation=(1, *self.dilation)[-2:], groups=self.groups)
+        return ops.conv2d(
+            x, w, bias, stride=stride, padding=padding, dilation=(1, *self.dilation)[-2:], groups=self.groups
+        )
 
     def _spatial(self, x: Array, w: Array, bias: Array) -> Array:
         """The planes are images, and those under the filter are further channels of each group."""
@@ -78,7 +80,7 @@ def _convolution(_: DType, x: Array, w: Array, bias: Array, *options: Any) -> Ar
 
 
 def _backward(dtype: DType, g: Array, x: Array, w: Array, _: Any, *options: Any) -> tuple[Any, ...]:
-    *window, transposed, extra, groups, _wanted = options
+    *window, transposed, _extra, groups, _wanted = options
     stride, padding, dilation = (for_each_axis(each, x.ndim - 2) for each in window)
     convolve = _Convolution(stride, padding, dilation, int(groups))
 

@@ -61,7 +61,8 @@ def times(x: Array, factor: Any) -> Array:
 def _checked(a: Array, b: Array) -> Array:
     """A divisor."""
     if kind_of(b.dtype) != "f":
-        current().raise_if(np.broadcast_arrays(a, b == 0)[1].any().node, BadDivisionError, "integer division by zero")
+        is_zero: Array = np.broadcast_arrays(a, b == 0)[1]
+        current().raise_if(is_zero.any().node, BadDivisionError, "integer division by zero")
     return b
 
 
@@ -110,7 +111,8 @@ def _assert(_: None, x: Array, message: str = "an assertion failed") -> None:
 _AS_NUMPY = (
     "abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or "
     "bitwise_right_shift bitwise_xor copysign cos cosh exp exp2 expm1 fmax fmin gcd hypot log log10 log1p log2 "
-    "logaddexp logaddexp2 logical_and logical_not logical_or logical_xor maximum minimum reciprocal sin sinh sqrt tan tanh"
+    "logaddexp logaddexp2 logical_and logical_not logical_or logical_xor maximum minimum reciprocal "
+    "sin sinh sqrt tan tanh"
 )
 _COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater}
 
@@ -123,7 +125,7 @@ TABLE: Table = {
     aten.add: _scaled(np.add),
     aten.sub: _scaled(np.subtract),
     aten.mul: _promoted(np.multiply),
-    aten.div: Entry(_divide),
+    **dict.fromkeys((aten.div, aten.true_divide), Entry(_divide)),
     aten.fmod: _promoted(lambda a, b: np.fmod(a, _checked(a, b))),
     aten.remainder: _promoted(lambda a, b: a % _checked(a, b)),
     aten.pow: Entry(_power),

@@ -1,7 +1,8 @@
-"""Gathers and scatters. An index out of range raises an `IndexError`, as does a negative one wherever PyTorch's does."""
+"""Gathers and scatters. A negative index is out of range wherever PyTorch takes it to be."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -102,7 +103,7 @@ def _masked_scatter(_: DType, x: Array, mask: Array, source: Array) -> Array:
 
 
 def _search(_: DType, table: Array, x: Any, out_int32: bool = False, right: bool = False, side: str = "left") -> Array:
-    return np.searchsorted(wide(table), wide(x), "right" if right else side)
+    return np.searchsorted(wide(table), wide(x), "right" if right or side == "right" else "left")
 
 
 def _in_one_table(table: Any, x: Any, sorter: Any = None, **_: Any) -> bool:
@@ -117,7 +118,7 @@ TABLE: Table = {
     aten.index_put.default: Entry(_put, _by_integers_or_one_mask),
     aten.scatter: Entry(at_least_1d(_scatter)),
     aten.scatter_reduce.two: Entry(at_least_1d(_scatter)),
-    aten.scatter_add.default: Entry(at_least_1d(lambda *args: _scatter(*args, reduce="sum"))),
+    aten.scatter_add.default: Entry(at_least_1d(functools.partial(_scatter, reduce="sum"))),
     aten.masked_scatter.default: Entry(_masked_scatter),
     aten.searchsorted.Tensor: Entry(_search, _in_one_table),
     aten.bucketize.Tensor: Entry(

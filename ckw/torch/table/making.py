@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
@@ -17,8 +16,10 @@ from ckw.fusion.mistakes import BadValueError
 from ckw.fusion.numpy.lengths import as_shape
 from ckw.fusion.numpy.makers import counting
 from ckw.fusion.tracing.array import Traced, array
+from ckw.fusion.tracing.numbers import static
 from ckw.fusion.tracing.trace import current
-from ckw.ir.types import computed_dtype
+from ckw.ir.arguments import element_type
+from ckw.ir.types import computed_dtype, kind_of
 from ckw.torch.table.entries import Array, Entry, Table, cast, filled, wide
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -33,7 +34,8 @@ def _iota(_: DType, length: Any, start: Any, step: Any) -> Array:
 def _arange(dtype: DType, start: Any, end: Any, step: Any = 1) -> Array:
     if all(isinstance(each, int) for each in (start, end, step)):
         return _iota(dtype, -((start - end) // step), start, step)
-    return torch.arange(float(start), float(end), float(step), dtype=torch.float64, device="cpu").numpy()
+    exact = torch.float64 if kind_of(dtype) == "f" else torch.int64
+    return torch.arange(*static((start, end, step)), dtype=exact, device="cpu").numpy().astype(dtype)
 
 
 def _drawn(stream: Callable[..., Any], shape: Sequence[Any], dtype: DType, seed: Array) -> Array:
@@ -43,7 +45,7 @@ def _drawn(stream: Callable[..., Any], shape: Sequence[Any], dtype: DType, seed:
 
 def _uniform(dtype: DType, shape: Sequence[Any], seed: Array) -> Array:
     """A 16-bit float is rounded down, since 1 is never drawn."""
-    steps, found = 2.0 ** (ml_dtypes.finfo(dtype).nmant + 1), _drawn(random.uniform, shape, dtype, seed)
+    steps, found = 2.0 ** (element_type(dtype).finfo.nmant + 1), _drawn(random.uniform, shape, dtype, seed)
     return found if found.dtype == dtype else np.floor(found * steps) / steps
 
 
@@ -79,7 +81,9 @@ TABLE: Table = {
     aten.full_like: Entry(_like(_full)),
     aten.fill.Tensor: Entry(_like(_full)),
     aten.scalar_tensor: Entry(lambda dtype, value: cast(value, dtype)),
-    **dict.fromkeys((aten.empty.memory_format, aten.empty_strided, aten.empty_permuted, aten._efficientzerotensor), _empty),
+    **dict.fromkeys(
+        (aten.empty.memory_format, aten.empty_strided, aten.empty_permuted, aten._efficientzerotensor), _empty
+    ),
     aten.new_empty_strided: Entry(lambda dtype, x, size, stride: filled(size, 0, dtype)),
     aten.arange.start_step: Entry(_arange),
     prims.iota: Entry(_iota),

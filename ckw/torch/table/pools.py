@@ -59,7 +59,7 @@ class _Axis:
 
 def _axes(x: Array, rank: int, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> list[_Axis]:
     options = (for_each_axis(each, rank) for each in (size, stride or size, padding, dilation))
-    return [_Axis(*each, ceil_mode) for each in zip(x.shape[1:-1], *options, strict=True)]
+    return [_Axis(*each) for each in zip(x.shape[1:-1], *options, [ceil_mode] * rank, strict=True)]
 
 
 def _windows(x: Array, axes: Sequence[_Axis], fill: Any) -> Array:
@@ -87,7 +87,9 @@ def _winner(taps: Array, at: Array, top: Array, over: tuple[int, ...]) -> Array:
     return abs(np.where(np.isnan(taps), -at, np.where(wins, at, np.iinfo(at.dtype).max)).min(axis=over))
 
 
-def _max(x: Array, rank: int, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
+def _max(
+    x: Array, rank: int, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+) -> Any:
     axes = _axes(x, rank, size, stride, padding, dilation, ceil)
     if rank == 2 and all(each.dilation == 1 for each in axes):
         options = {"stride": tuple(each.stride for each in axes), "padding": tuple(each.sides for each in axes)}
@@ -188,17 +190,19 @@ def _channels_last(pool: Callable[..., Any], rank: int, tensors: int = 1) -> Ent
     return Entry(compute, of_floats)
 
 
+_POOLS: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max,
+    "max_pool{}d_with_indices_backward": _max_backward,
+    "adaptive_max_pool{}d": _adaptive_max,
+    "adaptive_max_pool{}d_backward": _adaptive_max_backward,
+    "avg_pool{}d": _mean,
+    "avg_pool{}d_backward": _gradient(_mean),
+    "_adaptive_avg_pool{}d": _adaptive_mean,
+    "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+}
+
 TABLE: Table = {
     getattr(aten, name.format(rank)): _channels_last(pool, rank, 1 + name.endswith("backward"))
     for rank in (2, 3)
-    for name, pool in {
-        "max_pool{}d_with_indices": _max,
-        "max_pool{}d_with_indices_backward": _max_backward,
-        "adaptive_max_pool{}d": _adaptive_max,
-        "adaptive_max_pool{}d_backward": _adaptive_max_backward,
-        "avg_pool{}d": _mean,
-        "avg_pool{}d_backward": _gradient(_mean),
-        "_adaptive_avg_pool{}d": _adaptive_mean,
-        "_adaptive_avg_pool{}d_backward": _adaptive_backward,
-    }.items()
+    for name, pool in _POOLS.items()
 }

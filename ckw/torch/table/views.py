@@ -38,7 +38,9 @@ def _diagonal(x: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
 
 def _expand(x: Array, size: Sequence[Any], implicit: bool = False) -> Array:
     old = [1] * (len(size) - x.ndim) + [*x.shape]
-    return np.broadcast_to(x, [own if type(new) is int and new < 0 else new for new, own in zip(size, old, strict=True)])
+    return np.broadcast_to(
+        x, [own if type(new) is int and new < 0 else new for new, own in zip(size, old, strict=True)]
+    )
 
 
 def _squeeze(x: Array, dims: Any = None) -> Array:
@@ -89,7 +91,8 @@ def _scatter(view: Callable[..., Array]) -> Entry:
 
 
 def _diagonal_scatter(dtype: DType, x: Array, source: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
-    made, at = array(x.node), counting(source.sizes[-1:])
+    made: Array = array(x.node)
+    at = counting(source.sizes[-1:])
     np.moveaxis(made, (dim1, dim2), (-2, -1))[..., at + max(-offset, 0), at + max(offset, 0)] = cast(source, dtype)
     return made
 
