@@ -89,9 +89,22 @@ def _two_convolutions(g: Array, x: Array, w: Array, bias: Array, *, window: Wind
         pixels = math.prod(checks.shape(g)[:3])
         return of_x, (g.astype(wide).reshape(pixels, outputs).T @ patches.reshape(pixels, taps)).reshape(w.shape), g
     # With images and channels changing places, the result's gradient is the filter.
-    swapped = (each.transpose(3, 1, 2, 0) for each in (x, g))
-    of_w = conv2d(*swapped, stride=window.dilation, padding=window.padding, dilation=window.stride)
+    reached, padding = _under_windows(x, window, g)
+    swapped = (each.transpose(3, 1, 2, 0) for each in (reached, g))
+    of_w = conv2d(*swapped, stride=window.dilation, padding=padding, dilation=window.stride)
     return of_x, of_w[:, : window.size[0], : window.size[1]].transpose(3, 1, 2, 0), g
+
+
+def _under_windows(x: Array, window: Window, result: Array) -> tuple[Array, Any]:
+    """The images and their padding, less what lies beyond the last window."""
+    lengths = checks.shape(x)[1:3]
+    ends = [window.source(axis, checks.shape(result)[1 + axis] - 1, window.size[axis] - 1) + 1 for axis in range(2)]
+    if not all(map(is_static, lengths)) or min(ends) < 1:
+        return x, window.padding
+    padding = [
+        (sides[0], max(end - length, 0)) for sides, end, length in zip(window.padding, ends, lengths, strict=True)
+    ]
+    return x[:, : ends[0], : ends[1]], padding
 
 
 def _is_pointwise(x: Array, w: Array, bias: Array, *, out: Array, window: Window, groups: int) -> bool:

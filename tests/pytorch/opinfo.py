@@ -6,6 +6,7 @@ python -m tests.pytorch.opinfo [NAME ...] [--dtype float32] [--most N] [--interp
 import argparse
 import collections
 import contextlib
+import functools
 import logging
 import warnings
 from dataclasses import dataclass
@@ -23,8 +24,8 @@ OPERATORS = {each.full_name: each for each in op_db}
 # Their results are random, or memory that nothing has written. `test_random.py` checks distributions.
 _ARBITRARY = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "cauchy", "exponential", "geometric")
 _ARBITRARY += ("multinomial", "rrelu", "fractional_max_pool", "lowrank", "resize_", "multi_head_attention")
-# The order of equal values is left open, so only the values are compared.
-_TIED = ("topk", "sort", "kthvalue", "mode", "median", "nanmedian")
+# The order of equal values is left open, so positions are not compared, nor gradients in 16 bits, where ties abound.
+_TIED = ("topk", "sort", "msort", "kthvalue", "mode", "median", "nanmedian")
 # Their entries set a seed first, which `torch.compile` does not trace.
 _DIRECT = {"nn.functional.scaled_dot_product_attention": torch.nn.functional.scaled_dot_product_attention}
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -54,6 +55,8 @@ def samples(operator, dtype, most=None):
 
 
 def _has_gradient(operator, dtype):
+    if operator.name in _TIED and dtype.itemsize == 2:
+        return False
     return operator.supports_autograd and dtype in operator.supported_backward_dtypes("cpu") and dtype.is_floating_point
 
 
@@ -79,21 +82,22 @@ def _results(function, operator, sample, widened=False):
     return [*found, *gradients]
 
 
-def _compare(found, expected):
-    assert len(found) == len(expected), "the number of results differs"
-    for ours, theirs in zip(found, expected, strict=True):
-        tolerance = _TOLERANCES.get(ours.real.dtype, 0)
-        is_scaled = tolerance and theirs.numel() and theirs.layout is torch.strided
-        scale = max(float(theirs.detach().abs().nan_to_num(0, 0, 0).max()), 1) if is_scaled else 1
-        torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 1e3) / 10, equal_nan=True)
+def _compare_one(ours, theirs):
+    tolerance = _TOLERANCES.get(ours.real.dtype, 0)
+    is_scaled = tolerance and theirs.numel() and theirs.layout is torch.strided
+    scale = max(float(theirs.detach().abs().nan_to_num(0, 0, 0).max()), 1) if is_scaled else 1
+    torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 1e3) / 10, equal_nan=True)
 
 
-def _agrees(found, reference):
-    try:
-        _compare(found, [theirs.to(ours.dtype) for ours, theirs in zip(found, reference(), strict=True)])
-    except Exception:
-        return False
-    return True
+def _compare(found, expected, exact):
+    """Where eager PyTorch rounds at each step, its `exact` results in float64 decide."""
+    for at, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        try:
+            _compare_one(ours, theirs)
+        except AssertionError:
+            if not theirs.is_floating_point():
+                raise
+            _compare_one(ours, exact()[at].to(theirs.dtype))
 
 
 def check(operator, sample, dynamic=False):
@@ -116,20 +120,16 @@ def check(operator, sample, dynamic=False):
         splits.append(make(*args, **options))
         return splits[-1]
 
-    found = None
+    exact = functools.partial(_results, call, operator, sample, widened=True)
     try:
         with mock.patch.multiple(compiling, Split=split, Segment=segments):
-            found = compiled(ckw.torch.backend)
-        _compare(found, expected)
+            _compare(compiled(ckw.torch.backend), expected, exact)
     except Exception as error:
         try:
-            _compare(compiled("aot_eager"), expected)
+            _compare(compiled("aot_eager"), expected, exact)
         except Exception:
             return Outcome("refused")
-        # Where eager PyTorch rounds at each step, its own result in float64 decides.
-        is_typed = found is not None and [each.dtype for each in found] == [each.dtype for each in expected]
-        if not (is_typed and _agrees(found, lambda: _results(call, operator, sample, widened=True))):
-            return Outcome("wrong", message=f"{sample.summary()}\n{type(error).__name__}: {error}")
+        return Outcome("wrong", message=f"{sample.summary()}\n{type(error).__name__}: {error}")
     lacking = tuple(name for each in splits for name in each.lacking)
     return Outcome("mixed" if lacking else "ckw" if segments.called else "none", lacking)
 

@@ -115,9 +115,18 @@ def _is_bounded(nest: Nest) -> bool:
     return isinstance(nest.exact_length, int) or prefer(MAX_DYNAMIC_RUN - nest.exact_length)
 
 
+def _scatters_result(nest: Nest) -> bool:
+    """Whether an operator would store its vectors lane by lane. A stage of transposed tiles is quicker than that."""
+    if not nest.rows or typical(nest.rows[-1].size) < WARP or nest.height <= _SMALL:
+        return False
+    return any(abs(slope(each.address, nest.rows[-1]) or 0) > MAX_INTERLEAVED for each in nest.stores)
+
+
 def worth_merging(nest: Nest, target: Target) -> bool:
     """A row that is revisited must stay close, and long ones must be enough to go round."""
-    if nest.call or not nest.revisits:
+    if nest.call:
+        return target.path != "cpu" or not _scatters_result(nest)
+    if not nest.revisits:
         return True
     if nest.length <= MAX_INTERLEAVED or nest.height * nest.length <= _SMALL:
         return _is_bounded(nest) or not is_static([var.size for var in nest.rows])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -52,7 +53,7 @@ class Request:
 
     def trace(self, target: Target, config: Config, space: Space, wishes: Wishes = ()) -> Kernel:
         space.clear()
-        with contextlib.nullcontext() if observer() else Observer():
+        with contextlib.nullcontext() if observer() else Observer(), _without_collecting():
             return self.definition.trace(target, self.names, self.declarations, _without_group(config), space, wishes)
 
     def checked_trace(self, target: Target, config: Config, space: Space) -> Kernel:
@@ -67,6 +68,18 @@ class Stored:
 
     best: Point | None = None
     by_aliasing: bool = False
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Writing a kernel makes many objects that last. Each full collection walks the whole heap, and frees none."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _without_group(config: Config) -> Config:

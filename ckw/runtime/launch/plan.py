@@ -13,7 +13,7 @@ from ckw.cl.kernel import Entry, Kernel
 from ckw.errors import ArgumentError
 from ckw.ir.arguments import TensorInfo
 from ckw.runtime.device import driver
-from ckw.runtime.launch import advisories
+from ckw.runtime.launch import advisories, ahead
 from ckw.runtime.launch.call import Call
 from ckw.runtime.launch.recipe import WorkGroup, enqueue
 from ckw.runtime.launch.refusals import LaunchRefusedError, RefusalError, can_run_twice
@@ -33,7 +33,9 @@ class Prepared:
         self.steered_by = exactly(numbers, call.steering)
         self.kernel, values = call.settle(numbers)
         self.recipe = call.recipe_for(self.kernel, values, work_group)
+        builds = call.context.stats.builds
         self.commands = self.recipe.build(call.context)
+        self.helpers = ahead.count_workers(call.context, self.recipe) if call.context.stats.builds != builds else 0
         self.fixed = self.recipe.fixed_on(call.context)
         self.uncached = [command for command in self.commands if not command.step.cached]
         self.program = call.context, self.recipe.source
@@ -130,6 +132,9 @@ class Plan:
         slots = [*(array.base_data for array in arrays), *numbers, *prepared.fixed, *scratch]
         waits = [event for array in arrays for event in array.events]
         event = enqueue(context, prepared.commands if kept is None else prepared.uncached, slots, waits)
+        if prepared.helpers and event is not None:
+            ahead.help_with(context, recipe, prepared.commands, slots, prepared.helpers, event)
+            prepared.helpers = 0
         size = sum(recipe.scratch_bytes[: recipe.kept])
         refused = key and kept is None and not constant_cache.put(key, scratch[: recipe.kept], size)
         if event is not None:

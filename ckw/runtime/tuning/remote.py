@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ckw.errors import DeviceError
+from ckw.runtime.device.process import OtherDeviceError
 from ckw.runtime.tuning.problem import Problem, TrialJob
 from ckw.runtime.tuning.runner import Heat, LocalRunner
-from ckw.runtime.tuning.worker import OtherDeviceError, Outcome
+from ckw.runtime.tuning.worker import Outcome
 
 # Each task starts a process and carries the arguments, so it takes several jobs to be worth it.
 _JOBS_PER_TASK = 3

@@ -15,12 +15,12 @@ from typing import Any, Protocol
 from ckw.errors import DeviceError
 from ckw.runtime.device import devices
 from ckw.runtime.device.context import Context
+from ckw.runtime.device.process import Process
 from ckw.runtime.tuning.problem import Problem, TrialJob
-from ckw.runtime.tuning.process import Process
 from ckw.runtime.tuning.trial import Result
 from ckw.runtime.tuning.turns import turn
 from ckw.runtime.tuning.verification import Expected
-from ckw.runtime.tuning.worker import Outcome
+from ckw.runtime.tuning.worker import Outcome, open_bench
 
 # Until the default configuration has shown how long a build and a run take, a hang is anything beyond this.
 _FIRST_TIMEOUT = 600.0
@@ -73,7 +73,7 @@ class _Seat:
     def start(self, expected: Expected | None) -> Process:
         if self.process is None:
             self.process = Process()
-            self.process.ask("start", *self._arguments)
+            self.process.ask(open_bench, *self._arguments)
         if expected is not self._expected:
             self.process.ask("expect", expected)
             self._expected = expected

@@ -2,12 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import pickle
-import queue
-import sys
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ckw.errors import BuildError, DeviceError, LimitError
-from ckw.runtime.device import devices, driver
+from ckw.errors import BuildError, LimitError
+from ckw.runtime.device import driver
 from ckw.runtime.device.context import Context
+from ckw.runtime.device.process import context_on
 from ckw.runtime.launch.recipe import Command, enqueue, first_of_each_function
 from ckw.runtime.tuning.problem import Copy, Problem, TrialJob, Use
 from ckw.runtime.tuning.trial import Result
@@ -30,10 +25,6 @@ from ckw.runtime.values.staging import Resident
 # A sample runs for about this long, so that the clock's grain and the cost of waking threads vanish in it.
 _SAMPLE_SECONDS = 1e-3
 _MAX_LAUNCHES = 64
-
-
-class OtherDeviceError(DeviceError):
-    """This machine does not have the device that is being tuned for."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +46,8 @@ class Loaded:
     write_backs: list[Callable[[], None]]  # From images.
 
 
-def _open_bench(problem: Problem, index: int) -> Bench:
-    """`index` tells apart several devices of one kind."""
-    present = devices.all_devices()
-    if not (alike := [each for each in present if devices.identify(each) == problem.device]):
-        found = "; ".join(", ".join(map(str, devices.identify(each).values())) for each in present)
-        raise OtherDeviceError(found or "no device")
-    return Bench(problem, Context(alike[index % len(alike)], tuning="off"))
+def open_bench(problem: Problem, index: int) -> Bench:
+    return Bench(problem, context_on(problem.device, index))
 
 
 class Bench:
@@ -191,35 +177,3 @@ class Bench:
             return seconds
         # That run was too short to trust: another worker's turn had left the processor's caches cold.
         return self._time(ready, min(_MAX_LAUNCHES, int(_SAMPLE_SECONDS / seconds) + 1))
-
-
-def main() -> None:
-    """Answers pickled (method, arguments) on standard input until it closes. The first makes the `Bench`."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Kernels may print.
-    if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are expected here.
-    requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
-
-    def listen() -> None:
-        """On a thread, so that a worker stuck in a kernel still ends with its parent."""
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                requests.put(pickle.load(sys.stdin.buffer))
-        os._exit(0)
-
-    threading.Thread(target=listen, daemon=True).start()
-    bench = None
-    while True:
-        method, arguments = requests.get()
-        try:
-            if bench is None:
-                bench, reply = _open_bench(*arguments), None
-            else:
-                reply = getattr(bench, method)(*arguments)
-        except (DeviceError, driver.cl.Error) as error:
-            reply = error if isinstance(error, DeviceError) else DeviceError(str(error))
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()

@@ -40,7 +40,7 @@ def is_pytorchs(value: Any) -> bool:
 def tensor_of(array: NDArray[Any]) -> Any:
     """PyTorch's view of a new array."""
     torch = sys.modules["torch"]
-    if array.dtype is BF16.dtype:
+    if array.dtype == BF16.dtype:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

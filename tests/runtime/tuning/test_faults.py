@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw
-from ckw.runtime.tuning import process
+from ckw.runtime.device import process
 from tests.runtime import helpers
 from tests.runtime.tuning.kernels import arguments, faulty, marking, statuses, steps_used
 
