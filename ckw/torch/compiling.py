@@ -26,14 +26,15 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="ckw")` calls. Every `mode` does the same.
 
-    With `options={"freeze": True}`, weights are taken not to change through `.data`, NumPy or another process.
+    With `options={"freeze": True}`, weights are taken not to change wherever checking that would take time.
 
+    >>> import torch
     >>> torch.compile(lambda x: (x * 2).relu(), backend=backend)(torch.tensor([-1.0, 2.0]))
     tensor([0., 4.])
     """
     if unknown := {*(options or {})} - {"freeze"}:
         raise ArgumentError(f"the ckw back end has no option {min(unknown)!r}; its only one is 'freeze'")
-    compiler = functools.partial(_Graph, frozen=bool((options or {}).get("freeze")))
+    compiler = functools.partial(_Graph, frozen=bool((options or {}).get("freeze")), lacking=set())
     compile_all: Callable[..., Callable[..., Any]] = aot_autograd(
         inference_compiler=lambda graph, _: compiler(graph, "inference"),
         fw_compiler=lambda graph, _: compiler(graph, "forward"),
@@ -52,12 +53,16 @@ def _weights(module: GraphModule) -> Iterator[Node]:
 
 
 class _Graph:
-    def __init__(self, module: GraphModule, role: Role, frozen: bool) -> None:
+    """A forward graph and its backward one share the set of operators that are `lacking`."""
+
+    def __init__(self, module: GraphModule, role: Role, frozen: bool, lacking: set[str]) -> None:
         visible = TracingContext.get().fw_metadata.num_forward if role == "forward" else None
         split = Split(module, context().target.float64, visible, takes_saved=role == "backward")
         self._weights = {each: Weight(each, frozen) for each in _weights(module)} if role == "inference" else {}
-        self._lacking = split.lacking
+        lacking.update(split.lacking)
+        self._lacking = sorted(lacking)
         self._boxed_call = True  # PyTorch then calls it with one list, and keeps no other reference to the tensors.
+        self._has_segments = split.has_segments
         self._run = split.joined(lambda part: Segment(role, part, self._weights)).forward
 
     @functools.cached_property
@@ -77,7 +82,8 @@ class _Graph:
     def __call__(self, values: list[Any]) -> Any:
         arguments, current = [*values], context()
         values.clear()
-        current.advisories = ()
         results = self._run(*arguments)
-        current.advisories = (*current.advisories, *self._advisories)
+        # Those that start with a name are about a segment or its arguments, which are not the user's.
+        others = [each for each in current.advisories if self._has_segments and not each.startswith("'")]
+        current.advisories = (*others, *self._advisories)
         return results

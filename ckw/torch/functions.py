@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
 from ckw.errors import ArgumentError
 from ckw.fusion.api import Fused, vjp
+from ckw.fusion.jit.witness import witness
 
 
 def function(fused: Callable[..., Any], backward: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -29,11 +31,11 @@ def function(fused: Callable[..., Any], backward: Callable[..., Any] | None = No
     if not callable(fused) or not (backward is None or callable(backward)):
         raise ArgumentError(f"ckw.torch.function takes functions, but got {fused!r} and backward={backward!r}")
     if backward is None and not isinstance(fused, Fused):
-        raise ArgumentError(f"{fused!r} is not fused, so it has no gradient; use ckw.fuse on it, or give a backward")
+        raise ArgumentError(f"{fused!r} is not fused, so it needs backward=, a function that gives its gradients")
 
     def call(*args: Any, **keywords: Any) -> Any:
         leaves, nesting = pytree.tree_flatten((args, keywords))
-        record = _Call(fused, backward, nesting)
+        record = _Call(fused, backward, nesting, torch.is_grad_enabled())
         results = _Node.apply(record, *leaves)
         return pytree.tree_unflatten(results, record.result_nesting)
 
@@ -46,6 +48,7 @@ class _Call:
     forward: Callable[..., Any]
     backward: Callable[..., Any] | None
     nesting: Any
+    is_recorded: bool  # By autograd.
     result_nesting: Any = None
 
 
@@ -53,21 +56,35 @@ def _detached(value: Any) -> Any:
     return value.detach() if isinstance(value, torch.Tensor) else value
 
 
+def _versions(leaves: Sequence[Any]) -> list[int]:
+    return [each._version for each in leaves if isinstance(each, torch.Tensor) and not each.is_inference()]
+
+
 class _Node(torch.autograd.Function):  # type: ignore[misc]
     """Takes the leaves of the arguments, and gives those of the result."""
 
     @staticmethod
     def forward(ctx: Any, call: _Call, *leaves: Any) -> tuple[Any, ...]:
-        given = [*map(_detached, leaves)]
-        tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
-        versions = [each._version for each in tensors if not each.is_inference()]
-        args, keywords = pytree.tree_unflatten(given, call.nesting)
-        results, call.result_nesting = pytree.tree_flatten(call.forward(*args, **keywords))
-        if any(ctx.needs_input_grad) and versions != [each._version for each in tensors if not each.is_inference()]:
+        (args, keywords), versions = pytree.tree_unflatten([*map(_detached, leaves)], call.nesting), _versions(leaves)
+        with torch.set_grad_enabled(call.is_recorded):  # So that a parameter which is no argument shows up.
+            results, call.result_nesting = pytree.tree_flatten(call.forward(*args, **keywords))
+        if call.is_recorded and any(getattr(each, "requires_grad", False) for each in results):
+            raise ArgumentError("the function used a tensor that requires a gradient; pass that as an argument")
+        if not (call.is_recorded and any(ctx.needs_input_grad)):
+            return tuple(results)
+        if versions != _versions(leaves):
             raise ArgumentError("the function wrote to an argument, which its gradient needs as it was; pass a copy")
         ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in leaves))
-        ctx.call, ctx.others = call, [None if isinstance(each, torch.Tensor) else each for each in leaves]
+        ctx.others = [
+            x.copy("K") if type(x) is np.ndarray else None if isinstance(x, torch.Tensor) else x for x in leaves
+        ]
         ctx.floats = [at for at, x in enumerate(results) if isinstance(x, torch.Tensor) and x.is_floating_point()]
+        ctx.call = call
+        if isinstance(call.forward, Fused) and call.backward is None:
+            given = [
+                _detached(x) if isinstance(x, torch.Tensor) else y for x, y in zip(leaves, ctx.others, strict=True)
+            ]
+            ctx.holds = witness(call.forward, *pytree.tree_unflatten(given, call.nesting))
         return tuple(results)
 
     @staticmethod
@@ -76,12 +93,16 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         call, saved = ctx.call, zip(ctx.saved_tensors, ctx.others, strict=True)
         leaves = [other if tensor is None else tensor.detach() for tensor, other in saved]
         wanted = [at for at, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        args, keywords = pytree.tree_unflatten(leaves, call.nesting)
         if call.backward is None:
+            if not ctx.holds(args, keywords):
+                raise ArgumentError(
+                    "something that the function reads has changed since its call; pass it as an argument"
+                )
             pullback = _pullback(call.forward, call.nesting, tuple(wanted), tuple(ctx.floats))
             found = dict(zip(wanted, pullback([cotangents[at].detach() for at in ctx.floats], *leaves), strict=True))
         else:
             g = pytree.tree_unflatten([*map(_detached, cotangents)], call.result_nesting)
-            args, keywords = pytree.tree_unflatten(leaves, call.nesting)
             found = _by_leaf(call.backward(g, *args, **keywords), args, wanted)
         return None, *map(found.get, range(len(leaves)))
 
@@ -91,7 +112,7 @@ def _by_leaf(gradients: Any, args: Sequence[Any], wanted: Sequence[int]) -> dict
     gradients = gradients if isinstance(gradients, tuple | list) else (gradients,)
     if len(gradients) != len(args):
         raise ArgumentError(
-            f"backward must give {len(args)} gradients, one for each argument, but gave {len(gradients)}"
+            f"backward must give a gradient for each of {len(args)} arguments, but gave {len(gradients)}"
         )
     leaves: list[Any] = []
     for gradient, argument in zip(gradients, args, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -42,6 +43,13 @@ def _laid_out(value: Any, order: tuple[int, ...] | None) -> Any:
     return array(node if is_right else graph.copy(node))
 
 
+def _blamed(make: Callable[[], Any], node: Node) -> Any:
+    """A failed check's error, with the operator and the model's line in place of our own."""
+    error = make()
+    error.args = (f"{node.target}: {error.reason}\n{node.meta.get('stack_trace') or ''}".rstrip(),)
+    return error
+
+
 class _Function(Fused[..., Any]):
     """Takes an array or a number for each of the part's inputs, and then the seeds, if it needs any."""
 
@@ -61,11 +69,14 @@ class _Function(Fused[..., Any]):
         # A size that is an array's own needs no test that the two are equal.
         sizes = {size: x.shape[axis] for node, x in values.items() for axis, size in self._axes[node.name].items()}
         seeds = {node: given[-1][at] for at, node in enumerate(self.random)}
+        errors = current().flow.errors
         for node in (*self._part.inputs, *self._part.nodes):
             if isinstance(size := node.meta.get("val"), torch.SymInt) and size.node.expr in sizes:
                 values[node] = sizes[size.node.expr]
             elif node not in values:
+                checked = len(errors)
                 values[node] = table.compute(node, values.__getitem__, seeds.get(node))
+                errors[checked:] = [functools.partial(_blamed, each, node) for each in errors[checked:]]
         return [_laid_out(values[node], order) for node, order in self._part.outputs.items()]
 
 

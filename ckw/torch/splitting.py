@@ -85,10 +85,15 @@ class Split:
         return found
 
     @property
+    def has_segments(self) -> bool:
+        return any(map(self._is_ours, self._levels))
+
+    @property
     def lacking(self) -> list[str]:
         """The operators on tensors that PyTorch runs."""
         working = (x for x in self._theirs if x.target is not operator.getitem and not getattr(x.target, "is_view", 0))
-        return sorted({str(x.target) for x in working if any(map(_is_tensor, (x, *x.all_input_nodes)))})
+        names = {str(x.target) for x in working if any(map(_is_tensor, (x, *x.all_input_nodes)))}
+        return sorted(each for each in names if not each.startswith("aten.sym_"))
 
     def _parts(self) -> dict[int, Part]:
         members: dict[int, list[Node]] = {}

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import distributed
 from torch.fx import Node
 
 from ckw.runtime.api import Constant, constant, context
@@ -21,6 +22,8 @@ from ckw.torch import table
 from ckw.torch.tensors import array_of
 
 aten = torch.ops.aten
+
+_SMALL_BYTES = 2**16  # Comparing so few takes no longer than the rest of passing a tensor.
 
 
 @dataclass
@@ -39,24 +42,27 @@ _lock = threading.Lock()
 
 
 def _can_mark(tensor: Any) -> bool:
-    """Whether the memory is PyTorch's own, and nothing reaches it but this tensor and our handle on its storage."""
-    storage = tensor.untyped_storage()
-    return bool(storage.resizable() and not storage.is_shared() and torch._C._storage_Use_Count(storage._cdata) == 2)
+    """Whether the memory is PyTorch's own, and nothing reaches it but this tensor and our handle on its storage.
+
+    PyTorch fails on writing to marked memory that has been resized, as buffers and sharded parameters are.
+    """
+    storage, is_sharded = tensor.untyped_storage(), distributed.is_available() and distributed.is_initialized()
+    is_own = storage.resizable() and not storage.is_shared() and torch._C._storage_Use_Count(storage._cdata) == 2
+    return bool(is_own and isinstance(tensor, torch.nn.Parameter) and not is_sharded)
 
 
 def _memory(tensor: Any) -> Any:
     """The bytes from its first element to its last, in place. A `bytearray` compares with them in one `memcmp`."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (ctypes.c_char * ((last + 1) * tensor.element_size() if tensor.numel() else 0)).from_address(
-        tensor.data_ptr()
-    )
+    size = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return (ctypes.c_char * size).from_address(tensor.data_ptr())
 
 
 def _is_current(snapshot: _Snapshot, tensor: Any, version: int, frozen: bool) -> bool:
     if snapshot.version != version:
         return False
     if snapshot.is_marked:
-        return frozen or bool(torch._C._is_cow_tensor(tensor))
+        return bool(torch._C._is_cow_tensor(tensor))
     return frozen or (snapshot.copy is not None and snapshot.copy == _memory(tensor))
 
 
@@ -69,7 +75,7 @@ def _as_constant(tensor: Any, frozen: bool) -> Constant:
             snapshot = _Snapshot(constant(array_of(tensor)), version)
             for other in [each for each in known if known[each].is_marked]:  # Reading has just cleared their mark.
                 del known[other]
-            if not frozen and _can_mark(tensor):
+            if _can_mark(tensor):
                 tensor.detach()._lazy_clone()
                 snapshot.is_marked = True
             elif not frozen:
@@ -102,5 +108,7 @@ class Weight:
     def __call__(self, tensor: Any) -> Any:
         if self._in_place is None:
             self._in_place = self._suits_in_place(tensor)
-            self.is_compared = not (self._in_place or self._frozen or _can_mark(tensor))
+            self.is_compared = tensor.nbytes > _SMALL_BYTES and not (
+                self._in_place or self._frozen or _can_mark(tensor)
+            )
         return array_of(tensor) if self._in_place else _as_constant(tensor, self._frozen)

@@ -27,6 +27,7 @@ from ckw.fusion.jit import fused
 from ckw.fusion.jit.registry import REGISTRY
 from ckw.fusion.reordering.passes import reordered
 from ckw.ir.sizes import Assumptions, as_symbol, example
+from ckw.runtime.api import Constant
 
 
 def _value(node, held):
@@ -103,7 +104,7 @@ class Interpreted:
             with Assumptions(known):
                 work = self.reordered = reordered(work, REGISTRY["matmul"]._in_graph)
         leaves = [*work.inputs, *(make(MicroOp.SCALAR, dtype, (), arg=at) for at, dtype in enumerate(work.scalars))]
-        given = _Held(zip(leaves, values, strict=False))
+        given = _Held((x, np.asarray(y) if type(y) is Constant else y) for x, y in zip(leaves, values, strict=False))
         written = {x for step in walk(work.steps) for x in targets(step) if x in work.inputs}
         changed = {*map(work.inputs.index, written), *(each.position for each in work.updates)}
         if any(np.shares_memory(values[a], values[b]) for a, b in itertools.combinations(changed, 2)):

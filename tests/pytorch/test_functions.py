@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -82,7 +84,7 @@ def test_mistakes():
     x = torch.ones(3, requires_grad=True)
     with pytest.raises(ckw.ArgumentError, match="not fused"):
         ckw.torch.function(product)
-    with pytest.raises(ckw.ArgumentError, match="must give 2 gradients"):
+    with pytest.raises(ckw.ArgumentError, match="each of 2 arguments"):
         ckw.torch.function(product, lambda g, a, b: g)(x, x).sum().backward()
     with pytest.raises(ckw.ArgumentError, match="wrote to an argument"):
         ckw.torch.function(ckw.fuse(lambda x: np.negative(x, out=x) * x))(x * 2)
@@ -90,3 +92,35 @@ def test_mistakes():
     y += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         found.sum().backward()
+
+
+def test_a_parameter_that_is_no_argument_is_refused():
+    x, weight = torch.ones(3, requires_grad=True), torch.ones(3, requires_grad=True)
+    fused = ckw.torch.function(ckw.fuse(lambda x: x * weight))
+    with torch.no_grad():
+        assert fused(x).tolist() == [1, 1, 1]
+    for function in fused, ckw.torch.function(lambda x: x * weight, lambda g, x: g):
+        with pytest.raises(ckw.ArgumentError, match="requires a gradient"):
+            function(x)
+
+
+@pytest.mark.parametrize("is_pure", [True, False])
+def test_the_gradient_is_that_of_the_call(is_pure):
+    state = {"scale": 2.0, "table": np.float32([1, 2])}
+
+    @ckw.torch.function
+    @ckw.fuse
+    def scaled(x, given):
+        if not is_pure:
+            os.getpid()
+        return x * state["scale"] * state["table"] * given
+
+    x, given = torch.ones(2, requires_grad=True), np.float32([3, 3])
+    found = scaled(x, given)
+    given[:] = 9
+    assert torch.autograd.grad(found.sum(), x)[0].tolist() == [6, 12]
+    for change in lambda: state.update(scale=5.0), lambda: state["table"].fill(7):
+        found = scaled(x, given)
+        change()
+        with pytest.raises(ckw.ArgumentError, match="has changed"):
+            found.sum().backward()

@@ -116,6 +116,30 @@ def test_inputs_change_in_place_and_results_alias_as_in_eager():
     assert_same((x, found), (twin, expected))
 
 
+def test_writes_to_slices_shifts_and_weight_norm():
+    class Odd(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 3, padding=1, padding_mode="circular"))
+
+        def forward(self, x):
+            y = self.layer(x).clone()
+            y[:, 1:, 1:] += y[:, :-1, :-1] * 3
+            return y * ((torch.arange(6) << 3) >> 2)
+
+    assert_trains_alike(Odd(), torch.randn(2, 3, 6))
+
+
+def test_as_strided_sees_the_memory_that_eager_has():
+    def windows(x):
+        y = x * 2
+        y[1:] = x[:-1].cos()
+        return y[1:].as_strided((3, 2), (2, 1), 5) + 1
+
+    x = torch.randn(4, 3)
+    assert_same(compiled(windows)(x), windows(x))
+
+
 def test_an_operator_that_we_lack_runs_in_pytorch():
     def spectrum(x):
         y = x.sin().T
@@ -126,6 +150,7 @@ def test_an_operator_that_we_lack_runs_in_pytorch():
     assert [each.split(",")[0] for each in advised("PyTorch runs")] == ["PyTorch runs aten.cummax.default"]
     assert_same(found, spectrum(x))
     torch.testing.assert_close(torch.autograd.grad(found.sum(), x), torch.autograd.grad(spectrum(x).sum(), x))
+    assert advised("aten.cummax.default")
 
 
 def test_pytorch_can_view_what_a_convolution_saved_for_it():
@@ -139,8 +164,8 @@ def test_pytorch_can_view_what_a_convolution_saved_for_it():
 
 @pytest.mark.parametrize("index", [-1, 5])
 def test_an_index_out_of_range_raises(index):
-    with pytest.raises(IndexError):
-        compiled(functional.embedding)(torch.tensor([0, index]), torch.ones(5, 2))
+    with pytest.raises(IndexError, match="(?s)aten.embedding.*test_models.py"):
+        compiled(lambda at, table: functional.embedding(at, table))(torch.tensor([0, index]), torch.ones(5, 2))
 
 
 def test_integer_division_by_zero_raises():

@@ -21,6 +21,13 @@ def test_distributions_and_independence():
     assert (torch.corrcoef(torch.cat([found, found.roll(1, 1)])) - torch.eye(10)).abs().max() < 0.01
 
 
+def test_filling_in_place():
+    between, around = compiled(lambda x: (x.clone().uniform_(-3, 5), x.clone().normal_(2, 3)))(torch.ones(COUNT))
+    assert not advised("PyTorch runs")
+    found = torch.stack([between.min(), between.max(), between.mean(), around.mean(), around.std()])
+    torch.testing.assert_close(found, torch.tensor([-3.0, 5, 1, 2, 3]), rtol=0, atol=0.03)
+
+
 def test_the_seed_decides_and_each_call_differs():
     call, x = compiled(lambda x: draws(x) + torch.randint(9, x.shape)), torch.ones(100)
     torch.manual_seed(1)

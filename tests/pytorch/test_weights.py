@@ -55,7 +55,6 @@ def test_a_write_through_an_earlier_alias_is_seen(alias):
     aliases = [alias(each.data) for each in model.parameters()]
     call = compiled(model)
     call(x)
-    assert advised("compared with copies")
     for each in aliases:
         each *= -2
         assert_same(call(x), model(x))
@@ -83,14 +82,25 @@ def test_steady_weights_are_read_once(monkeypatch):
 
 
 @torch.no_grad()
-def test_frozen_weights_follow_only_pytorchs_own_writes():
-    model, x = network(), torch.randn(2, 4, 5, 5)
+def test_freezing_spares_the_comparisons():
+    model, x = nn.Conv2d(64, 64, 3), torch.randn(1, 64, 3, 3)
+    alias = model.weight.detach().numpy()
+    compiled(model)(x)
+    assert advised("1 weights are compared with copies")
     call = compiled(model, options={"freeze": True})
     before = call(x)
-    model[0].weight.data.neg_()
+    assert not advised("compared with copies")
+    alias *= 2
     assert_same(call(x), before)
-    model.load_state_dict(network().state_dict())
+    model.load_state_dict(nn.Conv2d(64, 64, 3).state_dict())
     assert_same(call(x), model(x))
+
+
+@torch.no_grad()
+def test_a_buffer_can_still_be_resized():
+    model = network()
+    compiled(model)(torch.randn(2, 4, 5, 5))
+    assert model[1].running_mean.resize_(20).fill_(1).sum() == 20
 
 
 def test_weights_made_in_inference_mode():

@@ -11,16 +11,14 @@ from ckw.errors import ArgumentError
 from ckw.fusion import graph
 from ckw.fusion.graph import GraphNode, MicroOp, shapes
 from ckw.fusion.jit.fused import Fused
+from ckw.fusion.jit.witness import witness
 from ckw.fusion.numpy.backward import backward
 from ckw.fusion.tracing import trees
 from ckw.fusion.tracing.array import Storage, Traced, following, node_of
 from ckw.fusion.tracing.numbers import is_number, static
 from ckw.fusion.tracing.trace import active, current
 from ckw.ir.types import kind_of
-from ckw.runtime.api import Constant
 from ckw.runtime.jit.signatures import P, R
-from ckw.runtime.launch.entry import to_host
-from ckw.runtime.values.keys import value_key
 
 
 def _like(node: GraphNode, model: Any) -> Traced:
@@ -129,14 +127,6 @@ def _pullback(function: Callable[..., Any], primals: Any, cotangent: Any) -> Any
     return _traced_vjp(function, primals)[1](cotangent)
 
 
-def _meaning(function: Callable[..., Any], primals: Any) -> object:
-    """Equal for two calls only if the function computes the same from its primals."""
-    bound = _forward.bind(function, primals)
-    arrays = [bound.arguments[at] for at in bound.captured.values()]
-    contents = [each.serial if isinstance(each, Constant) else to_host(each).tobytes() for each in arrays]
-    return bound.layout.job.roots, contents, value_key(bound.arguments[len(bound.layout.forms) :])
-
-
 def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], Any]]:
     """`function(*primals)`, and a function from a cotangent shaped like that to a tuple with one for each primal.
 
@@ -147,10 +137,10 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
     if active.get() is not None:
         return _traced_vjp(function, primals)
     value, saved = _forward(function, primals)
-    before = _meaning(function, saved)
+    holds = witness(_forward, (function, saved), {})
 
     def pull(cotangent: Any) -> Any:
-        if _meaning(function, saved) != before:
+        if not holds((function, saved), {}):
             raise ArgumentError(
                 "something that the function captures has changed since ckw.vjp; pass it as a primal, "
                 "or call ckw.vjp inside a fused function"

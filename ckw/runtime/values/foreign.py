@@ -22,7 +22,8 @@ def host_view(value: Any, name: str) -> NDArray[Any]:
     if is_pytorchs(value) and _has_tangent(value):
         raise ArgumentError(f"'{name}' is a dual tensor, whose tangent would be ignored; pass its .detach()")
     if is_pytorchs(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise ArgumentError(f"'{name}' requires a gradient, which would be lost; use ckw.torch.function, or .detach()")
+        remedy = ".detach() it, or pass it as an argument through ckw.torch.function"
+        raise ArgumentError(f"'{name}' requires a gradient, which would be lost; {remedy}")
     try:
         array = _convert(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from ckw.torch.table import (
@@ -62,6 +63,16 @@ def _options(node: Node) -> dict[str, Any]:
     return {name: each for name, each in node.kwargs.items() if name not in _DESCRIBING and each is not None}
 
 
+def _shows_gaps(node: Node) -> bool:
+    """Whether anything would notice that our result has none, nor any offset."""
+    return any(
+        user.op == "output"
+        or "as_strided" in str(user.target)
+        or ((is_free(user) or user.target is operator.getitem) and _shows_gaps(user))
+        for user in node.users
+    )
+
+
 def serves(node: Node, has_float64: bool) -> bool:
     """Whether `compute` does."""
     if any("val" not in each.meta for each in node.all_input_nodes):
@@ -75,7 +86,8 @@ def serves(node: Node, has_float64: bool) -> bool:
         return isinstance(results[0], torch.SymInt)
     if (entry := _entry(node.target)) is None or "generator" in options:
         return False
-    if not node.target.is_view and not all(is_dense(each) for each in results if isinstance(each, torch.Tensor)):
+    tensors = (each for each in results if isinstance(each, torch.Tensor) and not node.target.is_view)
+    if not all(is_dense(x) and statically_known_true(x.storage_offset() == 0) for x in tensors) and _shows_gaps(node):
         return False
     return entry.serves is None or entry.serves(*args, **options)
 

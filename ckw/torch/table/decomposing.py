@@ -1,4 +1,4 @@
-"""Reduces other operators to those in the table, by PyTorch's rules and by ours for its fused transformer layers."""
+"""Reduces other operators to those in the table, by PyTorch's rules and by ours for some that have none."""
 
 from __future__ import annotations
 
@@ -71,10 +71,18 @@ def _encoder_layer(x: Tensor, *options: Any) -> Tensor:
     return x
 
 
+def _weight_norm_backward(
+    g: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    along = (g * direction).to(norms.dtype).sum_to_size(norms.shape) / norms
+    return (length / norms * (g - direction * (along / norms))).to(g.dtype), along.to(length.dtype)
+
+
 def rules() -> dict[Any, Callable[..., Any]]:
     return {
         **_decomp.core_aten_decompositions(),
         **_decomp.get_decompositions([getattr(aten, name) for name in _FURTHER.split()]),
+        aten._weight_norm_interface_backward.default: _weight_norm_backward,
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }

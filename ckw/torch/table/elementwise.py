@@ -129,6 +129,8 @@ TABLE: Table = {
     aten.fmod: _promoted(lambda a, b: np.fmod(a, _checked(a, b))),
     aten.remainder: _promoted(lambda a, b: a % _checked(a, b)),
     aten.pow: Entry(_power),
+    aten.__lshift__: _promoted(np.left_shift),
+    aten.__rshift__: _promoted(np.right_shift),
     aten.neg: _promoted(np.negative),
     aten.rsqrt: _promoted(lambda x: 1 / np.sqrt(x)),
     aten.sign: _promoted(lambda x: x if x.dtype == bool else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)),

@@ -53,6 +53,15 @@ def _normal(dtype: DType, shape: Sequence[Any], seed: Array) -> Array:
     return _drawn(random.normal, shape, dtype, seed)
 
 
+def _between(dtype: DType, x: Array, low: Any = 0.0, high: Any = 1.0, *, seed: Array) -> Array:
+    found = cast(_uniform(dtype, x.shape, seed) * (high - low) + low, dtype)
+    return np.where(found >= cast(high, dtype), cast(low, dtype), found)  # Rounding may have reached it.
+
+
+def _around(dtype: DType, x: Array, mean: Any = 0.0, std: Any = 1.0, *, seed: Array) -> Array:
+    return _normal(dtype, x.shape, seed) * std + mean
+
+
 def _bernoulli(_: DType, x: Array, p: Any = None, *, seed: Array) -> Array:
     chance = wide(x) if p is None else wide(p) if type(p) is Traced else cast(p, _FLOAT32)
     current().raise_if((~((chance >= 0) & (chance <= 1))).any().node, BadValueError, "a probability is outside [0, 1]")
@@ -91,6 +100,8 @@ TABLE: Table = {
     aten.rand_like.default: Entry(_like(_uniform), is_random=True),
     aten.randn.default: Entry(_normal, is_random=True),
     aten.randn_like.default: Entry(_like(_normal), is_random=True),
+    aten.uniform.default: Entry(_between, is_random=True),
+    aten.normal_functional.default: Entry(_around, is_random=True),
     aten.bernoulli: Entry(_bernoulli, is_random=True),
     aten.native_dropout: Entry(_dropout, is_random=True),
 }
