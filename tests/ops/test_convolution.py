@@ -244,7 +244,12 @@ def test_refuses(options, message):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
-    [{"padding": ((1, 0), (2, 1)), "dilation": (1, 2)}, {"stride": (2, 3), "padding": 1}, {"padding": 3}],
+    [
+        {"padding": ((1, 0), (2, 1)), "dilation": (1, 2)},
+        {"stride": (2, 3), "padding": 1},
+        {"stride": (3, 4), "padding": ((0, 0), (0, 1))},  # The last pixels lie under no window.
+        {"padding": 3},
+    ],
     ids=str,
 )
 def test_gradients_are_the_transposes(rng, options):
@@ -256,3 +261,11 @@ def test_gradients_are_the_transposes(rng, options):
     moved = [ops.conv2d(changes[0], w, **options), ops.conv2d(x, changes[1], **options), changes[2]]
     for gradient, change, effect in zip(pullback(g), changes, moved, strict=True):
         assert np.isclose((gradient * change).sum(), (g * effect).sum(), rtol=1e-10)
+
+
+def test_a_large_result_is_turned_in_a_stage_of_its_own(rng):
+    x, w = normal(rng, (1, 40, 41, 5)), normal(rng, (48, 1, 1, 5))
+    channels_first = ckw.fuse(lambda x, w: ops.conv2d(x, w).transpose(0, 3, 1, 2).copy())
+    with ckw.Context(paths="cpu"):
+        assert "in transposed tiles" in channels_first.explain(x, w)
+        assert np.allclose(channels_first(x, w), np.einsum("nijc,oc->noij", x, w[:, 0, 0]), atol=1e-5)
