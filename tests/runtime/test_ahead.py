@@ -33,7 +33,8 @@ def asking(*arguments):
     finally:
         gate.set_status(0)
 
-process.Process.ask, plan.enqueue = asking, lambda context, commands, slots, _: enqueue(context, commands, slots, [gate])
+process.Process.ask = asking
+plan.enqueue = lambda context, commands, slots, _: enqueue(context, commands, slots, [gate])
 ahead.count_workers = lambda *_: 1
 """
 
