@@ -43,6 +43,7 @@ class Split:
         self._levels: dict[Node, int] = {}
         self._free: set[Node] = set()
         self._theirs: list[Node] = []
+        self._latest = 0  # The level of PyTorch's last operator. They keep their order, as they may have effects.
         for node in self._nodes[:-1]:
             self._place(node, has_float64)
         results = [each if isinstance(each, Node) else None for each in self._nodes[-1].args[0]]
@@ -61,9 +62,7 @@ class Split:
             elif not self._is_ours(whole):
                 self._theirs.append(node)
         elif not table.serves(node, has_float64):
-            level = max(
-                level + level % 2, self._levels[self._theirs[-1]] if self._theirs else 0
-            )  # They keep their order.
+            level = self._latest = max(level + level % 2, self._latest)
             self._theirs.append(node)
         elif table.is_free(node):
             self._free.add(node)

@@ -72,8 +72,9 @@ def test_two_graphs_both_see_a_change():
 
 
 @torch.no_grad()
-def test_steady_weights_are_read_once(monkeypatch):
+def test_steady_parameters_are_read_once(monkeypatch):
     model, x = network(), torch.randn(2, 4, 5, 5)
+    del model[1]
     call, expected = compiled(model), copy.deepcopy(model)(x)
     call(x)
     monkeypatch.delattr(weights, "constant")
