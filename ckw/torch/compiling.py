@@ -61,7 +61,7 @@ class _Graph:
         self._weights = {each: Weight(each, frozen) for each in _weights(module)} if role == "inference" else {}
         lacking.update(split.lacking)
         self._lacking = sorted(lacking)
-        self._boxed_call = True  # PyTorch then calls it with one list, and keeps no other reference to the tensors.
+        self._boxed_call = True  # PyTorch then calls it with one list.
         self._has_segments = split.has_segments
         self._run = split.joined(lambda part: Segment(role, part, self._weights)).forward
 
@@ -80,9 +80,7 @@ class _Graph:
         return tuple(found)
 
     def __call__(self, values: list[Any]) -> Any:
-        arguments, current = [*values], context()
-        values.clear()
-        results = self._run(*arguments)
+        results, current = self._run(*values), context()
         # Those that start with a name are about a segment or its arguments, which are not the user's.
         others = [each for each in current.advisories if self._has_segments and not each.startswith("'")]
         current.advisories = (*others, *self._advisories)

@@ -38,15 +38,20 @@ def array_of(tensor: Any) -> NDArray[Any]:
     return np.from_dlpack(plain)
 
 
+def _layout(tensor: Any) -> tuple[list[int], list[int]]:
+    """Its sizes and strides. Symbolic ones give their values in the call that is being compiled."""
+    return [*map(optimization_hint, tensor.shape)], [*map(optimization_hint, tensor.stride())]
+
+
 def memory_order(tensor: Any) -> tuple[int, ...]:
     """Its axes, from the outermost. It may be a fake tensor with symbolic sizes, and no guard is added."""
-    sizes, strides = ([optimization_hint(each) for each in values] for values in (tensor.shape, tensor.stride()))
+    sizes, strides = _layout(tensor)
     return tuple(sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], sizes[axis] == 1)))
 
 
 def is_dense(tensor: Any) -> bool:
     """Whether its elements fill a stretch of memory, each once."""
-    sizes, strides = ([optimization_hint(each) for each in values] for values in (tensor.shape, tensor.stride()))
+    sizes, strides = _layout(tensor)
     step = 1
     for axis in reversed(memory_order(tensor)):
         if sizes[axis] != 1 and strides[axis] != step:

@@ -5,7 +5,6 @@ A result turned back keeps that layout through the layers that follow, so the ne
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,12 +60,16 @@ class _Convolution:
             return np.moveaxis(self._planar(x[:, None], w[:, None], bias)[:, 0], -1, 1)
         return np.moveaxis((self._planar if x.ndim == 4 else self._spatial)(x, w, bias), -1, 1)
 
+    def cropped(self, images: Array, w: Array, like: Array) -> Array:
+        """Without the results that a transposed convolution's extra padding adds."""
+        return self(images, w)[tuple(map(slice, like.shape))]
+
     def transposed(self, x: Array, w: Array, extra: Sequence[int]) -> Array:
         """The gradient for the images that would give `x`."""
         axes = zip(x.shape[2:], w.shape[2:], self.stride, self.padding, self.dilation, extra, strict=True)
         sizes = [(size - 1) * step - 2 * pad + gap * (taps - 1) + more + 1 for size, taps, step, pad, gap, more in axes]
         images = filled((x.shape[0], w.shape[1] * self.groups, *sizes), 0, x.dtype)
-        return vjp(lambda images: self(images, w)[tuple(map(slice, x.shape))], images)[1](x)[0]
+        return vjp(lambda images: self.cropped(images, w, x), images)[1](x)[0]
 
 
 def _convolution(_: DType, x: Array, w: Array, bias: Array, *options: Any) -> Array:
@@ -84,15 +87,13 @@ def _backward(dtype: DType, g: Array, x: Array, w: Array, _: Any, *options: Any)
     stride, padding, dilation = (for_each_axis(each, x.ndim - 2) for each in window)
     convolve = _Convolution(stride, padding, dilation, int(groups))
 
-    def like_x(images: Array, w: Array) -> Array:
-        return convolve(images, w)[tuple(map(slice, x.shape))]
-
     def of_x() -> Array:
-        return like_x(g, w) if transposed else vjp(lambda x: convolve(x, w), x)[1](g)[0]
+        return convolve.cropped(g, w, x) if transposed else vjp(lambda x: convolve(x, w), x)[1](g)[0]
 
     def of_w() -> Array:
-        function, cotangent = (functools.partial(like_x, g), x) if transposed else (functools.partial(convolve, x), g)
-        return vjp(function, w)[1](cotangent)[0]
+        if transposed:
+            return vjp(lambda w: convolve.cropped(g, w, x), w)[1](x)[0]
+        return vjp(lambda w: convolve(x, w), w)[1](g)[0]
 
     return of_x, of_w, lambda: wide(g).sum(axis=(0, *range(2, g.ndim)))
 

@@ -11,7 +11,7 @@ import torch
 
 from ckw import random
 from ckw.fusion.api import apply
-from ckw.fusion.graph import DType, packs
+from ckw.fusion.graph import BOOL, INT64, DType, packs
 from ckw.fusion.mistakes import BadValueError
 from ckw.fusion.numpy.lengths import as_shape
 from ckw.fusion.numpy.makers import counting
@@ -24,11 +24,11 @@ from ckw.torch.table.entries import Array, Entry, Table, cast, filled, wide
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
-_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_FLOAT32 = np.dtype(np.float32)
 
 
 def _iota(_: DType, length: Any, start: Any, step: Any) -> Array:
-    return counting(as_shape(length)) * cast(step, _INT64) + cast(start, _INT64)
+    return counting(as_shape(length)) * cast(step, INT64) + cast(start, INT64)
 
 
 def _arange(dtype: DType, start: Any, end: Any, step: Any = 1) -> Array:
@@ -70,7 +70,7 @@ def _bernoulli(_: DType, x: Array, p: Any = None, *, seed: Array) -> Array:
 
 def _dropout(dtype: DType, x: Array, p: Any, train: bool | None, *, seed: Array) -> tuple[Array, Array]:
     if train is False:
-        return x, filled(x.shape, True, np.dtype(bool))
+        return x, filled(x.shape, True, BOOL)
     kept = _uniform(_FLOAT32, x.shape, seed) >= cast(p, _FLOAT32)
     return wide(x) * (cast(kept, computed_dtype(dtype)) * wide(0.0 if p == 1 else 1 / (1 - p), dtype)), kept
 
